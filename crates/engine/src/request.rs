@@ -1,0 +1,129 @@
+//! What goes into the engine and what comes back.
+
+use std::time::Duration;
+
+pub struct Request {
+    pub prompt: Vec<u32>,
+    /// Clamped to the room that the prompt leaves in the context.
+    pub max_tokens: usize,
+    pub sampling: Sampling,
+    /// Sampling one of these ends the reply.
+    pub stop_tokens: Vec<u32>,
+    /// Report each token's log-probability, with this many of the likeliest alternatives.
+    pub logprobs: Option<usize>,
+}
+
+impl Request {
+    /// A greedy request with no stop tokens.
+    pub fn new(prompt: Vec<u32>, max_tokens: usize) -> Self {
+        Self { prompt, max_tokens, sampling: Sampling::default(), stop_tokens: Vec::new(), logprobs: None }
+    }
+}
+
+/// Applied in this order: penalties and bias, temperature, min-p, top-k, top-p.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Sampling {
+    /// 0 is greedy.
+    pub temperature: f32,
+    /// 0 is off.
+    pub top_k: usize,
+    pub top_p: f32,
+    pub min_p: f32,
+    /// Counts the reply's tokens only, as OpenAI defines it.
+    pub presence_penalty: f32,
+    /// Counts the reply's tokens only, as OpenAI defines it.
+    pub frequency_penalty: f32,
+    /// Counts the prompt too, as transformers defines it. 1 is off.
+    pub repetition_penalty: f32,
+    /// How many of the latest tokens the repetition penalty sees; `None` is all of them.
+    pub repetition_window: Option<usize>,
+    /// Added to the logits. Negative infinity bans a token.
+    pub logit_bias: Vec<(u32, f32)>,
+    pub seed: u64,
+}
+
+impl Default for Sampling {
+    /// Greedy, with every filter and penalty off.
+    fn default() -> Self {
+        Self {
+            temperature: 0.0,
+            top_k: 0,
+            top_p: 1.0,
+            min_p: 0.0,
+            presence_penalty: 0.0,
+            frequency_penalty: 0.0,
+            repetition_penalty: 1.0,
+            repetition_window: None,
+            logit_bias: Vec::new(),
+            seed: 0,
+        }
+    }
+}
+
+/// A request's events end with exactly one `Finished` or `Failed`, unless it was cancelled.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Event {
+    /// Sent when the request starts to run and after each chunk of its prompt.
+    Progress(Progress),
+    /// A stop token is sent too, just before `Finished`.
+    Token(Token),
+    Finished(Finish),
+    Failed(Failure),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Progress {
+    /// Prompt tokens that did not have to be computed.
+    pub cached: usize,
+    /// Prompt tokens done so far, the cached ones included.
+    pub processed: usize,
+    /// Since the request started to run.
+    pub elapsed: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Token {
+    pub id: u32,
+    pub logprobs: Option<Logprobs>,
+    /// Since the request started to run.
+    pub elapsed: Duration,
+}
+
+/// From the raw logits: before bias, penalties and temperature.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Logprobs {
+    pub chosen: f32,
+    /// Likeliest first.
+    pub top: Vec<(u32, f32)>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Finish {
+    StopToken,
+    /// `max_tokens` or the end of the context.
+    Length,
+}
+
+/// Why a request that was accepted did not finish.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error("no token can be sampled: the logits are not finite, or every token is banned")]
+    NoCandidate,
+    #[error("the engine failed: {0}")]
+    Engine(String),
+}
+
+/// Why a request was not accepted.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("the prompt is empty")]
+    EmptyPrompt,
+    #[error("the prompt has {tokens} tokens, but the maximum context length is {context}")]
+    PromptTooLong { tokens: usize, context: usize },
+    #[error("prompt token {token} is outside the vocabulary of {vocabulary}")]
+    UnknownPromptToken { token: u32, vocabulary: usize },
+    #[error("biased token {token} is outside the vocabulary of {vocabulary}")]
+    UnknownBiasToken { token: u32, vocabulary: usize },
+    #[error("the engine has stopped")]
+    Stopped,
+}
