@@ -1,0 +1,167 @@
+//! One repository's place in the Hugging Face cache.
+//!
+//! ```text
+//! .locks/models--OWNER--REPO/HASH.lock   held while that blob is written
+//! models--OWNER--REPO/
+//!     blobs/HASH, blobs/HASH.incomplete  contents, verified; contents so far
+//!     snapshots/COMMIT/PATH              a relative link to a blob
+//!     refs/REVISION                      the commit that a branch or tag pointed to
+//!     trees/COMMIT.json                  every file of the commit, downloaded or not
+//!     .no_exist/COMMIT/PATH              huggingface_hub asked for it and there is none
+//!     .riffle/REVISION                   every commit riffle has used for it, newest first
+//! ```
+//!
+//! Only the last is riffle's own. It keeps one variant usable after another's download moves the ref.
+
+use std::fs::{self, File, TryLockError};
+use std::path::{Path, PathBuf};
+
+use crate::error::{AtPath, Error};
+use crate::id::{ModelId, stays_inside};
+use crate::listing::{Entry, Listing};
+
+pub(crate) struct RepoCache {
+    folder: PathBuf,
+    locks: PathBuf,
+}
+
+impl RepoCache {
+    pub fn new(cache: &Path, repo: &str) -> Self {
+        let name = format!("models--{}", repo.replace('/', "--"));
+        Self { folder: cache.join(&name), locks: cache.join(".locks").join(name) }
+    }
+
+    pub fn snapshot(&self, commit: &str) -> PathBuf {
+        self.folder.join("snapshots").join(commit)
+    }
+
+    pub fn blobs(&self) -> PathBuf {
+        self.folder.join("blobs")
+    }
+
+    pub fn blob(&self, entry: &Entry) -> PathBuf {
+        self.blobs().join(entry.hash())
+    }
+
+    pub fn partial_blob(&self, entry: &Entry) -> PathBuf {
+        self.blob(entry).with_extension("incomplete")
+    }
+
+    pub fn is_known_absent(&self, commit: &str, name: &str) -> bool {
+        self.folder.join(".no_exist").join(commit).join(name).exists()
+    }
+
+    /// The commits that the id's revision has stood for, the current one first. Empty without a ref, so
+    /// that deleting the ref asks for the newest commit.
+    pub fn commits(&self, id: &ModelId) -> Vec<String> {
+        if let Some(commit) = id.pinned_commit() {
+            return vec![commit.to_owned()];
+        }
+        let Some(current) = read_commits(&self.ref_file(id)).into_iter().next() else { return Vec::new() };
+        put_first(current, read_commits(&self.history_file(id)))
+    }
+
+    pub fn set_ref(&self, id: &ModelId, commit: &str) -> Result<(), Error> {
+        if id.pinned_commit().is_some() {
+            return Ok(());
+        }
+        let _lock = self.lock("metadata")?;
+        let history = put_first(commit.to_owned(), self.commits(id));
+        self.replace(&self.history_file(id), history.join("\n").as_bytes())?;
+        // No newline: huggingface_hub takes the whole file as the commit.
+        self.replace(&self.ref_file(id), commit.as_bytes())
+    }
+
+    pub fn listing(&self, commit: &str) -> Option<Listing> {
+        Listing::from_json(&fs::read(self.listing_file(commit)).ok()?)
+    }
+
+    pub fn save_listing(&self, commit: &str, listing: &Listing) -> Result<(), Error> {
+        let _lock = self.lock("metadata")?;
+        self.replace(&self.listing_file(commit), &listing.to_json())
+    }
+
+    /// Makes a finished blob appear in a snapshot. The caller holds the blob's lock.
+    pub fn link(&self, commit: &str, name: &str, entry: &Entry) -> Result<(), Error> {
+        let link = self.snapshot(commit).join(name);
+        if is_whole(&link, entry) {
+            return Ok(());
+        }
+        create_parent(&link)?;
+        if link.symlink_metadata().is_ok() {
+            fs::remove_file(&link).at(&link)?;
+        }
+        #[cfg(unix)]
+        let linked = {
+            let up = "../".repeat(2 + name.matches('/').count());
+            std::os::unix::fs::symlink(format!("{up}blobs/{}", entry.hash()), &link)
+        };
+        #[cfg(not(unix))]
+        let linked = fs::hard_link(self.blob(entry), &link);
+        linked.at(&link)
+    }
+
+    /// Waits for the lock, which lasts until the file is dropped or the process dies.
+    pub fn lock(&self, name: &str) -> Result<File, Error> {
+        let path = self.locks.join(format!("{name}.lock"));
+        loop {
+            create_parent(&path)?;
+            let file = File::options().create(true).append(true).open(&path).at(&path)?;
+            match file.try_lock() {
+                Ok(()) => {}
+                Err(TryLockError::WouldBlock) => {
+                    tracing::info!("waiting for another download to release {}", path.display());
+                    file.lock().at(&path)?;
+                }
+                Err(TryLockError::Error(cause)) => return Err(Error::Io { path, cause }),
+            }
+            // If the last holder deleted the file, a lock on it shuts nobody out.
+            #[cfg(unix)]
+            if std::os::unix::fs::MetadataExt::nlink(&file.metadata().at(&path)?) == 0 {
+                continue;
+            }
+            return Ok(file);
+        }
+    }
+
+    /// Readers see the old contents or the new, never a part. The caller holds the metadata lock.
+    fn replace(&self, path: &Path, contents: &[u8]) -> Result<(), Error> {
+        create_parent(path)?;
+        let staged = self.folder.join(".riffle.tmp");
+        fs::write(&staged, contents).at(&staged)?;
+        fs::rename(&staged, path).at(path)
+    }
+
+    fn ref_file(&self, id: &ModelId) -> PathBuf {
+        self.folder.join("refs").join(&id.revision)
+    }
+
+    fn history_file(&self, id: &ModelId) -> PathBuf {
+        self.folder.join(".riffle").join(&id.revision)
+    }
+
+    fn listing_file(&self, commit: &str) -> PathBuf {
+        self.folder.join("trees").join(format!("{commit}.json"))
+    }
+}
+
+/// Size stands in for the checksum, which was verified on download and is too slow for every start.
+pub(crate) fn is_whole(path: &Path, entry: &Entry) -> bool {
+    path.metadata().is_ok_and(|metadata| metadata.is_file() && metadata.len() == entry.size)
+}
+
+fn create_parent(path: &Path) -> Result<(), Error> {
+    path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).at(parent))
+}
+
+/// Any folder name passes for a commit, as tools that link a model into a cache make one up.
+fn read_commits(path: &Path) -> Vec<String> {
+    let text = fs::read_to_string(path).unwrap_or_default();
+    text.split_whitespace().filter(|commit| stays_inside(commit)).map(str::to_owned).collect()
+}
+
+fn put_first(first: String, mut commits: Vec<String>) -> Vec<String> {
+    commits.retain(|commit| *commit != first);
+    commits.insert(0, first);
+    commits
+}

@@ -1,0 +1,105 @@
+//! Brings a model's files, all from one commit, into the cache.
+
+mod blob;
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+
+use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+
+use crate::cache::{RepoCache, is_whole};
+use crate::client::Client;
+use crate::error::{AtPath, Error};
+use crate::id::ModelId;
+use crate::listing::{Entry, Listing};
+use crate::select::{INDEX, Selection};
+
+pub(crate) fn model(
+    id: &ModelId,
+    cache: &RepoCache,
+    mut client: Client,
+    progress: bool,
+) -> Result<PathBuf, Error> {
+    let commit = client.commit(id)?;
+    let listing = client.listing(&commit)?;
+    let (snapshot, names) = (cache.snapshot(&commit), listing.names());
+    let selection = Selection::new(&names, id.variant.as_deref(), &id.repo)?;
+
+    // The listing goes first: it is what shows an interrupted snapshot to be incomplete. huggingface_hub
+    // calls a repository corrupt if it has no folder of snapshots.
+    cache.save_listing(&commit, &listing)?;
+    for folder in [&snapshot, &cache.blobs()] {
+        fs::create_dir_all(folder).at(folder)?;
+    }
+
+    let download = Download { client: &client, cache, commit: &commit, listing: &listing };
+    if matches!(selection, Selection::Safetensors { indexed: true }) {
+        download.file(INDEX, &ProgressBar::hidden())?;
+    }
+    let mut files = selection.files(&names, &snapshot, &id.repo)?;
+    files.retain(|name| !is_whole(&snapshot.join(name), listing.entry(name)));
+
+    let needed = download.check_space(&files)?;
+    tracing::info!("downloading {id} at commit {commit}: {}", HumanBytes(needed));
+    let total = files.iter().map(|name| listing.entry(name).size).fold(0, u64::saturating_add);
+    let bar = if progress { progress_bar(total) } else { ProgressBar::hidden() };
+    for name in &files {
+        download.file(name, &bar)?;
+    }
+
+    // The ref goes last, so that a failed download leaves it on a commit that works.
+    cache.set_ref(id, &commit)?;
+    Ok(selection.path_in(&snapshot))
+}
+
+struct Download<'a> {
+    client: &'a Client,
+    cache: &'a RepoCache,
+    commit: &'a str,
+    listing: &'a Listing,
+}
+
+impl Download<'_> {
+    fn file(&self, name: &str, bar: &ProgressBar) -> Result<(), Error> {
+        let entry = self.listing.entry(name);
+        bar.set_message(name.to_owned());
+        let _lock = self.cache.lock(entry.hash())?;
+        // Checked under the lock, whose last holder may have just finished this blob.
+        if is_whole(&self.cache.blob(entry), entry) {
+            bar.inc(entry.size);
+        } else {
+            blob::fetch(self, name, bar)?;
+        }
+        self.cache.link(self.commit, name, entry)
+    }
+
+    /// Returns the bytes still to come, if they fit.
+    fn check_space(&self, files: &[String]) -> Result<u64, Error> {
+        let entries = files.iter().map(|name| self.listing.entry(name));
+        let by_blob: BTreeMap<_, _> =
+            entries.map(|entry| (entry.hash(), self.bytes_to_come(entry))).collect();
+        let needed = by_blob.into_values().fold(0, u64::saturating_add);
+        let cache = self.cache.blobs();
+        match fs4::available_space(&cache) {
+            Ok(available) if available < needed => Err(Error::NoSpace { cache, needed, available }),
+            // Some network file systems cannot say, which is no reason not to try.
+            _ => Ok(needed),
+        }
+    }
+
+    fn bytes_to_come(&self, entry: &Entry) -> u64 {
+        if is_whole(&self.cache.blob(entry), entry) {
+            return 0;
+        }
+        entry
+            .size
+            .saturating_sub(self.cache.partial_blob(entry).metadata().map_or(0, |partial| partial.len()))
+    }
+}
+
+fn progress_bar(total: u64) -> ProgressBar {
+    let template = "{msg} [{wide_bar}] {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
+    let style = ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ");
+    ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear)
+}

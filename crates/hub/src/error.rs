@@ -1,0 +1,103 @@
+//! Every way resolving can fail, each as one line that names the cause and the way out.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use indicatif::HumanBytes;
+
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error("the file or folder {0:?} does not exist; check the path")]
+    NoSuchPath(String),
+
+    #[error("{0:?} is neither an existing file or folder nor a model id; write OWNER/REPO[:VARIANT]")]
+    InvalidId(String),
+
+    #[error("{0:?} is not a valid revision; give a branch, a tag or a commit hash")]
+    InvalidRevision(String),
+
+    #[error("the Hub endpoint {0:?} is not an http or https URL; check HF_ENDPOINT")]
+    InvalidEndpoint(String),
+
+    #[error("the Hugging Face token holds characters that no token has; check HF_TOKEN or log in again")]
+    InvalidToken,
+
+    #[error("{0:?} is a vision projector, not a model; name the model's own GGUF file")]
+    Projector(PathBuf),
+
+    #[error("{place} holds no model; choose one with a GGUF file, or with config.json and safetensors")]
+    NoModel { place: String },
+
+    #[error("{place} has no GGUF files and so no variants; leave out `:{variant}`")]
+    NoVariants { place: String, variant: String },
+
+    #[error("{place} has no variant {variant}; choose one of: {}", .variants.join(", "))]
+    UnknownVariant { place: String, variant: String, variants: Vec<String> },
+
+    #[error("{place} has several variants that fit; choose with {place}:VARIANT from: {}", .variants.join(", "))]
+    AmbiguousVariant { place: String, variants: Vec<String> },
+
+    #[error("{place} is incomplete: {file:?} is missing; get a whole copy of the model")]
+    MissingFile { place: String, file: String },
+
+    #[error("{path:?} is not a safetensors index ({reason}); get a whole copy of the model")]
+    InvalidIndex { path: PathBuf, reason: String },
+
+    #[error(
+        "{model} at revision {revision} is not fully downloaded in {cache:?}, and offline mode is on; \
+         run once without --offline and HF_HUB_OFFLINE"
+    )]
+    NotCached { model: String, revision: String, cache: PathBuf },
+
+    #[error(
+        "{repo} was not found, or is closed to you (HTTP {status}); check the spelling, and if it is private \
+         or gated, get access at {page} and set HF_TOKEN"
+    )]
+    RepoNotFound { repo: String, status: u16, page: String },
+
+    #[error("{repo} has no revision {revision}; give --revision a branch, tag or commit that exists")]
+    RevisionNotFound { repo: String, revision: String },
+
+    #[error("{repo} is gated; request access at {page}, then {}", token_advice(*.had_token))]
+    Gated { repo: String, page: String, had_token: bool },
+
+    #[error("cannot get {what} from {host}: {reason}; check the network and HF_ENDPOINT, then run again")]
+    Network { what: String, host: String, reason: String },
+
+    #[error("unexpected answer from {host} for {what}: {reason}; check HF_ENDPOINT")]
+    BadAnswer { what: String, host: String, reason: String },
+
+    #[error(
+        "not enough disk space in {cache:?}: the download needs {} and {} is free; free some or set \
+         HF_HUB_CACHE to a larger disk",
+        HumanBytes(*.needed),
+        HumanBytes(*.available)
+    )]
+    NoSpace { cache: PathBuf, needed: u64, available: u64 },
+
+    #[error("{file} does not match its checksum and was discarded; run again to download it afresh")]
+    Checksum { file: String },
+
+    #[error("cannot use {path:?}: {cause}; check its permissions and its disk")]
+    Io { path: PathBuf, cause: io::Error },
+}
+
+fn token_advice(had_token: bool) -> &'static str {
+    if had_token {
+        "check that HF_TOKEN belongs to that account and may read gated repositories"
+    } else {
+        "set HF_TOKEN to a token of that account, or run `hf auth login`"
+    }
+}
+
+/// Adds the path that `io::Error` leaves out.
+pub(crate) trait AtPath<T> {
+    fn at(self, path: &Path) -> Result<T, Error>;
+}
+
+impl<T> AtPath<T> for io::Result<T> {
+    fn at(self, path: &Path) -> Result<T, Error> {
+        self.map_err(|cause| Error::Io { path: path.to_owned(), cause })
+    }
+}

@@ -1,0 +1,53 @@
+//! Turns a `--model` argument into files on disk, downloading into the Hugging Face cache when needed.
+//!
+//! `select` decides from names alone which files make up a model. Local folders, cached snapshots and
+//! Hub listings all go through it, so an id means the same thing online and offline.
+
+mod cache;
+mod cached;
+mod checksum;
+mod client;
+mod download;
+mod error;
+mod id;
+mod listing;
+mod local;
+mod options;
+mod retry;
+mod select;
+mod split;
+mod variant;
+
+use std::path::PathBuf;
+
+use cache::RepoCache;
+use client::Client;
+pub use error::Error;
+use id::ModelId;
+pub use options::Options;
+
+/// A model whose files are all on disk.
+#[derive(Debug, Clone, PartialEq, Eq)]
+pub struct Resolved {
+    /// The name to serve it under: the id as given, a file's stem without the split suffix, or a
+    /// folder's name.
+    pub name: String,
+    /// A GGUF file (the first part of a split, with the others beside it), or a folder holding
+    /// `config.json` and safetensors.
+    pub path: PathBuf,
+}
+
+/// Finds `model`: a file or folder if one exists, else `OWNER/REPO[:VARIANT]` in the cache or on the Hub.
+pub fn resolve(model: &str, options: &Options) -> Result<Resolved, Error> {
+    if let Some(resolved) = local::resolve(model)? {
+        return Ok(resolved);
+    }
+    let id = ModelId::parse(model, options.revision.as_deref())?;
+    let cache = RepoCache::new(&options.cache, &id.repo);
+    let path = match cached::find(&id, &cache, options) {
+        Ok(path) => path,
+        Err(reason) if options.offline => return Err(reason),
+        Err(_) => download::model(&id, &cache, Client::new(options, &id.repo)?, options.progress)?,
+    };
+    Ok(Resolved { name: model.to_owned(), path })
+}

@@ -1,0 +1,86 @@
+//! Which files of a repository or folder make up the model.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+
+use crate::error::{AtPath, Error};
+use crate::split::GgufName;
+use crate::variant;
+
+pub(crate) const INDEX: &str = "model.safetensors.index.json";
+pub(crate) const TOKENIZER_FILES: [&str; 2] = ["tokenizer.json", "tokenizer_config.json"];
+const CONFIG: &str = "config.json";
+const SINGLE_SHARD: &str = "model.safetensors";
+const EXTRAS: [&str; 3] = ["generation_config.json", "chat_template.jinja", "chat_template.json"];
+
+/// Paths from the root of a repository or folder, with `/` between their parts.
+pub(crate) type Names = BTreeSet<String>;
+
+pub(crate) enum Selection {
+    Gguf { parts: Vec<String> },
+    Safetensors { indexed: bool },
+}
+
+impl Selection {
+    /// `place` names the repository or folder in errors.
+    pub fn new(names: &Names, variant: Option<&str>, place: &str) -> Result<Self, Error> {
+        let indexed = names.contains(INDEX);
+        let has_checkpoint = names.contains(CONFIG) && (indexed || names.contains(SINGLE_SHARD));
+        let ggufs = names.iter().filter_map(|name| GgufName::parse(name));
+        let models: BTreeSet<_> = ggufs.filter(|name| !name.is_projector()).collect();
+        let models = Vec::from_iter(models);
+        // Some GGUF repositories keep a copy of the original's config and index, without its weights.
+        let has_weights = names.iter().any(|name| name.ends_with(".safetensors"));
+
+        match variant {
+            None if has_checkpoint && (has_weights || models.is_empty()) => Ok(Self::Safetensors { indexed }),
+            _ if !models.is_empty() => {
+                Ok(Self::Gguf { parts: variant::choose(&models, variant, place)?.parts() })
+            }
+            Some(variant) if has_checkpoint => {
+                Err(Error::NoVariants { place: place.to_owned(), variant: variant.to_owned() })
+            }
+            _ => Err(Error::NoModel { place: place.to_owned() }),
+        }
+    }
+
+    /// Every file that serving needs, each one of `names`. An index must already be in `folder`.
+    pub fn files(&self, names: &Names, folder: &Path, place: &str) -> Result<Vec<String>, Error> {
+        let files = match self {
+            Self::Gguf { parts } => parts.clone(),
+            Self::Safetensors { indexed } => {
+                let small = [CONFIG, INDEX].into_iter().chain(TOKENIZER_FILES).chain(EXTRAS);
+                let shards = if *indexed { read_index(folder)? } else { Names::from([SINGLE_SHARD.into()]) };
+                small.filter(|name| names.contains(*name)).map(str::to_owned).chain(shards).collect()
+            }
+        };
+        match files.iter().find(|file| !names.contains(*file)) {
+            Some(file) => Err(Error::MissingFile { place: place.to_owned(), file: file.clone() }),
+            None => Ok(files),
+        }
+    }
+
+    /// What the loader opens.
+    pub fn path_in(&self, folder: &Path) -> PathBuf {
+        match self {
+            Self::Gguf { parts } => folder.join(&parts[0]),
+            Self::Safetensors { .. } => folder.to_owned(),
+        }
+    }
+}
+
+fn read_index(folder: &Path) -> Result<Names, Error> {
+    #[derive(Deserialize)]
+    struct Index {
+        weight_map: BTreeMap<String, String>,
+    }
+    let path = folder.join(INDEX);
+    match serde_json::from_slice::<Index>(&fs::read(&path).at(&path)?) {
+        Ok(index) if !index.weight_map.is_empty() => Ok(index.weight_map.into_values().collect()),
+        Ok(_) => Err(Error::InvalidIndex { path, reason: "it names no tensors".to_owned() }),
+        Err(error) => Err(Error::InvalidIndex { path, reason: error.to_string() }),
+    }
+}

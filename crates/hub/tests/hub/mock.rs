@@ -1,0 +1,228 @@
+//! A Hub on loopback that serves one repository and misbehaves on request.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::io::{BufRead, BufReader, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::thread::{self, JoinHandle};
+
+use serde_json::{Value, json};
+use sha1::Sha1;
+use sha2::{Digest, Sha256};
+
+pub const REPO: &str = "acme/tiny";
+const PAGE_LENGTH: usize = 3;
+
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub target: String,
+    pub authorization: Option<String>,
+    pub from: Option<usize>,
+}
+
+/// What happens to one request for a file.
+pub enum Fault {
+    CutHalfway,
+    Corrupt,
+    IgnoreRange,
+    Status(u16),
+    RedirectTo(String),
+    /// Serve it properly, but move `main` to this commit first.
+    MoveMain(String),
+}
+
+#[derive(Default)]
+pub struct State {
+    commits: BTreeMap<String, BTreeMap<String, Vec<u8>>>,
+    pub refs: BTreeMap<String, String>,
+    pub requests: Vec<Request>,
+    pub faults: BTreeMap<String, VecDeque<Fault>>,
+    /// The only token that may download; the repository is gated when this is set.
+    pub gate: Option<String>,
+    /// Leave out `X-Error-Code`, as mirrors do.
+    pub no_error_codes: bool,
+    pub edit_tree_item: Option<fn(&mut Value)>,
+    stopping: bool,
+}
+
+pub struct MockHub {
+    address: SocketAddr,
+    state: Arc<Mutex<State>>,
+    server: Option<JoinHandle<()>>,
+}
+
+impl MockHub {
+    pub fn start() -> Self {
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        let state = Arc::new(Mutex::new(State::default()));
+        let shared = Arc::clone(&state);
+        let server = thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                if shared.lock().unwrap().stopping {
+                    return;
+                }
+                let request = read_request(&stream);
+                let reply = shared.lock().unwrap().answer(request);
+                // The client may hang up as soon as it has seen the status.
+                stream.write_all(&reply).ok();
+            }
+        });
+        Self { address, state, server: Some(server) }
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}", self.address)
+    }
+
+    pub fn state(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap()
+    }
+
+    /// Adds a commit holding exactly `files`, and points `main` at it.
+    pub fn commit(&self, files: &[(&str, Vec<u8>)]) -> String {
+        let mut state = self.state();
+        let commit = format!("{:a>40}", state.commits.len());
+        let files = files.iter().map(|(name, bytes)| ((*name).to_owned(), bytes.clone())).collect();
+        state.commits.insert(commit.clone(), files);
+        state.refs.insert("main".into(), commit.clone());
+        commit
+    }
+
+    pub fn fail(&self, file: &str, faults: impl IntoIterator<Item = Fault>) {
+        self.state().faults.insert(file.to_owned(), faults.into_iter().collect());
+    }
+
+    /// The first byte asked for by each request for `file`.
+    pub fn offsets(&self, file: &str) -> Vec<usize> {
+        let state = self.state();
+        let requests = state.requests.iter().filter(|request| request.target.ends_with(&format!("/{file}")));
+        requests.map(|request| request.from.unwrap_or(0)).collect()
+    }
+
+    /// Closes the port.
+    pub fn stop(&mut self) {
+        if let Some(server) = self.server.take() {
+            self.state().stopping = true;
+            TcpStream::connect(self.address).unwrap();
+            server.join().unwrap();
+        }
+    }
+}
+
+impl Drop for MockHub {
+    fn drop(&mut self) {
+        if !thread::panicking() {
+            self.stop();
+        }
+    }
+}
+
+impl State {
+    fn answer(&mut self, request: Request) -> Vec<u8> {
+        self.requests.push(request.clone());
+        let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
+        let route = |prefix: String| path.strip_prefix(&prefix).map(unescape);
+        if let Some(revision) = route(format!("/api/models/{REPO}/revision/")) {
+            let commit = self.refs.get(&revision).unwrap_or(&revision);
+            if !self.commits.contains_key(commit) {
+                return self.refuse(404, "RevisionNotFound");
+            }
+            let gated = if self.gate.is_some() { json!("manual") } else { json!(false) };
+            reply(200, "", json!({"sha": commit, "gated": gated}).to_string().as_bytes())
+        } else if let Some(commit) = route(format!("/api/models/{REPO}/tree/")) {
+            self.tree(&commit, path, query)
+        } else if let Some(rest) = route(format!("/{REPO}/resolve/")) {
+            let (commit, name) = rest.split_once('/').unwrap();
+            self.file(commit, name, &request)
+        } else {
+            self.refuse(401, "RepoNotFound")
+        }
+    }
+
+    fn tree(&self, commit: &str, path: &str, query: &str) -> Vec<u8> {
+        let Some(files) = self.commits.get(commit) else { return self.refuse(404, "RevisionNotFound") };
+        let mut items = vec![json!({"type": "directory", "path": "folder.gguf", "oid": commit, "size": 0})];
+        for (name, bytes) in files {
+            let mut item = json!({"type": "file", "path": name, "oid": git_sha1(bytes), "size": bytes.len()});
+            if name.ends_with(".gguf") || name.ends_with(".safetensors") {
+                item["oid"] = json!(git_sha1(b"pointer"));
+                item["lfs"] = json!({"oid": sha256(bytes), "size": bytes.len()});
+            }
+            self.edit_tree_item.inspect(|edit| edit(&mut item));
+            items.push(item);
+        }
+        let start = query.split_once("cursor=").map_or(0, |(_, cursor)| cursor.parse().unwrap());
+        let end = items.len().min(start + PAGE_LENGTH);
+        let link = format!("Link: <{path}?recursive=true&cursor={end}>; rel=\"next\"\r\n");
+        reply(
+            200,
+            if end < items.len() { &link } else { "" },
+            json!(items[start..end]).to_string().as_bytes(),
+        )
+    }
+
+    fn file(&mut self, commit: &str, name: &str, request: &Request) -> Vec<u8> {
+        if self.gate.as_ref().is_some_and(|token| request.authorization != Some(format!("Bearer {token}"))) {
+            return self.refuse(if request.authorization.is_some() { 403 } else { 401 }, "GatedRepo");
+        }
+        let mut bytes = self.commits[commit][name].clone();
+        let (mut from, mut cut) = (request.from, false);
+        match self.faults.get_mut(name).and_then(VecDeque::pop_front) {
+            Some(Fault::Status(status)) => return reply(status, "", b""),
+            Some(Fault::RedirectTo(host)) => {
+                return reply(302, &format!("Location: {host}{}\r\n", request.target), b"");
+            }
+            Some(Fault::CutHalfway) => cut = true,
+            Some(Fault::Corrupt) => *bytes.last_mut().unwrap() ^= 1,
+            Some(Fault::IgnoreRange) => from = None,
+            Some(Fault::MoveMain(commit)) => drop(self.refs.insert("main".into(), commit)),
+            None => {}
+        }
+        let (size, body) = (bytes.len(), &bytes[from.unwrap_or(0)..]);
+        let mut whole = match from {
+            Some(from) => reply(206, &format!("Content-Range: bytes {from}-{}/{size}\r\n", size - 1), body),
+            None => reply(200, "", body),
+        };
+        whole.truncate(whole.len() - if cut { body.len() / 2 } else { 0 });
+        whole
+    }
+
+    fn refuse(&self, status: u16, code: &str) -> Vec<u8> {
+        let header = format!("X-Error-Code: {code}\r\n");
+        reply(status, if self.no_error_codes { "" } else { &header }, b"{}")
+    }
+}
+
+fn read_request(stream: &TcpStream) -> Request {
+    let lines = BufReader::new(stream).lines().map_while(Result::ok);
+    let lines: Vec<_> = lines.take_while(|line| !line.is_empty()).collect();
+    let header = |wanted: &str| {
+        let mut headers = lines.iter().filter_map(|line| line.split_once(": "));
+        headers.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.to_owned())
+    };
+    Request {
+        target: lines[0].split(' ').nth(1).unwrap().to_owned(),
+        authorization: header("authorization"),
+        from: header("range").map(|range| range["bytes=".len()..range.len() - 1].parse().unwrap()),
+    }
+}
+
+fn reply(status: u16, headers: &str, body: &[u8]) -> Vec<u8> {
+    let length = body.len();
+    let head =
+        format!("HTTP/1.1 {status} X\r\nConnection: close\r\nContent-Length: {length}\r\n{headers}\r\n");
+    [head.as_bytes(), body].concat()
+}
+
+fn unescape(text: &str) -> String {
+    text.replace("%2F", "/").replace("%20", " ").replace("%23", "#")
+}
+
+pub fn sha256(bytes: &[u8]) -> String {
+    format!("{:x}", Sha256::digest(bytes))
+}
+
+pub fn git_sha1(bytes: &[u8]) -> String {
+    format!("{:x}", Sha1::digest([format!("blob {}\0", bytes.len()).as_bytes(), bytes].concat()))
+}
