@@ -1,0 +1,40 @@
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use crate::{Folder, Gguf, Result, Tensor};
+
+/// A model on disk. Opening one reads its headers and maps the rest.
+#[derive(Debug)]
+pub enum Checkpoint {
+    Gguf(Gguf),
+    Folder(Folder),
+}
+
+impl Checkpoint {
+    /// Opens a GGUF file (any part of a split one), a Hugging Face folder, or a safetensors file's folder.
+    pub fn open(path: &Path) -> Result<Self> {
+        if path.is_dir() {
+            Folder::open(path).map(Self::Folder)
+        } else if path.is_file() && path.extension().is_some_and(|ending| ending == "safetensors") {
+            let folder = path.parent().filter(|parent| parent.is_dir()).unwrap_or(Path::new("."));
+            Folder::open(folder).map(Self::Folder)
+        } else {
+            Gguf::open(path).map(Self::Gguf)
+        }
+    }
+
+    pub fn tensors(&self) -> &BTreeMap<String, Tensor> {
+        match self {
+            Self::Gguf(gguf) => gguf.tensors(),
+            Self::Folder(folder) => folder.tensors(),
+        }
+    }
+
+    /// The files that hold the tensors.
+    pub fn files(&self) -> &[PathBuf] {
+        match self {
+            Self::Gguf(gguf) => gguf.files(),
+            Self::Folder(folder) => folder.files(),
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! A Hugging Face checkpoint: `config.json` and safetensors files in one folder.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use safetensors::{Dtype, SafeTensorError, SafeTensors};
+use serde_json::Value;
+
+use crate::tensor::Storage;
+use crate::{DType, Error, Result, Tensor};
+
+const INDEX: &str = "model.safetensors.index.json";
+
+#[derive(Debug)]
+pub struct Folder {
+    path: PathBuf,
+    config: Value,
+    files: Vec<PathBuf>,
+    tensors: BTreeMap<String, Tensor>,
+}
+
+impl Folder {
+    pub fn open(path: &Path) -> Result<Self> {
+        let mut folder =
+            Self { path: path.into(), config: Value::Null, files: Vec::new(), tensors: BTreeMap::new() };
+        folder.config =
+            folder.json("config.json")?.ok_or_else(|| Error::file(path, "the folder has no config.json"))?;
+        for name in folder.shard_names()? {
+            folder.add_shard(path.join(name))?;
+        }
+        Ok(folder)
+    }
+
+    pub fn config(&self) -> &Value {
+        &self.config
+    }
+
+    pub fn tensors(&self) -> &BTreeMap<String, Tensor> {
+        &self.tensors
+    }
+
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    /// A text file of the folder, without its byte-order mark; `None` if there is no such file.
+    pub fn text(&self, name: &str) -> Result<Option<String>> {
+        let path = self.path.join(name);
+        match std::fs::read_to_string(&path) {
+            Ok(text) => Ok(Some(text.strip_prefix('\u{feff}').map(String::from).unwrap_or(text))),
+            Err(cause) if cause.kind() == ErrorKind::NotFound => Ok(None),
+            Err(cause) => Err(Error::io(&path, cause)),
+        }
+    }
+
+    pub fn json(&self, name: &str) -> Result<Option<Value>> {
+        let invalid = |cause| Error::file(&self.path.join(name), format!("not valid JSON: {cause}"));
+        self.text(name)?.map(|text| serde_json::from_str(&text).map_err(invalid)).transpose()
+    }
+
+    fn shard_names(&self) -> Result<BTreeSet<String>> {
+        let Some(index) = self.json(INDEX)? else {
+            return Ok(["model.safetensors".into()].into());
+        };
+        let file_name = |name: &Value| {
+            name.as_str().filter(|name| Path::new(name).file_name() == Some(name.as_ref())).map(String::from)
+        };
+        index["weight_map"].as_object().and_then(|map| map.values().map(file_name).collect()).ok_or_else(
+            || {
+                Error::file(
+                    &self.path.join(INDEX),
+                    "weight_map should name a file of this folder for each tensor",
+                )
+            },
+        )
+    }
+
+    fn add_shard(&mut self, path: PathBuf) -> Result<()> {
+        let storage = Storage::map(&path)?;
+        let (header_bytes, header) =
+            SafeTensors::read_metadata(storage.bytes()).map_err(|cause| match cause {
+                SafeTensorError::MetadataIncompleteBuffer => {
+                    Error::file(&path, "its size does not match its header: the file is truncated or damaged")
+                }
+                cause => Error::file(&path, format!("truncated, or not a safetensors file: {cause}")),
+            })?;
+        for (name, info) in header.tensors().into_iter().collect::<BTreeMap<_, _>>() {
+            let refuse = |problem: &str| Error::file(&path, format!("tensor {name} {problem}"));
+            let dtype = match info.dtype {
+                Dtype::F32 => DType::F32,
+                Dtype::F16 => DType::F16,
+                Dtype::BF16 => DType::BF16,
+                other => return Err(refuse(&format!("is {other}; only BF16, F16 and F32 are supported"))),
+            };
+            let start = size_of::<u64>() + header_bytes + info.data_offsets.0;
+            let tensor = Tensor::within(&storage, start, dtype, info.shape.clone())
+                .map_err(|problem| refuse(&problem))?;
+            if self.tensors.insert(name.clone(), tensor).is_some() {
+                return Err(refuse("is in two files"));
+            }
+        }
+        self.files.push(path);
+        Ok(())
+    }
+}

@@ -1,0 +1,90 @@
+//! The GGUF container.
+
+mod metadata;
+mod reader;
+mod writer;
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+pub use metadata::{Metadata, Value};
+pub use writer::write_gguf;
+
+use crate::{Error, Result, Tensor};
+
+const MAGIC: &[u8; 4] = b"GGUF";
+const DEFAULT_ALIGNMENT: usize = 32;
+
+#[derive(Debug)]
+pub struct Gguf {
+    metadata: Metadata,
+    tensors: BTreeMap<String, Tensor>,
+    files: Vec<PathBuf>,
+}
+
+impl Gguf {
+    /// Given any part of a split file, opens all of them.
+    pub fn open(path: &Path) -> Result<Self> {
+        let given = reader::read(path)?;
+        let count = given.metadata.integer("split.count")?.unwrap_or(1);
+        if count <= 1 {
+            return Ok(given);
+        }
+        let stem = split_stem(path, count).ok_or_else(|| {
+            Error::file(
+                path,
+                format!("one of {count} parts, but not named like NAME-00001-of-{count:05}.gguf"),
+            )
+        })?;
+        let read_part = |index: i64| {
+            let path = path.with_file_name(format!("{stem}-{:05}-of-{count:05}.gguf", index + 1));
+            let part = reader::read(&path)?;
+            if part.metadata.integer("split.no")? != Some(index) {
+                return Err(Error::file(
+                    &path,
+                    format!("split.no does not say that this is part {}", index + 1),
+                ));
+            }
+            Ok(part)
+        };
+        let mut whole = if given.metadata.integer("split.no")? == Some(0) { given } else { read_part(0)? };
+        for index in 1..count {
+            whole.absorb(read_part(index)?)?;
+        }
+        let found = whole.tensors.len();
+        match whole.metadata.integer("split.tensors.count")? {
+            Some(promised) if promised != found as i64 => {
+                Err(Error::file(path, format!("the parts hold {found} tensors, but should hold {promised}")))
+            }
+            _ => Ok(whole),
+        }
+    }
+
+    pub fn metadata(&self) -> &Metadata {
+        &self.metadata
+    }
+
+    pub fn tensors(&self) -> &BTreeMap<String, Tensor> {
+        &self.tensors
+    }
+
+    pub fn files(&self) -> &[PathBuf] {
+        &self.files
+    }
+
+    fn absorb(&mut self, part: Self) -> Result<()> {
+        for (name, tensor) in part.tensors {
+            if self.tensors.insert(name.clone(), tensor).is_some() {
+                return Err(Error::file(&part.files[0], format!("tensor {name} is in two parts")));
+            }
+        }
+        self.files.extend(part.files);
+        Ok(())
+    }
+}
+
+/// `NAME`, from `NAME-00002-of-00003.gguf`.
+fn split_stem(path: &Path, count: i64) -> Option<&str> {
+    let numbered = path.file_name()?.to_str()?.strip_suffix(&format!("-of-{count:05}.gguf"))?;
+    Some(numbered.rsplit_once('-')?.0)
+}

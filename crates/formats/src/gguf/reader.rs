@@ -1,0 +1,163 @@
+//! Parses one GGUF file's header, trusting none of it.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::{DEFAULT_ALIGNMENT, Gguf, MAGIC, Metadata, Value};
+use crate::tensor::Storage;
+use crate::{DType, Error, Result, Tensor};
+
+const ARRAY: u32 = 9;
+const MAX_DIMENSIONS: u32 = 4;
+/// Vocabularies, the longest arrays in use, stay under a million entries.
+const MAX_ARRAY_LEN: usize = 1 << 24;
+const TRUNCATED: &str = "the header runs past the end: the file is truncated or damaged";
+
+pub(super) fn read(path: &Path) -> Result<Gguf> {
+    let storage = Storage::map(path)?;
+    let (metadata, tensors) = parse(&storage).map_err(|problem| Error::file(path, problem))?;
+    Ok(Gguf { metadata, tensors, files: vec![path.into()] })
+}
+
+fn parse(storage: &Arc<Storage>) -> Result<(Metadata, BTreeMap<String, Tensor>), String> {
+    let mut cursor = Cursor { rest: storage.bytes() };
+    cursor.preamble()?;
+    let (tensor_count, key_count) = (cursor.size()?, cursor.size()?);
+
+    let mut metadata = Metadata::default();
+    for _ in 0..key_count {
+        let key = cursor.string()?;
+        let value =
+            cursor.u32().and_then(|kind| cursor.value(kind)).map_err(|why| format!("key {key:?}: {why}"))?;
+        if metadata.insert(key.clone(), value).is_some() {
+            return Err(format!("key {key:?} appears twice"));
+        }
+    }
+    let entries = (0..tensor_count).map(|_| cursor.tensor_entry()).collect::<Result<Vec<_>, _>>()?;
+
+    let header_bytes = storage.bytes().len() - cursor.rest.len();
+    storage.release(0..header_bytes);
+    let data_start = header_bytes.next_multiple_of(alignment(&metadata)?);
+    let mut tensors = BTreeMap::new();
+    for Entry { name, shape, dtype, offset } in entries {
+        let tensor = Tensor::within(storage, data_start.saturating_add(offset), dtype, shape)
+            .map_err(|problem| format!("tensor {name} {problem}"))?;
+        if tensors.insert(name.clone(), tensor).is_some() {
+            return Err(format!("tensor {name} appears twice"));
+        }
+    }
+    Ok((metadata, tensors))
+}
+
+pub(super) fn alignment(metadata: &Metadata) -> Result<usize, String> {
+    match metadata.integer("general.alignment").map_err(|error| error.to_string())? {
+        None => Ok(DEFAULT_ALIGNMENT),
+        Some(bytes) => u32::try_from(bytes)
+            .ok()
+            .filter(|bytes| bytes.is_power_of_two())
+            .map(|bytes| bytes as usize)
+            .ok_or_else(|| format!("key general.alignment should be a power of two, not {bytes}")),
+    }
+}
+
+struct Entry {
+    name: String,
+    shape: Vec<usize>,
+    dtype: DType,
+    offset: usize,
+}
+
+struct Cursor<'a> {
+    rest: &'a [u8],
+}
+
+impl Cursor<'_> {
+    fn preamble(&mut self) -> Result<(), String> {
+        if self.rest.is_empty() {
+            return Err("the file is empty".into());
+        }
+        if self.rest.starts_with(b"version https://git-lfs") {
+            return Err("a Git LFS pointer, not the model: run `git lfs pull`".into());
+        }
+        if self.take().ok().as_ref() != Some(MAGIC) {
+            return Err("not a GGUF file".into());
+        }
+        match self.u32()? {
+            2 | 3 => Ok(()),
+            version if matches!(version.swap_bytes(), 1..=3) => {
+                Err("big-endian GGUF is not supported".into())
+            }
+            version => Err(format!("GGUF version {version} is not supported (2 and 3 are)")),
+        }
+    }
+
+    fn take<const N: usize>(&mut self) -> Result<[u8; N], String> {
+        let (bytes, rest) = self.rest.split_first_chunk().ok_or(TRUNCATED)?;
+        self.rest = rest;
+        Ok(*bytes)
+    }
+
+    fn u32(&mut self) -> Result<u32, String> {
+        self.take().map(u32::from_le_bytes)
+    }
+
+    fn size(&mut self) -> Result<usize, String> {
+        Ok(u64::from_le_bytes(self.take()?).try_into().unwrap_or(usize::MAX))
+    }
+
+    fn string(&mut self) -> Result<String, String> {
+        let len = self.size()?;
+        let bytes = self.rest.split_off(..len).ok_or(TRUNCATED)?;
+        Ok(String::from_utf8_lossy(bytes).into_owned())
+    }
+
+    fn value(&mut self, kind: u32) -> Result<Value, String> {
+        Ok(match kind {
+            0 => Value::U8(u8::from_le_bytes(self.take()?)),
+            1 => Value::I8(i8::from_le_bytes(self.take()?)),
+            2 => Value::U16(u16::from_le_bytes(self.take()?)),
+            3 => Value::I16(i16::from_le_bytes(self.take()?)),
+            4 => Value::U32(self.u32()?),
+            5 => Value::I32(i32::from_le_bytes(self.take()?)),
+            6 => Value::F32(f32::from_le_bytes(self.take()?)),
+            7 => Value::Bool(self.take()? != [0]),
+            8 => Value::String(self.string()?),
+            ARRAY => self.array()?,
+            10 => Value::U64(u64::from_le_bytes(self.take()?)),
+            11 => Value::I64(i64::from_le_bytes(self.take()?)),
+            12 => Value::F64(f64::from_le_bytes(self.take()?)),
+            _ => return Err(format!("unknown value type {kind}")),
+        })
+    }
+
+    fn array(&mut self) -> Result<Value, String> {
+        let (kind, len) = (self.u32()?, self.size()?);
+        if kind == ARRAY {
+            return Err("arrays of arrays are not supported".into());
+        }
+        if len > MAX_ARRAY_LEN {
+            return Err(format!("an array of {len} entries is beyond the limit of {MAX_ARRAY_LEN}"));
+        }
+        (0..len).map(|_| self.value(kind)).collect::<Result<_, _>>().map(Value::Array)
+    }
+
+    fn tensor_entry(&mut self) -> Result<Entry, String> {
+        let name = self.string()?;
+        if name.contains(char::is_control) {
+            return Err("a tensor's name is not text: the file is damaged".into());
+        }
+        let dimensions = self.u32()?;
+        if dimensions > MAX_DIMENSIONS {
+            return Err(format!(
+                "tensor {name} has {dimensions} dimensions; at most {MAX_DIMENSIONS} are allowed"
+            ));
+        }
+        let mut shape = (0..dimensions).map(|_| self.size()).collect::<Result<Vec<_>, _>>()?;
+        shape.reverse();
+        let id = self.u32()?;
+        let dtype = DType::from_id(id)
+            .ok_or_else(|| format!("tensor {name} has ggml type {id}, which is not supported"))?;
+        Ok(Entry { name, shape, dtype, offset: self.size()? })
+    }
+}
