@@ -1,0 +1,18 @@
+//! The seam between models and hardware: the [`Backend`] trait, the [`Scalar`] reference that
+//! specifies it, and the [`conformance`] suite that holds every other back end to that reference.
+
+mod backend;
+pub mod conformance;
+mod layers;
+mod logits;
+mod scalar;
+mod step;
+
+pub use backend::{Backend, Error, Result, Role};
+pub use layers::{
+    AttentionInputs, AttentionShape, DeltaInputs, DeltaShape, DeltaWeights, ExpertShape, HeadNorms,
+    HeadOrder, KV_SCALE_GROUP, KvFormat, Mlp, Pairing, Rotary, choose_experts,
+};
+pub use logits::{Adjustment, Candidate, Candidates, Query};
+pub use scalar::Scalar;
+pub use step::{PAGE_TOKENS, Place, Span, Step};

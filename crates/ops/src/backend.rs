@@ -1,0 +1,137 @@
+use riffle_formats::Tensor;
+
+use crate::{
+    AttentionInputs, AttentionShape, Candidates, DeltaInputs, DeltaShape, DeltaWeights, ExpertShape,
+    KvFormat, Mlp, Query, Rotary, Step,
+};
+
+pub type Result<T> = std::result::Result<T, Error>;
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot allocate {bytes} bytes: {cause}")]
+    Allocation { bytes: usize, cause: std::io::Error },
+    #[error("{0}")]
+    Unavailable(String),
+}
+
+/// What a matrix will be used for, so that a back end can leave a table that is only looked up as it is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// Products, and perhaps look-ups too.
+    Product,
+    Lookup,
+}
+
+/// Coarse operations over opaque memory.
+///
+/// Operations are *recorded*: a back end may run them at once or hold them until [`submit`], [`read`]
+/// or an export, which alone hand results to the host. Recording allocates nothing and cannot fail;
+/// shapes that do not match are a bug in the caller, and panic.
+///
+/// An operation gives its output buffers as many rows as its input has. A row's result never depends on
+/// the other sequences of the step, or on how its own sequence was cut into steps.
+///
+/// [`submit`]: Backend::submit
+/// [`read`]: Backend::read
+pub trait Backend: Send + Sized + 'static {
+    /// `[outputs, inputs]` in any stored type, or a stack of such matrices.
+    type Matrix: Send;
+    type Vector: Send;
+    /// `[rows, width]` activations.
+    type Buffer: Send;
+    /// One attention layer's keys and values, for every sequence.
+    type KvPages: Send;
+    /// One DeltaNet layer's states, convolution histories and tapes, for every sequence.
+    type DeltaStates: Send;
+    type ExpertScratch: Send;
+
+    /// Names the device and whatever else decides the exact bits of results and exports.
+    fn describe(&self) -> String;
+
+    /// The most rows that a step may have.
+    fn max_rows(&self) -> usize;
+
+    /// `stack` is one matrix, or one for each expert, all of one shape and type.
+    fn matrix(&mut self, stack: &[Tensor], role: Role) -> Result<Self::Matrix>;
+    fn vector(&mut self, values: &[f32]) -> Result<Self::Vector>;
+    fn buffer(&mut self, max_rows: usize, width: usize) -> Result<Self::Buffer>;
+    fn kv_pages(&mut self, shape: AttentionShape, format: KvFormat, pages: usize) -> Result<Self::KvPages>;
+    /// `tape_rows` is the longest tentative span.
+    fn delta_states(
+        &mut self,
+        shape: DeltaShape,
+        slots: usize,
+        tape_rows: usize,
+    ) -> Result<Self::DeltaStates>;
+    fn expert_scratch(&mut self, shape: ExpertShape) -> Result<Self::ExpertScratch>;
+
+    /// Sets a buffer to whole rows of `values`.
+    fn write(&mut self, values: &[f32], out: &mut Self::Buffer);
+    fn read(&mut self, buffer: &Self::Buffer) -> Result<Vec<f32>>;
+
+    fn embed(&mut self, tokens: &[u32], table: &Self::Matrix, out: &mut Self::Buffer);
+    /// For each position, the cosines of its rotary angles and then the sines.
+    fn rotations(&mut self, positions: &[[u32; 3]], rotary: &Rotary, out: &mut Self::Buffer);
+    fn gather(&mut self, x: &Self::Buffer, rows: &[usize], out: &mut Self::Buffer);
+    /// Copies `x` into a wider buffer, from `column` on. This is how a draft sees chosen layers.
+    fn tap(&mut self, x: &Self::Buffer, column: usize, out: &mut Self::Buffer);
+    fn rms_norm(&mut self, x: &Self::Buffer, weight: &Self::Vector, epsilon: f32, out: &mut Self::Buffer);
+
+    /// `out = matrix · x` for each pair.
+    fn matmul(&mut self, x: &Self::Buffer, products: &mut [(&Self::Matrix, &mut Self::Buffer)]);
+    /// `sum += matrix · x`
+    fn matmul_add(&mut self, x: &Self::Buffer, matrix: &Self::Matrix, sum: &mut Self::Buffer);
+    /// `gate = silu(gate) · up`, times the logistic of `row_gate`'s one column if there is one.
+    fn swiglu(&mut self, gate: &mut Self::Buffer, up: &Self::Buffer, row_gate: Option<&Self::Buffer>);
+    /// `sum += Σ weight · expert(x)` over each row's best-scoring experts.
+    fn experts(
+        &mut self,
+        x: &Self::Buffer,
+        scores: &Self::Buffer,
+        experts: &Mlp<Self>,
+        scratch: &mut Self::ExpertScratch,
+        sum: &mut Self::Buffer,
+    );
+
+    /// Norms and rotates queries and keys, stores keys and values, attends causally and applies the gate.
+    fn attention(
+        &mut self,
+        step: &Step,
+        inputs: AttentionInputs<'_, Self>,
+        pages: &mut Self::KvPages,
+        out: &mut Self::Buffer,
+    );
+
+    /// The convolution, the gated delta rule in its recurrent form, and the gated norm of its output.
+    fn delta_net(
+        &mut self,
+        step: &Step,
+        inputs: DeltaInputs<'_, Self>,
+        weights: &DeltaWeights<Self>,
+        states: &mut Self::DeltaStates,
+        out: &mut Self::Buffer,
+    );
+
+    /// Advances a slot by the first `rows` rows of its last tentative span, and drops the rest.
+    fn commit(
+        &mut self,
+        weights: &DeltaWeights<Self>,
+        states: &mut Self::DeltaStates,
+        slot: usize,
+        rows: usize,
+    );
+
+    /// Runs what has been recorded, and answers one query for each row of `logits`.
+    fn submit(&mut self, logits: &Self::Buffer, queries: &[Query], answers: &mut [Candidates]) -> Result<()>;
+
+    /// The size of an exported page. Its layout is the back end's own.
+    fn page_bytes(&self, shape: AttentionShape, format: KvFormat) -> usize;
+    fn export_page(&mut self, pages: &Self::KvPages, page: u32, out: &mut [u8]) -> Result<()>;
+    fn import_page(&mut self, bytes: &[u8], pages: &mut Self::KvPages, page: u32);
+
+    /// The values in an exported slot. Their order is the back end's own.
+    fn state_len(&self, shape: DeltaShape) -> usize;
+    fn export_state(&mut self, states: &Self::DeltaStates, slot: usize, out: &mut [f32]) -> Result<()>;
+    fn import_state(&mut self, values: &[f32], states: &mut Self::DeltaStates, slot: usize);
+}

@@ -1,0 +1,189 @@
+//! Attention and DeltaNet: the operations with state.
+
+use std::ops::Range;
+
+use super::{MAX_ROWS, Random, assert_close, assert_same_bits, buffer_of};
+use crate::{
+    AttentionInputs, AttentionShape, Backend, DeltaInputs, DeltaShape, DeltaWeights, HeadNorms, HeadOrder,
+    KvFormat, PAGE_TOKENS, Pairing, Place, Scalar, Step,
+};
+
+const LENGTHS: [usize; 2] = [600, 37];
+const TABLE_PAGES: u32 = LENGTHS[0].div_ceil(PAGE_TOKENS) as u32;
+const TAPE_ROWS: usize = 8;
+
+/// Four inputs for every token of two sequences: `[sequence][input]`, each `[tokens, width]`.
+struct Inputs {
+    widths: [usize; 4],
+    values: [[Vec<f32>; 4]; 2],
+}
+
+impl Inputs {
+    fn new(widths: [usize; 4], peaks: [f32; 4]) -> Self {
+        let mut random = Random::new(6);
+        let values = LENGTHS.map(|tokens| [0, 1, 2, 3].map(|i| random.values(tokens * widths[i], peaks[i])));
+        Self { widths, values }
+    }
+
+    /// A step with the given tokens of each sequence, and its inputs. Sequence `s` lives at `homes[s]`.
+    fn step<B: Backend>(
+        &self,
+        backend: &mut B,
+        ranges: &[Range<usize>; 2],
+        homes: [usize; 2],
+        tentative: bool,
+    ) -> (Step, [B::Buffer; 4]) {
+        let mut step = Step::default();
+        for (range, slot) in ranges.iter().zip(homes).filter(|(range, _)| !range.is_empty()) {
+            step.push(
+                &vec![0; range.len()],
+                Place { past: range.start, pages: &table(slot), slot, tentative },
+                0,
+            );
+        }
+        let buffers = [0, 1, 2, 3].map(|i| {
+            let width = self.widths[i];
+            let rows = [0, 1].map(|s| &self.values[s][i][ranges[s].start * width..ranges[s].end * width]);
+            buffer_of(backend, width, &rows.concat())
+        });
+        (step, buffers)
+    }
+}
+
+/// The pages of one of three homes: interleaved with the others', and backwards.
+fn table(home: usize) -> Vec<u32> {
+    (0..TABLE_PAGES).rev().map(|page| 3 * page + home as u32).collect()
+}
+
+/// Runs both sequences in steps of the given sizes, and returns their outputs one after the other.
+fn in_chunks(sizes: &[usize], mut run: impl FnMut(&[Range<usize>; 2]) -> Vec<f32>) -> Vec<f32> {
+    let (mut done, mut outputs) = ([0, 0], [Vec::new(), Vec::new()]);
+    let mut sizes = sizes.iter().cycle();
+    while done != LENGTHS {
+        let ranges = [0, 1].map(|s| done[s]..LENGTHS[s].min(done[s] + sizes.next().unwrap()));
+        let out = run(&ranges);
+        let (first, second) = out.split_at(out.len() / (ranges[0].len() + ranges[1].len()) * ranges[0].len());
+        outputs[0].extend(first);
+        outputs[1].extend(second);
+        done = ranges.map(|range| range.end);
+    }
+    outputs.concat()
+}
+
+const WHOLE: &[usize] = &[256, 37];
+const RAGGED: &[usize] = &[1, 5, 33, 2, 1, 64, 8];
+
+pub fn attention<B: Backend>(backend: &mut B) {
+    /// With `moving`, the first sequence is exported and imported elsewhere before every step.
+    fn run<B: Backend>(
+        b: &mut B,
+        shape: AttentionShape,
+        format: KvFormat,
+        sizes: &[usize],
+        moving: bool,
+    ) -> Vec<f32> {
+        let widths =
+            [shape.heads * shape.query_stride(), shape.kv_width(), shape.kv_width(), 2 * shape.rotary_pairs];
+        let inputs = Inputs::new(widths, [3.0, 3.0, 1.0, 1.0]);
+        let mut random = Random::new(7);
+        let [query, key] = [(); 2].map(|()| b.vector(&random.values(shape.head_dim, 3.0)).unwrap());
+        let norms = HeadNorms { query, key, epsilon: 1e-3 };
+        let mut pages = b.kv_pages(shape, format, 3 * TABLE_PAGES as usize).unwrap();
+        let mut out = b.buffer(MAX_ROWS, shape.heads * shape.head_dim).unwrap();
+        let (mut home, mut bytes) = (0, vec![0; b.page_bytes(shape, format)]);
+        in_chunks(sizes, |ranges| {
+            if moving {
+                for (from, to) in table(home).into_iter().zip(table(2 - home)) {
+                    b.export_page(&pages, from, &mut bytes).unwrap();
+                    b.import_page(&bytes, &mut pages, to);
+                }
+                home = 2 - home;
+            }
+            let (step, [queries, keys, values, rotations]) = &inputs.step(b, ranges, [home, 1], false);
+            let norms = shape.gated.then_some(&norms);
+            b.attention(
+                step,
+                AttentionInputs { queries, keys, values, rotations, norms },
+                &mut pages,
+                &mut out,
+            );
+            b.read(&out).unwrap()
+        })
+    }
+
+    let shapes = [(1, 1, 6, 3, false), (6, 2, 64, 32, false), (4, 1, 100, 10, true), (7, 1, 32, 4, true)];
+    // Two back ends may round a key to neighbouring steps: 1/127 of its group's peak, or 1/128 of itself.
+    let formats = [(KvFormat::F32, 1e-5), (KvFormat::Bf16, 4e-3), (KvFormat::Int8, 4e-3)];
+    for (heads, kv_heads, head_dim, rotary_pairs, gated) in shapes {
+        let pairing = if gated { Pairing::Halves } else { Pairing::Neighbours };
+        let shape = AttentionShape { heads, kv_heads, head_dim, rotary_pairs, pairing, gated };
+        for (format, tolerance) in formats {
+            let case = format!("{shape:?} {format:?}");
+            let whole = run(backend, shape, format, WHOLE, false);
+            assert_close(&whole, &run(&mut Scalar, shape, format, WHOLE, false), tolerance, &case);
+            assert_same_bits(&run(backend, shape, format, RAGGED, true), &whole, &case);
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Way {
+    Plain,
+    /// The first sequence is exported and imported elsewhere before every step.
+    Moving,
+    /// Each step runs two rows too many on the tape, and commits the rest.
+    Tentative,
+}
+
+pub fn delta_net<B: Backend>(backend: &mut B) {
+    fn run<B: Backend>(b: &mut B, shape: DeltaShape, sizes: &[usize], way: Way) -> Vec<f32> {
+        let DeltaShape { value_heads, value_dim, conv_taps, .. } = shape;
+        let width = shape.value_width();
+        let inputs = Inputs::new([shape.channels(), width, value_heads, value_heads], [2.0, 3.0, 4.0, 3.0]);
+        let mut random = Random::new(8);
+        let rates: Vec<_> = random.values(value_heads, 3.0).iter().map(|x| -(x - 3.0).exp()).collect();
+        let [conv, alpha_bias, norm] = [conv_taps * shape.channels(), value_heads, value_dim]
+            .map(|n| b.vector(&random.values(n, 1.0)).unwrap());
+        let weights =
+            DeltaWeights { conv, decay_rate: b.vector(&rates).unwrap(), alpha_bias, norm, epsilon: 1e-4 };
+        let mut states = b.delta_states(shape, 3, TAPE_ROWS).unwrap();
+        let mut out = b.buffer(MAX_ROWS, width).unwrap();
+        // Leftovers of an earlier sequence, which a start at 0 must forget.
+        let mut values = random.values(b.state_len(shape), 1.0);
+        (0..3).for_each(|slot| b.import_state(&values, &mut states, slot));
+        let mut home = 0;
+        in_chunks(sizes, |ranges| {
+            if way == Way::Moving {
+                b.export_state(&states, home, &mut values).unwrap();
+                home = 2 - home;
+                b.import_state(&values, &mut states, home);
+            }
+            let tentative = way == Way::Tentative;
+            let run =
+                [0, 1].map(|s| ranges[s].start..LENGTHS[s].min(ranges[s].end + 2 * usize::from(tentative)));
+            let (step, [mixed, gate, alpha, beta]) = &inputs.step(b, &run, [home, 1], tentative);
+            b.delta_net(step, DeltaInputs { mixed, gate, alpha, beta }, &weights, &mut states, &mut out);
+            for span in step.spans().iter().filter(|span| span.tentative) {
+                b.commit(&weights, &mut states, span.slot, ranges[span.slot].len());
+            }
+            let out = b.read(&out).unwrap();
+            [&out[..ranges[0].len() * width], &out[run[0].len() * width..][..ranges[1].len() * width]]
+                .concat()
+        })
+    }
+
+    let shapes = [
+        (1, 1, 3, 5, 1, HeadOrder::Tiled),
+        (2, 6, 16, 33, 4, HeadOrder::Tiled),
+        (2, 4, 40, 32, 3, HeadOrder::Grouped),
+        (1, 2, 128, 128, 4, HeadOrder::Grouped),
+    ];
+    for (key_heads, value_heads, key_dim, value_dim, conv_taps, order) in shapes {
+        let shape = DeltaShape { key_heads, value_heads, key_dim, value_dim, conv_taps, order };
+        let case = format!("{shape:?}");
+        let whole = run(backend, shape, WHOLE, Way::Plain);
+        assert_close(&whole, &run(&mut Scalar, shape, WHOLE, Way::Plain), 2e-5, &case);
+        assert_same_bits(&run(backend, shape, RAGGED, Way::Moving), &whole, &case);
+        assert_same_bits(&run(backend, shape, &[6, 1, 0, 3, 2], Way::Tentative), &whole, &case);
+    }
+}

@@ -1,0 +1,43 @@
+//! Checks that hold a back end to the scalar reference. Each panics on the first difference.
+//!
+//! The back end must take steps of [`MAX_ROWS`] rows.
+
+mod mixers;
+mod products;
+mod random;
+mod rows;
+
+pub use mixers::{attention, delta_net};
+pub use products::{embedding, experts, matmul};
+pub use random::Random;
+pub use rows::{row_operations, selection};
+
+use crate::Backend;
+
+pub const MAX_ROWS: usize = 320;
+
+fn buffer_of<B: Backend>(backend: &mut B, width: usize, values: &[f32]) -> B::Buffer {
+    let mut buffer = backend.buffer(MAX_ROWS, width).unwrap();
+    backend.write(values, &mut buffer);
+    buffer
+}
+
+/// `tolerance` is a share of the largest expected magnitude.
+#[track_caller]
+fn assert_close(actual: &[f32], expected: &[f32], tolerance: f32, case: &str) {
+    assert_eq!(actual.len(), expected.len(), "{case}");
+    let limit = tolerance * expected.iter().fold(0f32, |peak, x| peak.max(x.abs()));
+    for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
+        assert!(
+            (actual - expected).abs() <= limit,
+            "{case}: [{index}] is {actual}, not {expected} ± {limit}"
+        );
+    }
+}
+
+#[track_caller]
+fn assert_same_bits(actual: &[f32], expected: &[f32], case: &str) {
+    assert_eq!(actual.len(), expected.len(), "{case}");
+    let first = actual.iter().zip(expected).position(|(a, b)| a.to_bits() != b.to_bits());
+    assert_eq!(first, None, "{case}: the bits differ");
+}

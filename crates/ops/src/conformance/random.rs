@@ -1,0 +1,69 @@
+use half::{bf16, f16};
+use riffle_formats::{DType, Tensor, blocks};
+
+/// Seeded test data.
+pub struct Random(u64);
+
+impl Random {
+    pub fn new(seed: u64) -> Self {
+        Self(seed)
+    }
+
+    /// The high half of Knuth's MMIX congruential generator.
+    fn bits(&mut self) -> u32 {
+        self.0 = self.0.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        (self.0 >> 32) as u32
+    }
+
+    pub fn below(&mut self, bound: usize) -> usize {
+        ((u64::from(self.bits()) * bound as u64) >> 32) as usize
+    }
+
+    /// Uniform between `-peak` and `peak`.
+    pub fn values(&mut self, count: usize, peak: f32) -> Vec<f32> {
+        (0..count).map(|_| self.bits() as i32 as f32 / i32::MAX as f32 * peak).collect()
+    }
+
+    /// Rows that survive 8-bit quantization unchanged in blocks of 32 to 256, each 256 at its own scale.
+    pub fn whole_bytes(&mut self, rows: usize, width: usize) -> Vec<f32> {
+        let mut values = Vec::new();
+        let mut step = 0.0;
+        for column in (0..rows).flat_map(|_| 0..width) {
+            if column % 256 == 0 {
+                step = 1.0 / (32 << self.below(4)) as f32;
+            }
+            values.push(step * if column % 32 == 0 { 127.0 } else { self.below(255) as f32 - 127.0 });
+        }
+        values
+    }
+
+    /// Random bits in every field, keeping the blocks whose largest weight is between 1/4 and 1.
+    pub fn matrix(&mut self, dtype: DType, rows: usize, columns: usize) -> Tensor {
+        let count = rows * columns / dtype.block_len();
+        let bytes = match dtype {
+            DType::F32 => self.values(count, 1.0).into_iter().flat_map(f32::to_le_bytes).collect(),
+            DType::F16 => {
+                self.values(count, 1.0).into_iter().flat_map(|x| f16::from_f32(x).to_le_bytes()).collect()
+            }
+            DType::BF16 => {
+                self.values(count, 1.0).into_iter().flat_map(|x| bf16::from_f32(x).to_le_bytes()).collect()
+            }
+            _ => {
+                let pool: Vec<_> = (0..count.min(61)).map(|_| self.block(dtype)).collect();
+                (0..count).flat_map(|_| pool[self.below(pool.len())].clone()).collect()
+            }
+        };
+        Tensor::new(dtype, &[rows, columns], bytes)
+    }
+
+    fn block(&mut self, dtype: DType) -> Vec<u8> {
+        let mut weights = vec![0.0; dtype.block_len()];
+        loop {
+            let bytes: Vec<u8> = (0..dtype.block_bytes()).map(|_| self.below(256) as u8).collect();
+            blocks::dequantize(dtype, &bytes, &mut weights);
+            if weights.iter().all(|x| x.abs() <= 1.0) && weights.iter().any(|x| x.abs() >= 0.25) {
+                return bytes;
+            }
+        }
+    }
+}

@@ -1,0 +1,183 @@
+//! The shapes, weights and inputs of the coarse operations.
+
+use crate::Backend;
+
+/// Rotary position embedding, with an axis for each pair of dimensions (M-RoPE).
+#[derive(Clone, Debug, PartialEq)]
+pub struct Rotary {
+    /// Radians a position, for each pair.
+    pub frequencies: Vec<f32>,
+    /// Which of a row's three positions each pair follows.
+    pub axes: Vec<usize>,
+}
+
+impl Rotary {
+    /// Writes the cosines, then the sines.
+    pub fn rotations(&self, position: [u32; 3], out: &mut [f32]) {
+        let (cosines, sines) = out.split_at_mut(self.frequencies.len());
+        for (pair, (frequency, &axis)) in self.frequencies.iter().zip(&self.axes).enumerate() {
+            (sines[pair], cosines[pair]) = (position[axis] as f32 * frequency).sin_cos();
+        }
+    }
+}
+
+/// Which dimensions rotate together.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pairing {
+    /// `i` with `i + pairs`.
+    Halves,
+    /// `2i` with `2i + 1`.
+    Neighbours,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct AttentionShape {
+    pub heads: usize,
+    pub kv_heads: usize,
+    pub head_dim: usize,
+    /// The leading `2 · rotary_pairs` dimensions of a head rotate.
+    pub rotary_pairs: usize,
+    pub pairing: Pairing,
+    /// Each head's query is followed by a gate for its output.
+    pub gated: bool,
+}
+
+impl AttentionShape {
+    /// The columns that one head takes in the query projection.
+    pub fn query_stride(&self) -> usize {
+        self.head_dim * (1 + usize::from(self.gated))
+    }
+
+    pub fn kv_width(&self) -> usize {
+        self.kv_heads * self.head_dim
+    }
+
+    /// Query heads that share a key and value head.
+    pub fn group(&self) -> usize {
+        self.heads / self.kv_heads
+    }
+}
+
+/// Dimensions of one token's head that share a scale in [`KvFormat::Int8`].
+pub const KV_SCALE_GROUP: usize = 32;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum KvFormat {
+    Int8,
+    Bf16,
+    F32,
+}
+
+pub struct HeadNorms<B: Backend> {
+    pub query: B::Vector,
+    pub key: B::Vector,
+    pub epsilon: f32,
+}
+
+pub struct AttentionInputs<'a, B: Backend> {
+    pub queries: &'a B::Buffer,
+    pub keys: &'a B::Buffer,
+    pub values: &'a B::Buffer,
+    pub rotations: &'a B::Buffer,
+    pub norms: Option<&'a HeadNorms<B>>,
+}
+
+/// Which key head a value head reads. Undoing a file's order would cut through quantized blocks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum HeadOrder {
+    /// 0, 1, 2, 0, 1, 2, as in GGUF.
+    Tiled,
+    /// 0, 0, 1, 1, 2, 2, as in Hugging Face checkpoints.
+    Grouped,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DeltaShape {
+    pub key_heads: usize,
+    pub value_heads: usize,
+    pub key_dim: usize,
+    pub value_dim: usize,
+    pub conv_taps: usize,
+    pub order: HeadOrder,
+}
+
+impl DeltaShape {
+    /// Added to the sum of squares when queries and keys are made unit vectors.
+    pub const UNIT_EPSILON: f32 = 1e-6;
+
+    pub fn key_width(&self) -> usize {
+        self.key_heads * self.key_dim
+    }
+
+    pub fn value_width(&self) -> usize {
+        self.value_heads * self.value_dim
+    }
+
+    /// The convolution runs over queries, keys and values, in that order.
+    pub fn channels(&self) -> usize {
+        2 * self.key_width() + self.value_width()
+    }
+
+    pub fn key_head(&self, value_head: usize) -> usize {
+        match self.order {
+            HeadOrder::Tiled => value_head % self.key_heads,
+            HeadOrder::Grouped => value_head / (self.value_heads / self.key_heads),
+        }
+    }
+}
+
+pub struct DeltaWeights<B: Backend> {
+    /// `[conv_taps, channels]`, the oldest tap first.
+    pub conv: B::Vector,
+    /// `[value_heads]`, negative: a head's state decays by `exp(decay_rate · softplus(alpha + alpha_bias))`.
+    pub decay_rate: B::Vector,
+    pub alpha_bias: B::Vector,
+    /// `[value_dim]`
+    pub norm: B::Vector,
+    pub epsilon: f32,
+}
+
+pub struct DeltaInputs<'a, B: Backend> {
+    /// `[rows, channels]`
+    pub mixed: &'a B::Buffer,
+    /// `[rows, value_width]`
+    pub gate: &'a B::Buffer,
+    /// `[rows, value_heads]`
+    pub alpha: &'a B::Buffer,
+    /// `[rows, value_heads]`
+    pub beta: &'a B::Buffer,
+}
+
+/// `down · (silu(gate · x) ⊙ up · x)`
+pub struct Mlp<B: Backend> {
+    pub gate: B::Matrix,
+    pub up: B::Matrix,
+    pub down: B::Matrix,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ExpertShape {
+    pub experts: usize,
+    /// Experts that each row uses.
+    pub used: usize,
+    pub hidden: usize,
+    /// Of one expert.
+    pub width: usize,
+}
+
+/// Fills `chosen` with the best-scoring experts, best first, and the softmax of their scores.
+/// Ties go to the lower index.
+pub fn choose_experts(scores: &[f32], chosen: &mut [(usize, f32)]) {
+    for (expert, &score) in scores.iter().enumerate() {
+        let filled = expert.min(chosen.len());
+        let rank = filled - chosen[..filled].iter().rev().take_while(|other| score > other.1).count();
+        if rank < chosen.len() {
+            chosen[rank..].rotate_right(1);
+            chosen[rank] = (expert, score);
+        }
+    }
+    let best = chosen[0].1;
+    chosen.iter_mut().for_each(|choice| choice.1 = (choice.1 - best).exp());
+    let total: f32 = chosen.iter().map(|choice| choice.1).sum();
+    chosen.iter_mut().for_each(|choice| choice.1 /= total);
+}

@@ -1,0 +1,103 @@
+use half::bf16;
+
+use super::{Scalar, add_scaled, dot, logistic, rms_normed};
+use crate::{AttentionInputs, AttentionShape, KV_SCALE_GROUP, KvFormat, PAGE_TOKENS, Pairing, Step};
+
+pub struct Pages {
+    shape: AttentionShape,
+    format: KvFormat,
+    /// `[page][token, kv_head, key | value]`, rounded as the format would round them.
+    pub(super) pages: Vec<Vec<f32>>,
+}
+
+pub(super) fn page_len(shape: AttentionShape) -> usize {
+    PAGE_TOKENS * 2 * shape.kv_width()
+}
+
+impl Pages {
+    pub(super) fn new(shape: AttentionShape, format: KvFormat, pages: usize) -> Self {
+        Self { shape, format, pages: vec![vec![0.0; page_len(shape)]; pages] }
+    }
+
+    pub(super) fn attend(&mut self, step: &Step, inputs: &AttentionInputs<Scalar>) -> Vec<Vec<f32>> {
+        let rows = step.spans().iter().flat_map(|span| span.rows.clone().map(move |row| (span, row)));
+        rows.map(|(span, row)| {
+            let (table, index) = (step.pages(span), span.index_of(row));
+            self.store(inputs, row, table, index);
+            (0..self.shape.heads).flat_map(|head| self.head_output(inputs, row, head, table, index)).collect()
+        })
+        .collect()
+    }
+
+    /// The page and offset of a token's key, which its value follows.
+    fn locate(&self, table: &[u32], index: usize, kv_head: usize) -> (usize, usize) {
+        let entry = index % PAGE_TOKENS * self.shape.kv_heads + kv_head;
+        (table[index / PAGE_TOKENS] as usize, entry * 2 * self.shape.head_dim)
+    }
+
+    fn store(&mut self, inputs: &AttentionInputs<Scalar>, row: usize, table: &[u32], index: usize) {
+        let dim = self.shape.head_dim;
+        let heads = inputs.keys.rows[row].chunks(dim).zip(inputs.values.rows[row].chunks(dim));
+        for (kv_head, (key, value)) in heads.enumerate() {
+            let key = inputs.norms.map_or(key.into(), |norms| rms_normed(key, &norms.key, norms.epsilon));
+            let key = self.rotated(key, &inputs.rotations.rows[row]);
+            let (page, at) = self.locate(table, index, kv_head);
+            let entry = [rounded(&key, self.format), rounded(value, self.format)].concat();
+            self.pages[page][at..][..2 * dim].copy_from_slice(&entry);
+        }
+    }
+
+    fn head_output(
+        &self,
+        inputs: &AttentionInputs<Scalar>,
+        row: usize,
+        head: usize,
+        table: &[u32],
+        index: usize,
+    ) -> Vec<f32> {
+        let (dim, stride) = (self.shape.head_dim, self.shape.query_stride());
+        let (query, gate) = inputs.queries.rows[row][head * stride..][..stride].split_at(dim);
+        let query = inputs.norms.map_or(query.into(), |norms| rms_normed(query, &norms.query, norms.epsilon));
+        let query = self.rotated(query, &inputs.rotations.rows[row]);
+
+        let entries: Vec<_> = (0..=index)
+            .map(|seen| self.locate(table, seen, head / self.shape.group()))
+            .map(|(page, at)| self.pages[page][at..][..2 * dim].split_at(dim))
+            .collect();
+        let scores: Vec<_> = entries.iter().map(|(key, _)| dot(&query, key) / (dim as f32).sqrt()).collect();
+        let peak = scores.iter().copied().fold(f32::NEG_INFINITY, f32::max);
+        let total: f32 = scores.iter().map(|score| (score - peak).exp()).sum();
+
+        let mut out = vec![0.0; dim];
+        for (score, (_, value)) in scores.iter().zip(&entries) {
+            add_scaled(&mut out, (score - peak).exp() / total, value);
+        }
+        out.iter_mut().zip(gate).for_each(|(out, &gate)| *out *= logistic(gate));
+        out
+    }
+
+    fn rotated(&self, mut head: Vec<f32>, rotations: &[f32]) -> Vec<f32> {
+        let pairs = self.shape.rotary_pairs;
+        for pair in 0..pairs {
+            let (a, b) = match self.shape.pairing {
+                Pairing::Halves => (pair, pair + pairs),
+                Pairing::Neighbours => (2 * pair, 2 * pair + 1),
+            };
+            let (cos, sin) = (rotations[pair], rotations[pairs + pair]);
+            (head[a], head[b]) = (head[a] * cos - head[b] * sin, head[b] * cos + head[a] * sin);
+        }
+        head
+    }
+}
+
+fn rounded(head: &[f32], format: KvFormat) -> Vec<f32> {
+    let to_int8 = |group: &[f32]| -> Vec<f32> {
+        let step = group.iter().fold(f32::MIN_POSITIVE, |peak, x| peak.max(x.abs())) / 127.0;
+        group.iter().map(|x| (x / step).round_ties_even() * step).collect()
+    };
+    match format {
+        KvFormat::F32 => head.into(),
+        KvFormat::Bf16 => head.iter().map(|&x| bf16::from_f32(x).to_f32()).collect(),
+        KvFormat::Int8 => head.chunks(KV_SCALE_GROUP).flat_map(to_int8).collect(),
+    }
+}
