@@ -1,0 +1,5 @@
+//! The architectures, written once over `Backend`.
+
+mod model;
+
+pub use model::{Capacity, Model};
