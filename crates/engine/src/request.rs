@@ -18,6 +18,23 @@ impl Request {
     pub fn new(prompt: Vec<u32>, max_tokens: usize) -> Self {
         Self { prompt, max_tokens, sampling: Sampling::default(), stop_tokens: Vec::new(), logprobs: None }
     }
+
+    pub(crate) fn check(&self, vocabulary: usize, context: usize) -> Result<(), Refusal> {
+        let is_unknown = |token: &u32| *token as usize >= vocabulary;
+        if self.prompt.is_empty() {
+            return Err(Refusal::EmptyPrompt);
+        }
+        if self.prompt.len() >= context {
+            return Err(Refusal::PromptTooLong { tokens: self.prompt.len(), context });
+        }
+        if let Some(token) = self.prompt.iter().copied().find(is_unknown) {
+            return Err(Refusal::UnknownPromptToken { token, vocabulary });
+        }
+        match self.sampling.logit_bias.iter().map(|&(token, _)| token).find(is_unknown) {
+            Some(token) => Err(Refusal::UnknownBiasToken { token, vocabulary }),
+            None => Ok(()),
+        }
+    }
 }
 
 /// Applied in this order: penalties and bias, temperature, min-p, top-k, top-p.
@@ -37,7 +54,7 @@ pub struct Sampling {
     pub repetition_penalty: f32,
     /// How many of the latest tokens the repetition penalty sees; `None` is all of them.
     pub repetition_window: Option<usize>,
-    /// Added to the logits. Negative infinity bans a token.
+    /// Added to the logits; entries for one token add up. Negative infinity bans a token.
     pub logit_bias: Vec<(u32, f32)>,
     pub seed: u64,
 }
@@ -118,7 +135,7 @@ pub enum Failure {
 pub enum Refusal {
     #[error("the prompt is empty")]
     EmptyPrompt,
-    #[error("the prompt has {tokens} tokens, but the maximum context length is {context}")]
+    #[error("a prompt of {tokens} tokens leaves no room to reply: the maximum context length is {context}")]
     PromptTooLong { tokens: usize, context: usize },
     #[error("prompt token {token} is outside the vocabulary of {vocabulary}")]
     UnknownPromptToken { token: u32, vocabulary: usize },

@@ -1,0 +1,76 @@
+//! Temperature, min-p and top-p. Each filter takes linear time and always keeps the best candidate.
+
+use riffle_ops::Candidate;
+
+/// The weight of the best candidate. Weights are integers so that their sum has one value in any
+/// order; 2²⁴ of them fit in 64 bits.
+const FULL_WEIGHT: f32 = (1u64 << 39) as f32;
+/// Below this score a weight rounds to 0.
+const WEIGHTLESS: f64 = -28.0;
+
+/// Measures candidates against the best one, at a temperature.
+#[derive(Clone, Copy)]
+pub struct Scale {
+    peak: f64,
+    coldness: f64,
+}
+
+impl Scale {
+    pub fn new(peak: f32, temperature: f32) -> Self {
+        Self { peak: peak.into(), coldness: f64::from(temperature).recip() }
+    }
+
+    /// The log of its probability over that of the best.
+    pub fn score(self, candidate: &Candidate) -> f64 {
+        (f64::from(candidate.logit) - self.peak) * self.coldness
+    }
+
+    fn weight(self, candidates: &[Candidate]) -> u64 {
+        let scores = candidates.iter().map(|candidate| self.score(candidate));
+        scores
+            .filter(|&score| score > WEIGHTLESS)
+            .map(|score| ((score as f32).exp() * FULL_WEIGHT) as u64)
+            .sum()
+    }
+
+    fn keep_from(self, ratio_to_best: f64, candidates: &mut Vec<Candidate>) {
+        let floor = ratio_to_best.min(1.0).ln();
+        candidates.retain(|candidate| self.score(candidate) >= floor);
+    }
+}
+
+/// Keeps those at least `min_p` times as likely as the best.
+pub fn min_p(candidates: &mut Vec<Candidate>, scale: Scale, min_p: f32) {
+    if min_p > 0.0 {
+        scale.keep_from(min_p.into(), candidates);
+    }
+}
+
+/// Keeps the fewest of the best that together have `top_p` of the probability.
+pub fn top_p(candidates: &mut Vec<Candidate>, scale: Scale, top_p: f32) {
+    if top_p >= 1.0 {
+        return;
+    }
+    let total = scale.weight(candidates);
+    let mut wanted = ((total as f64 * f64::from(top_p)).ceil() as u64).max(1);
+
+    // Those with under half an equal share of the weight to be cut cannot add up to it, so all of
+    // them go. That is nearly a whole vocabulary.
+    let share = (total - wanted) as f64 / candidates.len() as f64;
+    scale.keep_from(0.5 * share / f64::from(FULL_WEIGHT), candidates);
+
+    // Bisects for the last one kept. All before `doubtful` are in, and `wanted` is what they lack.
+    let mut doubtful = 0..candidates.len();
+    while doubtful.len() > 1 {
+        let half = doubtful.len() / 2;
+        let (better, ..) = candidates[doubtful.clone()].select_nth_unstable_by(half, Candidate::best_first);
+        let weight = scale.weight(better);
+        if weight >= wanted {
+            doubtful.end = doubtful.start + half;
+        } else {
+            wanted -= weight;
+            doubtful.start += half;
+        }
+    }
+    candidates.truncate(doubtful.end);
+}

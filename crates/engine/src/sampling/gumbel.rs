@@ -1,0 +1,47 @@
+//! The Gumbel-max draw: the highest score plus noise wins, with the probability that softmax gives it.
+//!
+//! A token's noise depends on the seed, the position and its id, and on nothing else. So a draw is
+//! the same whatever was drawn before it, and a draft can use the noise that its target will.
+
+use std::f64::consts::LN_2;
+
+use riffle_ops::Candidate;
+
+use super::filters::Scale;
+
+pub fn draw(candidates: &[Candidate], scale: Scale, seed: u64, position: usize) -> Option<Candidate> {
+    let key = hash(hash(0, seed), position as u64);
+    let mut winner: Option<Candidate> = None;
+    let mut bar = f64::NEG_INFINITY;
+    for candidate in candidates {
+        let (score, bits) = (scale.score(candidate), hash(key, candidate.token.into()));
+        // Spares two logarithms for all but a few dozen tokens of a vocabulary.
+        if score + noise_ceiling(bits) < bar {
+            continue;
+        }
+        let noisy = score + noise(bits);
+        if noisy > bar || noisy == bar && winner.is_none_or(|winner| candidate.token < winner.token) {
+            (winner, bar) = (Some(*candidate), noisy);
+        }
+    }
+    winner
+}
+
+/// Output `index` of the SplitMix64 generator that starts from `key`.
+pub fn hash(key: u64, index: u64) -> u64 {
+    let mut bits = key.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
+    bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
+    bits ^ (bits >> 31)
+}
+
+/// `-ln(-ln u)`, where the top 52 bits place `u` strictly between 0 and 1.
+fn noise(bits: u64) -> f64 {
+    let uniform = ((bits >> 12) as f64 + 0.5) / (1u64 << 52) as f64;
+    -(-uniform.ln()).ln()
+}
+
+/// With n leading ones, `-ln u > 1 - u > 2^-(n + 1)`. The extra hundredth covers rounding.
+fn noise_ceiling(bits: u64) -> f64 {
+    (f64::from(bits.leading_ones()) + 1.01) * LN_2
+}

@@ -1,0 +1,84 @@
+//! Turns a request's bias, its penalties and its history into adjustments to the logits.
+
+use std::collections::BTreeMap;
+
+use riffle_ops::Adjustment;
+
+use crate::Sampling;
+
+/// Keeps running counts, so that no step reads the history.
+pub struct Penalties {
+    /// In order of token. With every penalty off, it has only the biased ones.
+    tallies: Vec<(u32, Tally)>,
+    presence: f32,
+    frequency: f32,
+    repetition: f32,
+    /// How many of the latest tokens the repetition penalty sees; 0 when it is off.
+    window: usize,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Tally {
+    bias: f32,
+    in_reply: u32,
+    in_window: u32,
+}
+
+impl Penalties {
+    /// `distinct_tokens` bounds how many different tokens the history will ever hold.
+    pub fn new(sampling: &Sampling, prompt: &[u32], distinct_tokens: usize) -> Self {
+        let repetition = sampling.repetition_penalty;
+        let window = if repetition == 1.0 { 0 } else { sampling.repetition_window.unwrap_or(usize::MAX) };
+        let mut tallies = BTreeMap::<u32, Tally>::new();
+        for &(token, bias) in &sampling.logit_bias {
+            tallies.entry(token).or_default().bias += bias;
+        }
+        for &token in prompt.iter().rev().take(window) {
+            tallies.entry(token).or_default().in_window += 1;
+        }
+        let mut penalties = Self {
+            tallies: tallies.into_iter().collect(),
+            presence: sampling.presence_penalty,
+            frequency: sampling.frequency_penalty,
+            repetition,
+            window,
+        };
+        if penalties.are_on() {
+            penalties.tallies.reserve_exact(distinct_tokens);
+        }
+        penalties
+    }
+
+    /// Takes note of the last token of `history`, which has just joined the reply.
+    pub fn count_latest(&mut self, history: &[u32]) {
+        let Some((&latest, _)) = history.split_last().filter(|_| self.are_on()) else { return };
+        let tally = self.tally(latest);
+        tally.in_reply += 1;
+        tally.in_window += 1;
+        if let Some(&expired) = history.iter().nth_back(self.window) {
+            self.tally(expired).in_window -= 1;
+        }
+    }
+
+    pub fn write(&self, out: &mut Vec<Adjustment>) {
+        out.clear();
+        out.reserve(self.tallies.capacity());
+        out.extend(self.tallies.iter().map(|&(token, Tally { bias, in_reply, in_window })| {
+            let penalty = if in_reply > 0 { self.presence + self.frequency * in_reply as f32 } else { 0.0 };
+            let repetition = if in_window > 0 { self.repetition } else { 1.0 };
+            Adjustment { token, repetition, bias: bias - penalty }
+        }));
+    }
+
+    fn are_on(&self) -> bool {
+        self.presence != 0.0 || self.frequency != 0.0 || self.window > 0
+    }
+
+    fn tally(&mut self, token: u32) -> &mut Tally {
+        let index = self.tallies.binary_search_by_key(&token, |&(token, _)| token).unwrap_or_else(|index| {
+            self.tallies.insert(index, (token, Tally::default()));
+            index
+        });
+        &mut self.tallies[index].1
+    }
+}

@@ -1,0 +1,60 @@
+//! A step with its questions and answers, reused from one step to the next.
+
+use riffle_model::{Capacity, Model};
+use riffle_ops::{Candidates, PAGE_TOKENS, Place, Query, Step};
+
+use super::Sequence;
+
+pub struct Batch {
+    step: Step,
+    max_rows: usize,
+    queries: Vec<Query>,
+    answers: Vec<Candidates>,
+}
+
+impl Batch {
+    pub fn new(Capacity { rows, outputs, pages, .. }: Capacity) -> Self {
+        // Grows the step's page table to its final size, so that a lengthening reply never has to.
+        let mut step = Step::default();
+        let place =
+            Place { past: pages * PAGE_TOKENS - 1, pages: &vec![0; pages], slot: 0, tentative: false };
+        step.push(&[0], place, 0);
+        step.clear();
+        let (queries, answers) = (vec![Query::default(); outputs], vec![Candidates::default(); outputs]);
+        Self { step, max_rows: rows, queries, answers }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.step.tokens().is_empty()
+    }
+
+    pub fn run(&mut self, model: &mut dyn Model) -> riffle_ops::Result<()> {
+        let outputs = self.step.outputs().len();
+        model.forward(&self.step, &self.queries[..outputs], &mut self.answers[..outputs])
+    }
+
+    pub(super) fn clear(&mut self) {
+        self.step.clear();
+    }
+
+    /// Adds as many of a sequence's pending tokens as there is room for, which may be none.
+    pub(super) fn add(&mut self, sequence: &Sequence, slot: u32) {
+        let pending = sequence.pending();
+        let rows = pending.len().min(self.max_rows - self.step.tokens().len());
+        if rows == 0 {
+            return;
+        }
+        let samples = rows == pending.len() && sequence.has_room();
+        if samples {
+            sequence.ask(&mut self.queries[self.step.outputs().len()]);
+        }
+        self.step.push(&pending[..rows], sequence.place(slot), usize::from(samples));
+    }
+
+    /// How many rows a slot had in the step, if any, and the answers to those that asked for logits.
+    pub(super) fn result(&mut self, slot: u32) -> Option<(usize, &mut [Candidates])> {
+        let rows = &self.step.spans().iter().find(|span| span.slot == slot as usize)?.rows;
+        let outputs_before = |row| self.step.outputs().partition_point(|&output| output < row);
+        Some((rows.len(), &mut self.answers[outputs_before(rows.start)..outputs_before(rows.end)]))
+    }
+}

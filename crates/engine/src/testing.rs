@@ -1,0 +1,137 @@
+//! A model without weights, for testing the engine and whatever drives it.
+
+use riffle_model::{Capacity, Model};
+use riffle_ops::{Candidates, PAGE_TOKENS, Query, Result, Span, Step};
+
+use crate::{Engine, Settings};
+
+/// An engine that runs four requests at once, in steps of 64 rows, and continues a sequence with
+/// `next(sequence)`.
+///
+/// That token's logit is 0 and any other's is `-40 - id / 1024`, so it wins at any usual temperature
+/// unless a bias says otherwise.
+pub fn scripted(
+    vocabulary: usize,
+    max_context: usize,
+    next: impl Fn(&[u32]) -> u32 + Send + 'static,
+) -> Engine {
+    let pages = 4 * max_context.div_ceil(PAGE_TOKENS);
+    let capacity = Capacity { rows: 64, outputs: 4, pages, slots: 4, tape_rows: 0 };
+    let model = FakeModel::new(vocabulary, capacity, move |sequence, logits| {
+        logits.iter_mut().enumerate().for_each(|(id, logit)| *logit = -40.0 - id as f32 / 1024.0);
+        logits[next(sequence) as usize] = 0.0;
+        Ok(())
+    });
+    Engine::start(Box::new(model), Settings { max_context, ..Settings::default() })
+}
+
+/// Keeps tokens in its pages and a digest of them in its slots, and remembers nothing else. A step
+/// that exceeds the capacity, or whose pages and slot disagree, panics.
+pub struct FakeModel<F> {
+    capacity: Capacity,
+    write_logits: F,
+    pages: Vec<[u32; PAGE_TOKENS]>,
+    digests: Vec<u32>,
+    tapes: Vec<Vec<u32>>,
+    sequence: Vec<u32>,
+    logits: Vec<f32>,
+}
+
+impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
+    /// `write_logits` is given a whole sequence, as read back from the pages.
+    pub fn new(vocabulary: usize, capacity: Capacity, write_logits: F) -> Self {
+        Self {
+            capacity,
+            write_logits,
+            pages: vec![[u32::MAX; PAGE_TOKENS]; capacity.pages],
+            digests: vec![u32::MAX; capacity.slots],
+            tapes: vec![Vec::new(); capacity.slots],
+            sequence: Vec::with_capacity(capacity.pages * PAGE_TOKENS),
+            logits: vec![0.0; vocabulary],
+        }
+    }
+
+    /// Stores a span's rows, and reads its whole sequence back.
+    fn extend(&mut self, step: &Step, span: &Span) {
+        let (pages, tokens) = (step.pages(span), &step.tokens()[span.rows.clone()]);
+        for (index, &token) in (span.past..).zip(tokens) {
+            self.pages[pages[index / PAGE_TOKENS] as usize][index % PAGE_TOKENS] = token;
+        }
+        self.sequence.clear();
+        self.sequence.extend(pages.iter().flat_map(|&page| self.pages[page as usize]));
+        self.sequence.truncate(span.past + tokens.len());
+
+        let state = &mut self.digests[span.slot];
+        if span.past == 0 {
+            *state = 0;
+        }
+        assert_eq!(*state, digest(0, &self.sequence[..span.past]), "the slot and the pages disagree");
+        if span.tentative {
+            assert!(tokens.len() <= self.capacity.tape_rows);
+            tokens.clone_into(&mut self.tapes[span.slot]);
+        } else {
+            *state = digest(*state, tokens);
+        }
+    }
+}
+
+/// Tells sequences apart, by order as well as content.
+pub fn digest(start: u32, tokens: &[u32]) -> u32 {
+    tokens.iter().fold(start, |digest, &token| (digest ^ !token).wrapping_mul(0x9e37_79b1).rotate_left(15))
+}
+
+impl<F: FnMut(&[u32], &mut [f32]) -> Result<()> + Send> Model for FakeModel<F> {
+    fn vocabulary(&self) -> usize {
+        self.logits.len()
+    }
+
+    fn capacity(&self) -> Capacity {
+        self.capacity
+    }
+
+    fn forward(&mut self, step: &Step, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
+        assert!((1..=self.capacity.rows).contains(&step.tokens().len()));
+        assert!(step.outputs().len() <= self.capacity.outputs);
+        assert!(queries.len() == step.outputs().len() && answers.len() == queries.len());
+        for span in step.spans() {
+            self.extend(step, span);
+            for (output, &row) in step.outputs().iter().enumerate().filter(|(_, row)| span.rows.contains(row))
+            {
+                (self.write_logits)(&self.sequence[..=span.index_of(row)], &mut self.logits)?;
+                queries[output].answer(&self.logits, &mut answers[output]);
+            }
+        }
+        Ok(())
+    }
+
+    fn commit(&mut self, slot: usize, rows: usize) {
+        self.digests[slot] = digest(self.digests[slot], &self.tapes[slot][..rows]);
+    }
+
+    fn page_bytes(&self) -> usize {
+        size_of::<[u32; PAGE_TOKENS]>()
+    }
+
+    fn export_page(&mut self, page: u32, out: &mut [u8]) -> Result<()> {
+        out.copy_from_slice(self.pages[page as usize].map(u32::to_le_bytes).as_flattened());
+        Ok(())
+    }
+
+    fn import_page(&mut self, bytes: &[u8], page: u32) {
+        self.pages[page as usize] =
+            std::array::from_fn(|index| u32::from_le_bytes(bytes.as_chunks().0[index]));
+    }
+
+    fn state_len(&self) -> usize {
+        1
+    }
+
+    fn export_state(&mut self, slot: usize, out: &mut [f32]) -> Result<()> {
+        out.copy_from_slice(&[f32::from_bits(self.digests[slot])]);
+        Ok(())
+    }
+
+    fn import_state(&mut self, values: &[f32], slot: usize) {
+        self.digests[slot] = values[0].to_bits();
+    }
+}
