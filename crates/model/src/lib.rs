@@ -1,5 +1,15 @@
 //! The architectures, written once over `Backend`.
+//!
+//! A [`Blueprint`] is a checkpoint whose headers have been checked. Loading it onto a back end gives a
+//! [`Model`].
 
+mod blueprint;
+mod config;
+mod decoder;
+mod error;
 mod model;
+mod weights;
 
+pub use blueprint::{Blueprint, Traffic};
+pub use error::{Error, Result};
 pub use model::{Capacity, Model};

@@ -1,0 +1,157 @@
+//! Geometry from GGUF metadata.
+
+use riffle_formats::{Gguf, Metadata};
+use riffle_ops::{AttentionShape, DeltaShape, ExpertShape, HeadOrder, Pairing};
+
+use super::keys::{Keys, MAX_CONTEXT, MAX_LAYERS};
+use super::rope::{self, Rope, Scaling};
+use super::{Architecture, Config, MixerKind, Source, hybrid_mixers, mixers_by_interval};
+use crate::{Error, Result};
+
+pub fn read(file: &Gguf) -> Result<Config> {
+    let root = Keys::new(file.metadata());
+    let architecture = architecture(&root)?;
+    // Such a file's blocks decode without complaint, and the model then talks gibberish.
+    if let Some(key) = root.group("prism").first() {
+        return Err(Error::key(key, "marks weights with Prism's transform, which is not supported"));
+    }
+    let keys = root.group(architecture.name());
+    let (layers, blocks) = layers_and_blocks(file, &keys)?;
+    let hidden = keys.size("embedding_length")?;
+    let context = keys.within("context_length", 1..=MAX_CONTEXT)?;
+    if keys
+        .get("attention.sliding_window", Metadata::integer)?
+        .is_some_and(|n| (1..context as i64).contains(&n))
+    {
+        return Err(keys.refuse("attention.sliding_window", "asks for a window, which is not supported"));
+    }
+    let (ffn_width, experts) = if architecture == Architecture::Qwen35Moe {
+        (keys.size("expert_shared_feed_forward_length")?, Some(experts(&keys, hidden)?))
+    } else {
+        keys.only("expert_count", Metadata::integer, 0)?;
+        (keys.size("feed_forward_length")?, None)
+    };
+    let mixers = if architecture.is_qwen() {
+        qwen_mixers(&keys, layers, blocks)?
+    } else {
+        vec![MixerKind::Attention; layers]
+    };
+    Ok(Config {
+        architecture,
+        source: Source::Gguf,
+        context,
+        vocabulary: vocabulary(file)?,
+        hidden,
+        epsilon: keys.positive("attention.layer_norm_rms_epsilon")?,
+        mixers,
+        attention: attention(&keys, architecture, hidden)?,
+        rope: rope(&keys.group("rope"), architecture)?,
+        ffn_width,
+        experts,
+        may_tie: true,
+        set_aside: (layers..blocks).map(|block| format!("blk.{block}.")).collect(),
+    })
+}
+
+fn architecture(root: &Keys) -> Result<Architecture> {
+    const KEY: &str = "general.architecture";
+    let name = root.get(KEY, Metadata::string)?.ok_or_else(|| root.missing(KEY))?;
+    match (name, root.get("general.type", Metadata::string)?) {
+        ("clip", _) | (_, Some("mmproj")) => Err(Error::Accessory("a vision projector (mmproj)")),
+        (_, Some("adapter")) => Err(Error::Accessory("a LoRA adapter")),
+        _ => Architecture::ALL
+            .into_iter()
+            .find(|architecture| architecture.name() == name)
+            .ok_or_else(|| root.unsupported(KEY, name, &Architecture::ALL.map(Architecture::name))),
+    }
+}
+
+/// MTP layers are counted as blocks, after the model's own layers.
+fn layers_and_blocks(file: &Gguf, keys: &Keys) -> Result<(usize, usize)> {
+    const MTP: &str = "nextn_predict_layers";
+    let any_tensor = |part| file.tensors().keys().any(|name| name.contains(part));
+    if any_tensor(".nextn.") && (!any_tensor("blk.0.") || any_tensor("blk.0.nextn.")) {
+        return Err(Error::STANDALONE_MTP);
+    }
+    let blocks = keys.within("block_count", 1..=MAX_LAYERS)?;
+    let mtp = if keys.has(MTP) { keys.within(MTP, 0..=blocks - 1)? } else { 0 };
+    Ok((blocks - mtp, blocks))
+}
+
+/// No key records it.
+fn vocabulary(file: &Gguf) -> Result<usize> {
+    const TABLE: &str = "token_embd.weight";
+    Ok(file.tensors().get(TABLE).ok_or_else(|| Error::tensor(TABLE, "is missing"))?.rows())
+}
+
+fn attention(keys: &Keys, architecture: Architecture, hidden: usize) -> Result<AttentionShape> {
+    const HEADS: &str = "attention.head_count";
+    const KV_HEADS: &str = "attention.head_count_kv";
+    const HEAD_DIM: &str = "attention.key_length";
+    const ROTATED: &str = "rope.dimension_count";
+    let heads = keys.size(HEADS)?;
+    let head_dim = if keys.has(HEAD_DIM) {
+        keys.size(HEAD_DIM)?
+    } else {
+        hidden / keys.divisor(HEADS, hidden, "embedding_length")?
+    };
+    keys.only("attention.value_length", Metadata::integer, head_dim as i64)?;
+    keys.only("attention.causal", Metadata::boolean, true)?;
+    let rotated = if architecture.is_qwen() { keys.size(ROTATED)? } else { keys.size_or(ROTATED, head_dim)? };
+    Ok(AttentionShape {
+        heads,
+        kv_heads: if keys.has(KV_HEADS) { keys.divisor(KV_HEADS, heads, HEADS)? } else { heads },
+        head_dim,
+        rotary_pairs: rope::pairs(keys, ROTATED, rotated, head_dim)?,
+        // Conversion interleaves the two halves of each of Llama's query and key heads.
+        pairing: if architecture.is_qwen() { Pairing::Halves } else { Pairing::Neighbours },
+        gated: architecture.is_qwen(),
+    })
+}
+
+fn rope(keys: &Keys, architecture: Architecture) -> Result<Rope> {
+    const SECTIONS: &str = "dimension_sections";
+    // A factor with no type is linear, and a factor of 0 is no scaling.
+    let factor = if keys.has("scaling.factor") { "scaling.factor" } else { "scale_linear" };
+    let scaled = keys.choice("scaling.type", &["none", "linear"])? != Some("none")
+        && keys.get(factor, Metadata::float)?.is_some_and(|factor| factor != 0.0);
+    keys.only("scaling.attn_factor", Metadata::float, 1.0)?;
+    let sections = if architecture.is_qwen() {
+        rope::read_sections(keys, SECTIONS)?.ok_or_else(|| keys.missing(SECTIONS))?
+    } else {
+        [0; 3]
+    };
+    Ok(Rope {
+        base: keys.positive_or("freq_base", rope::DEFAULT_BASE)?,
+        scaling: if scaled { Scaling::Linear { factor: keys.positive(factor)? } } else { Scaling::None },
+        sections,
+    })
+}
+
+fn qwen_mixers(keys: &Keys, layers: usize, blocks: usize) -> Result<Vec<MixerKind>> {
+    const FLAGS: &str = "attention.recurrent_layers";
+    // The keys are borrowed from Mamba: the rank counts value heads, and the groups are key heads.
+    let value_width = keys.size("ssm.inner_size")?;
+    let value_heads = keys.divisor("ssm.time_step_rank", value_width, "ssm.inner_size")?;
+    let shape = DeltaShape {
+        key_heads: keys.divisor("ssm.group_count", value_heads, "ssm.time_step_rank")?,
+        value_heads,
+        key_dim: keys.size("ssm.state_size")?,
+        value_dim: value_width / value_heads,
+        conv_taps: keys.size("ssm.conv_kernel")?,
+        order: HeadOrder::Tiled,
+    };
+    match keys.get(FLAGS, Metadata::integers)? {
+        None => mixers_by_interval(keys, shape, layers),
+        Some(flags) if flags.len() == layers || flags.len() == blocks => {
+            Ok(hybrid_mixers(shape, flags[..layers].iter().map(|&flag| flag != 0)))
+        }
+        Some(flags) => Err(keys.refuse(FLAGS, format!("has {} entries for {blocks} blocks", flags.len()))),
+    }
+}
+
+fn experts(keys: &Keys, hidden: usize) -> Result<ExpertShape> {
+    let experts = keys.size("expert_count")?;
+    let used = keys.within("expert_used_count", 1..=experts)?;
+    Ok(ExpertShape { experts, used, hidden, width: keys.size("expert_feed_forward_length")? })
+}

@@ -1,0 +1,43 @@
+//! The final norm and the output matrix, for the rows that ask for logits.
+
+use riffle_ops::Backend;
+
+use crate::Result;
+use crate::weights::{Group, Loader, Part, Weight};
+
+pub struct Head<B: Backend> {
+    norm: B::Vector,
+    epsilon: f32,
+    pub matrix: B::Matrix,
+    /// `[outputs, hidden]`
+    asking: B::Buffer,
+    normed: B::Buffer,
+    /// `[outputs, vocabulary]`
+    logits: B::Buffer,
+}
+
+impl<B: Backend> Head<B> {
+    pub fn load(loader: &mut Loader<B>, matrix: &Weight, outer: &Group) -> Result<Self> {
+        let config = loader.config;
+        Ok(Self {
+            norm: loader.vector(&outer[&Part::OutputNorm])?,
+            epsilon: config.epsilon,
+            matrix: loader.matrix(matrix)?,
+            asking: loader.outputs(config.hidden)?,
+            normed: loader.outputs(config.hidden)?,
+            logits: loader.outputs(config.vocabulary)?,
+        })
+    }
+
+    pub fn record(&mut self, backend: &mut B, x: &B::Buffer, rows: &[usize]) -> &B::Buffer {
+        if rows.is_empty() {
+            // The buffer still has the rows of an earlier step.
+            backend.write(&[], &mut self.logits);
+        } else {
+            backend.gather(x, rows, &mut self.asking);
+            backend.rms_norm(&self.asking, &self.norm, self.epsilon, &mut self.normed);
+            backend.matmul(&self.normed, &mut [(&self.matrix, &mut self.logits)]);
+        }
+        &self.logits
+    }
+}

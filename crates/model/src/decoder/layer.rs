@@ -1,0 +1,70 @@
+//! One layer: norm, mixer, add, norm, FFN, add.
+
+use riffle_ops::{Backend, Step};
+
+use super::attention::{Attention, AttentionScratch};
+use super::delta::{Delta, DeltaScratch};
+use super::ffn::{Ffn, FfnScratch};
+use crate::Result;
+use crate::config::MixerKind;
+use crate::weights::{Group, Loader, Part};
+
+pub struct Layer<B: Backend> {
+    mixer_norm: B::Vector,
+    pub mixer: Mixer<B>,
+    ffn_norm: B::Vector,
+    ffn: Ffn<B>,
+    epsilon: f32,
+}
+
+pub enum Mixer<B: Backend> {
+    Attention(Attention<B>),
+    Delta(Delta<B>),
+}
+
+/// The buffers that all layers take turns with.
+pub struct Scratch<B: Backend> {
+    /// `[rows, hidden]`
+    normed: B::Buffer,
+    pub attention: AttentionScratch<B>,
+    delta: Option<DeltaScratch<B>>,
+    ffn: FfnScratch<B>,
+}
+
+impl<B: Backend> Layer<B> {
+    pub fn load(loader: &mut Loader<B>, layer: &Group, mixer: MixerKind) -> Result<Self> {
+        Ok(Self {
+            mixer_norm: loader.vector(&layer[&Part::MixerNorm])?,
+            mixer: match mixer {
+                MixerKind::Attention => Mixer::Attention(Attention::load(loader, layer)?),
+                MixerKind::Delta(shape) => Mixer::Delta(Delta::load(loader, layer, shape)?),
+            },
+            ffn_norm: loader.vector(&layer[&Part::FfnNorm])?,
+            ffn: Ffn::load(loader, layer)?,
+            epsilon: loader.config.epsilon,
+        })
+    }
+
+    pub fn record(&mut self, backend: &mut B, step: &Step, scratch: &mut Scratch<B>, x: &mut B::Buffer) {
+        let Scratch { normed, attention, delta, ffn } = scratch;
+        backend.rms_norm(x, &self.mixer_norm, self.epsilon, normed);
+        match &mut self.mixer {
+            Mixer::Attention(mixer) => mixer.add(backend, step, normed, attention, x),
+            Mixer::Delta(mixer) => mixer.add(backend, step, normed, delta.as_mut().expect("planned"), x),
+        }
+        backend.rms_norm(x, &self.ffn_norm, self.epsilon, normed);
+        self.ffn.add(backend, normed, ffn, x);
+    }
+}
+
+impl<B: Backend> Scratch<B> {
+    pub fn new(loader: &mut Loader<B>) -> Result<Self> {
+        let config = loader.config;
+        Ok(Self {
+            normed: loader.rows(config.hidden)?,
+            attention: AttentionScratch::new(loader)?,
+            delta: config.delta().map(|shape| DeltaScratch::new(loader, shape)).transpose()?,
+            ffn: FfnScratch::new(loader)?,
+        })
+    }
+}

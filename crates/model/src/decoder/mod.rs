@@ -1,0 +1,69 @@
+//! The decoder of every architecture. They differ in each layer's mixer, and in whether there are experts.
+
+mod attention;
+mod delta;
+mod ffn;
+mod head;
+mod layer;
+mod loaded;
+
+use riffle_ops::{Backend, Rotary, Step};
+
+use head::Head;
+use layer::{Layer, Scratch};
+use loaded::Loaded;
+
+use crate::weights::{Loader, Part, Weights};
+use crate::{Capacity, Result};
+
+pub struct Decoder<B: Backend> {
+    vocabulary: usize,
+    capacity: Capacity,
+    /// Absent if the head's matrix is the embedding too.
+    embedding: Option<B::Matrix>,
+    rotary: Rotary,
+    layers: Vec<Layer<B>>,
+    head: Head<B>,
+    /// `[rows, hidden]`
+    residual: B::Buffer,
+    scratch: Scratch<B>,
+}
+
+impl<B: Backend> Decoder<B> {
+    pub fn load(loader: &mut Loader<B>, weights: &Weights) -> Result<Self> {
+        let config = loader.config;
+        // A matrix is briefly in memory twice, so the largest go first, while there is most room.
+        let embedding = &weights.outer[&Part::Embedding];
+        let head = Head::load(loader, weights.outer.get(&Part::Output).unwrap_or(embedding), &weights.outer)?;
+        let embedding = if weights.tied() { None } else { Some(loader.table(embedding)?) };
+        let layers = (weights.layers.iter().zip(&config.mixers))
+            .map(|(layer, &mixer)| Layer::load(loader, layer, mixer))
+            .collect::<Result<_>>()?;
+        Ok(Self {
+            vocabulary: config.vocabulary,
+            capacity: loader.capacity,
+            embedding,
+            rotary: loader.rotary(&weights.outer),
+            layers,
+            head,
+            residual: loader.rows(config.hidden)?,
+            scratch: Scratch::new(loader)?,
+        })
+    }
+
+    /// Joins the decoder to the back end that it was loaded on.
+    pub fn on(self, backend: B) -> Loaded<B> {
+        Loaded { backend, decoder: self }
+    }
+
+    /// Records a step, and gives the buffer that will hold the logits of its outputs.
+    fn record(&mut self, backend: &mut B, step: &Step) -> &B::Buffer {
+        let embedding = self.embedding.as_ref().unwrap_or(&self.head.matrix);
+        backend.embed(step.tokens(), embedding, &mut self.residual);
+        backend.rotations(step.positions(), &self.rotary, &mut self.scratch.attention.rotations);
+        for layer in &mut self.layers {
+            layer.record(backend, step, &mut self.scratch, &mut self.residual);
+        }
+        self.head.record(backend, &self.residual, step.outputs())
+    }
+}

@@ -1,0 +1,34 @@
+use riffle_formats::DType;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// Each is one line, so names that come from a file are escaped.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("key {} {problem}", key.escape_debug())]
+    Key { key: String, problem: String },
+    #[error("tensor {} {problem}", name.escape_debug())]
+    Tensor { name: String, problem: String },
+    #[error("this is {0}, not a language model: give the model that it belongs to")]
+    Accessory(&'static str),
+    #[error("cannot quantize to {0} at load: only Q8_0 is supported")]
+    Quantize(DType),
+    #[error("steps of {rows} rows are beyond the back end's limit of {limit}")]
+    Rows { rows: usize, limit: usize },
+    #[error(transparent)]
+    Format(#[from] riffle_formats::Error),
+    #[error(transparent)]
+    Backend(#[from] riffle_ops::Error),
+}
+
+impl Error {
+    pub(crate) const STANDALONE_MTP: Self = Self::Accessory("a stand-alone MTP draft layer");
+
+    pub(crate) fn key(key: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self::Key { key: key.into(), problem: problem.into() }
+    }
+
+    pub(crate) fn tensor(name: impl Into<String>, problem: impl Into<String>) -> Self {
+        Self::Tensor { name: name.into(), problem: problem.into() }
+    }
+}

@@ -1,0 +1,118 @@
+//! Which of a checkpoint's tensors plays which part.
+
+mod inventory;
+mod loader;
+mod part;
+mod weight;
+
+use std::collections::BTreeMap;
+
+use riffle_formats::Tensor;
+use riffle_ops::{DeltaShape, ExpertShape};
+
+use inventory::Inventory;
+pub use loader::Loader;
+pub use part::{Kind, Part};
+pub use weight::Weight;
+
+use crate::Result;
+use crate::config::{Config, MixerKind, Source};
+
+/// The weights of one layer, or those outside the layers.
+pub type Group = BTreeMap<Part, Weight>;
+
+/// Every weight that the geometry calls for, with its shape checked and its bytes still in the file.
+#[derive(Debug)]
+pub struct Weights {
+    pub outer: Group,
+    pub layers: Vec<Group>,
+}
+
+impl Weights {
+    pub fn find(config: &Config, tensors: &BTreeMap<String, Tensor>) -> Result<Self> {
+        let mut inventory = Inventory::new(config, tensors);
+        let outer = inventory.group(None, |inventory| outer(inventory, config))?;
+        let layers = (config.mixers.iter().enumerate())
+            .map(|(index, &mixer)| inventory.group(Some(index), |inventory| layer(inventory, config, mixer)))
+            .collect::<Result<_>>()?;
+        inventory.refuse_leftovers()?;
+        Ok(Self { outer, layers })
+    }
+
+    /// Whether the embedding is also the output matrix.
+    pub fn tied(&self) -> bool {
+        !self.outer.contains_key(&Part::Output)
+    }
+
+    pub fn iter(&self) -> impl Iterator<Item = (Part, &Weight)> {
+        self.layers.iter().chain([&self.outer]).flatten().map(|(&part, weight)| (part, weight))
+    }
+}
+
+fn outer(inventory: &mut Inventory, config: &Config) -> Result<()> {
+    inventory.take(Part::Embedding, &[config.vocabulary, config.hidden])?;
+    inventory.take(Part::OutputNorm, &[config.hidden])?;
+    if inventory.has(Part::Output) || !config.may_tie {
+        inventory.take(Part::Output, &[config.vocabulary, config.hidden])?;
+    }
+    if config.source == Source::Gguf && inventory.has(Part::RopeDivisors) {
+        inventory.take(Part::RopeDivisors, &[config.attention.rotary_pairs])?;
+    }
+    Ok(())
+}
+
+fn layer(inventory: &mut Inventory, config: &Config, mixer: MixerKind) -> Result<()> {
+    inventory.take(Part::MixerNorm, &[config.hidden])?;
+    match mixer {
+        MixerKind::Attention => attention(inventory, config)?,
+        MixerKind::Delta(shape) => delta(inventory, config, shape)?,
+    }
+    inventory.take(Part::FfnNorm, &[config.hidden])?;
+    let [gate, up, down] = Part::mlp(config);
+    inventory.take(gate, &[config.ffn_width, config.hidden])?;
+    inventory.take(up, &[config.ffn_width, config.hidden])?;
+    inventory.take(down, &[config.hidden, config.ffn_width])?;
+    config.experts.map_or(Ok(()), |shape| experts(inventory, shape))
+}
+
+fn attention(inventory: &mut Inventory, config: &Config) -> Result<()> {
+    let (shape, hidden) = (config.attention, config.hidden);
+    inventory.take(Part::Query, &[shape.heads * shape.query_stride(), hidden])?;
+    inventory.take(Part::Key, &[shape.kv_width(), hidden])?;
+    inventory.take(Part::Value, &[shape.kv_width(), hidden])?;
+    if config.architecture.is_qwen() {
+        inventory.take(Part::QueryNorm, &[shape.head_dim])?;
+        inventory.take(Part::KeyNorm, &[shape.head_dim])?;
+    }
+    inventory.take(Part::AttentionOut, &[hidden, shape.heads * shape.head_dim])
+}
+
+fn delta(inventory: &mut Inventory, config: &Config, shape: DeltaShape) -> Result<()> {
+    let hidden = config.hidden;
+    inventory.take(Part::DeltaQkv, &[shape.channels(), hidden])?;
+    inventory.take(Part::DeltaGate, &[shape.value_width(), hidden])?;
+    inventory.take(Part::Alpha, &[shape.value_heads, hidden])?;
+    inventory.take(Part::Beta, &[shape.value_heads, hidden])?;
+    match config.source {
+        Source::Gguf => inventory.take(Part::Conv, &[shape.channels(), shape.conv_taps])?,
+        // MLX has `[channels, taps, 1]` and norms with the one added, so the unit axis must be just here.
+        Source::HuggingFace { .. } => inventory.take(Part::Conv, &[shape.channels(), 1, shape.conv_taps])?,
+    }
+    inventory.take(Part::DecayRate, &[shape.value_heads])?;
+    inventory.take(Part::AlphaBias, &[shape.value_heads])?;
+    inventory.take(Part::DeltaNorm, &[shape.value_dim])?;
+    inventory.take(Part::DeltaOut, &[hidden, shape.value_width()])
+}
+
+fn experts(inventory: &mut Inventory, shape: ExpertShape) -> Result<()> {
+    let ExpertShape { experts, hidden, width, .. } = shape;
+    inventory.take(Part::Router, &[experts, hidden])?;
+    inventory.take(Part::SharedRouter, &[1, hidden])?;
+    if inventory.has(Part::ExpertGateUp) {
+        inventory.take_fused_experts([experts, width, hidden])?;
+    } else {
+        inventory.take_experts(Part::ExpertGate, [experts, width, hidden])?;
+        inventory.take_experts(Part::ExpertUp, [experts, width, hidden])?;
+    }
+    inventory.take_experts(Part::ExpertDown, [experts, hidden, width])
+}
