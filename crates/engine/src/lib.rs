@@ -4,11 +4,13 @@
 //! `scheduler` plans a step, the model runs it, and the scheduler applies the answers through
 //! `sampling`. Only the worker knows the clock and the model.
 
+#[cfg(test)]
+mod dice;
 mod engine;
 mod request;
 mod sampling;
 mod scheduler;
-#[cfg(any(test, feature = "testing"))]
+#[cfg(feature = "testing")]
 pub mod testing;
 mod worker;
 

@@ -1,6 +1,7 @@
 //! A model without weights, for testing the engine and whatever drives it.
 
 use riffle_model::{Capacity, Model};
+use riffle_ops::conformance::Random;
 use riffle_ops::{Candidates, PAGE_TOKENS, Query, Result, Span, Step};
 
 use crate::{Engine, Settings};
@@ -76,7 +77,7 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
 }
 
 /// Tells sequences apart, by order as well as content.
-pub fn digest(start: u32, tokens: &[u32]) -> u32 {
+fn digest(start: u32, tokens: &[u32]) -> u32 {
     tokens.iter().fold(start, |digest, &token| (digest ^ !token).wrapping_mul(0x9e37_79b1).rotate_left(15))
 }
 
@@ -134,4 +135,11 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()> + Send> Model for FakeModel<F> {
     fn import_state(&mut self, values: &[f32], slot: usize) {
         self.digests[slot] = values[0].to_bits();
     }
+}
+
+/// Logits between -4 and 4 that change with every token of the sequence.
+pub fn chaotic_logits(sequence: &[u32], logits: &mut [f32]) -> Result<()> {
+    let mut random = Random::new(digest(0, sequence).into());
+    logits.fill_with(|| random.below(1024) as f32 / 128.0 - 4.0);
+    Ok(())
 }

@@ -28,7 +28,7 @@ pub fn draw(candidates: &[Candidate], scale: Scale, seed: u64, position: usize) 
 }
 
 /// Output `index` of the SplitMix64 generator that starts from `key`.
-pub fn hash(key: u64, index: u64) -> u64 {
+fn hash(key: u64, index: u64) -> u64 {
     let mut bits = key.wrapping_add(index.wrapping_add(1).wrapping_mul(0x9e37_79b9_7f4a_7c15));
     bits = (bits ^ (bits >> 30)).wrapping_mul(0xbf58_476d_1ce4_e5b9);
     bits = (bits ^ (bits >> 27)).wrapping_mul(0x94d0_49bb_1331_11eb);
@@ -44,4 +44,36 @@ fn noise(bits: u64) -> f64 {
 /// With n leading ones, `-ln u > 1 - u > 2^-(n + 1)`. The extra hundredth covers rounding.
 fn noise_ceiling(bits: u64) -> f64 {
     (f64::from(bits.leading_ones()) + 1.01) * LN_2
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_hash_is_splitmix64() {
+        let outputs = [0, 1, 2].map(|index| hash(0, index));
+        assert_eq!(outputs, [0xe220_a839_7b1d_cdaf, 0x6e78_9e6a_a1b9_65f4, 0x06c4_5d18_8009_454f]);
+    }
+
+    #[test]
+    fn noise_is_finite_and_under_its_ceiling() {
+        // The largest bits with each count of leading ones come closest to the ceiling.
+        for bits in (0..64).map(|zero| !(1u64 << zero)).chain([0, u64::MAX]) {
+            assert!(noise(bits).is_finite() && noise(bits) < noise_ceiling(bits), "{bits:x}");
+        }
+    }
+
+    #[test]
+    fn skipping_hopeless_tokens_never_changes_the_winner() {
+        let candidate = |token| Candidate { token, logit: -((token % 97) as f32) / 16.0, raw: 0.0 };
+        let candidates: Vec<_> = (0..3000).map(candidate).collect();
+        let scale = Scale::new(0.0, 0.9);
+        for position in 0..200 {
+            let key = hash(hash(0, 7), position as u64);
+            let noisy = |entry: &Candidate| scale.score(entry) + noise(hash(key, entry.token.into()));
+            let winner = candidates.iter().copied().max_by(|a, b| noisy(a).total_cmp(&noisy(b)));
+            assert_eq!(draw(&candidates, scale, 7, position), winner);
+        }
+    }
 }

@@ -6,6 +6,8 @@
 mod filters;
 mod gumbel;
 mod penalties;
+#[cfg(test)]
+mod tests;
 
 use riffle_ops::{Candidate, Candidates, Query};
 

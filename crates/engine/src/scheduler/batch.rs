@@ -5,8 +5,11 @@ use riffle_ops::{Candidates, PAGE_TOKENS, Place, Query, Step};
 
 use super::Sequence;
 
+/// A search for the best k holds up to 2k candidates and a few more, how many depending on the logits.
+const SEARCH_SLACK: usize = 128;
+
 pub struct Batch {
-    step: Step,
+    pub(super) step: Step,
     max_rows: usize,
     queries: Vec<Query>,
     answers: Vec<Candidates>,
@@ -33,10 +36,6 @@ impl Batch {
         model.forward(&self.step, &self.queries[..outputs], &mut self.answers[..outputs])
     }
 
-    pub(super) fn clear(&mut self) {
-        self.step.clear();
-    }
-
     /// Adds as many of a sequence's pending tokens as there is room for, which may be none.
     pub(super) fn add(&mut self, sequence: &Sequence, slot: u32) {
         let pending = sequence.pending();
@@ -46,7 +45,11 @@ impl Batch {
         }
         let samples = rows == pending.len() && sequence.has_room();
         if samples {
-            sequence.ask(&mut self.queries[self.step.outputs().len()]);
+            let output = self.step.outputs().len();
+            let (query, candidates) = (&mut self.queries[output], &mut self.answers[output].best);
+            sequence.ask(query);
+            candidates.clear();
+            candidates.reserve(2 * query.keep + SEARCH_SLACK + query.adjustments.capacity());
         }
         self.step.push(&pending[..rows], sequence.place(slot), usize::from(samples));
     }

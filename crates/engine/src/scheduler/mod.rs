@@ -8,6 +8,10 @@
 mod batch;
 mod pool;
 mod sequence;
+#[cfg(test)]
+mod simulation;
+#[cfg(test)]
+mod tests;
 
 use std::collections::VecDeque;
 use std::time::Duration;
@@ -59,7 +63,7 @@ impl Scheduler {
         self.retire();
         self.grow();
         self.admit(now);
-        batch.clear();
+        batch.step.clear();
         // Replies first, so that they keep flowing while a prompt takes the rest of the rows.
         let is_decoding = |running: &&Running| running.sequence.pending().len() == 1;
         let prompts = self.running.iter().filter(|running| !is_decoding(running));

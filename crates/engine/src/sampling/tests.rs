@@ -1,0 +1,204 @@
+//! The sampler against plain statements of each definition.
+
+use super::*;
+use crate::dice::Dice;
+
+fn sampler(sampling: &Sampling, prompt: &[u32], vocabulary: usize) -> Sampler {
+    Sampler::new(sampling.clone(), None, prompt, 1000, vocabulary)
+}
+
+fn answer(sampler: &Sampler, logits: &[f32]) -> Candidates {
+    let (mut query, mut answer) = (Query::default(), Candidates::default());
+    sampler.ask(&mut query);
+    query.answer(logits, &mut answer);
+    answer
+}
+
+fn choose(sampling: &Sampling, logits: &[f32], position: usize) -> Option<u32> {
+    let sampler = sampler(sampling, &[], logits.len());
+    sampler.choose(&mut answer(&sampler, logits), position).map(|(token, _)| token)
+}
+
+fn warm() -> Sampling {
+    Sampling { temperature: 1.0, ..Sampling::default() }
+}
+
+fn random_logits(dice: &mut Dice, count: usize, spread: f32) -> Vec<f32> {
+    (0..count).map(|_| (dice.below(4096) + dice.below(4096)) as f32 / 8192.0 * spread).collect()
+}
+
+/// Sorts, and applies each filter in the documented order.
+fn distribution(sampling: &Sampling, logits: &[f32]) -> Vec<(u32, f64)> {
+    let weight = |&logit: &f32| (f64::from(logit) / f64::from(sampling.temperature)).exp();
+    let mut kept: Vec<_> = (0..).zip(logits.iter().map(weight)).collect();
+    kept.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let floor = kept[0].1 * f64::from(sampling.min_p);
+    kept.retain(|&(_, weight)| weight >= floor);
+    if sampling.top_k > 0 {
+        kept.truncate(sampling.top_k);
+    }
+    let total = |kept: &[(u32, f64)]| kept.iter().map(|(_, weight)| weight).sum::<f64>();
+    let mut lacking = total(&kept) * f64::from(sampling.top_p);
+    let last = kept.iter().position(|(_, weight)| {
+        lacking -= weight;
+        lacking <= 0.0
+    });
+    kept.truncate(last.filter(|_| sampling.top_p < 1.0).map_or(usize::MAX, |last| last + 1));
+    let total = total(&kept);
+    kept.into_iter().map(|(token, weight)| (token, weight / total)).collect()
+}
+
+/// Fails a right distribution once in 10,000 times, by Wilson and Hilferty's approximation.
+fn assert_chi_square(counts: &[usize], expected: &[(u32, f64)]) {
+    let draws = counts.iter().sum::<usize>();
+    assert_eq!(expected.iter().map(|&(token, _)| counts[token as usize]).sum::<usize>(), draws);
+    let term = |&(token, probability): &(u32, f64)| {
+        let mean = probability * draws as f64;
+        (counts[token as usize] as f64 - mean).powi(2) / mean
+    };
+    let (statistic, freedom) = (expected.iter().map(term).sum::<f64>(), (expected.len() - 1) as f64);
+    let variance = 2.0 / (9.0 * freedom);
+    let limit = freedom * (1.0 - variance + 3.72 * variance.sqrt()).powi(3);
+    assert!(statistic < limit, "chi-square {statistic} exceeds {limit}");
+}
+
+#[test]
+fn draws_follow_the_distribution_over_positions_and_over_seeds() {
+    let logits = random_logits(&mut Dice::new(1), 24, 6.0);
+    for sampling in [
+        warm(),
+        Sampling { temperature: 0.7, top_k: 10, ..warm() },
+        Sampling { temperature: 1.8, top_p: 0.8, ..warm() },
+        Sampling { min_p: 0.1, top_k: 12, top_p: 0.9, ..warm() },
+    ] {
+        let (mut by_position, mut by_seed) = ([0; 24], [0; 24]);
+        for index in 0..40_000 {
+            by_position[choose(&sampling, &logits, index).unwrap() as usize] += 1;
+            let reseeded = Sampling { seed: index as u64, ..sampling.clone() };
+            by_seed[choose(&reseeded, &logits, 5).unwrap() as usize] += 1;
+        }
+        assert_chi_square(&by_position, &distribution(&sampling, &logits));
+        assert_chi_square(&by_seed, &distribution(&sampling, &logits));
+    }
+}
+
+#[test]
+fn neighbouring_positions_and_seeds_draw_independently() {
+    let draw = |seed, position| choose(&Sampling { seed, ..warm() }, &[0.0; 4], position).unwrap() as usize;
+    let mut counts = [0; 256];
+    for index in (0..40_000).step_by(2) {
+        let square = [(0, 0), (0, 1), (1, 0), (1, 1)].map(|(a, b)| draw(index as u64 + a, index + b));
+        counts[square.iter().fold(0, |cell, token| cell * 4 + token)] += 1;
+    }
+    assert_chi_square(&counts, &(0..256).map(|cell| (cell, 1.0 / 256.0)).collect::<Vec<_>>());
+}
+
+#[test]
+fn filters_keep_what_a_full_sort_would_in_any_order() {
+    let mut dice = Dice::new(2);
+    for case in 0..1500 {
+        let vocabulary = if case < 4 { 248_320 } else { dice.pick(&[1, 2, 3, 50, 700]) };
+        let spread = dice.pick(&[0.0, 3.0, 20.0]);
+        let logits = random_logits(&mut dice, vocabulary, spread);
+        let sampling = Sampling {
+            temperature: dice.pick(&[0.3, 1.0, 2.0]),
+            top_k: if case < 4 { 0 } else { dice.pick(&[0, 0, 2, 20, 9999]) },
+            top_p: dice.pick(&[0.0, 0.31, 0.5, 0.937, 0.999, 1.0]),
+            min_p: dice.pick(&[0.0, 0.0, 0.02, 1.0]),
+            seed: case,
+            ..warm()
+        };
+        let mut expected: Vec<_> = distribution(&sampling, &logits).iter().map(|&(token, _)| token).collect();
+        expected.sort_unstable();
+
+        let sampler = sampler(&sampling, &[], vocabulary);
+        let (mut given, mut shuffled) = (answer(&sampler, &logits), answer(&sampler, &logits));
+        (1..shuffled.best.len()).for_each(|index| shuffled.best.swap(index, dice.below(index + 1)));
+        assert_eq!(sampler.choose(&mut given, 3), sampler.choose(&mut shuffled, 3));
+        for answer in [given, shuffled] {
+            let mut kept: Vec<_> = answer.best.iter().map(|candidate| candidate.token).collect();
+            kept.sort_unstable();
+            assert!(kept == expected, "{} for {} with {sampling:?}", kept.len(), expected.len());
+        }
+    }
+}
+
+#[test]
+fn penalties_and_bias_follow_their_definitions() {
+    let mut dice = Dice::new(3);
+    for _ in 0..300 {
+        let sampling = Sampling {
+            presence_penalty: dice.pick(&[0.0, 1.5, -0.5]),
+            frequency_penalty: dice.pick(&[0.0, 0.25, -1.0]),
+            repetition_penalty: dice.pick(&[1.0, 2.0, 0.5]),
+            repetition_window: dice.pick(&[None, Some(0), Some(1), Some(4), Some(12)]),
+            logit_bias: dice
+                .tokens(6, 16)
+                .into_iter()
+                .map(|token| (token, dice.pick(&[-2.0, 0.5])))
+                .collect(),
+            ..warm()
+        };
+        let logits: Vec<f32> = (0..16).map(|_| dice.below(64) as f32 / 8.0 - 4.0).collect();
+        let mut history = dice.tokens(8, 16);
+        let mut sampler = sampler(&sampling, &history, 16);
+        for next in dice.tokens(20, 16) {
+            let window = &history[history.len().saturating_sub(sampling.repetition_window.unwrap_or(99))..];
+            let candidates = answer(&sampler, &logits).best;
+            assert_eq!(candidates.len(), 16);
+            for Candidate { token, logit, .. } in candidates {
+                let mut expected = logits[token as usize];
+                if window.contains(&token) {
+                    expected *= sampling.repetition_penalty.powi(if expected > 0.0 { -1 } else { 1 });
+                }
+                let count = history[8..].iter().filter(|&&seen| seen == token).count() as f32;
+                expected -= sampling.presence_penalty * count.min(1.0) + sampling.frequency_penalty * count;
+                expected +=
+                    sampling.logit_bias.iter().filter(|bias| bias.0 == token).map(|bias| bias.1).sum::<f32>();
+                assert_eq!(logit, expected, "token {token} after {history:?} with {sampling:?}");
+            }
+            history.push(next);
+            sampler.count_latest(&history);
+        }
+    }
+}
+
+#[test]
+fn without_penalties_the_history_adds_nothing_to_the_query() {
+    let mut sampler = sampler(&Sampling { top_k: 20, ..warm() }, &[1, 2, 3], 1000);
+    sampler.count_latest(&[1, 2, 3, 4]);
+    let mut query = Query::default();
+    sampler.ask(&mut query);
+    assert_eq!((query.keep, query.adjustments.len(), query.raw_top), (20, 0, None));
+}
+
+#[test]
+fn greedy_ties_go_to_the_lower_id_and_the_coldest_draw_is_greedy() {
+    assert_eq!(choose(&Sampling::default(), &[1.0, 3.0, 3.0, 2.0], 0), Some(1));
+    let biased = Sampling { logit_bias: vec![(3, 1.0), (0, 2.0)], ..Sampling::default() };
+    assert_eq!(choose(&biased, &[1.0, 3.0, 3.0, 2.0], 0), Some(0));
+    let coldest = Sampling { temperature: f32::from_bits(1), top_p: 0.9, ..warm() };
+    assert!((0..50).all(|position| choose(&coldest, &[1.0, 30.0, 30.001], position) == Some(2)));
+}
+
+#[test]
+fn banned_and_broken_logits_are_never_chosen() {
+    for sampling in [Sampling::default(), warm()] {
+        let banning = Sampling { logit_bias: vec![(0, f32::NEG_INFINITY), (0, 100.0)], ..sampling.clone() };
+        assert_eq!(choose(&banning, &[50.0, f32::NAN, -50.0], 0), Some(2));
+        assert_eq!(choose(&banning, &[50.0, f32::NAN], 0), None);
+        assert_eq!(choose(&sampling, &[1.0, f32::INFINITY], 0), None);
+    }
+}
+
+#[test]
+fn log_probabilities_come_from_the_raw_logits() {
+    let logits = [0.1f32, 0.6, 0.3].map(|probability| probability.ln() + 7.0);
+    let sampler = Sampler::new(Sampling { logit_bias: vec![(0, 99.0)], ..warm() }, Some(2), &[], 9, 3);
+    let (token, logprobs) = sampler.choose(&mut answer(&sampler, &logits), 0).unwrap();
+    let Logprobs { chosen, top } = logprobs.unwrap();
+    assert_eq!((token, top.len(), top[0].0, top[1].0), (0, 2, 1, 2));
+    for (logprob, probability) in [(chosen, 0.1f32), (top[0].1, 0.6), (top[1].1, 0.3)] {
+        assert!((logprob - probability.ln()).abs() < 8.0 * f32::EPSILON);
+    }
+}

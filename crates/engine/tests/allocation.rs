@@ -1,0 +1,51 @@
+//! Counts the allocations of the engine's thread between one token and the next.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::sync::mpsc;
+
+use riffle_engine::testing::{FakeModel, chaotic_logits};
+use riffle_engine::{Engine, Event, Request, Sampling, Settings};
+use riffle_model::Capacity;
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: every call goes on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+#[test]
+fn nothing_is_allocated_after_the_first_token() {
+    let warm = Sampling { temperature: 1.0, top_p: 0.9, min_p: 0.01, ..Sampling::default() };
+    let penalised = Sampling { presence_penalty: 1.5, repetition_penalty: 1.1, ..warm.clone() };
+    for sampling in [Sampling::default(), Sampling { top_k: 20, ..warm.clone() }, warm, penalised] {
+        let capacity = Capacity { rows: 8, outputs: 1, pages: 64, slots: 1, tape_rows: 0 };
+        let model = FakeModel::new(500, capacity, chaotic_logits);
+        let engine = Engine::start(Box::new(model), Settings::default());
+        let (sender, counts) = mpsc::sync_channel(2000);
+        let sink = move |event| {
+            if let Event::Token(_) = event {
+                sender.send(ALLOCATIONS.get()).unwrap();
+            }
+        };
+        let _ticket = engine.submit(Request { sampling, ..Request::new(vec![1, 2, 3], 2000) }, sink).unwrap();
+        let counts: Vec<_> = counts.iter().collect();
+        assert!(counts[0] > 0, "nothing is being counted");
+        assert_eq!(counts[0], counts[1999]);
+    }
+}
