@@ -1,0 +1,95 @@
+//! Norms and rotates a step's queries and keys, and stores its keys and values.
+
+use riffle_ops::{AttentionInputs, AttentionShape, PAGE_TOKENS, Pairing, Step};
+
+use super::KvPages;
+use super::format::{store, with_format};
+use crate::isa::{Instructions, vectorized};
+use crate::memory::Shared;
+use crate::pool::Pool;
+use crate::simd::Simd;
+use crate::{Cpu, rows};
+
+impl KvPages {
+    /// Fills `queries` as `[kv_head, row, head of its group, dim]`, scaled for the softmax.
+    pub(super) fn take_inputs(
+        &mut self,
+        pool: &mut Pool,
+        instructions: Instructions,
+        step: &Step,
+        inputs: &AttentionInputs<Cpu>,
+        queries: &mut [f32],
+    ) {
+        let Self { shape, format, dim, page_bytes, .. } = *self;
+        let (head_dim, head_bytes) = (shape.head_dim, page_bytes / shape.kv_heads);
+        let (pages, queries) = (Shared::new(&mut self.bytes), Shared::new(queries));
+        let touched = || {
+            step.spans().iter().flat_map(|span| {
+                let end = span.index_of(span.rows.end).div_ceil(PAGE_TOKENS);
+                (span.past / PAGE_TOKENS..end).map(move |index| (span, index))
+            })
+        };
+        let written = || touched().map(|(span, index)| step.pages(span)[index]);
+        let distinct =
+            written().enumerate().all(|(count, page)| written().take(count).all(|other| other != page));
+        assert!(distinct, "a step writes to a page twice");
+
+        pool.run(touched().count() * shape.kv_heads, |task, scratch| {
+            let kv_head = task % shape.kv_heads;
+            let (span, index) = touched().nth(task / shape.kv_heads).expect("tasks are counted from the pages");
+            let page = step.pages(span)[index] as usize;
+            // SAFETY: the pages are distinct, and each head of each has one task.
+            let page = unsafe { pages.part(page * page_bytes + kv_head * head_bytes, head_bytes) };
+            let entry = &mut scratch[..2 * dim];
+            entry.fill(0.0);
+            for row in span.rows.clone().filter(|&row| span.index_of(row) / PAGE_TOKENS == index) {
+                let turn = Turn { shape, rotations: inputs.rotations.row(row) };
+                let [key, value] = [inputs.keys, inputs.values].map(|x| &x.row(row)[kv_head * head_dim..][..head_dim]);
+                let first = (kv_head * step.tokens().len() + row) * shape.group();
+                // SAFETY: and so has each row's group of queries.
+                let group = unsafe { queries.part(first * dim, shape.group() * dim) };
+                vectorized!(instructions, s => {
+                    turn.apply(s, key, inputs.norms.map(|norms| (&*norms.key, norms.epsilon)), entry);
+                    entry[dim..][..head_dim].copy_from_slice(value);
+                    with_format!(format, E => store::<_, E>(s, entry, span.index_of(row) % PAGE_TOKENS, page));
+                    for (head, out) in (kv_head * shape.group()..).zip(group.chunks_exact_mut(dim)) {
+                        let query = &inputs.queries.row(row)[head * shape.query_stride()..][..head_dim];
+                        turn.apply(s, query, inputs.norms.map(|norms| (&*norms.query, norms.epsilon)), out);
+                        out[head_dim..].fill(0.0);
+                        rows::scale(s, out, (head_dim as f32).sqrt().recip());
+                    }
+                });
+            }
+        });
+    }
+}
+
+struct Turn<'a> {
+    shape: AttentionShape,
+    rotations: &'a [f32],
+}
+
+impl Turn<'_> {
+    #[inline(always)]
+    fn apply<S: Simd>(&self, s: S, head: &[f32], norm: Option<(&[f32], f32)>, out: &mut [f32]) {
+        let out = &mut out[..head.len()];
+        match norm {
+            Some((weight, epsilon)) => rows::rms_norm(s, head, weight, epsilon, out),
+            None => out.copy_from_slice(head),
+        }
+        let (cosines, sines) = self.rotations.split_at(self.shape.rotary_pairs);
+        let angles = cosines.iter().zip(sines);
+        let rotate = |a: &mut f32, b: &mut f32, (cos, sin): (&f32, &f32)| {
+            (*a, *b) = (*a * cos - *b * sin, *b * cos + *a * sin);
+        };
+        match self.shape.pairing {
+            Pairing::Halves => {
+                let (first, second) = out.split_at_mut(self.shape.rotary_pairs);
+                first.iter_mut().zip(second).zip(angles).for_each(|((a, b), angle)| rotate(a, b, angle));
+            }
+            Pairing::Neighbours => {
+                out.as_chunks_mut().0.iter_mut().zip(angles).for_each(|([a, b], angle)| rotate(a, b, angle));
+            }
+        }
+    }
+}

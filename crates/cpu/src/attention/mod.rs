@@ -1,0 +1,228 @@
+//! Causal attention over paged keys and values.
+//!
+//! The query heads that share a KV head go through it together. Segments of keys are dealt in turn to
+//! a fixed number of *strands*; each strand keeps its own softmax, and the strands are merged in order.
+//! A short step can therefore give strands to different threads and still get the same bits.
+
+mod format;
+mod inputs;
+mod kernel;
+
+use std::ops::Range;
+
+use riffle_ops::{AttentionInputs, AttentionShape, KvFormat, PAGE_TOKENS, Result, Span, Step};
+
+use crate::Cpu;
+use crate::buffer::{Buffer, SharedRows};
+use crate::isa::vectorized;
+use crate::memory::{Memory, Shared};
+use crate::simd::{LANES, Math, Simd, with_rows};
+pub use format::page_bytes;
+use format::{Stored, TILE, with_format};
+use kernel::{Partial, SEGMENT, Segment};
+
+const STRANDS: usize = 16;
+/// Queries that go through a segment while it is in the cache.
+const BLOCK_QUERIES: usize = 64;
+/// The longest step whose strands are shared out.
+const SPLIT_ROWS: usize = 32;
+
+pub struct KvPages {
+    shape: AttentionShape,
+    format: KvFormat,
+    /// The head's size, padded to whole tiles.
+    dim: usize,
+    page_bytes: usize,
+    bytes: Memory<u8>,
+}
+
+/// Consecutive rows of one sequence, with the queries of one KV head.
+struct Block<'a> {
+    span: &'a Span,
+    table: &'a [u32],
+    rows: Range<usize>,
+    kv_head: usize,
+}
+
+impl KvPages {
+    pub(crate) fn new(cpu: &mut Cpu, shape: AttentionShape, format: KvFormat, pages: usize) -> Result<Self> {
+        let (dim, page_bytes) = (shape.head_dim.next_multiple_of(TILE), page_bytes(shape, format));
+        let partials = SPLIT_ROWS * shape.heads * STRANDS * Partial::len(dim);
+        cpu.arena.grow(&mut cpu.activations, cpu.max_rows * shape.heads * dim + partials)?;
+        cpu.pool.reserve(2 * BLOCK_QUERIES.max(shape.group()) * Partial::len(dim), &mut cpu.arena)?;
+        Ok(Self {
+            shape,
+            format,
+            dim,
+            page_bytes,
+            bytes: cpu.arena.allocate(pages.saturating_mul(page_bytes))?,
+        })
+    }
+
+    pub(crate) fn page(&self, page: u32) -> &[u8] {
+        &self.bytes[page as usize * self.page_bytes..][..self.page_bytes]
+    }
+
+    pub(crate) fn page_mut(&mut self, page: u32) -> &mut [u8] {
+        &mut self.bytes[page as usize * self.page_bytes..][..self.page_bytes]
+    }
+
+    pub(crate) fn attend(
+        &mut self,
+        cpu: &mut Cpu,
+        step: &Step,
+        inputs: &AttentionInputs<Cpu>,
+        out: &mut Buffer,
+    ) {
+        let (rows, instructions) = (step.tokens().len(), cpu.instructions);
+        assert!(inputs.queries.rows() == rows && out.width() == self.shape.heads * self.shape.head_dim);
+        let (queries, partials) = cpu.activations.split_at_mut(rows * self.shape.heads * self.dim);
+        self.take_inputs(&mut cpu.pool, instructions, step, inputs, queries);
+
+        out.set_rows(rows);
+        let job = Job { pages: self, step, queries, gates: inputs.queries, out: out.shared() };
+        let (blocks, len) = (job.blocks().count(), Partial::len(self.dim));
+        let longest = step.spans().iter().map(|span| span.past + span.rows.len()).max().unwrap_or(0);
+        let strands = STRANDS.min(longest.div_ceil(SEGMENT));
+        let block = |index| job.blocks().nth(index).expect("tasks are counted from the blocks");
+
+        if rows > SPLIT_ROWS || strands == 1 {
+            // The later rows of a prompt cost more, so they go first and the cheap ones fill the gaps.
+            return cpu.pool.run(blocks, |task, scratch| {
+                let block = block(blocks - 1 - task);
+                let size = job.queries_of(&block).len() * len;
+                let (merged, strand) = scratch[..2 * size].split_at_mut(size);
+                vectorized!(instructions, s => {
+                    job.strand(s, &block, 0, merged);
+                    for index in 1..STRANDS.min(block.keys().div_ceil(SEGMENT)) {
+                        job.strand(s, &block, index, strand);
+                        merge(s, merged, strand, len);
+                    }
+                    job.finish(s, &block, merged);
+                });
+            });
+        }
+
+        let (strand_len, partials) = (rows * self.shape.heads * len, Shared::new(partials));
+        let partials_of = |block: &Block, strand: usize| {
+            let queries = job.queries_of(block);
+            // SAFETY: in the first job a task has one strand of a block; in the second, all of them.
+            unsafe { partials.part(strand * strand_len + queries.start * len, queries.len() * len) }
+        };
+        cpu.pool.run(blocks * strands, |task, _| {
+            let (block, strand) = (block(task / strands), task % strands);
+            vectorized!(instructions, s => job.strand(s, &block, strand, partials_of(&block, strand)));
+        });
+        cpu.pool.run(blocks, |task, _| {
+            let block = block(task);
+            let merged = partials_of(&block, 0);
+            vectorized!(instructions, s => {
+                for strand in 1..strands {
+                    merge(s, merged, partials_of(&block, strand), len);
+                }
+                job.finish(s, &block, merged);
+            });
+        });
+    }
+}
+
+#[inline(always)]
+fn merge<S: Simd>(s: S, partials: &mut [f32], others: &[f32], len: usize) {
+    for (partial, other) in partials.chunks_exact_mut(len).zip(others.chunks_exact(len)) {
+        Partial::merge(s, partial, other);
+    }
+}
+
+impl Block<'_> {
+    /// As many as its last row sees.
+    fn keys(&self) -> usize {
+        self.span.index_of(self.rows.end)
+    }
+}
+
+struct Job<'a> {
+    pages: &'a KvPages,
+    step: &'a Step,
+    /// `[kv_head, row, head of its group, dim]`
+    queries: &'a [f32],
+    gates: &'a Buffer,
+    out: SharedRows<'a>,
+}
+
+impl<'a> Job<'a> {
+    fn blocks(&self) -> impl Iterator<Item = Block<'a>> {
+        let (step, shape) = (self.step, self.pages.shape);
+        let size = (BLOCK_QUERIES / shape.group()).max(1);
+        (0..shape.kv_heads).flat_map(move |kv_head| {
+            step.spans().iter().flat_map(move |span| {
+                span.rows.clone().step_by(size).map(move |first| Block {
+                    span,
+                    table: step.pages(span),
+                    rows: first..span.rows.end.min(first + size),
+                    kv_head,
+                })
+            })
+        })
+    }
+
+    fn queries_of(&self, block: &Block) -> Range<usize> {
+        let index = |row| (block.kv_head * self.step.tokens().len() + row) * self.pages.shape.group();
+        index(block.rows.start)..index(block.rows.end)
+    }
+
+    /// The block's head of each page in the segment at `start`, and how many pages there are.
+    fn segment_pages(&self, block: &Block, start: usize) -> ([&'a [u8]; SEGMENT / PAGE_TOKENS], usize) {
+        let (mut pages, size) = ([&[][..]; _], self.pages.page_bytes / self.pages.shape.kv_heads);
+        let count = block.keys().saturating_sub(start).min(SEGMENT).div_ceil(PAGE_TOKENS);
+        for (index, page) in pages[..count].iter_mut().enumerate() {
+            *page =
+                &self.pages.page(block.table[start / PAGE_TOKENS + index])[block.kv_head * size..][..size];
+        }
+        (pages, count)
+    }
+
+    #[inline(always)]
+    fn strand<S: Simd>(&self, s: S, block: &Block, strand: usize, partials: &mut [f32]) {
+        with_format!(self.pages.format, E => self.strand_of::<S, E>(s, block, strand, partials));
+    }
+
+    fn strand_of<S: Simd, E: Stored>(&self, s: S, block: &Block, strand: usize, partials: &mut [f32]) {
+        let (dim, group, queries) = (self.pages.dim, self.pages.shape.group(), self.queries_of(block));
+        let len = Partial::len(dim);
+        partials.chunks_exact_mut(len).for_each(Partial::clear);
+        let tile = queries.len().div_ceil(queries.len().div_ceil(S::TILE_ROWS));
+        for start in (strand * SEGMENT..block.keys()).step_by(STRANDS * SEGMENT) {
+            let next = Some(start + STRANDS * SEGMENT).filter(|&next| next < block.keys());
+            let (pages, count) = self.segment_pages(block, start);
+            let (next_pages, next_count) = self.segment_pages(block, next.unwrap_or((strand + 1) * SEGMENT));
+            let segment = Segment { pages: &pages[..count], next_pages: &next_pages[..next_count], dim };
+            for (index, partials) in partials.chunks_mut(tile * len).enumerate() {
+                let visible: [usize; 8] = std::array::from_fn(|query| {
+                    let row = block.rows.start + (index * tile + query) / group;
+                    (block.span.index_of(row) + 1).saturating_sub(start).min(SEGMENT)
+                });
+                let queries = &self.queries[(queries.start + index * tile) * dim..];
+                with_rows!(S, partials.len() / len, T => segment.attend::<S, E, T>(s, queries, &visible, partials));
+            }
+        }
+    }
+
+    /// Divides by the sum of the weights, and applies the gate.
+    #[inline(always)]
+    fn finish<S: Simd>(&self, s: S, block: &Block, partials: &[f32]) {
+        let shape = self.pages.shape;
+        for (query, partial) in partials.chunks_exact(Partial::len(self.pages.dim)).enumerate() {
+            let row = block.rows.start + query / shape.group();
+            let head = block.kv_head * shape.group() + query % shape.group();
+            let gates =
+                &self.gates.row(row)[head * shape.query_stride()..][shape.head_dim..shape.query_stride()];
+            // SAFETY: only this block has this head of this row.
+            let out = unsafe { self.out.part(row, head * shape.head_dim, shape.head_dim) };
+            let inverse = s.splat(Partial::total(partial).recip());
+            for at in (0..shape.head_dim).step_by(LANES) {
+                let mean = s.mul(s.read(partial, at), inverse);
+                s.write(out, at, if shape.gated { s.gated(mean, s.read(gates, at)) } else { mean });
+            }
+        }
+    }
+}

@@ -1,0 +1,178 @@
+//! [`Backend`] for the CPU. Operations run as they are recorded.
+
+use riffle_formats::Tensor;
+use riffle_ops::{
+    AttentionInputs, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, ExpertShape,
+    KvFormat, Mlp, Query, Result, Role, Rotary, Step,
+};
+
+use crate::attention::{self, KvPages};
+use crate::buffer::Buffer;
+use crate::delta::{self, DeltaStates};
+use crate::isa::vectorized;
+use crate::matmul::{ExpertScratch, Matrix};
+use crate::memory::Memory;
+use crate::{Cpu, rows};
+
+impl Backend for Cpu {
+    type Matrix = Matrix;
+    type Vector = Memory<f32>;
+    type Buffer = Buffer;
+    type KvPages = KvPages;
+    type DeltaStates = DeltaStates;
+    type ExpertScratch = ExpertScratch;
+
+    fn describe(&self) -> String {
+        format!("cpu ({})", self.isa)
+    }
+
+    fn max_rows(&self) -> usize {
+        self.max_rows
+    }
+
+    fn matrix(&mut self, stack: &[Tensor], role: Role) -> Result<Matrix> {
+        let matrix = Matrix::new(self, stack, role)?;
+        self.reserve_for(&matrix, self.max_rows)?;
+        Ok(matrix)
+    }
+
+    fn vector(&mut self, values: &[f32]) -> Result<Memory<f32>> {
+        let mut vector = self.arena.allocate(values.len())?;
+        vector.copy_from_slice(values);
+        Ok(vector)
+    }
+
+    fn buffer(&mut self, max_rows: usize, width: usize) -> Result<Buffer> {
+        Buffer::new(&mut self.arena, max_rows, width)
+    }
+
+    fn kv_pages(&mut self, shape: AttentionShape, format: KvFormat, pages: usize) -> Result<KvPages> {
+        KvPages::new(self, shape, format, pages)
+    }
+
+    fn delta_states(&mut self, shape: DeltaShape, slots: usize, tape_rows: usize) -> Result<DeltaStates> {
+        DeltaStates::new(self, shape, slots, tape_rows)
+    }
+
+    fn expert_scratch(&mut self, shape: ExpertShape) -> Result<ExpertScratch> {
+        ExpertScratch::new(self, shape)
+    }
+
+    fn write(&mut self, values: &[f32], out: &mut Buffer) {
+        let width = out.width();
+        out.fill(&mut self.pool, values.len() / width, |row, out| {
+            out.copy_from_slice(&values[row * width..][..width])
+        });
+    }
+
+    fn read(&mut self, buffer: &Buffer) -> Result<Vec<f32>> {
+        Ok((0..buffer.rows()).flat_map(|row| buffer.row(row)).copied().collect())
+    }
+
+    fn embed(&mut self, tokens: &[u32], table: &Matrix, out: &mut Buffer) {
+        out.fill(&mut self.pool, tokens.len(), |row, out| table.read_row(tokens[row] as usize, out));
+    }
+
+    fn rotations(&mut self, positions: &[[u32; 3]], rotary: &Rotary, out: &mut Buffer) {
+        out.fill(&mut self.pool, positions.len(), |row, out| rotary.rotations(positions[row], out));
+    }
+
+    fn gather(&mut self, x: &Buffer, rows: &[usize], out: &mut Buffer) {
+        out.fill(&mut self.pool, rows.len(), |row, out| out.copy_from_slice(x.row(rows[row])));
+    }
+
+    fn tap(&mut self, x: &Buffer, column: usize, out: &mut Buffer) {
+        out.fill(&mut self.pool, x.rows(), |row, out| out[column..][..x.width()].copy_from_slice(x.row(row)));
+    }
+
+    fn rms_norm(&mut self, x: &Buffer, weight: &Memory<f32>, epsilon: f32, out: &mut Buffer) {
+        let instructions = self.instructions;
+        out.fill(&mut self.pool, x.rows(), |row, out| {
+            vectorized!(instructions, s => rows::rms_norm(s, x.row(row), weight, epsilon, out));
+        });
+    }
+
+    fn matmul(&mut self, x: &Buffer, products: &mut [(&Matrix, &mut Buffer)]) {
+        self.multiply(x, products, false);
+    }
+
+    fn matmul_add(&mut self, x: &Buffer, matrix: &Matrix, sum: &mut Buffer) {
+        self.multiply(x, &mut [(matrix, sum)], true);
+    }
+
+    fn swiglu(&mut self, gate: &mut Buffer, up: &Buffer, row_gate: Option<&Buffer>) {
+        let instructions = self.instructions;
+        gate.fill(&mut self.pool, up.rows(), |row, gate| {
+            let scale = row_gate.map_or(1.0, |scores| rows::logistic(scores.row(row)[0]));
+            vectorized!(instructions, s => rows::swiglu(s, gate, up.row(row), scale));
+        });
+    }
+
+    fn experts(
+        &mut self,
+        x: &Buffer,
+        scores: &Buffer,
+        experts: &Mlp<Self>,
+        scratch: &mut ExpertScratch,
+        sum: &mut Buffer,
+    ) {
+        scratch.run(self, x, scores, experts, sum);
+    }
+
+    fn attention(
+        &mut self,
+        step: &Step,
+        inputs: AttentionInputs<Self>,
+        pages: &mut KvPages,
+        out: &mut Buffer,
+    ) {
+        pages.attend(self, step, &inputs, out);
+    }
+
+    fn delta_net(
+        &mut self,
+        step: &Step,
+        inputs: DeltaInputs<Self>,
+        weights: &DeltaWeights<Self>,
+        states: &mut DeltaStates,
+        out: &mut Buffer,
+    ) {
+        states.run(self, step, &inputs, weights, out);
+    }
+
+    fn commit(&mut self, weights: &DeltaWeights<Self>, states: &mut DeltaStates, slot: usize, rows: usize) {
+        states.commit(self, weights, slot, rows);
+    }
+
+    fn submit(&mut self, logits: &Buffer, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
+        assert!(queries.len() == logits.rows() && answers.len() == queries.len());
+        self.pool.each(answers, |row, answer| queries[row].answer(logits.row(row), answer));
+        Ok(())
+    }
+
+    fn page_bytes(&self, shape: AttentionShape, format: KvFormat) -> usize {
+        attention::page_bytes(shape, format)
+    }
+
+    fn export_page(&mut self, pages: &KvPages, page: u32, out: &mut [u8]) -> Result<()> {
+        out.copy_from_slice(pages.page(page));
+        Ok(())
+    }
+
+    fn import_page(&mut self, bytes: &[u8], pages: &mut KvPages, page: u32) {
+        pages.page_mut(page).copy_from_slice(bytes);
+    }
+
+    fn state_len(&self, shape: DeltaShape) -> usize {
+        delta::state_len(shape)
+    }
+
+    fn export_state(&mut self, states: &DeltaStates, slot: usize, out: &mut [f32]) -> Result<()> {
+        out.copy_from_slice(states.slot(slot));
+        Ok(())
+    }
+
+    fn import_state(&mut self, values: &[f32], states: &mut DeltaStates, slot: usize) {
+        states.slot_mut(slot).copy_from_slice(values);
+    }
+}

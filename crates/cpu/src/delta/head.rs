@@ -1,0 +1,189 @@
+//! All of a DeltaNet layer for one key head of one sequence: convolution, recurrence and gated norm.
+
+use std::ops::Range;
+
+use bytemuck::cast_slice_mut;
+use riffle_ops::{DeltaShape, DeltaWeights};
+
+use super::recurrence::Run;
+use crate::buffer::{Buffer, SharedRows};
+use crate::matmul::PANEL;
+use crate::simd::{LANES, Math, Simd, prefetch};
+use crate::{Cpu, rows};
+
+/// Rows that go through the recurrence together. Their inputs stay in L2.
+const RUN_ROWS: usize = 64;
+/// How many rows ahead the inputs are asked for: rows are too far apart for the hardware to guess.
+const PREFETCH_ROWS: usize = 4;
+
+/// A key head's share of a state is its value heads' memories, then the last inputs of the convolution
+/// for its query, its key and each of its values, each as `[conv_taps - 1, dim]`.
+#[derive(Clone, Copy)]
+pub struct HeadLayout {
+    pub shape: DeltaShape,
+    key_dim: usize,
+    value_dim: usize,
+}
+
+impl HeadLayout {
+    pub fn new(shape: DeltaShape) -> Self {
+        let [key_dim, value_dim] = [shape.key_dim, shape.value_dim].map(|dim| dim.next_multiple_of(PANEL));
+        Self { shape, key_dim, value_dim }
+    }
+
+    fn value_heads(&self) -> usize {
+        self.shape.value_heads / self.shape.key_heads
+    }
+
+    fn memories_len(&self) -> usize {
+        self.value_heads() * self.key_dim * self.value_dim
+    }
+
+    pub fn state_len(&self) -> usize {
+        self.memories_len()
+            + (self.shape.conv_taps - 1) * (2 * self.key_dim + self.value_heads() * self.value_dim)
+    }
+
+    pub fn scratch_len(&self) -> usize {
+        RUN_ROWS * (2 * self.key_dim + self.value_dim)
+    }
+}
+
+pub struct Head<'a> {
+    pub layout: HeadLayout,
+    pub key_head: usize,
+    pub weights: &'a DeltaWeights<Cpu>,
+    /// The mixed inputs, alpha and beta.
+    pub inputs: [&'a Buffer; 3],
+    /// The gate and the outputs, unless only the state is wanted.
+    pub output: Option<(&'a Buffer, SharedRows<'a>)>,
+}
+
+impl Head<'_> {
+    /// # Safety
+    /// Nothing else may use the outputs of this head's value heads in these rows.
+    #[inline(always)]
+    pub unsafe fn run<S: Simd>(&self, s: S, rows: Range<usize>, state: &mut [f32], scratch: &mut [f32]) {
+        let HeadLayout { shape, key_dim, value_dim } = self.layout;
+        let (memories, histories) = state.split_at_mut(self.layout.memories_len());
+        let (query_history, histories) = histories.split_at_mut((shape.conv_taps - 1) * key_dim);
+        let (key_history, histories) = histories.split_at_mut(query_history.len());
+        let history_len = (shape.conv_taps - 1) * value_dim;
+
+        for first in rows.clone().step_by(RUN_ROWS) {
+            let rows = first..rows.end.min(first + RUN_ROWS);
+            let (queries, scratch) = scratch.split_at_mut(rows.len() * key_dim);
+            let (keys, scratch) = scratch.split_at_mut(queries.len());
+            let values = &mut scratch[..rows.len() * value_dim];
+            let channels =
+                |start: usize, head: usize, dim: usize| start + head * dim..start + (head + 1) * dim;
+
+            self.convolve(s, &rows, channels(0, self.key_head, shape.key_dim), query_history, queries);
+            self.convolve(
+                s,
+                &rows,
+                channels(shape.key_width(), self.key_head, shape.key_dim),
+                key_history,
+                keys,
+            );
+            set_lengths(s, queries, key_dim, (shape.key_dim as f32).sqrt().recip());
+            set_lengths(s, keys, key_dim, 1.0);
+
+            let heads = (0..shape.value_heads).filter(|&head| shape.key_head(head) == self.key_head);
+            for (index, (head, memory)) in
+                heads.zip(memories.chunks_exact_mut(key_dim * value_dim)).enumerate()
+            {
+                let history = &mut histories[index * history_len..][..history_len];
+                self.convolve(
+                    s,
+                    &rows,
+                    channels(2 * shape.key_width(), head, shape.value_dim),
+                    history,
+                    values,
+                );
+                let mut gates = [[0.0; 2]; RUN_ROWS];
+                gates.iter_mut().zip(rows.clone()).for_each(|(gates, row)| *gates = self.gates(row, head));
+                let run = Run { queries, keys, key_dim, gates: &gates[..rows.len()] };
+                s.vectorize(
+                    #[inline(always)]
+                    || run.advance(s, cast_slice_mut(memory), values),
+                );
+                // SAFETY: the caller's promise.
+                unsafe { self.write_outputs(s, &rows, head, values) };
+            }
+        }
+    }
+
+    fn gates(&self, row: usize, head: usize) -> [f32; 2] {
+        let [_, alpha, beta] = self.inputs;
+        let alpha = alpha.row(row)[head] + self.weights.alpha_bias[head];
+        let softplus = alpha.max(0.0) + (-alpha.abs()).exp().ln_1p();
+        [(self.weights.decay_rate[head] * softplus).exp(), rows::logistic(beta.row(row)[head])]
+    }
+
+    /// Fills `out` with a padded row for each of `rows`, and moves `history` past them.
+    #[inline(always)]
+    fn convolve<S: Simd>(
+        &self,
+        s: S,
+        rows: &Range<usize>,
+        channels: Range<usize>,
+        history: &mut [f32],
+        out: &mut [f32],
+    ) {
+        let (mixed, shape) = (self.inputs[0], self.layout.shape);
+        let (dim, past) = (out.len() / rows.len(), shape.conv_taps - 1);
+        for (index, out) in out.chunks_exact_mut(dim).enumerate() {
+            prefetch_row(mixed, rows.start + index + PREFETCH_ROWS, &channels);
+            out.fill(0.0);
+            for tap in 0..=past {
+                let weights = &self.weights.conv[tap * shape.channels()..][channels.clone()];
+                let x = match (index + tap).checked_sub(past) {
+                    Some(row) => &mixed.row(rows.start + row)[channels.clone()],
+                    None => &history[(index + tap) * dim..][..channels.len()],
+                };
+                for at in (0..x.len()).step_by(LANES) {
+                    let sum = s.mul_add(s.read(weights, at), s.read(x, at), s.read(out, at));
+                    s.write(out, at, if tap == past { s.silu(sum) } else { sum });
+                }
+            }
+        }
+        let kept = past.saturating_sub(rows.len());
+        history.copy_within((past - kept) * dim.., 0);
+        for (out, row) in history.chunks_exact_mut(dim).skip(kept).zip(rows.end - (past - kept)..) {
+            out[..channels.len()].copy_from_slice(&mixed.row(row)[channels.clone()]);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn write_outputs<S: Simd>(&self, s: S, rows: &Range<usize>, head: usize, readings: &[f32]) {
+        let Some((gates, out)) = self.output else { return };
+        let dim = self.layout.shape.value_dim;
+        let columns = head * dim..(head + 1) * dim;
+        for (row, reading) in rows.clone().zip(readings.chunks_exact(self.layout.value_dim)) {
+            prefetch_row(gates, row + PREFETCH_ROWS, &columns);
+            // SAFETY: `run`'s caller keeps this head of this row exclusive.
+            let (gates, out) =
+                (&gates.row(row)[columns.clone()], unsafe { out.part(row, columns.start, dim) });
+            let scale = s.splat(s.inverse_rms(&reading[..dim], self.weights.epsilon));
+            for at in (0..dim).step_by(LANES) {
+                let normed = s.mul(s.mul(s.read(reading, at), scale), s.read(&self.weights.norm, at));
+                s.write(out, at, s.mul(normed, s.silu(s.read(gates, at))));
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn set_lengths<S: Simd>(s: S, vectors: &mut [f32], dim: usize, length: f32) {
+    for vector in vectors.chunks_exact_mut(dim) {
+        rows::scale(s, vector, length / (s.sum_squares(vector) + DeltaShape::UNIT_EPSILON).sqrt());
+    }
+}
+
+#[inline(always)]
+fn prefetch_row(buffer: &Buffer, row: usize, columns: &Range<usize>) {
+    if row < buffer.rows() {
+        buffer.row(row)[columns.clone()].iter().step_by(LANES).for_each(|value| prefetch(value));
+    }
+}

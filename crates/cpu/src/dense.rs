@@ -1,0 +1,67 @@
+//! The float inner loop, shared by float weights and by both halves of attention.
+
+use bytemuck::{Pod, cast_ref};
+use half::{bf16, f16};
+
+use crate::matmul::PANEL;
+use crate::simd::{LANES, Simd};
+
+/// A stored type that widens exactly to `f32`.
+pub trait Element: Pod + Send + Sync {
+    fn load<S: Simd>(s: S, values: &[Self; LANES]) -> S::Floats;
+}
+
+macro_rules! elements {
+    ($($type:ty => $load:ident),*) => {
+        $(impl Element for $type {
+            #[inline(always)]
+            fn load<S: Simd>(s: S, values: &[Self; LANES]) -> S::Floats {
+                s.$load(cast_ref(values))
+            }
+        })*
+    };
+}
+
+elements!(f32 => load, f16 => load_f16, bf16 => load_bf16, i8 => load_i8);
+
+/// One input's weights for a panel of outputs.
+pub type Strip<E> = [[E; LANES]; PANEL / LANES];
+
+/// A panel of outputs for each of `T` rows, as `[vector][row]`.
+pub type Sums<S, const T: usize> = [[<S as Simd>::Floats; T]; PANEL / LANES];
+
+/// `sums[row] += Σᵢ x[row][i] · strips[i]`, in order of `i`.
+#[inline(always)]
+pub fn accumulate<S: Simd, E: Element, const T: usize>(
+    s: S,
+    strips: &[Strip<E>],
+    x: &[&[f32]; T],
+    sums: &mut Sums<S, T>,
+) {
+    let mut x = *x;
+    for row in &mut x {
+        *row = &row[..strips.len()];
+    }
+    accumulate_vectors(s, strips, &x, sums, 0);
+    if S::TILE_VECTORS == 1 {
+        accumulate_vectors(s, strips, &x, sums, 1);
+    }
+}
+
+#[inline(always)]
+fn accumulate_vectors<S: Simd, E: Element, const T: usize>(
+    s: S,
+    strips: &[Strip<E>],
+    x: &[&[f32]; T],
+    sums: &mut Sums<S, T>,
+    first: usize,
+) {
+    for i in 0..strips.len() {
+        for vector in first..first + S::TILE_VECTORS {
+            let weights = E::load(s, &strips[i][vector]);
+            for row in 0..T {
+                sums[vector][row] = s.mul_add(weights, s.splat(x[row][i]), sums[vector][row]);
+            }
+        }
+    }
+}

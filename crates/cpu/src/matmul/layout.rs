@@ -1,0 +1,175 @@
+//! How weights lie in memory once they are packed.
+//!
+//! A matrix is a run of panels of 32 rows, each a run of blocks, so a kernel reads one unbroken stream.
+//! Every row has its own lane, which means that no sum is ever taken across lanes. A float block is one
+//! column. A quantized block is, with each field given for all 32 rows:
+//!
+//! ```text
+//! scale, [min scale], [group scales], [group mins], then for each 32 columns and each 16 rows: planes
+//! ```
+//!
+//! A *line* of codes is four columns of 16 rows, a byte each: one operand of a dot instruction. A plane
+//! holds `width` bits of every code of eight such lines, in `width` lines of memory.
+
+use riffle_formats::DType;
+use riffle_formats::blocks::Levels;
+
+use crate::simd::{LANES, LINE};
+
+/// Rows of weights that are multiplied together.
+pub const PANEL: usize = 32;
+/// Columns whose codes share their lines of memory.
+pub const UNIT: usize = 32;
+/// Columns of a row of activations that are stored together.
+pub const SPAN: usize = 256;
+
+/// The weights that a tile of rows goes over before the next tile does. They stay in a 32 KiB L1 cache.
+const PIECE_BYTES: usize = 20 << 10;
+/// Room for the largest piece, which is one span of F32.
+pub const MAX_PIECE_BYTES: usize = SPAN * PANEL * size_of::<f32>();
+
+#[derive(Clone, Copy)]
+pub struct Layout {
+    pub dtype: DType,
+    pub block: usize,
+    pub group: usize,
+    /// The widths of the low and the high plane. The high one may be 0.
+    pub planes: [usize; 2],
+    /// Turns codes into unsigned levels.
+    pub table: Option<[u8; 16]>,
+    /// A level is the true one plus this.
+    pub offset: i32,
+    /// Every level fits this many bits.
+    pub level_bits: usize,
+    pub has_scales: bool,
+    pub has_mins: bool,
+    pub bf16_scale: bool,
+    pub factor: f32,
+}
+
+impl Layout {
+    /// `None` for the float types.
+    pub const fn of(dtype: DType) -> Option<Self> {
+        let Some(coding) = dtype.coding() else { return None };
+        let (table, offset, level_bits) = match coding.levels {
+            Levels::Offset(offset) => (None, offset as i32, coding.bits as usize),
+            Levels::Table(levels) => unsigned_table(levels),
+        };
+        Some(Self {
+            dtype,
+            block: coding.block,
+            group: coding.group,
+            planes: match coding.bits {
+                2 => [2, 0],
+                3 => [2, 1],
+                4..=6 => [4, coding.bits as usize - 4],
+                _ => [8, 0],
+            },
+            table,
+            offset,
+            level_bits,
+            has_scales: coding.block > UNIT && !matches!(dtype, DType::TQ1_0 | DType::TQ2_0),
+            has_mins: coding.has_mins,
+            bf16_scale: coding.bf16_scale,
+            factor: coding.factor,
+        })
+    }
+
+    /// Constants cannot be enums yet, so kernels are generic over a type's id.
+    pub const fn of_id(id: u32) -> Self {
+        let mut index = 0;
+        while DType::ALL[index] as u32 != id {
+            index += 1;
+        }
+        Self::of(DType::ALL[index]).unwrap()
+    }
+
+    pub const fn groups(&self) -> usize {
+        self.block / self.group
+    }
+
+    pub const fn min_scale_at(&self) -> usize {
+        LINE
+    }
+
+    pub const fn scales_at(&self, group: usize) -> usize {
+        LINE * (1 + self.has_mins as usize) + group * PANEL
+    }
+
+    pub const fn mins_at(&self, group: usize) -> usize {
+        self.scales_at(self.groups() + group)
+    }
+
+    /// Where the planes of one vector of rows start.
+    pub const fn planes_at(&self, unit: usize, vector: usize) -> usize {
+        let group_fields = self.has_scales as usize * (1 + self.has_mins as usize);
+        let lines = (self.planes[0] + self.planes[1]) * (unit * (PANEL / LANES) + vector);
+        self.scales_at(group_fields * self.groups()) + lines * LINE
+    }
+
+    pub const fn block_bytes(&self) -> usize {
+        self.planes_at(self.block / UNIT, 0)
+    }
+
+    /// For a line of codes: the offset of the memory that holds its part of a plane, and the bit there.
+    pub const fn locate(&self, plane: usize, line: usize) -> (usize, usize) {
+        let bit = line * self.planes[plane];
+        ((plane * self.planes[0] + bit / 8) * LINE, bit % 8)
+    }
+}
+
+const fn unsigned_table(levels: [i8; 16]) -> (Option<[u8; 16]>, i32, usize) {
+    let (mut lowest, mut code) = (0, 0);
+    while code < 16 {
+        lowest = if levels[code] < lowest { levels[code] } else { lowest };
+        code += 1;
+    }
+    let (mut table, mut all_bits) = ([0; 16], 0);
+    while code > 0 {
+        code -= 1;
+        table[code] = levels[code].abs_diff(lowest);
+        all_bits |= table[code];
+    }
+    (Some(table), -(lowest as i32), all_bits.ilog2() as usize + 1)
+}
+
+/// The packed size of this many columns of a panel.
+pub const fn panel_bytes(dtype: DType, columns: usize) -> usize {
+    match Layout::of(dtype) {
+        Some(layout) => columns / layout.block * layout.block_bytes(),
+        None => PANEL * dtype.bytes_for(columns),
+    }
+}
+
+/// The columns in a piece of a panel: whole spans.
+pub fn piece_columns(dtype: DType) -> usize {
+    (PIECE_BYTES / panel_bytes(dtype, SPAN)).max(1) * SPAN
+}
+
+/// Evaluates `$quantized` with the constant `$id` naming a quantized type, or `$float` with the type
+/// `$element` standing for a float one.
+macro_rules! with_dtype {
+    ($dtype:expr, $id:ident => $quantized:expr, $element:ident => $float:expr) => {
+        $crate::matmul::layout::with_dtype!(
+            $dtype, $id => $quantized, $element => $float,
+            [F32 f32, F16 half::f16, BF16 half::bf16],
+            Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S
+            IQ4_NL IQ4_XS TQ1_0 TQ2_0 MXFP4
+        )
+    };
+    ($dtype:expr, $id:ident => $quantized:expr, $element:ident => $float:expr,
+     [$($float_name:ident $type:ty),*], $($name:ident)*) => {
+        match $dtype {
+            $(riffle_formats::DType::$float_name => {
+                type $element = $type;
+                $float
+            })*
+            $(riffle_formats::DType::$name => {
+                const $id: u32 = riffle_formats::DType::$name as u32;
+                $quantized
+            })*
+        }
+    };
+}
+
+pub(super) use with_dtype;

@@ -1,0 +1,87 @@
+//! Weights as the kernels read them.
+
+use riffle_formats::{DType, Tensor, blocks};
+use riffle_ops::{Result, Role};
+
+use super::layout::{PANEL, panel_bytes, piece_columns};
+use super::pack::{pack, unpack_row};
+use crate::Cpu;
+use crate::memory::{Memory, Shared};
+
+/// Source bytes that a thread packs before it lets go of them.
+const PACKING_TASK: usize = 2 << 20;
+
+pub struct Matrix {
+    pub(super) dtype: DType,
+    pub(super) rows: usize,
+    pub(super) columns: usize,
+    pub(super) weights: Weights,
+}
+
+pub(super) enum Weights {
+    /// The panels of each matrix of the stack in turn.
+    Packed(Memory<u8>),
+    /// Left in the file, and packed a piece at a time as they are used.
+    Mapped(Vec<Tensor>),
+}
+
+/// Packing would make these types much larger, and people choose them because memory is short.
+fn stays_mapped(dtype: DType) -> bool {
+    use DType::*;
+    matches!(dtype, IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | IQ3_XXS | TQ1_0)
+}
+
+impl Matrix {
+    pub(crate) fn new(cpu: &mut Cpu, stack: &[Tensor], role: Role) -> Result<Self> {
+        let (dtype, rows, columns) = (stack[0].dtype(), stack[0].rows(), stack[0].columns());
+        assert!(
+            stack
+                .iter()
+                .all(|other| (other.dtype(), other.rows(), other.columns()) == (dtype, rows, columns))
+        );
+        let weights = if role == Role::Lookup || stays_mapped(dtype) {
+            Weights::Mapped(stack.into())
+        } else {
+            Weights::Packed(pack_stack(cpu, stack)?)
+        };
+        Ok(Self { dtype, rows, columns, weights })
+    }
+
+    pub(super) fn panels(&self) -> usize {
+        self.rows.div_ceil(PANEL)
+    }
+
+    pub(crate) fn read_row(&self, row: usize, out: &mut [f32]) {
+        assert!(row < self.rows && out.len() == self.columns);
+        match &self.weights {
+            Weights::Mapped(stack) => blocks::dequantize(self.dtype, stack[0].row(row), out),
+            Weights::Packed(panels) => {
+                let size = panel_bytes(self.dtype, self.columns);
+                unpack_row(self.dtype, &panels[row / PANEL * size..][..size], row % PANEL, out);
+            }
+        }
+    }
+}
+
+fn pack_stack(cpu: &mut Cpu, stack: &[Tensor]) -> Result<Memory<u8>> {
+    let (dtype, rows, columns) = (stack[0].dtype(), stack[0].rows(), stack[0].columns());
+    let (panels, size, piece) = (rows.div_ceil(PANEL), panel_bytes(dtype, columns), piece_columns(dtype));
+    let mut packed = cpu.arena.allocate(stack.len() * panels * size)?;
+    let (out, instructions) = (Shared::new(&mut packed), cpu.instructions);
+    let batch = PACKING_TASK.div_ceil(size).min(panels.div_ceil(cpu.pool.threads()));
+    let batches = panels.div_ceil(batch);
+    cpu.pool.run(stack.len() * batches, |task, _| {
+        let (index, first) = (task / batches, task % batches * batch);
+        for panel in first..panels.min(first + batch) {
+            // SAFETY: each panel belongs to one task.
+            let out = unsafe { out.part((index * panels + panel) * size, size) };
+            for (start, out) in (0..columns).step_by(piece).zip(out.chunks_mut(panel_bytes(dtype, piece))) {
+                pack(instructions, &stack[index], panel, start..columns.min(start + piece), out);
+            }
+        }
+        stack[index].slice_rows(first * PANEL..rows.min((first + batch) * PANEL)).release();
+    });
+    // Reading a page brings its neighbours back in.
+    stack.iter().for_each(Tensor::release);
+    Ok(packed)
+}

@@ -1,0 +1,110 @@
+//! Zeroed, line-aligned memory on huge pages, which becomes resident only where it is touched.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut, Range};
+use std::sync::Arc;
+
+use bytemuck::Pod;
+use memmap2::{MmapOptions, MmapRaw};
+use riffle_ops::{Error, Result};
+
+use crate::simd::LINE;
+
+/// Allocations share mappings of this size, so that small ones share huge pages.
+const CHUNK: usize = 128 << 20;
+
+/// A mapping lives until the last allocation in it is dropped. Nothing is reused.
+#[derive(Default)]
+pub struct Arena {
+    chunk: Option<Arc<MmapRaw>>,
+    used: usize,
+}
+
+impl Arena {
+    pub fn allocate<T: Pod>(&mut self, len: usize) -> Result<Memory<T>> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        let (mapping, start) = match &self.chunk {
+            _ if bytes > CHUNK / 2 => {
+                return Ok(Memory { mapping: map(bytes)?, start: 0, len, of: PhantomData });
+            }
+            Some(chunk) if bytes <= CHUNK - self.used => (chunk.clone(), self.used),
+            _ => (self.chunk.insert(map(CHUNK)?).clone(), 0),
+        };
+        self.used = (start + bytes).next_multiple_of(LINE);
+        Ok(Memory { mapping, start, len, of: PhantomData })
+    }
+
+    /// Replaces scratch memory that is shorter than `len`.
+    pub fn grow<T: Pod>(&mut self, scratch: &mut Memory<T>, len: usize) -> Result<()> {
+        if scratch.len < len {
+            *scratch = self.allocate(len)?;
+        }
+        Ok(())
+    }
+}
+
+fn map(bytes: usize) -> Result<Arc<MmapRaw>> {
+    let mapping = MmapOptions::new().len(bytes).no_reserve_swap().map_anon();
+    let mapping = mapping.map_err(|cause| Error::Allocation { bytes, cause })?;
+    // Without huge pages everything still works, a little more slowly.
+    #[cfg(target_os = "linux")]
+    let _ = mapping.advise(memmap2::Advice::HugePage);
+    Ok(Arc::new(mapping.into()))
+}
+
+pub struct Memory<T> {
+    mapping: Arc<MmapRaw>,
+    start: usize,
+    len: usize,
+    of: PhantomData<T>,
+}
+
+impl<T: Pod> Deref for Memory<T> {
+    type Target = [T];
+
+    #[inline]
+    fn deref(&self) -> &[T] {
+        // SAFETY: the arena gave this aligned range of the mapping to `self` alone, and any bits are a `T`.
+        unsafe { std::slice::from_raw_parts(self.mapping.as_ptr().add(self.start).cast(), self.len) }
+    }
+}
+
+impl<T: Pod> DerefMut for Memory<T> {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut [T] {
+        // SAFETY: as for `deref`.
+        unsafe { std::slice::from_raw_parts_mut(self.mapping.as_mut_ptr().add(self.start).cast(), self.len) }
+    }
+}
+
+/// A slice that the tasks of one job write to, each in its own places.
+#[derive(Clone, Copy)]
+pub struct Shared<'a, T> {
+    start: *mut T,
+    len: usize,
+    borrow: PhantomData<&'a mut [T]>,
+}
+
+// SAFETY: it stands for a `&mut [T]` whose parts go to different threads.
+unsafe impl<T: Send> Sync for Shared<'_, T> {}
+
+impl<'a, T> Shared<'a, T> {
+    pub fn new(slice: &'a mut [T]) -> Self {
+        Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
+    }
+
+    /// A pointer to a range that is checked to lie within the slice.
+    #[inline]
+    pub fn pointer(&self, range: Range<usize>) -> *mut T {
+        assert!(range.start <= range.end && range.end <= self.len);
+        self.start.wrapping_add(range.start)
+    }
+
+    /// # Safety
+    /// Nothing else may use these elements while the result lives.
+    #[inline]
+    pub unsafe fn part(&self, start: usize, len: usize) -> &'a mut [T] {
+        // SAFETY: the range is checked, and the caller keeps it exclusive.
+        unsafe { std::slice::from_raw_parts_mut(self.pointer(start..start + len), len) }
+    }
+}

@@ -1,0 +1,44 @@
+//! Kernels over one row.
+
+use crate::simd::{LANES, Math, Simd};
+
+#[inline(always)]
+pub fn rms_norm<S: Simd>(s: S, x: &[f32], weight: &[f32], epsilon: f32, out: &mut [f32]) {
+    assert!(x.len() == weight.len() && x.len() == out.len());
+    let scale = s.splat(s.inverse_rms(x, epsilon));
+    for at in (0..x.len()).step_by(LANES) {
+        s.write(out, at, s.mul(s.mul(s.read(x, at), scale), s.read(weight, at)));
+    }
+}
+
+/// `gate = silu(gate) · up · scale`
+#[inline(always)]
+pub fn swiglu<S: Simd>(s: S, gate: &mut [f32], up: &[f32], scale: f32) {
+    assert_eq!(gate.len(), up.len());
+    for at in (0..up.len()).step_by(LANES) {
+        let product = s.mul(s.silu(s.read(gate, at)), s.mul(s.read(up, at), s.splat(scale)));
+        s.write(gate, at, product);
+    }
+}
+
+#[inline(always)]
+pub fn scale<S: Simd>(s: S, values: &mut [f32], factor: f32) {
+    for at in (0..values.len()).step_by(LANES) {
+        let product = s.mul(s.read(values, at), s.splat(factor));
+        s.write(values, at, product);
+    }
+}
+
+/// `sum += factor · x`
+#[inline(always)]
+pub fn add_scaled<S: Simd>(s: S, sum: &mut [f32], factor: f32, x: &[f32]) {
+    assert_eq!(sum.len(), x.len());
+    for at in (0..x.len()).step_by(LANES) {
+        let total = s.mul_add(s.read(x, at), s.splat(factor), s.read(sum, at));
+        s.write(sum, at, total);
+    }
+}
+
+pub fn logistic(x: f32) -> f32 {
+    1.0 / (1.0 + (-x).exp())
+}

@@ -1,0 +1,101 @@
+//! What every instruction set builds from its primitives in the same way.
+
+use std::f32::consts::LOG2_E;
+
+use super::{LANES, Simd};
+
+pub trait Math: Simd {
+    #[inline(always)]
+    fn zero(self) -> Self::Floats {
+        self.splat(0.0)
+    }
+
+    /// The vector at `values[at]`, with zeros past the end.
+    #[inline(always)]
+    fn read(self, values: &[f32], at: usize) -> Self::Floats {
+        match values[at..].first_chunk() {
+            Some(whole) => self.load(whole),
+            None => self.load(&padded(&values[at..])),
+        }
+    }
+
+    /// Stores as much of a vector as fits from `values[at]` on.
+    #[inline(always)]
+    fn write(self, values: &mut [f32], at: usize, x: Self::Floats) {
+        match values[at..].first_chunk_mut() {
+            Some(whole) => *whole = self.to_array(x),
+            None => truncate(self.to_array(x), &mut values[at..]),
+        }
+    }
+
+    /// Within two roundings. It is exactly 1 at 0, exactly 0 from -88 down, and never infinite.
+    #[inline(always)]
+    fn exp(self, x: Self::Floats) -> Self::Floats {
+        // ln 2 in two parts, the first so short that its multiples are exact.
+        const LN_2: [f32; 2] = [355.0 / 512.0, -2.121_944_4e-4];
+        let x = self.min(self.splat(88.0), self.max(self.splat(-88.0), x));
+        let exponent = self.round(self.mul(x, self.splat(LOG2_E)));
+        let mut rest = x;
+        for part in LN_2 {
+            rest = self.mul_add(self.to_floats(exponent), self.splat(-part), rest);
+        }
+        let mut series = self.splat(1.0 / 5040.0);
+        for factorial in [720.0, 120.0, 24.0, 6.0, 2.0, 1.0, 1.0] {
+            series = self.mul_add(series, rest, self.splat(1.0 / factorial));
+        }
+        let power = self.shift_left(self.add_ints(exponent, self.splat_int(127)), 23);
+        self.mul(series, self.bits_as_floats(power))
+    }
+
+    /// `x · logistic(gate)`
+    #[inline(always)]
+    fn gated(self, x: Self::Floats, gate: Self::Floats) -> Self::Floats {
+        self.div(x, self.add(self.splat(1.0), self.exp(self.sub(self.zero(), gate))))
+    }
+
+    #[inline(always)]
+    fn silu(self, x: Self::Floats) -> Self::Floats {
+        self.gated(x, x)
+    }
+
+    #[inline(always)]
+    fn sum_squares(self, values: &[f32]) -> f32 {
+        let mut sum = self.zero();
+        for at in (0..values.len()).step_by(LANES) {
+            let x = self.read(values, at);
+            sum = self.mul_add(x, x, sum);
+        }
+        self.sum_lanes(sum)
+    }
+
+    /// What an RMS norm multiplies by, before its weight.
+    #[inline(always)]
+    fn inverse_rms(self, values: &[f32], epsilon: f32) -> f32 {
+        (self.sum_squares(values) / values.len() as f32 + epsilon).sqrt().recip()
+    }
+
+    /// The step at which signed bytes just span `values`. It is never 0.
+    #[inline(always)]
+    fn byte_step(self, values: &[f32]) -> f32 {
+        let mut peak = self.splat(1e-30);
+        for at in (0..values.len()).step_by(LANES) {
+            let x = self.read(values, at);
+            peak = self.max(peak, self.max(x, self.sub(self.zero(), x)));
+        }
+        self.max_lane(peak) / 127.0
+    }
+}
+
+impl<S: Simd> Math for S {}
+
+#[cold]
+fn padded(tail: &[f32]) -> [f32; LANES] {
+    let mut whole = [0.0; LANES];
+    whole[..tail.len()].copy_from_slice(tail);
+    whole
+}
+
+#[cold]
+fn truncate(whole: [f32; LANES], tail: &mut [f32]) {
+    tail.copy_from_slice(&whole[..tail.len()]);
+}
