@@ -249,7 +249,7 @@ impl<S: Simd, const ID: u32, const T: usize> Block<'_, S, ID, T> {
                 if const { !S::WIDE_DOT } && ((line + 1).is_multiple_of(Self::RUN) || line + 1 == Self::LINES)
                 {
                     for row in 0..T {
-                        let wide = s.widen(narrow[first][row], 1 << (4 * pass));
+                        let wide = s.widen(narrow[first][row], if pass == 0 { 1 } else { 16 });
                         (dots[first][row], narrow[first][row]) =
                             (s.add_ints(dots[first][row], wide), s.splat_int(0));
                     }

@@ -61,6 +61,9 @@ fn in_chunks(sizes: &[usize], mut run: impl FnMut(&[Range<usize>; 2]) -> Vec<f32
     let mut sizes = sizes.iter().cycle();
     while done != LENGTHS {
         let ranges = [0, 1].map(|s| done[s]..LENGTHS[s].min(done[s] + sizes.next().unwrap()));
+        if ranges.iter().all(Range::is_empty) {
+            continue;
+        }
         let out = run(&ranges);
         let (first, second) = out.split_at(out.len() / (ranges[0].len() + ranges[1].len()) * ranges[0].len());
         outputs[0].extend(first);
