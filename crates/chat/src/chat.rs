@@ -1,0 +1,90 @@
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use riffle_engine::Sampling;
+use riffle_formats::{Checkpoint, Metadata};
+
+use crate::defaults::Defaults;
+use crate::template::Template;
+use crate::{Conversation, Error, Generation, PromptError, Tokenizer};
+
+/// Control tokens that end a turn. A file's own EOS key often names only one of a model's two.
+const END_OF_TURN: [&str; 7] = [
+    "<|im_end|>",
+    "<|endoftext|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end_of_text|>",
+    "<|end|>",
+    "<end_of_turn>",
+];
+
+/// What one model needs to be talked to in text.
+pub struct Chat {
+    pub tokenizer: Arc<Tokenizer>,
+    /// In ascending order.
+    pub stop_tokens: Vec<u32>,
+    /// For whatever a request leaves unsaid.
+    pub sampling: Sampling,
+    /// A model without a usable template still completes plain text.
+    template: Result<Template, PromptError>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Prompt {
+    pub tokens: Vec<u32>,
+}
+
+impl Chat {
+    pub fn load(checkpoint: &Checkpoint) -> Result<Self, Error> {
+        match checkpoint {
+            Checkpoint::Gguf(gguf) => Self::from_gguf(gguf.metadata()),
+            Checkpoint::Folder(folder) => {
+                let json = folder.text("tokenizer.json")?.ok_or_else(|| Error::missing("tokenizer.json"))?;
+                let tokenizer = Tokenizer::from_json(&json)?;
+                let defaults = Defaults::from_folder(folder, &tokenizer)?;
+                Ok(Self::new(tokenizer, defaults))
+            }
+        }
+    }
+
+    pub fn from_gguf(metadata: &Metadata) -> Result<Self, Error> {
+        let tokenizer = Tokenizer::from_gguf(metadata)?;
+        let defaults = Defaults::from_gguf(metadata, &tokenizer)?;
+        Ok(Self::new(tokenizer, defaults))
+    }
+
+    fn new(tokenizer: Tokenizer, defaults: Defaults) -> Self {
+        let mut stop_tokens = defaults.eos;
+        stop_tokens.extend(END_OF_TURN.iter().filter_map(|text| tokenizer.control_token(text)));
+        stop_tokens.sort_unstable();
+        stop_tokens.dedup();
+
+        let template = match defaults.template {
+            Some(source) => Template::compile(&source, defaults.named_tokens)
+                .inspect_err(|error| tracing::warn!("{error}; only plain completions will work")),
+            None => Err(PromptError::NoTemplate),
+        };
+        Self { tokenizer: Arc::new(tokenizer), stop_tokens, sampling: defaults.sampling, template }
+    }
+
+    /// Only the template can write control tokens: in a message, their spelling is plain text.
+    /// The template also decides whether the prompt starts with BOS.
+    pub fn prompt(&self, conversation: &Conversation) -> Result<Prompt, PromptError> {
+        let template = self.template.as_ref().map_err(Clone::clone)?;
+        let rendered = template.render(conversation, &self.tokenizer)?;
+        Ok(Prompt { tokens: self.tokenizer.encode_quoting(&rendered.text, &rendered.quoted)? })
+    }
+
+    /// A generation with the model's defaults, a fresh seed and no limit but the context.
+    pub fn generation(&self, prompt: Prompt) -> Generation {
+        Generation {
+            prompt,
+            max_tokens: usize::MAX,
+            sampling: Sampling { seed: RandomState::new().hash_one(()), ..self.sampling.clone() },
+            stop_strings: Vec::new(),
+            ignore_eos: false,
+            logprobs: None,
+        }
+    }
+}

@@ -1,0 +1,34 @@
+/// Why a checkpoint's tokenizer or settings cannot be used.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error(transparent)]
+    Format(#[from] riffle_formats::Error),
+    /// `key` is a GGUF key or the name of a file.
+    #[error("{key}: {problem}")]
+    Invalid { key: &'static str, problem: String },
+}
+
+impl Error {
+    pub(crate) fn invalid(key: &'static str, problem: impl ToString) -> Self {
+        Self::Invalid { key, problem: problem.to_string() }
+    }
+
+    pub(crate) fn missing(key: &'static str) -> Self {
+        Self::invalid(key, "missing")
+    }
+}
+
+/// Why a text or a conversation cannot become tokens.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum PromptError {
+    #[error("this model has no chat template, so it can only complete plain text")]
+    NoTemplate,
+    #[error("this model's chat template does not compile: {0}")]
+    BrokenTemplate(String),
+    #[error("the chat template rejected the conversation: {0}")]
+    Rejected(String),
+    #[error("the text has {bytes} bytes, but at most {limit} can be tokenized")]
+    TooLong { bytes: usize, limit: usize },
+    #[error("the text cannot be tokenized: {0}")]
+    Tokenizer(String),
+}

@@ -1,0 +1,74 @@
+//! What a reply tells its reader.
+
+use std::time::Duration;
+
+use riffle_engine::{Failure, Logprobs, Progress};
+
+/// A reply's updates end with exactly one `Finished` or `Failed`.
+#[derive(Clone, Debug, PartialEq)]
+pub enum Update {
+    Progress(Progress),
+    Piece(Piece),
+    Finished(Summary),
+    Failed(Failure),
+}
+
+/// One sampled token.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Piece {
+    pub token: u32,
+    /// The text that this token made certain. It is empty for a control token, and lags while a
+    /// character is incomplete or a stop string may be under way.
+    pub text: String,
+    pub logprobs: Option<Logprobs>,
+    pub is_stop_token: bool,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Summary {
+    /// The last of the text: what was still held back when the reply ended.
+    pub tail: String,
+    pub ending: Ending,
+    pub timings: Timings,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    StopToken,
+    StopString(String),
+    /// `max_tokens` or the end of the context.
+    Length,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Timings {
+    /// The cached ones included.
+    pub prompt_tokens: usize,
+    pub cached_tokens: usize,
+    /// A stop token included.
+    pub reply_tokens: usize,
+    /// From the start of work to the first token.
+    pub prefill: Duration,
+    /// From the first token to the last.
+    pub decode: Duration,
+}
+
+impl Timings {
+    pub fn computed_tokens(&self) -> usize {
+        self.prompt_tokens.saturating_sub(self.cached_tokens)
+    }
+
+    /// Tokens a second.
+    pub fn prefill_rate(&self) -> f64 {
+        rate(self.computed_tokens(), self.prefill)
+    }
+
+    /// Tokens a second. The first token came out of the prefill, so it does not count.
+    pub fn decode_rate(&self) -> f64 {
+        rate(self.reply_tokens.saturating_sub(1), self.decode)
+    }
+}
+
+fn rate(tokens: usize, time: Duration) -> f64 {
+    if time.is_zero() { 0.0 } else { tokens as f64 / time.as_secs_f64() }
+}

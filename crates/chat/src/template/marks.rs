@@ -1,0 +1,81 @@
+//! Marks that travel through a template inside the caller's text, and are removed afterwards.
+//!
+//! A template's output is one string, in which its own `<|im_end|>` looks like one that a user
+//! typed. So the user's is marked beforehand, with a code point that Unicode sets aside for
+//! internal use. Text that needs no mark reaches the template unchanged.
+
+use serde_json::Value;
+
+use crate::Tokenizer;
+
+/// Follows the first character of a control token's spelling, so that the template's own searches
+/// miss that token too.
+const QUOTE: char = '\u{FDD0}';
+/// Ends a message that the model is to continue.
+const END: char = '\u{FDD1}';
+/// Comes before any of these three that was in the text already.
+const ESCAPE: char = '\u{FDD2}';
+
+#[derive(Default)]
+pub struct Rendered {
+    pub text: String,
+    /// Where the caller's text spells a control token, in ascending order.
+    pub quoted: Vec<usize>,
+}
+
+pub struct End {
+    /// Whether the template strips white space from the end of a message.
+    pub trimmed: bool,
+}
+
+pub fn quote_all(value: &mut Value, tokenizer: &Tokenizer) {
+    match value {
+        Value::String(text) => *text = quote(text, tokenizer),
+        Value::Array(items) => items.iter_mut().for_each(|item| quote_all(item, tokenizer)),
+        Value::Object(fields) => {
+            fields.values_mut().for_each(|field| quote_all(field, tokenizer));
+            *fields = std::mem::take(fields)
+                .into_iter()
+                .map(|(key, field)| (quote(&key, tokenizer), field))
+                .collect();
+        }
+        Value::Null | Value::Bool(_) | Value::Number(_) => {}
+    }
+}
+
+fn quote(text: &str, tokenizer: &Tokenizer) -> String {
+    let mut controls = tokenizer.control_offsets(text).into_iter().peekable();
+    let mut marked = String::with_capacity(text.len());
+    for (offset, character) in text.char_indices() {
+        marked.extend(is_mark(character).then_some(ESCAPE));
+        marked.push(character);
+        marked.extend(controls.next_if_eq(&offset).map(|_| QUOTE));
+    }
+    marked
+}
+
+pub fn is_mark(character: char) -> bool {
+    matches!(character, QUOTE | END | ESCAPE)
+}
+
+/// The space after the mark shows whether the template trims.
+pub fn mark_end(content: &mut String) {
+    content.extend([END, ' ']);
+}
+
+/// Removes the marks, and everything after an end mark.
+pub fn resolve(marked: &str) -> (Rendered, Option<End>) {
+    let mut rendered = Rendered::default();
+    let mut characters = marked.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            QUOTE => {
+                rendered.quoted.extend(rendered.text.char_indices().next_back().map(|(offset, _)| offset))
+            }
+            END => return (rendered, Some(End { trimmed: characters.next() != Some(' ') })),
+            ESCAPE => rendered.text.extend(characters.next()),
+            _ => rendered.text.push(character),
+        }
+    }
+    (rendered, None)
+}

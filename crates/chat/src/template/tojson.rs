@@ -1,0 +1,82 @@
+//! The `tojson` filter of transformers, which is Python's `json.dumps`.
+
+use minijinja::value::Kwargs;
+use minijinja::{Error, ErrorKind, Value};
+use serde_json::Value as Json;
+
+use super::marks::is_mark;
+
+struct Style {
+    ensure_ascii: bool,
+    indent: Option<String>,
+    between_items: String,
+    after_key: String,
+}
+
+pub fn tojson(value: &Value, ensure_ascii: Option<bool>, options: Kwargs) -> Result<String, Error> {
+    let indent = match options.get::<Option<Value>>("indent")? {
+        Some(width) if width.is_integer() => Some(" ".repeat(width.as_usize().unwrap_or(0))),
+        text => text.map(|text| text.to_string()),
+    };
+    let (between_items, after_key) = match options.get::<Option<Value>>("separators")? {
+        Some(pair) => (pair.get_item_by_index(0)?.to_string(), pair.get_item_by_index(1)?.to_string()),
+        None => (if indent.is_some() { "," } else { ", " }.into(), ": ".into()),
+    };
+    let ensure_ascii = options.get::<Option<bool>>("ensure_ascii")?.or(ensure_ascii).unwrap_or(false);
+    let mut json = serde_json::to_value(value)
+        .map_err(|error| Error::new(ErrorKind::BadSerialization, error.to_string()))?;
+    if options.get::<Option<bool>>("sort_keys")? == Some(true) {
+        json.sort_all_objects();
+    }
+    options.assert_all_used()?;
+    Ok(Style { ensure_ascii, indent, between_items, after_key }.value(&json, 0))
+}
+
+impl Style {
+    fn value(&self, json: &Json, depth: usize) -> String {
+        match json {
+            Json::String(text) => self.string(text),
+            Json::Number(number) if number.is_f64() => float(number.as_f64().unwrap_or_default()),
+            Json::Array(items) if !items.is_empty() => {
+                format!("[{}]", self.items(items.iter().map(|item| self.value(item, depth + 1)), depth))
+            }
+            Json::Object(fields) if !fields.is_empty() => {
+                let field = |(key, value): (&String, _)| {
+                    self.string(key) + &self.after_key + &self.value(value, depth + 1)
+                };
+                format!("{{{}}}", self.items(fields.iter().map(field), depth))
+            }
+            _ => json.to_string(),
+        }
+    }
+
+    fn items(&self, items: impl Iterator<Item = String>, depth: usize) -> String {
+        let new_line = |depth| {
+            self.indent.as_ref().map_or(String::new(), |indent| format!("\n{}", indent.repeat(depth)))
+        };
+        let lines: Vec<String> = items.map(|item| new_line(depth + 1) + &item).collect();
+        lines.join(&self.between_items) + &new_line(depth)
+    }
+
+    fn string(&self, text: &str) -> String {
+        let mut written = String::new();
+        for character in Json::from(text).to_string().chars() {
+            if self.ensure_ascii && character > '~' && !is_mark(character) {
+                written
+                    .extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+            } else {
+                written.push(character);
+            }
+        }
+        written
+    }
+}
+
+/// Rust and Python switch to an exponent at the same sizes, but Python signs and pads it.
+fn float(number: f64) -> String {
+    let shortest = format!("{number:?}");
+    match shortest.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
+        Some((digits, power)) => format!("{digits}e{power:+03}"),
+        None => shortest,
+    }
+}

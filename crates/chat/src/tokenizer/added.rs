@@ -1,0 +1,82 @@
+//! Tokens that are found by their spelling, before any merging.
+
+use std::ops::Range;
+
+use aho_corasick::{AhoCorasick, BuildError, Input, MatchKind};
+use serde::Deserialize;
+
+/// Named as in `tokenizer.json`.
+#[derive(Default, Deserialize)]
+pub struct AddedToken {
+    pub id: u32,
+    pub content: String,
+    /// Structures the conversation, as `<|im_end|>` does. The rest, such as `<think>`, are text.
+    #[serde(default, rename = "special")]
+    pub control: bool,
+    /// Swallows the white space before it.
+    #[serde(default)]
+    pub lstrip: bool,
+    /// Swallows the white space after it.
+    #[serde(default)]
+    pub rstrip: bool,
+}
+
+pub struct AddedTokens {
+    /// By ascending id, which is also the order of the finder's patterns.
+    tokens: Vec<AddedToken>,
+    finder: AhoCorasick,
+}
+
+impl AddedTokens {
+    pub fn new(mut tokens: Vec<AddedToken>) -> Result<Self, BuildError> {
+        tokens.retain(|token| !token.content.is_empty());
+        tokens.sort_by_key(|token| token.id);
+        let spellings = tokens.iter().map(|token| &token.content);
+        let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(spellings)?;
+        Ok(Self { tokens, finder })
+    }
+
+    pub fn control_token(&self, text: &str) -> Option<u32> {
+        self.tokens.iter().find(|token| token.control && token.content == text).map(|token| token.id)
+    }
+
+    pub fn is_control(&self, id: u32) -> bool {
+        self.tokens.binary_search_by_key(&id, |token| token.id).is_ok_and(|index| self.tokens[index].control)
+    }
+
+    pub fn control_offsets(&self, text: &str) -> Vec<usize> {
+        let (mut offsets, mut from) = (Vec::new(), 0);
+        while let Some((found, token)) = self.find(text, from) {
+            offsets.extend(token.control.then_some(found.start));
+            // A quoted token hides nothing, so another may start inside it.
+            from = found.start + 1;
+        }
+        offsets
+    }
+
+    /// Cuts `text` into added tokens and the spans between them, which may be empty.
+    pub fn partition(&self, text: &str, quoted: &[usize]) -> Vec<(Range<usize>, Option<u32>)> {
+        let (mut spans, mut done, mut from) = (Vec::new(), 0, 0);
+        while let Some((Range { mut start, mut end }, token)) = self.find(text, from) {
+            if token.control && quoted.binary_search(&start).is_ok() {
+                from = start + 1;
+                continue;
+            }
+            if token.lstrip {
+                start = done + text[done..start].trim_end().len();
+            }
+            if token.rstrip {
+                end = text.len() - text[end..].trim_start().len();
+            }
+            spans.extend([(done..start, None), (start..end, Some(token.id))]);
+            (done, from) = (end, end);
+        }
+        spans.push((done..text.len(), None));
+        spans
+    }
+
+    fn find(&self, text: &str, from: usize) -> Option<(Range<usize>, &AddedToken)> {
+        let found = self.finder.find(Input::new(text).range(from..))?;
+        Some((found.range(), &self.tokens[found.pattern().as_usize()]))
+    }
+}

@@ -1,0 +1,148 @@
+//! A tokenizer from a GGUF header, which names its splitting rules instead of storing them.
+
+use riffle_formats::Metadata;
+use tokenizers::normalizers::{self, NFC, Prepend, Replace};
+use tokenizers::pre_tokenizers::byte_level::ByteLevel;
+use tokenizers::pre_tokenizers::sequence::Sequence;
+use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
+use tokenizers::{NormalizerWrapper, PreTokenizerWrapper, SplitDelimiterBehavior};
+
+use super::Tokenizer;
+use super::added::{AddedToken, AddedTokens};
+use super::merges::{Index, Merges};
+use super::spelling::{SPACE, Spelling, TokenBytes};
+use crate::Error;
+
+const MODEL: &str = "tokenizer.ggml.model";
+const PRE: &str = "tokenizer.ggml.pre";
+const TOKENS: &str = "tokenizer.ggml.tokens";
+const TYPES: &str = "tokenizer.ggml.token_type";
+const MERGES: &str = "tokenizer.ggml.merges";
+const SCORES: &str = "tokenizer.ggml.scores";
+
+// Values of `token_type`.
+const NORMAL: i64 = 1;
+const UNKNOWN: i64 = 2;
+const CONTROL: i64 = 3;
+const USER_DEFINED: i64 = 4;
+const UNUSED: i64 = 5;
+
+const GPT2: &str = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+";
+const LLAMA3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const QWEN2: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+const QWEN35: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
+
+/// The parts that differ between the two kinds of vocabulary.
+struct Rules {
+    normalizer: Option<NormalizerWrapper>,
+    splitter: Option<PreTokenizerWrapper>,
+    merges: Merges,
+    spelling: Spelling,
+    /// Unless the file says otherwise.
+    adds_bos: bool,
+}
+
+impl Tokenizer {
+    pub fn from_gguf(metadata: &Metadata) -> Result<Self, Error> {
+        let model = metadata.string(MODEL)?.ok_or_else(|| Error::missing(MODEL))?;
+        let texts = metadata.strings(TOKENS)?.ok_or_else(|| Error::missing(TOKENS))?;
+        let types = metadata.integers(TYPES)?.unwrap_or_else(|| vec![NORMAL; texts.len()]);
+        one_per_token(TYPES, types.len(), texts.len())?;
+        let tokens = || texts.iter().copied().zip(types.iter().copied());
+
+        let index: Index = texts.iter().copied().zip(0..).collect();
+        let Rules { normalizer, splitter, mut merges, spelling, adds_bos } = match model {
+            "gpt2" => byte_level(metadata, &index)?,
+            "llama" => sentencepiece(metadata, &index, texts.len())?,
+            other => return Err(Error::invalid(MODEL, format!("{other:?} is not supported"))),
+        };
+
+        let bytes = TokenBytes::new(tokens().map(|(text, kind)| match kind {
+            UNKNOWN | CONTROL | USER_DEFINED => (text, Spelling::Verbatim),
+            UNUSED => ("", Spelling::Verbatim),
+            _ => (text, spelling),
+        }));
+        let added =
+            tokens().zip(0..).filter(|((_, kind), _)| matches!(*kind, UNKNOWN | CONTROL | USER_DEFINED));
+        let added = added.map(|((text, kind), id)| AddedToken {
+            id,
+            content: text.to_owned(),
+            control: kind != USER_DEFINED,
+            ..AddedToken::default()
+        });
+        let added = AddedTokens::new(added.collect()).map_err(|error| Error::invalid(TOKENS, error))?;
+        merges.never_produce(|id| added.is_control(id));
+
+        let adds_bos = metadata.boolean("tokenizer.ggml.add_bos_token")?.unwrap_or(adds_bos);
+        let bos = token_id(metadata, "tokenizer.ggml.bos_token_id", texts.len())?.filter(|_| adds_bos);
+        Ok(Self { added, normalizer, splitter, merges, bytes, bos })
+    }
+}
+
+fn byte_level(metadata: &Metadata, index: &Index) -> Result<Rules, Error> {
+    let pre = metadata.string(PRE)?.unwrap_or("default");
+    // Each pattern splits the words that the one before it left.
+    let patterns: &[&str] = match pre {
+        "qwen35" => &[QWEN35],
+        "qwen2" => &[QWEN2],
+        "smollm" => &[r"\p{N}", GPT2],
+        "llama-bpe" => &[LLAMA3],
+        "gpt-2" => &[GPT2],
+        "default" => &[r"[\p{P}$+<=>^~|]+", GPT2, r"\p{N}+", "[0-9]{3}"],
+        other => return Err(Error::invalid(PRE, format!("{other:?} is not supported"))),
+    };
+    let mut steps = Vec::new();
+    for &pattern in patterns {
+        let split = Split::new(SplitPattern::Regex(pattern.into()), SplitDelimiterBehavior::Isolated, false);
+        steps.push(split.map_err(|error| Error::invalid(PRE, error))?.into());
+    }
+    steps.push(ByteLevel::default().add_prefix_space(false).use_regex(false).into());
+
+    let pairs = metadata.strings(MERGES)?.ok_or_else(|| Error::missing(MERGES))?;
+    let pairs = pairs.iter().map(|both| both.split_once(' ').unwrap_or((both, "")));
+    let mut merges = Merges::ranked(index, pairs).map_err(|problem| Error::invalid(MERGES, problem))?;
+    if pre == "llama-bpe" {
+        merges.prefer_whole_words(index);
+    }
+    Ok(Rules {
+        // No key records it, but Qwen's own tokenizers compose characters first.
+        normalizer: matches!(pre, "qwen35" | "qwen2").then(|| NFC.into()),
+        splitter: Some(Sequence::new(steps).into()),
+        merges,
+        spelling: Spelling::ByteLevel,
+        adds_bos: pre == "llama-bpe",
+    })
+}
+
+fn sentencepiece(metadata: &Metadata, index: &Index, tokens: usize) -> Result<Rules, Error> {
+    let scores = metadata.floats(SCORES)?.ok_or_else(|| Error::missing(SCORES))?;
+    one_per_token(SCORES, scores.len(), tokens)?;
+
+    let mut steps = vec![Replace::new(" ", SPACE).map_err(|error| Error::invalid(MODEL, error))?.into()];
+    if metadata.boolean("tokenizer.ggml.add_space_prefix")?.unwrap_or(true) {
+        steps.push(Prepend::new(SPACE.into()).into());
+    }
+    Ok(Rules {
+        normalizer: Some(normalizers::Sequence::new(steps).into()),
+        splitter: None,
+        merges: Merges::scored(index, &scores),
+        spelling: Spelling::SentencePiece,
+        adds_bos: true,
+    })
+}
+
+fn one_per_token(key: &'static str, entries: usize, tokens: usize) -> Result<(), Error> {
+    if entries == tokens {
+        return Ok(());
+    }
+    Err(Error::invalid(key, format!("has {entries} entries for {tokens} tokens")))
+}
+
+/// Writers mark a token that the model lacks with -1, signed or not.
+pub fn token_id(metadata: &Metadata, key: &'static str, vocabulary: usize) -> Result<Option<u32>, Error> {
+    match metadata.integer(key)? {
+        None | Some(-1 | 0xFFFF_FFFF) => Ok(None),
+        Some(id) if (0..vocabulary as i64).contains(&id) => Ok(Some(id as u32)),
+        Some(id) => Err(Error::invalid(key, format!("{id} is outside the vocabulary of {vocabulary}"))),
+    }
+}

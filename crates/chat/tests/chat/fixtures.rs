@@ -1,0 +1,37 @@
+use std::path::{Path, PathBuf};
+
+use riffle_chat::{Chat, Tokenizer};
+use riffle_formats::{Gguf, Metadata, Value};
+use serde::de::DeserializeOwned;
+
+pub fn path(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+pub fn json<T: DeserializeOwned>(name: &str) -> T {
+    serde_json::from_slice(&std::fs::read(path(name)).unwrap()).unwrap()
+}
+
+pub fn header(vocabulary: &str) -> Metadata {
+    Gguf::open(&path(&format!("{vocabulary}/vocabulary.gguf"))).unwrap().metadata().clone()
+}
+
+pub fn header_with(vocabulary: &str, key: &str, value: Value) -> Metadata {
+    let mut header = header(vocabulary);
+    header.insert(key, value);
+    header
+}
+
+pub fn json_tokenizer(vocabulary: &str) -> Tokenizer {
+    let file = std::fs::read_to_string(path(&format!("{vocabulary}/tokenizer.json"))).unwrap();
+    Tokenizer::from_json(&file).unwrap()
+}
+
+pub fn published_template(name: &str) -> String {
+    json::<serde_json::Value>("templates.json")["templates"][name]["source"].as_str().unwrap().to_owned()
+}
+
+/// With Qwen's vocabulary.
+pub fn chat(template: &str) -> Chat {
+    Chat::from_gguf(&header_with("qwen", "tokenizer.chat_template", Value::String(template.into()))).unwrap()
+}

@@ -1,0 +1,131 @@
+use riffle_chat::{PromptError, Tokenizer};
+use riffle_formats::Value;
+use serde_json::json;
+
+use crate::fixtures::{self, header, header_with, json_tokenizer};
+
+const VOCABULARIES: [&str; 3] = ["qwen", "smollm", "sentencepiece"];
+
+fn corpus() -> Vec<String> {
+    fixtures::json("corpus.json")
+}
+
+fn assert_matches_reference(tokenizer: &Tokenizer, vocabulary: &str, variant: &str) {
+    let mut expected: serde_json::Value = fixtures::json(&format!("{vocabulary}/expected.json"));
+    let expected: Vec<Vec<u32>> = serde_json::from_value(expected[variant].take()).unwrap();
+    assert_eq!(expected.len(), corpus().len());
+    for (text, expected) in corpus().iter().zip(expected) {
+        let ids: Vec<u32> = tokenizer.bos().into_iter().chain(tokenizer.encode(text).unwrap()).collect();
+        assert_eq!(ids, expected, "{vocabulary} as {variant}: {text:?}");
+    }
+}
+
+#[test]
+fn ids_from_tokenizer_json_equal_the_reference() {
+    for vocabulary in VOCABULARIES {
+        assert_matches_reference(&json_tokenizer(vocabulary), vocabulary, "json");
+    }
+}
+
+#[test]
+fn ids_from_gguf_equal_the_reference() {
+    for vocabulary in VOCABULARIES {
+        assert_matches_reference(&Tokenizer::from_gguf(&header(vocabulary)).unwrap(), vocabulary, "gguf");
+    }
+}
+
+#[test]
+fn every_named_splitting_rule_equals_llama_cpp() {
+    for pre in ["qwen2", "llama-bpe", "gpt-2", "default"] {
+        let header = header_with("qwen", "tokenizer.ggml.pre", Value::String(pre.into()));
+        assert_matches_reference(&Tokenizer::from_gguf(&header).unwrap(), "qwen", pre);
+    }
+}
+
+#[test]
+fn merges_may_be_written_as_single_strings() {
+    let mut file: serde_json::Value = fixtures::json("qwen/tokenizer.json");
+    for pair in file["model"]["merges"].as_array_mut().unwrap() {
+        *pair = format!("{} {}", pair[0].as_str().unwrap(), pair[1].as_str().unwrap()).into();
+    }
+    assert_matches_reference(&Tokenizer::from_json(&file.to_string()).unwrap(), "qwen", "json");
+}
+
+#[test]
+fn decoding_undoes_encoding() {
+    // Under this rule Qwen's vocabulary normalizes nothing.
+    let header = header_with("qwen", "tokenizer.ggml.pre", Value::String("gpt-2".into()));
+    let tokenizer = Tokenizer::from_gguf(&header).unwrap();
+    for text in corpus() {
+        assert_eq!(tokenizer.decode(&tokenizer.encode(&text).unwrap()), text);
+    }
+    let sentencepiece = json_tokenizer("sentencepiece");
+    assert_eq!(sentencepiece.decode(&sentencepiece.encode(" Ёж 🦦").unwrap()), " Ёж 🦦");
+}
+
+#[test]
+fn both_files_give_each_token_the_same_bytes_and_kind() {
+    for vocabulary in VOCABULARIES {
+        let (json, gguf) = (json_tokenizer(vocabulary), Tokenizer::from_gguf(&header(vocabulary)).unwrap());
+        assert_eq!(json.vocabulary(), gguf.vocabulary());
+        for id in 0..json.vocabulary() as u32 {
+            assert_eq!((json.bytes(id), json.is_control(id)), (gguf.bytes(id), gguf.is_control(id)), "{id}");
+        }
+        assert_eq!(json.bytes(u32::MAX), b"");
+    }
+}
+
+#[test]
+fn very_long_words_lose_nothing() {
+    let tokenizer = json_tokenizer("qwen");
+    for unit in [" ", "a", "\n", "好"] {
+        let text = unit.repeat(100_000) + "x end";
+        assert!(tokenizer.decode(&tokenizer.encode(&text).unwrap()) == text, "{unit:?}");
+    }
+}
+
+#[test]
+fn text_beyond_any_context_is_refused() {
+    let error = json_tokenizer("qwen").encode(&"a".repeat(9 << 20)).unwrap_err();
+    assert_eq!(error, PromptError::TooLong { bytes: 9 << 20, limit: 8 << 20 });
+}
+
+#[test]
+fn an_unusable_header_names_its_key() {
+    let text = |text: &str| Value::String(text.into());
+    let cases = [
+        ("qwen", "tokenizer.ggml.model", text("bert")),
+        ("qwen", "tokenizer.ggml.pre", text("unheard-of")),
+        ("qwen", "tokenizer.ggml.tokens", Value::U32(1)),
+        ("qwen", "tokenizer.ggml.token_type", Value::Array(vec![Value::I32(1)])),
+        ("qwen", "tokenizer.ggml.merges", Value::Array(vec![text("zzz qqq")])),
+        ("qwen", "tokenizer.ggml.bos_token_id", Value::U32(1 << 20)),
+        ("sentencepiece", "tokenizer.ggml.scores", Value::Array(vec![Value::F32(0.0)])),
+    ];
+    for (vocabulary, key, value) in cases {
+        let error = Tokenizer::from_gguf(&header_with(vocabulary, key, value)).err().expect(key);
+        assert!(error.to_string().contains(key), "{error}");
+    }
+    for key in ["tokenizer.ggml.model", "tokenizer.ggml.tokens", "tokenizer.ggml.merges"] {
+        let mut header = header("qwen");
+        header.remove(key);
+        assert_eq!(Tokenizer::from_gguf(&header).err().expect(key).to_string(), format!("{key}: missing"));
+    }
+}
+
+#[test]
+fn an_unusable_tokenizer_json_names_the_cause() {
+    let cases = [
+        ("/model/type", json!("Unigram"), "Unigram"),
+        ("/model/end_of_word_suffix", json!("</w>"), "end_of_word_suffix"),
+        ("/model/merges/0", json!(["zzz", "qqq"]), "zzz"),
+        ("/added_tokens/0/id", json!(4_000_000_000u32), "4000000000"),
+        ("/decoder", json!({ "type": "WordPiece" }), "decoder"),
+    ];
+    for (pointer, value, cause) in cases {
+        let mut file: serde_json::Value = fixtures::json("qwen/tokenizer.json");
+        *file.pointer_mut(pointer).unwrap() = value;
+        let error = Tokenizer::from_json(&file.to_string()).err().expect(pointer).to_string();
+        assert!(error.starts_with("tokenizer.json: ") && error.contains(cause), "{error}");
+    }
+}
