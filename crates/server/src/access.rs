@@ -1,0 +1,108 @@
+//! Who may call: the API key, and the checks that keep web pages away from a local server.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use axum::extract::{ConnectInfo, Request, State};
+use axum::http::uri::Authority;
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+
+use crate::app::{App, Settings};
+use crate::error::{ApiError, Result};
+use crate::sockets::LocalAddress;
+
+/// Supervisors poll these without a key.
+const OPEN_ROUTES: [&str; 2] = ["/health", "/ready"];
+
+pub async fn guard(
+    State(app): State<Arc<App>>,
+    ConnectInfo(local): ConnectInfo<LocalAddress>,
+    request: Request,
+    next: Next,
+) -> Result<Response> {
+    let (settings, headers) = (&app.settings, request.headers());
+    let host = headers.get(header::HOST).map(text).unwrap_or_default();
+    check_host(settings, host, local)?;
+    let origin = headers.get(header::ORIGIN).cloned();
+    if let Some(origin) = &origin {
+        check_origin(settings, text(origin), host)?;
+    }
+
+    let mut response = if request.method() == Method::OPTIONS {
+        preflight(headers)
+    } else if OPEN_ROUTES.contains(&request.uri().path()) || has_key(settings, headers) {
+        next.run(request).await
+    } else {
+        let message = "the API key is missing or wrong: send it as a Bearer token or in x-api-key";
+        ApiError::new(StatusCode::UNAUTHORIZED, "authentication_error", message).into_response()
+    };
+    response.headers_mut().append(header::VARY, HeaderValue::from_static("Origin"));
+    response.headers_mut().extend(origin.map(|origin| (header::ACCESS_CONTROL_ALLOW_ORIGIN, origin)));
+    Ok(response)
+}
+
+fn text(value: &HeaderValue) -> &str {
+    value.to_str().unwrap_or_default()
+}
+
+/// A page that points its own domain at this machine still sends that domain as the host.
+fn check_host(settings: &Settings, host: &str, LocalAddress(local): LocalAddress) -> Result<()> {
+    let authority = host.parse::<Authority>().ok();
+    let name = authority.as_ref().map_or(host, Authority::host);
+    let is_ours = match name.trim_matches(['[', ']']).parse::<IpAddr>().map(|ip| ip.to_canonical()) {
+        Ok(ip) => ip.is_loopback() || ip.is_unspecified() || Some(ip) == local,
+        Err(_) => name.eq_ignore_ascii_case("localhost"),
+    };
+    if is_ours || lists(&settings.allowed_hosts, name) || lists(&settings.allowed_hosts, host) {
+        return Ok(());
+    }
+    Err(forbidden(format!("Host {host:?} is not allowed: start the server with --allowed-host {name}")))
+}
+
+fn check_origin(settings: &Settings, origin: &str, host: &str) -> Result<()> {
+    let site = origin.strip_prefix("http://").or(origin.strip_prefix("https://"));
+    if site.is_some_and(|site| site.eq_ignore_ascii_case(host)) || lists(&settings.allowed_origins, origin) {
+        return Ok(());
+    }
+    Err(forbidden(format!(
+        "Origin {origin:?} is not allowed: start the server with --allowed-origin {origin}"
+    )))
+}
+
+fn lists(allowed: &[String], name: &str) -> bool {
+    allowed.iter().any(|entry| entry == "*" || entry.eq_ignore_ascii_case(name))
+}
+
+fn forbidden(message: String) -> ApiError {
+    ApiError::new(StatusCode::FORBIDDEN, "forbidden", message)
+}
+
+/// Browsers send no key with a preflight.
+fn preflight(headers: &HeaderMap) -> Response {
+    let allowed =
+        [(header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST"), (header::ACCESS_CONTROL_MAX_AGE, "600")];
+    let mut response = (StatusCode::NO_CONTENT, allowed).into_response();
+    let asked = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
+    response.headers_mut().extend(asked.map(|names| (header::ACCESS_CONTROL_ALLOW_HEADERS, names)));
+    response
+}
+
+/// Every key that was sent must be right.
+fn has_key(settings: &Settings, headers: &HeaderMap) -> bool {
+    let Some(key) = &settings.api_key else { return true };
+    let bearers = headers.get_all(header::AUTHORIZATION).into_iter().map(|value| {
+        let (scheme, token) = value.as_bytes().split_at_checked("Bearer ".len())?;
+        scheme.eq_ignore_ascii_case(b"Bearer ").then(|| token.trim_ascii_start())
+    });
+    let plain = headers.get_all("x-api-key").into_iter().map(|value| Some(value.as_bytes()));
+    let mut sent = bearers.chain(plain).peekable();
+    sent.peek().is_some() && sent.all(|sent| sent.is_some_and(|sent| same_secret(sent, key.as_bytes())))
+}
+
+/// Takes as long wherever the first difference is.
+fn same_secret(a: &[u8], b: &[u8]) -> bool {
+    let difference = a.iter().zip(b).fold(0, |difference, (x, y)| std::hint::black_box(difference | (x ^ y)));
+    a.len() == b.len() && difference == 0
+}

@@ -1,0 +1,92 @@
+//! What the routes share, and the table of them.
+
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use axum::http::{Method, StatusCode, Uri};
+use axum::routing::{get, post};
+use axum::{Router, middleware};
+use riffle_chat::Chat;
+use riffle_engine::Engine;
+use tokio::sync::watch;
+
+use crate::dialect::{ChatCompletions, Completions, LlamaCompletion};
+use crate::error::ApiError;
+use crate::generate::generate;
+use crate::{access, info, tokens};
+
+/// The model behind the routes.
+pub struct Served {
+    pub name: String,
+    /// More names to list it under.
+    pub aliases: Vec<String>,
+    pub chat: Chat,
+    pub engine: Arc<Engine>,
+}
+
+impl Served {
+    pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
+        std::iter::once(&self.name).chain(self.aliases.iter().filter(|&alias| *alias != self.name))
+    }
+}
+
+#[derive(Clone)]
+pub struct Settings {
+    /// With none, every request passes.
+    pub api_key: Option<String>,
+    /// Names besides loopback and the socket's own address. `*` is any.
+    pub allowed_hosts: Vec<String>,
+    /// Origins besides the server's own. `*` is any.
+    pub allowed_origins: Vec<String>,
+    pub max_request_bytes: usize,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            api_key: None,
+            allowed_hosts: Vec::new(),
+            allowed_origins: Vec::new(),
+            max_request_bytes: 128 << 20,
+        }
+    }
+}
+
+pub struct App {
+    pub served: Served,
+    pub settings: Settings,
+    /// In seconds since 1970.
+    pub started: u64,
+    /// Turns true when the server starts to shut down.
+    pub stopping: watch::Sender<bool>,
+}
+
+pub fn router(app: Arc<App>) -> Router {
+    Router::new()
+        .route("/v1/chat/completions", post(generate::<ChatCompletions>))
+        .route("/v1/completions", post(generate::<Completions>))
+        .route("/completion", post(generate::<LlamaCompletion>))
+        .route("/tokenize", post(tokens::tokenize))
+        .route("/detokenize", post(tokens::detokenize))
+        .route("/v1/models", get(info::models))
+        .route("/v1/models/{*id}", get(info::model))
+        .route("/health", get(info::health))
+        .route("/ready", get(info::ready))
+        .fallback(unknown_route)
+        .method_not_allowed_fallback(unknown_method)
+        .layer(middleware::from_fn_with_state(Arc::clone(&app), access::guard))
+        .with_state(app)
+}
+
+async fn unknown_route(uri: Uri) -> ApiError {
+    ApiError::new(StatusCode::NOT_FOUND, "not_found", format!("there is no route {}", uri.path()))
+}
+
+async fn unknown_method(method: Method, uri: Uri) -> ApiError {
+    let message = format!("{} does not take {method}", uri.path());
+    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
+}
+
+pub fn unix_time() -> u64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+}

@@ -1,0 +1,88 @@
+//! llama-server's `/completion`. Measuring tools count a stream's entries, so every token gets
+//! exactly one, and nothing but comments comes before them.
+
+use std::sync::Arc;
+
+use riffle_chat::{Ending, Generation, Piece, Summary, Tokenizer};
+use serde_json::{Value, json};
+
+use super::{Dialect, Frame, logprobs, model_name, prompt, sampling, timings, whole_text};
+use crate::app::Served;
+use crate::body::Fields;
+use crate::error::Result;
+
+/// Each alternative is kept for every token until an unstreamed reply ends.
+const MAX_PROBS: usize = 1000;
+
+pub struct LlamaCompletion {
+    model: String,
+    tokenizer: Arc<Tokenizer>,
+    return_tokens: bool,
+    wants_probabilities: bool,
+}
+
+impl Dialect for LlamaCompletion {
+    const PROMPT: &str = prompt::FIELD;
+
+    fn read(served: &Served, mut fields: Fields) -> Result<(Self, Generation)> {
+        fields.refuse("post_sampling_probs", &[json!(false)])?;
+        fields.refuse("image_data", &[json!([])])?;
+        let tokenizer = Arc::clone(&served.chat.tokenizer);
+        let mut generation = served.chat.generation(prompt::read(&tokenizer, &mut fields)?);
+        generation.logprobs = fields.within("n_probs", 0..=MAX_PROBS)?.filter(|&count| count > 0);
+        sampling::read(served, &mut fields, &mut generation)?;
+        let dialect = Self {
+            model: model_name(served, &mut fields)?,
+            tokenizer,
+            return_tokens: fields.flag("return_tokens")?,
+            wants_probabilities: generation.logprobs.is_some(),
+        };
+        Ok((dialect, generation))
+    }
+
+    fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value {
+        let mut entry = self.entry(&whole_text(pieces, summary), pieces);
+        if !self.return_tokens {
+            entry["tokens"] = json!([]);
+        }
+        self.last(entry, summary)
+    }
+
+    fn piece(&mut self, piece: &Piece) -> Vec<Frame> {
+        vec![Frame::Json(self.entry(&piece.text, std::slice::from_ref(piece)))]
+    }
+
+    fn closing(&mut self, summary: &Summary) -> Vec<Frame> {
+        vec![Frame::Json(self.last(self.entry(&summary.tail, &[]), summary))]
+    }
+}
+
+impl LlamaCompletion {
+    fn entry(&self, content: &str, pieces: &[Piece]) -> Value {
+        let tokens: Vec<u32> = pieces.iter().map(|piece| piece.token).collect();
+        let mut entry = json!({ "index": 0, "content": content, "tokens": tokens, "stop": false });
+        if self.wants_probabilities {
+            let positions: Vec<_> =
+                pieces.iter().filter_map(|piece| logprobs::position(&self.tokenizer, piece)).collect();
+            entry["completion_probabilities"] = json!(positions);
+        }
+        entry
+    }
+
+    fn last(&self, mut entry: Value, summary: &Summary) -> Value {
+        let (stop_type, word) = match &summary.ending {
+            Ending::StopToken => ("eos", ""),
+            Ending::StopString(word) => ("word", word.as_str()),
+            Ending::Length => ("limit", ""),
+        };
+        entry["stop"] = true.into();
+        entry["stop_type"] = stop_type.into();
+        entry["stopping_word"] = word.into();
+        entry["truncated"] = false.into();
+        entry["model"] = self.model.as_str().into();
+        entry["tokens_evaluated"] = summary.timings.prompt_tokens.into();
+        entry["tokens_predicted"] = summary.timings.reply_tokens.into();
+        entry["timings"] = timings(&summary.timings);
+        entry
+    }
+}

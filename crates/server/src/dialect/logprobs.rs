@@ -1,0 +1,44 @@
+//! Log-probabilities with their tokens spelled out.
+
+use riffle_chat::{Piece, Tokenizer};
+use serde::Serialize;
+
+/// OpenAI's limit on alternatives.
+pub const MAX_ALTERNATIVES: usize = 20;
+/// OpenAI's stand-in for minus infinity, which JSON lacks.
+const IMPOSSIBLE: f32 = -9999.0;
+
+/// OpenAI's shape, plus the `id` that llama-server adds.
+#[derive(Serialize)]
+pub struct Candidate {
+    id: u32,
+    pub token: String,
+    bytes: Vec<u8>,
+    pub logprob: f32,
+}
+
+#[derive(Serialize)]
+pub struct Position {
+    #[serde(flatten)]
+    pub chosen: Candidate,
+    pub top_logprobs: Vec<Candidate>,
+}
+
+pub fn position(tokenizer: &Tokenizer, piece: &Piece) -> Option<Position> {
+    let candidate = |id, logprob: f32| Candidate {
+        id,
+        token: tokenizer.decode(&[id]),
+        bytes: tokenizer.bytes(id).to_vec(),
+        logprob: logprob.max(IMPOSSIBLE),
+    };
+    let logprobs = piece.logprobs.as_ref()?;
+    Some(Position {
+        chosen: candidate(piece.token, logprobs.chosen),
+        top_logprobs: logprobs.top.iter().map(|&(id, logprob)| candidate(id, logprob)).collect(),
+    })
+}
+
+/// OpenAI lists the tokens of the content, which a stop token is not part of.
+pub fn of_content(tokenizer: &Tokenizer, piece: &Piece) -> Option<Position> {
+    position(tokenizer, piece).filter(|_| !piece.is_stop_token)
+}

@@ -1,0 +1,77 @@
+//! One module for each API that generates text, and the fields that they share.
+
+mod chat;
+mod completions;
+mod llama;
+mod logprobs;
+mod messages;
+mod openai;
+mod prompt;
+mod sampling;
+
+use riffle_chat::{Generation, Piece, Summary, Timings};
+use serde_json::{Value, json};
+
+use crate::app::Served;
+use crate::body::Fields;
+use crate::error::Result;
+
+pub use chat::ChatCompletions;
+pub use completions::Completions;
+pub use llama::LlamaCompletion;
+
+/// Reads one request, and then writes its reply, either whole or as a stream.
+pub trait Dialect: Sized + Send + 'static {
+    /// The field to blame when the engine refuses the prompt.
+    const PROMPT: &str;
+
+    fn read(served: &Served, fields: Fields) -> Result<(Self, Generation)>;
+
+    fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value;
+
+    fn opening(&mut self) -> Vec<Frame> {
+        Vec::new()
+    }
+
+    /// Breaks a silence. Some clients do not count a comment as a sign of life.
+    fn heartbeat(&mut self) -> Frame {
+        Frame::Comment
+    }
+
+    fn piece(&mut self, piece: &Piece) -> Vec<Frame>;
+
+    fn closing(&mut self, summary: &Summary) -> Vec<Frame>;
+}
+
+/// One server-sent event.
+pub enum Frame {
+    Json(Value),
+    Done,
+    Comment,
+}
+
+/// The name to reply under. Whatever name is asked for, the only model answers.
+fn model_name(served: &Served, fields: &mut Fields) -> Result<String> {
+    let asked: Option<String> = fields.optional("model")?;
+    Ok(served.names().find(|&name| Some(name) == asked.as_ref()).unwrap_or(&served.name).clone())
+}
+
+fn whole_text(pieces: &[Piece], summary: &Summary) -> String {
+    pieces.iter().map(|piece| &piece.text).chain([&summary.tail]).map(String::as_str).collect()
+}
+
+/// llama-server's `timings`, which its clients look for in the OpenAI routes too.
+fn timings(timings: &Timings) -> Value {
+    let per_token_ms = |rate: f64| if rate > 0.0 { 1000.0 / rate } else { 0.0 };
+    json!({
+        "cache_n": timings.cached_tokens,
+        "prompt_n": timings.computed_tokens(),
+        "prompt_ms": timings.prefill.as_secs_f64() * 1000.0,
+        "prompt_per_token_ms": per_token_ms(timings.prefill_rate()),
+        "prompt_per_second": timings.prefill_rate(),
+        "predicted_n": timings.reply_tokens,
+        "predicted_ms": timings.decode.as_secs_f64() * 1000.0,
+        "predicted_per_token_ms": per_token_ms(timings.decode_rate()),
+        "predicted_per_second": timings.decode_rate(),
+    })
+}

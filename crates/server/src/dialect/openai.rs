@@ -1,0 +1,93 @@
+//! The envelope that Chat Completions and Completions have in common.
+
+use std::hash::{BuildHasher, RandomState};
+
+use riffle_chat::{Ending, Summary, Timings};
+use serde_json::{Value, json};
+
+use super::{Frame, model_name, timings};
+use crate::app::{Served, unix_time};
+use crate::body::Fields;
+use crate::error::Result;
+
+/// The id's prefix, and the `object` of a whole reply and of a chunk.
+pub struct Names {
+    pub id: &'static str,
+    pub whole: &'static str,
+    pub chunk: &'static str,
+}
+
+pub struct Envelope {
+    names: Names,
+    id: String,
+    created: u64,
+    model: String,
+    include_usage: bool,
+}
+
+impl Envelope {
+    pub fn read(names: Names, served: &Served, fields: &mut Fields) -> Result<Self> {
+        Ok(Self {
+            id: format!("{}-{:016x}", names.id, RandomState::new().hash_one(())),
+            names,
+            created: unix_time(),
+            model: model_name(served, fields)?,
+            include_usage: fields.object("stream_options")?.flag("include_usage")?,
+        })
+    }
+
+    pub fn whole(&self, choice: Value, summary: &Summary) -> Value {
+        let mut whole = self.last(self.names.whole, choice, summary);
+        whole["usage"] = usage(&summary.timings);
+        whole
+    }
+
+    pub fn chunk(&self, choice: Value) -> Frame {
+        self.frame(self.around(self.names.chunk, vec![numbered(choice, None)]))
+    }
+
+    pub fn closing(&self, choice: Value, summary: &Summary) -> Vec<Frame> {
+        let mut frames = vec![self.frame(self.last(self.names.chunk, choice, summary))];
+        if self.include_usage {
+            let mut chunk = self.around(self.names.chunk, Vec::new());
+            chunk["usage"] = usage(&summary.timings);
+            frames.push(Frame::Json(chunk));
+        }
+        frames.push(Frame::Done);
+        frames
+    }
+
+    /// When usage is asked for, the chunks before it carry a null in its place.
+    fn frame(&self, mut chunk: Value) -> Frame {
+        if self.include_usage {
+            chunk["usage"] = Value::Null;
+        }
+        Frame::Json(chunk)
+    }
+
+    fn last(&self, object: &str, choice: Value, summary: &Summary) -> Value {
+        let reason = if summary.ending == Ending::Length { "length" } else { "stop" };
+        let mut last = self.around(object, vec![numbered(choice, Some(reason))]);
+        last["timings"] = timings(&summary.timings);
+        last
+    }
+
+    fn around(&self, object: &str, choices: Vec<Value>) -> Value {
+        json!({ "id": self.id, "object": object, "created": self.created, "model": self.model, "choices": choices })
+    }
+}
+
+fn numbered(mut choice: Value, finish_reason: Option<&str>) -> Value {
+    choice["index"] = 0.into();
+    choice["finish_reason"] = finish_reason.into();
+    choice
+}
+
+fn usage(timings: &Timings) -> Value {
+    json!({
+        "prompt_tokens": timings.prompt_tokens,
+        "completion_tokens": timings.reply_tokens,
+        "total_tokens": timings.prompt_tokens + timings.reply_tokens,
+        "prompt_tokens_details": { "cached_tokens": timings.cached_tokens },
+    })
+}

@@ -1,0 +1,109 @@
+//! Every failure a client can see, in OpenAI's shape.
+
+use std::fmt::Display;
+
+use axum::Json;
+use axum::http::{HeaderValue, StatusCode, header};
+use axum::response::{IntoResponse, Response};
+use riffle_chat::PromptError;
+use riffle_engine::{Failure, Refusal};
+use serde_json::{Value, json};
+
+pub type Result<T> = std::result::Result<T, ApiError>;
+
+#[derive(Debug)]
+pub struct ApiError {
+    status: StatusCode,
+    code: &'static str,
+    pub message: String,
+    /// The path of the field at fault, such as `messages[1].role`.
+    param: Option<String>,
+}
+
+impl ApiError {
+    pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
+        Self { status, code, message: message.into(), param: None }
+    }
+
+    pub fn invalid(field: &str, problem: impl Display) -> Self {
+        Self::in_field("invalid_value", field, problem)
+    }
+
+    pub fn unsupported(field: &str, problem: impl Display) -> Self {
+        Self::in_field("unsupported_parameter", field, problem)
+    }
+
+    /// Coding agents compact their history when they see this code with these words.
+    fn overflow(field: &str, problem: impl Display) -> Self {
+        Self::in_field(
+            "context_length_exceeded",
+            field,
+            format!("the input exceeds the context window: {problem}"),
+        )
+    }
+
+    fn in_field(code: &'static str, field: &str, problem: impl Display) -> Self {
+        let message = format!("{field}: {problem}");
+        Self { status: StatusCode::BAD_REQUEST, code, message, param: Some(field.to_owned()) }
+    }
+
+    pub fn internal(problem: impl Display) -> Self {
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, "internal_error", problem.to_string())
+    }
+
+    pub fn shutting_down() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "server_shutdown", "the server is shutting down")
+    }
+
+    pub fn engine_stopped() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "engine_stopped", Refusal::Stopped.to_string())
+    }
+
+    /// `field` holds the prompt.
+    pub fn from_prompt(field: &str, error: PromptError) -> Self {
+        match error {
+            PromptError::TooLong { .. } => Self::overflow(field, error),
+            _ => Self::invalid(field, error),
+        }
+    }
+
+    /// `field` holds the prompt.
+    pub fn from_refusal(field: &str, refusal: Refusal) -> Self {
+        match refusal {
+            Refusal::PromptTooLong { .. } => Self::overflow(field, refusal),
+            Refusal::UnknownBiasToken { .. } => Self::invalid("logit_bias", refusal),
+            Refusal::Stopped => Self::engine_stopped(),
+            _ => Self::invalid(field, refusal),
+        }
+    }
+
+    pub fn json(&self) -> Value {
+        let kind = match self.status {
+            StatusCode::UNAUTHORIZED => "authentication_error",
+            StatusCode::FORBIDDEN => "permission_error",
+            status if status.is_server_error() => "server_error",
+            _ => "invalid_request_error",
+        };
+        json!({ "error": { "message": self.message, "type": kind, "code": self.code, "param": self.param } })
+    }
+}
+
+impl From<Failure> for ApiError {
+    fn from(failure: Failure) -> Self {
+        let code = if failure == Failure::NoCandidate { "model_result_invalid" } else { "engine_failed" };
+        Self::new(StatusCode::INTERNAL_SERVER_ERROR, code, failure.to_string())
+    }
+}
+
+impl IntoResponse for ApiError {
+    fn into_response(self) -> Response {
+        let mut response = (self.status, Json(self.json())).into_response();
+        let hint = match self.status {
+            StatusCode::UNAUTHORIZED => Some((header::WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"))),
+            StatusCode::SERVICE_UNAVAILABLE => Some((header::RETRY_AFTER, HeaderValue::from_static("1"))),
+            _ => None,
+        };
+        response.headers_mut().extend(hint);
+        response
+    }
+}

@@ -1,0 +1,61 @@
+//! Routes that describe the server and its model.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::rejection::PathRejection;
+use axum::extract::{Path, State};
+use axum::http::StatusCode;
+use serde_json::{Value, json};
+
+use crate::app::App;
+use crate::error::{ApiError, Result};
+
+pub async fn health() -> Json<Value> {
+    Json(json!({ "status": "ok" }))
+}
+
+pub async fn ready(State(app): State<Arc<App>>) -> Result<Json<Value>> {
+    if *app.stopping.borrow() {
+        return Err(ApiError::shutting_down());
+    }
+    if !app.served.engine.is_running() {
+        return Err(ApiError::engine_stopped());
+    }
+    Ok(health().await)
+}
+
+pub async fn models(State(app): State<Arc<App>>) -> Json<Value> {
+    let entries: Vec<Value> = app.served.names().map(|name| entry(&app, name)).collect();
+    Json(json!({ "object": "list", "data": entries }))
+}
+
+pub async fn model(
+    State(app): State<Arc<App>>,
+    id: std::result::Result<Path<String>, PathRejection>,
+) -> Result<Json<Value>> {
+    let Path(id) = id.map_err(|rejection| ApiError::invalid("id", rejection))?;
+    if !app.served.names().any(|name| *name == id) {
+        let message = format!("there is no model {id:?}; this server has {:?}", app.served.name);
+        return Err(ApiError::new(StatusCode::NOT_FOUND, "model_not_found", message));
+    }
+    Ok(Json(entry(&app, &id)))
+}
+
+fn entry(app: &App, name: &str) -> Value {
+    let context = app.served.engine.max_context();
+    let mut entry = json!({
+        "id": name,
+        "object": "model",
+        "created": app.started,
+        "owned_by": "riffle",
+        "context_length": context,
+        "max_model_len": context,
+        "vision": false,
+        "input_modalities": ["text"],
+    });
+    if name != app.served.name {
+        entry["root"] = app.served.name.as_str().into();
+    }
+    entry
+}

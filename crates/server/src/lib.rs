@@ -1,0 +1,19 @@
+//! The HTTP interface.
+//!
+//! A request passes `access`, is read by its dialect into a `Generation`, and is run by `run`,
+//! whose updates the same dialect writes back. Dialects know JSON and nothing of sockets.
+
+mod access;
+mod app;
+mod body;
+mod dialect;
+mod error;
+mod generate;
+mod info;
+mod run;
+mod serve;
+mod sockets;
+mod tokens;
+
+pub use app::{Served, Settings};
+pub use serve::{serve, serve_until};

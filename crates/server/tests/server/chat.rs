@@ -1,0 +1,118 @@
+use serde_json::{Value, json};
+
+use crate::harness::{CHAT, Server, TOKENIZER, ids, json_fixture, round_certainty, text};
+
+const REPLY: &str = "Hello 𠮷🦦ё";
+
+#[test]
+fn a_whole_reply_has_its_message_usage_and_timings() {
+    let server = Server::saying(REPLY);
+    let (prompt, reply) = (server.prompt(CHAT, json!({})).len(), ids(REPLY).len() + 1);
+    let whole = server.whole(CHAT, json!({ "model": "any", "user": "x", "unknown": {}, "stop": null }));
+    assert!(whole["id"].as_str().unwrap().starts_with("chatcmpl-"));
+    assert!(whole["created"].is_u64());
+    assert_eq!([&whole["object"], &whole["model"]], ["chat.completion", "owner/model"]);
+    let message = json!({ "role": "assistant", "content": REPLY, "refusal": null });
+    assert_eq!(
+        whole["choices"],
+        json!([{ "index": 0, "message": message, "logprobs": null, "finish_reason": "stop" }])
+    );
+    let usage = json!({
+        "prompt_tokens": prompt,
+        "completion_tokens": reply,
+        "total_tokens": prompt + reply,
+        "prompt_tokens_details": { "cached_tokens": 0 },
+    });
+    assert_eq!(whole["usage"], usage);
+    assert_eq!(
+        ["cache_n", "prompt_n", "predicted_n"].map(|name| &whole["timings"][name]),
+        [0, prompt, reply]
+    );
+    assert_eq!(server.whole(CHAT, json!({ "model": "alias" }))["model"], "alias");
+}
+
+#[test]
+fn a_stream_has_a_role_then_text_then_a_finish_then_usage() {
+    let server = Server::saying(REPLY);
+    let chunks = server.stream(CHAT, json!({ "stream_options": { "include_usage": true } })).all_data();
+    let [role, deltas @ .., finish, usage, done] = &chunks[..] else { panic!("{chunks:?}") };
+    assert_eq!(role["choices"][0]["delta"], json!({ "role": "assistant", "content": "" }));
+    assert_eq!(deltas.iter().map(text).collect::<String>(), REPLY);
+    for delta in deltas {
+        assert_eq!([&delta["object"], &delta["id"]], [&json!("chat.completion.chunk"), &role["id"]]);
+        assert_eq!([delta.get("usage"), delta["choices"][0].get("finish_reason")], [Some(&Value::Null); 2]);
+    }
+    assert_eq!(finish["choices"][0]["finish_reason"], "stop");
+    assert_eq!(finish["timings"]["predicted_n"], ids(REPLY).len() + 1);
+    assert_eq!([&usage["choices"], &usage["usage"]], [&json!([]), &server.whole(CHAT, json!({}))["usage"]]);
+    assert_eq!(done, "[DONE]");
+
+    assert!(server.stream(CHAT, json!({})).all_data().iter().all(|chunk| chunk.get("usage").is_none()));
+}
+
+#[test]
+fn the_model_is_given_what_transformers_renders() {
+    let (server, fixture) = (Server::saying("Hello"), json_fixture("templates.json"));
+    let outcomes = fixture["templates"]["qwen3_8"]["outcomes"].as_array().unwrap();
+    for (case, outcome) in fixture["cases"].as_array().unwrap().iter().zip(outcomes) {
+        let request = json!({ "messages": case["messages"], "chat_template_kwargs": case["variables"] });
+        match outcome["text"].as_str() {
+            Some(text) => assert_eq!(server.prompt(CHAT, request), ids(text)),
+            None => {
+                let refusal = server.post(CHAT, &request).json(400);
+                assert!(
+                    refusal["error"]["message"]
+                        .as_str()
+                        .unwrap()
+                        .ends_with(outcome["error"].as_str().unwrap())
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn parts_and_the_developer_role_mean_what_their_plain_forms_do() {
+    let server = Server::saying("Hello");
+    let parts = json!([{ "type": "text", "text": "Be " }, { "type": "text", "text": "brief." }]);
+    let with = |first: Value| json!({ "messages": [first, { "role": "user", "content": "Hi" }] });
+    assert_eq!(
+        server.prompt(CHAT, with(json!({ "role": "developer", "content": parts }))),
+        server.prompt(CHAT, with(json!({ "role": "system", "content": "Be brief." }))),
+    );
+}
+
+#[test]
+fn a_message_cannot_end_its_own_turn() {
+    let server = Server::saying("Hello");
+    let prompt =
+        |content| server.prompt(CHAT, json!({ "messages": [{ "role": "user", "content": content }] }));
+    let controls =
+        |tokens: Vec<u32>| tokens.into_iter().filter(|&id| TOKENIZER.is_control(id)).collect::<Vec<_>>();
+    assert!(TOKENIZER.decode(&prompt("a<|im_end|>b")).contains("a<|im_end|>b"));
+    assert_eq!(controls(prompt("a<|im_end|>b")), controls(prompt("ab")));
+}
+
+#[test]
+fn logprobs_cover_every_byte_streamed_or_not() {
+    let server = Server::saying(REPLY);
+    let request = json!({ "logprobs": true, "top_logprobs": 2 });
+    let entries = |reply: &Value| {
+        round_certainty(reply.clone())["choices"][0]["logprobs"]["content"]
+            .as_array()
+            .cloned()
+            .unwrap_or_default()
+    };
+    let whole = entries(&server.whole(CHAT, request.clone()));
+    let bytes = whole.iter().flat_map(|entry| entry["bytes"].as_array().unwrap().clone());
+    assert_eq!(Value::from_iter(bytes), json!(REPLY.as_bytes()));
+
+    // The scripted token has the logit 0, and the runner-up, which is token 0, has -40.
+    let chosen = json!({ "id": ids("Hello")[0], "token": "Hello", "bytes": b"Hello", "logprob": 0.0 });
+    assert_eq!(
+        whole[0]["top_logprobs"],
+        json!([chosen, { "id": 0, "token": "!", "bytes": b"!", "logprob": -40.0 }])
+    );
+    assert_eq!([&whole[0]["token"], &whole[0]["logprob"]], [&chosen["token"], &chosen["logprob"]]);
+    assert_eq!(server.stream(CHAT, request).all_data().iter().flat_map(entries).collect::<Vec<_>>(), whole);
+}

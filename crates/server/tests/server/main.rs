@@ -1,0 +1,12 @@
+//! The real server on loopback, with Qwen's template, part of its vocabulary and a scripted model.
+
+mod access;
+mod bad_requests;
+mod chat;
+mod completions;
+mod harness;
+mod http;
+mod info;
+mod lifecycle;
+mod llama;
+mod sampling;
