@@ -1,0 +1,70 @@
+//! Lets a command line written for llama-server or Splash start `serve`.
+
+use std::ffi::OsString;
+
+use clap::{Arg, ArgAction, ArgMatches};
+
+/// llama-server writes these with one dash, which would read as several one-letter flags.
+const ONE_DASH: [(&str, &str); 12] = [
+    ("-hf", "--model"),
+    ("-np", "--max-concurrent-requests"),
+    ("-b", "--batch-size"),
+    ("-cb", "--cont-batching"),
+    ("-cmoe", "--cpu-moe"),
+    ("-fa", "--flash-attn"),
+    ("-ncmoe", "--n-cpu-moe"),
+    ("-ngl", "--n-gpu-layers"),
+    ("-ot", "--override-tensor"),
+    ("-sm", "--split-mode"),
+    ("-tb", "--threads-batch"),
+    ("-ub", "--ubatch-size"),
+];
+
+/// Each asks for what riffle does anyway, or tunes something that it does not have.
+const IGNORED_SWITCHES: [&str; 10] = [
+    "allow-idle-sleep",
+    "cont-batching",
+    "cpu-moe",
+    "disable-ane",
+    "jinja",
+    "language-only",
+    "mlock",
+    "no-mmap",
+    "no-mmproj",
+    "no-webui",
+];
+const IGNORED_OPTIONS: [&str; 10] = [
+    "activations",
+    "batch-size",
+    "gpu-layers",
+    "load-mode",
+    "n-cpu-moe",
+    "n-gpu-layers",
+    "override-tensor",
+    "split-mode",
+    "threads-batch",
+    "ubatch-size",
+];
+/// It was a switch before it took a value.
+const FLASH_ATTENTION: &str = "flash-attn";
+
+pub fn respell(words: impl Iterator<Item = OsString>) -> impl Iterator<Item = OsString> {
+    let mut is_serving = false;
+    words.map(move |word| {
+        is_serving |= word == "serve";
+        let spelling = ONE_DASH.iter().find(|(foreign, _)| is_serving && word == *foreign);
+        spelling.map_or(word, |(_, ours)| ours.into())
+    })
+}
+
+pub fn ignored_flags() -> impl Iterator<Item = Arg> {
+    let flag = |name, values| Arg::new(name).long(name).hide(true).action(ArgAction::Append).num_args(values);
+    let switches = IGNORED_SWITCHES.map(|name| flag(name, 0..=0));
+    let options = IGNORED_OPTIONS.map(|name| flag(name, 1..=1).allow_negative_numbers(true));
+    switches.into_iter().chain(options).chain([flag(FLASH_ATTENTION, 0..=1)])
+}
+
+pub fn given(matches: &ArgMatches) -> Vec<String> {
+    let present = ignored_flags().filter(|flag| matches.contains_id(flag.get_id().as_str()));
+    present.map(|flag| format!("--{}", flag.get_id())).collect()
+}

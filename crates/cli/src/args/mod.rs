@@ -1,0 +1,60 @@
+//! The command line. Each subcommand declares its own flags; this adds what they have in common.
+
+mod foreign;
+pub mod values;
+
+use std::env;
+
+use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
+use tracing::level_filters::LevelFilter;
+
+use crate::{bench, run, serve};
+
+/// Runs large language models on this machine.
+#[derive(Parser)]
+#[command(name = "riffle", version, args_override_self = true)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+    /// off, error, warn, info, debug or trace
+    #[arg(long, global = true, value_name = "LEVEL", default_value = "info", display_order = 1000)]
+    pub log_level: LevelFilter,
+    /// The flags that were given and mean nothing here.
+    #[arg(skip)]
+    pub ignored: Vec<String>,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// Serve a model over HTTP
+    Serve(serve::Args),
+    /// Chat with a model in the terminal
+    Run(run::Args),
+    /// Measure a model's speed
+    Bench(bench::Args),
+}
+
+impl Cli {
+    /// Exits with code 2 if the arguments are wrong.
+    pub fn read() -> Self {
+        let command = Self::command()
+            .mut_args(with_variable)
+            .mut_subcommands(|subcommand| subcommand.mut_args(with_variable))
+            .mut_subcommand("serve", |serve| serve.args(foreign::ignored_flags()));
+        let matches = command.get_matches_from(foreign::respell(env::args_os()));
+        let cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
+        Self { ignored: matches.subcommand_matches("serve").map(foreign::given).unwrap_or_default(), ..cli }
+    }
+}
+
+/// Lets `--some-flag` fall back on `RIFFLE_SOME_FLAG`, then `SPLASH_SOME_FLAG`. Empty is as good as unset.
+fn with_variable(arg: Arg) -> Arg {
+    let Some(flag) = arg.get_long() else { return arg };
+    let names =
+        ["RIFFLE", "SPLASH"].map(|prefix| format!("{prefix}_{}", flag.to_uppercase().replace('-', "_")));
+    match names.into_iter().find(|name| env::var_os(name).is_some_and(|value| !value.is_empty())) {
+        // The help must not show a key.
+        Some(name) => arg.env(name).hide_env_values(true),
+        None => arg,
+    }
+}

@@ -1,0 +1,124 @@
+//! Reads the values of flags: counts, sizes and lists.
+
+use std::ops::RangeInclusive;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use riffle_ops::KvFormat;
+
+/// The longest context, whatever a file or a flag says. Tables are sized by it before any is used.
+pub const MAX_CONTEXT: usize = 1 << 20;
+
+type Result<T> = std::result::Result<T, String>;
+
+/// A number, or `None` where the choice is left to riffle.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Auto(pub Option<usize>);
+
+pub fn count(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize> + Clone {
+    move |text| within(text.parse().ok(), &range, "a whole number")
+}
+
+/// `K` is 1024 and `M` is 1,000,000, as contexts are usually quoted.
+pub fn tokens(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize> + Clone {
+    move |text| {
+        let units = [("k", 1024.0), ("m", 1e6)];
+        within(scaled(&text.to_lowercase(), &units), &range, "a number of tokens, such as 4096 or 32K,")
+    }
+}
+
+/// llama-server says `auto` with 0 or -1.
+pub fn auto_or(parse: impl Fn(&str) -> Result<usize> + Clone) -> impl Fn(&str) -> Result<Auto> + Clone {
+    move |text| match text {
+        "auto" | "0" | "-1" => Ok(Auto(None)),
+        _ => parse(text).map(|value| Auto(Some(value))).map_err(|expected| expected + ", or auto"),
+    }
+}
+
+/// `K`, `M` and `G` are powers of 1024, with or without `B` or `iB`.
+pub fn bytes(text: &str) -> Result<usize> {
+    let text = text.to_lowercase();
+    let bare =
+        text.strip_suffix("ib").filter(|bare| bare.ends_with(['k', 'm', 'g'])).or(text.strip_suffix('b'));
+    let units = [("k", 1024.0), ("m", 1024f64.powi(2)), ("g", 1024f64.powi(3))];
+    let size = scaled(bare.unwrap_or(&text), &units).filter(|&size| size > 0);
+    size.ok_or_else(|| "expected a size, such as 65536, 128M or 2.5GiB".into())
+}
+
+/// `N`, or `FIRST-LAST`.
+pub fn span(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<RangeInclusive<usize>> + Clone {
+    move |text| {
+        let (first, last) = text.split_once('-').unwrap_or((text, text));
+        let first = count(range.clone())(first)?;
+        Ok(first..=count(first..=*range.end())(last)?)
+    }
+}
+
+pub fn temperature(text: &str) -> Result<f32> {
+    let value = text.parse().ok().filter(|value| (0.0..=2.0).contains(value));
+    value.ok_or_else(|| "expected a number from 0 to 2".into())
+}
+
+pub fn kv_format() -> impl TypedValueParser<Value = KvFormat> {
+    PossibleValuesParser::new(["int8", "bf16", "f32"]).map(|name| match name.as_str() {
+        "int8" => KvFormat::Int8,
+        "bf16" => KvFormat::Bf16,
+        _ => KvFormat::F32,
+    })
+}
+
+/// A fraction needs a unit.
+fn scaled(text: &str, units: &[(&str, f64)]) -> Option<usize> {
+    let Some((number, unit)) = units.iter().find_map(|(name, unit)| Some((text.strip_suffix(name)?, unit)))
+    else {
+        return text.parse().ok();
+    };
+    let value = number.parse::<f64>().ok()? * unit;
+    (0.0..usize::MAX as f64).contains(&value).then(|| value.round() as usize)
+}
+
+fn within(value: Option<usize>, range: &RangeInclusive<usize>, what: &str) -> Result<usize> {
+    let value = value.filter(|value| range.contains(value));
+    value.ok_or_else(|| format!("expected {what} from {} to {}", range.start(), range.end()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn token_counts_take_suffixes_or_auto() {
+        let context = auto_or(tokens(2..=MAX_CONTEXT));
+        for (text, count) in
+            [("100", 100), ("32K", 32768), ("1.5k", 1536), ("1M", 1_000_000), ("1.01m", 1_010_000)]
+        {
+            assert_eq!(context(text), Ok(Auto(Some(count))));
+        }
+        for text in ["auto", "0", "-1"] {
+            assert_eq!(context(text), Ok(Auto(None)));
+        }
+        for text in ["", "1", "2M", "K", "-2", "-4K", "2.5", "1G", "nanK", "infM", "32 K"] {
+            assert!(context(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn sizes_are_powers_of_1024() {
+        let sizes =
+            [("7", 7), ("7B", 7), ("2k", 2048), ("128M", 128 << 20), ("1mb", 1 << 20), ("2.5GiB", 5 << 29)];
+        for (text, size) in sizes {
+            assert_eq!(bytes(text), Ok(size));
+        }
+        for text in ["", "0", "B", "7iB", "-1K", "1T", "1Ki", "1e30G"] {
+            assert!(bytes(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn spans_are_one_number_or_two_in_order() {
+        let rows = span(1..=64);
+        assert_eq!((rows("8"), rows("2-16")), (Ok(8..=8), Ok(2..=16)));
+        for text in ["0", "4-2", "1-65", "-3", "3-", "1-2-3"] {
+            assert!(rows(text).is_err(), "{text}");
+        }
+    }
+}

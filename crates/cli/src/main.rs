@@ -1,0 +1,40 @@
+//! The `riffle` command. `args` reads the command line, `load` turns a model's name into something
+//! that runs, and each subcommand has a module.
+
+mod args;
+mod bench;
+mod load;
+mod run;
+mod serve;
+
+use std::io::{self, ErrorKind, Write};
+use std::process::ExitCode;
+
+use args::{Cli, Command};
+
+/// `EX_UNAVAILABLE`, which tells a supervisor that starting again may help.
+const ENGINE_GAVE_UP: u8 = 69;
+
+fn main() -> ExitCode {
+    let cli = Cli::read();
+    // With nobody reading standard error, reporting a lost line there would panic.
+    let log = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
+    log.with_max_level(cli.log_level).with_target(false).init();
+    let outcome = match cli.command {
+        Command::Serve(args) => serve::serve(args, &cli.ignored),
+        Command::Run(args) => run::run(args),
+        Command::Bench(args) => bench::bench(args),
+    };
+    outcome.map_or_else(|error| report(&error), |()| ExitCode::SUCCESS)
+}
+
+fn report(error: &anyhow::Error) -> ExitCode {
+    // Whoever read the output, such as `head`, has had enough.
+    if error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == ErrorKind::BrokenPipe) {
+        return ExitCode::SUCCESS;
+    }
+    // A file can put anything in a message, but the report is always one line.
+    let message = format!("{error:#}").replace(char::is_control, " ");
+    drop(writeln!(io::stderr(), "error: {message}"));
+    if error.is::<serve::EngineGaveUp>() { ExitCode::from(ENGINE_GAVE_UP) } else { ExitCode::FAILURE }
+}

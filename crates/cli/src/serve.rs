@@ -1,0 +1,137 @@
+//! `riffle serve`: the HTTP server, from its port to its exit code.
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::NonEmptyStringValueParser;
+use riffle_server::{Served, Settings};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+use crate::args::values::{self, Auto};
+use crate::load::{EngineArgs, LoadArgs, Plan};
+
+const DEFAULT_LANES: usize = 4;
+/// How often to look for a reason to stop.
+const WATCH: Duration = Duration::from_millis(100);
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file, a folder, or OWNER/REPO[:VARIANT] on the Hugging Face Hub
+    #[arg(long, short, alias = "hf-repo")]
+    model: String,
+    /// Load the model from this folder; --model is then only its name
+    #[arg(long, value_name = "FOLDER")]
+    model_dir: Option<String>,
+    /// Another name to list the model under; may be repeated
+    #[arg(long, short = 'a', visible_alias = "alias", value_name = "NAME", value_delimiter = ',')]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    served_model_name: Vec<String>,
+    /// The address to listen on
+    #[arg(long, default_value = "127.0.0.1")]
+    host: String,
+    /// 0 takes any free port
+    #[arg(long, default_value_t = 8000)]
+    port: u16,
+    /// Require this key of clients
+    #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
+    api_key: Option<String>,
+    /// Answer to this Host header too, or * for any; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    allowed_host: Vec<String>,
+    /// Let web pages of this origin call, or * for any; may be repeated
+    #[arg(long, value_name = "ORIGIN", value_delimiter = ',')]
+    allowed_origin: Vec<String>,
+    /// The largest request body
+    #[arg(long, value_name = "SIZE", default_value = "128M", value_parser = values::bytes)]
+    max_request_size: usize,
+    /// Requests that run at once; the rest wait
+    #[arg(long, visible_alias = "parallel", value_name = "N", default_value = DEFAULT_LANES.to_string())]
+    #[arg(allow_negative_numbers = true, value_parser = values::auto_or(values::count(1..=256)))]
+    max_concurrent_requests: Auto,
+    #[command(flatten)]
+    load: LoadArgs,
+    #[command(flatten)]
+    engine: EngineArgs,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the engine gave up; the log above says why")]
+pub struct EngineGaveUp;
+
+pub fn serve(args: Args, ignored: &[String]) -> Result<()> {
+    let (starting, signalled) = (Arc::new(AtomicBool::new(true)), Arc::new(AtomicBool::new(false)));
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_shutdown(signal, 128 + signal, Arc::clone(&starting))?;
+        flag::register(signal, Arc::clone(&signalled))?;
+    }
+
+    // First, so that a port in use is not found out after minutes of loading.
+    let host = args.host.trim_matches(['[', ']']);
+    let listener = TcpListener::bind((host, args.port))
+        .with_context(|| format!("cannot listen on {}:{}", args.host, args.port))?;
+    let served = load(&args)?;
+    if !ignored.is_empty() {
+        tracing::warn!("ignoring flags that mean nothing to riffle: {}", ignored.join(" "));
+    }
+
+    let settings = Settings {
+        api_key: args.api_key,
+        allowed_hosts: args.allowed_host.into_iter().chain([args.host]).collect(),
+        allowed_origins: args.allowed_origin,
+        max_request_bytes: args.max_request_size,
+    };
+    starting.store(false, Ordering::SeqCst);
+    serve_until_stopped(listener, served, settings, &signalled)
+}
+
+fn load(args: &Args) -> Result<Served> {
+    if let Some(folder) = &args.model_dir {
+        // Or else a mistyped `models/qwen` would be looked for on the Hub.
+        ensure!(Path::new(folder).is_dir(), "--model-dir {folder} is not a folder");
+    }
+    let mut plan = Plan::new(args.model_dir.as_ref().unwrap_or(&args.model), &args.load)?;
+    if args.model_dir.is_some() {
+        plan.name.clone_from(&args.model);
+    }
+    let (name, chat) = (plan.name.clone(), plan.chat()?);
+    let engine = plan.start(&args.engine, args.max_concurrent_requests.0.unwrap_or(DEFAULT_LANES))?;
+    Ok(Served { name, aliases: args.served_model_name.clone(), chat, engine: Arc::new(engine) })
+}
+
+fn serve_until_stopped(
+    listener: TcpListener,
+    served: Served,
+    settings: Settings,
+    signalled: &AtomicBool,
+) -> Result<()> {
+    // Never dropped: that would hold up the exit until a step ends, which can take a minute.
+    let engine = std::mem::ManuallyDrop::new(Arc::clone(&served.engine));
+    let stop = async {
+        while engine.is_running() && !signalled.load(Ordering::Relaxed) {
+            tokio::time::sleep(WATCH).await;
+        }
+    };
+    riffle_server::serve_until(listener, served, settings, stop).context("the server failed")?;
+    ensure!(engine.is_running(), EngineGaveUp);
+    Ok(())
+}
+
+#[test]
+fn the_server_exits_69_when_its_engine_gives_up() {
+    use riffle_engine::{Request, testing};
+
+    let vocabulary = concat!(env!("CARGO_MANIFEST_DIR"), "/../chat/tests/fixtures/smollm/vocabulary.gguf");
+    let chat =
+        riffle_chat::Chat::load(&riffle_formats::Checkpoint::open(vocabulary.as_ref()).unwrap()).unwrap();
+    let engine = Arc::new(testing::scripted(10, 10, |_| panic!("the model is broken")));
+    let _tickets: Vec<_> = (0..20).map(|_| engine.submit(Request::new(vec![0], 1), drop)).collect();
+    let served = Served { name: "broken".into(), aliases: Vec::new(), chat, engine };
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let outcome = serve_until_stopped(listener, served, Settings::default(), &AtomicBool::new(false));
+    assert_eq!(crate::report(&outcome.unwrap_err()), 69.into());
+}

@@ -1,0 +1,62 @@
+//! The real binary, on tiny models.
+
+mod bench;
+mod failures;
+mod models;
+mod run;
+mod serve;
+mod server;
+
+use std::io::Write;
+use std::process::{Command, Stdio};
+
+/// Sees none of the developer's variables, and cannot reach the Hub or a real cache.
+fn riffle(args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_riffle"));
+    command.args(args).env_clear().env("HF_HUB_OFFLINE", "1").env("HF_HOME", env!("CARGO_TARGET_TMPDIR"));
+    command.env("RIFFLE_PORT", "0").env("RIFFLE_THREADS", "1");
+    command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+    command
+}
+
+struct Outcome {
+    code: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+fn finish(command: &mut Command, input: &str) -> Outcome {
+    let mut child = command.spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input.as_bytes()).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Outcome { code: output.status.code(), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+fn succeed(args: &[&str], input: &str) -> Outcome {
+    let outcome = finish(&mut riffle(args), input);
+    assert_eq!(outcome.code, Some(0), "{}", outcome.stderr);
+    outcome
+}
+
+#[test]
+fn version_and_help() {
+    assert_eq!(succeed(&["--version"], "").stdout, format!("riffle {}\n", env!("CARGO_PKG_VERSION")));
+    let help = finish(riffle(&["serve", "--help"]).env("RIFFLE_API_KEY", "hunter2"), "").stdout;
+    assert!(
+        help.contains("RIFFLE_API_KEY") && !help.contains("hunter2") && !help.contains("jinja"),
+        "{help}"
+    );
+}
+
+#[test]
+fn the_manual_has_every_flag() {
+    let manual = include_str!("../../../../docs/cli.md");
+    for command in ["serve", "run", "bench"] {
+        let help = succeed(&[command, "--help"], "").stdout;
+        let words = help.split(|c: char| c != '-' && !c.is_alphanumeric());
+        let flags: Vec<_> = words.filter(|word| word.starts_with("--")).collect();
+        assert!(flags.contains(&"--threads"));
+        flags.iter().for_each(|flag| assert!(manual.contains(&format!("`{flag}")), "{flag}"));
+    }
+}

@@ -1,0 +1,53 @@
+//! A model that can chat: the layers of one fixture, with the vocabulary of another.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::path::Path;
+
+use riffle_formats::{Gguf, Metadata, Tensor, Value, write_gguf};
+use riffle_ops::conformance::Random;
+use tempfile::TempDir;
+
+const TEMPLATE: &str = "{% for message in messages %}<|im_start|>{{ message.role }}\n{{ message.content }}\
+    <|im_end|>\n{% endfor %}{% if add_generation_prompt %}<|im_start|>assistant\n{% endif %}";
+
+pub struct Tiny {
+    pub folder: TempDir,
+    /// `tiny.gguf` in that folder.
+    pub path: String,
+}
+
+pub fn fixture(owner: &str, name: &str) -> String {
+    format!("{}/../{owner}/tests/fixtures/{name}", env!("CARGO_MANIFEST_DIR"))
+}
+
+pub fn tiny() -> Tiny {
+    tiny_with(|_, _| {})
+}
+
+pub fn tiny_with(change: impl FnOnce(&mut Metadata, &mut BTreeMap<String, Tensor>)) -> Tiny {
+    let layers = Gguf::open(Path::new(&fixture("model", "qwen35/model.gguf"))).unwrap();
+    let words = Gguf::open(Path::new(&fixture("chat", "smollm/vocabulary.gguf"))).unwrap();
+    let (mut metadata, mut tensors) = (words.metadata().clone(), layers.tensors().clone());
+    for (key, value) in layers.metadata().iter() {
+        metadata.insert(key, value.clone());
+    }
+    metadata.insert("tokenizer.chat_template", Value::String(TEMPLATE.into()));
+    metadata.insert("qwen35.context_length", Value::U32(1000));
+
+    let vocabulary = metadata.strings("tokenizer.ggml.tokens").unwrap().unwrap().len();
+    let width = tensors["token_embd.weight"].columns();
+    let mut random = Random::new(1);
+    for name in ["token_embd.weight", "output.weight"] {
+        tensors.insert(
+            name.into(),
+            Tensor::from_f32(&[vocabulary, width], &random.values(vocabulary * width, 0.5)),
+        );
+    }
+    change(&mut metadata, &mut tensors);
+
+    let folder = tempfile::tempdir().unwrap();
+    let path = folder.path().join("tiny.gguf").to_str().unwrap().to_owned();
+    write_gguf(File::create(&path).unwrap(), &metadata, &tensors).unwrap();
+    Tiny { folder, path }
+}
