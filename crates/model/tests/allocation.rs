@@ -1,0 +1,88 @@
+//! A step allocates nothing, on any thread. The count is global, so this binary has one test.
+
+#[path = "model/fixture.rs"]
+mod fixture;
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
+
+use riffle_cpu::{Cpu, Settings};
+use riffle_formats::DType;
+use riffle_model::{Blueprint, Capacity};
+use riffle_ops::{Candidates, KvFormat, Place, Query, Step};
+
+const CAPACITY: Capacity = Capacity { rows: 64, outputs: 8, pages: 32, slots: 2, tape_rows: 4 };
+
+/// The standard library allocates on a new thread as it starts, and `Cpu::new` does not wait for that.
+const THREAD_START: Duration = Duration::from_millis(20);
+
+static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
+
+struct Counting;
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+// SAFETY: every call is passed on to the system's allocator. The provided methods go through these two.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.fetch_add(1, Ordering::Relaxed);
+        // SAFETY: the caller's promises are the ones that `System` asks for.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the pointer came from `System`, with this layout.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+/// One sequence reads a long prompt in uneven chunks, while another checks drafts.
+fn steps() -> Vec<Step> {
+    let pages: Vec<u32> = (0..CAPACITY.pages as u32).collect();
+    let (prompt_pages, draft_pages) = pages.split_at(28);
+    let mut past = 0;
+    let step = |(index, rows): (usize, usize)| {
+        let mut step = Step::default();
+        step.push(&[1, 2, 3, 4], Place { past: 2 * index, pages: draft_pages, slot: 1, tentative: true }, 4);
+        let tokens: Vec<u32> = (past..past + rows).map(|at| at as u32 % 50).collect();
+        step.push(&tokens, Place { past, pages: prompt_pages, slot: 0, tentative: false }, 1);
+        past += rows;
+        step
+    };
+    [1, 60, 7, 33, 60].into_iter().cycle().take(25).enumerate().map(step).collect()
+}
+
+fn allocations_once_warm(blueprint: &Blueprint, kv_format: KvFormat) -> usize {
+    let cpu = Cpu::new(Settings { threads: 2, max_rows: CAPACITY.rows, ..Settings::default() }).unwrap();
+    let mut model = blueprint.load(cpu, CAPACITY, kv_format).unwrap();
+    let queries = vec![Query { keep: 5, raw_top: Some(2), ..Query::default() }; 5];
+    let mut answers = vec![Candidates::default(); 5];
+    let steps = steps();
+    let mut run = |step| {
+        model.forward(step, &queries, &mut answers).unwrap();
+        model.commit(1, 2);
+    };
+    // The first step, which is the smallest, grows the answers. Nothing else has any growing to do.
+    run(&steps[0]);
+    std::thread::sleep(THREAD_START);
+    let before = ALLOCATIONS.load(Ordering::Relaxed);
+    assert!(before > 0, "allocations are not being counted");
+    steps[1..].iter().for_each(run);
+    ALLOCATIONS.load(Ordering::Relaxed) - before
+}
+
+#[test]
+fn a_step_allocates_nothing() {
+    for name in fixture::NAMES {
+        let float = fixture::read(&fixture::gguf(name)).unwrap();
+        for blueprint in [float.quantize(DType::Q8_0).unwrap(), float] {
+            for kv_format in [KvFormat::Int8, KvFormat::Bf16, KvFormat::F32] {
+                // A busy machine can start a thread later still. A step that allocates does so every time.
+                let none = (0..5).any(|_| allocations_once_warm(&blueprint, kv_format) == 0);
+                assert!(none, "{name} allocates with {kv_format:?} keys and values");
+            }
+        }
+    }
+}

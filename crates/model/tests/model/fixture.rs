@@ -1,0 +1,21 @@
+//! The committed models.
+
+use std::path::{Path, PathBuf};
+
+use riffle_formats::Checkpoint;
+use riffle_model::Blueprint;
+
+pub const NAMES: [&str; 6] =
+    ["llama", "llama-ragged", "qwen35", "qwen35-multimodal", "qwen35moe", "qwen35moe-multimodal"];
+
+pub fn folder(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+pub fn gguf(name: &str) -> PathBuf {
+    folder(name).join("model.gguf")
+}
+
+pub fn read(path: &Path) -> riffle_model::Result<Blueprint> {
+    Blueprint::read(&Checkpoint::open(path).unwrap())
+}

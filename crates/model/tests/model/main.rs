@@ -1,0 +1,11 @@
+//! The fixtures come from `scripts/model_fixtures.py`.
+
+mod edit;
+mod fixture;
+mod reference;
+mod refused_folders;
+mod refused_ggufs;
+mod run;
+mod schedule;
+mod sizes;
+mod types;

@@ -1,0 +1,85 @@
+//! What a blueprint says before anything is loaded.
+
+use riffle_formats::DType;
+use riffle_model::{Blueprint, Capacity, Traffic};
+use riffle_ops::{KvFormat, PAGE_TOKENS, Scalar};
+
+use crate::fixture;
+use crate::run::{CAPACITY, cpu};
+
+const BF16: usize = 2;
+const F32: usize = 4;
+
+#[test]
+fn both_sources_describe_the_same_model() {
+    for name in fixture::NAMES {
+        for path in [fixture::folder(name), fixture::gguf(name)] {
+            let blueprint = fixture::read(&path).unwrap();
+            assert_eq!(Some(blueprint.architecture()), name.split('-').next());
+            assert_eq!((blueprint.context(), blueprint.vocabulary()), (512, 50));
+        }
+    }
+}
+
+#[test]
+fn an_untied_embedding_is_resident_but_not_traffic() {
+    let blueprint = fixture::read(&fixture::folder("llama")).unwrap();
+    let (table, norms) = (50 * 64, 5 * 64);
+    let layers = 2 * (2 * 64 * 64 + 2 * 32 * 64 + 3 * 32 * 64);
+    assert_eq!(blueprint.weight_bytes(), (layers + 2 * table) * BF16 + norms * F32);
+    let weight_bytes = (layers + table) * BF16 + norms * F32;
+    assert_eq!(blueprint.traffic(), Traffic { weight_bytes, layer_macs: layers, output_macs: table });
+
+    let quantized = blueprint.quantize(DType::Q8_0).unwrap();
+    assert_eq!(quantized.weight_bytes(), (layers + 2 * table) / 32 * 34 + norms * F32);
+}
+
+#[test]
+fn a_tied_embedding_counts_once_and_only_used_experts_are_traffic() {
+    let blueprint = fixture::read(&fixture::folder("qwen35moe-multimodal")).unwrap();
+    let (table, expert) = (50 * 32, 3 * 12 * 32);
+    let mixers = (160 + 96 + 6 + 6 + 96) * 32 + (128 + 32 + 32 + 64) * 32;
+    let always = mixers + 2 * (5 + 1 + 3 * 20) * 32;
+    let vectors = 5 * 32 + (160 * 4 + 6 + 6 + 16) + 2 * 16;
+    assert_eq!(blueprint.weight_bytes(), (table + always + 2 * 5 * expert) * BF16 + vectors * F32);
+    let layer_macs = always + 2 * 2 * expert;
+    let weight_bytes = (table + layer_macs) * BF16 + vectors * F32;
+    assert_eq!(blueprint.traffic(), Traffic { weight_bytes, layer_macs, output_macs: table });
+}
+
+#[test]
+fn state_is_counted_over_the_layers_that_have_it() {
+    let hybrid = fixture::read(&fixture::gguf("qwen35")).unwrap();
+    assert_eq!(hybrid.page_bytes(&Scalar, KvFormat::F32), 2 * PAGE_TOKENS * 2 * 64 * F32);
+    assert_eq!(hybrid.state_bytes(&Scalar), 2 * (6 * 16 * 16 + 3 * 160) * F32);
+    assert_eq!(fixture::read(&fixture::gguf("llama")).unwrap().state_bytes(&Scalar), 0);
+}
+
+#[test]
+fn the_loaded_model_has_the_planned_sizes() {
+    for name in fixture::NAMES {
+        let blueprint = fixture::read(&fixture::gguf(name)).unwrap();
+        for format in [KvFormat::Int8, KvFormat::Bf16, KvFormat::F32] {
+            let backend = cpu(1);
+            let planned = (blueprint.page_bytes(&backend, format), blueprint.state_bytes(&backend));
+            let model = blueprint.load(backend, CAPACITY, format).unwrap();
+            assert_eq!((model.page_bytes(), model.state_len() * F32), planned, "{name} {format:?}");
+            assert_eq!((model.capacity(), model.vocabulary()), (CAPACITY, 50));
+        }
+    }
+}
+
+#[test]
+fn a_blueprint_can_be_shared_between_threads() {
+    let blueprint = fixture::read(&fixture::gguf("llama")).unwrap();
+    let clone = std::thread::scope(|scope| scope.spawn(|| Blueprint::clone(&blueprint)).join().unwrap());
+    assert_eq!(clone.traffic(), blueprint.traffic());
+}
+
+#[test]
+fn more_rows_than_the_back_end_takes_are_refused() {
+    let capacity = Capacity { rows: CAPACITY.rows + 1, ..CAPACITY };
+    let loaded = fixture::read(&fixture::gguf("llama")).unwrap().load(cpu(1), capacity, KvFormat::F32);
+    let message = loaded.err().unwrap().to_string();
+    assert_eq!(message, "steps of 321 rows are beyond the back end's limit of 320");
+}

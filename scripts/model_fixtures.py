@@ -1,0 +1,306 @@
+"""Writes the fixtures of riffle-model: tiny seeded models, and the logits that transformers gives for them.
+
+Each folder holds one model twice, as a Hugging Face checkpoint and as `model.gguf`, beside `expected.gguf`.
+Needs `pip install torch transformers safetensors gguf numpy`.
+"""
+
+import json
+import re
+import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import gguf
+import numpy as np
+import torch
+import transformers
+from safetensors.torch import save_file
+from torch import Tensor
+
+OUT = Path(__file__).parent.parent / "crates/model/tests/fixtures"
+TOKENS = 40
+Weights = dict[str, Tensor]
+
+
+@dataclass
+class Case:
+    architecture: str
+    text: dict[str, Any]
+    tied: bool = False
+    # A vision tower, an MTP layer, `text_config`, and positions on three distinct axes.
+    multimodal: bool = False
+    # Gate and up in one tensor. Otherwise a tensor for each expert, or in GGUF a stack for each matrix.
+    fused_experts: bool = False
+    # Replaces `rope_parameters` in config.json with the keys of transformers 4.
+    old_rope_keys: dict[str, Any] = field(default_factory=dict)
+
+
+def rope(kind: str = "default", **parameters: Any) -> dict[str, Any]:
+    return {"rope_parameters": {"rope_type": kind, "rope_theta": 200.0, **parameters}}
+
+
+COMMON = {"vocab_size": 50, "max_position_embeddings": 512, "rms_norm_eps": 1e-3}
+LLAMA = COMMON | {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
+QWEN = LLAMA | {
+    "hidden_size": 32,
+    "head_dim": 32,
+    "linear_num_key_heads": 2,
+    "linear_num_value_heads": 6,
+    "linear_key_head_dim": 16,
+    "linear_value_head_dim": 16,
+    "full_attention_interval": 2,
+    # Unequal, so that the third axis runs out and leaves its turn to time.
+    **rope(partial_rotary_factor=0.5, mrope_section=[4, 3, 1], mrope_interleaved=True),
+}
+MOE = QWEN | {"num_experts": 5, "num_experts_per_tok": 2, "shared_expert_intermediate_size": 64}
+LLAMA3 = {
+    "factor": 8.0,
+    "low_freq_factor": 1.0,
+    "high_freq_factor": 4.0,
+    "original_max_position_embeddings": 64,
+}
+CASES = {
+    "llama": Case("llama", LLAMA | {"hidden_size": 64, "intermediate_size": 32} | rope("llama3", **LLAMA3)),
+    # No size is a multiple of a block or of a SIMD vector.
+    "llama-ragged": Case(
+        "llama",
+        LLAMA | {"hidden_size": 20, "head_dim": 10, "intermediate_size": 37} | rope("linear", factor=4.0),
+        tied=True,
+        old_rope_keys={"rope_theta": 200.0, "rope_scaling": {"type": "linear", "factor": 4.0}},
+    ),
+    "qwen35": Case("qwen35", QWEN | {"num_hidden_layers": 4, "intermediate_size": 32}, tied=True),
+    "qwen35-multimodal": Case(
+        "qwen35",
+        QWEN
+        | {"intermediate_size": 32, "linear_num_value_heads": 4, "linear_value_head_dim": 8}
+        | {"layer_types": ["full_attention", "linear_attention"]},
+        multimodal=True,
+    ),
+    "qwen35moe": Case("qwen35moe", MOE | {"moe_intermediate_size": 32}),
+    "qwen35moe-multimodal": Case(
+        "qwen35moe",
+        MOE | {"head_dim": 16, "moe_intermediate_size": 12, "shared_expert_intermediate_size": 20},
+        tied=True,
+        multimodal=True,
+        fused_experts=True,
+    ),
+}
+VISION = {
+    "depth": 1,
+    "hidden_size": 8,
+    "intermediate_size": 8,
+    "num_heads": 1,
+    "patch_size": 2,
+    "out_hidden_size": 32,
+    "num_position_embeddings": 4,
+}
+
+
+def build(case: Case) -> Any:
+    family = {"llama": "Llama", "qwen35": "Qwen3_5", "qwen35moe": "Qwen3_5Moe"}[case.architecture]
+    text = json.loads(json.dumps(case.text)) | {"tie_word_embeddings": case.tied}
+    if case.multimodal:
+        text["mtp_num_hidden_layers"] = 1
+        config = getattr(transformers, f"{family}Config")(
+            text_config=text, vision_config=dict(VISION), tie_word_embeddings=case.tied
+        )
+    else:
+        config = getattr(transformers, family + ("Config" if family == "Llama" else "TextConfig"))(**text)
+    task = "ForConditionalGeneration" if case.multimodal else "ForCausalLM"
+    model = getattr(transformers, family + task)(config).eval()
+    for name, parameter in model.named_parameters():
+        parameter.copy_(random_weight(name, parameter.shape, case).bfloat16())
+    return model
+
+
+def random_weight(name: str, shape: torch.Size, case: Case) -> Tensor:
+    """The default initialisation makes norms and biases constant, which would hide a misplaced one."""
+    if name.endswith("norm.weight"):
+        return torch.empty(shape).uniform_(0.6, 1.4) - float(is_stored_less_one(name, case))
+    if name.endswith("A_log"):
+        return torch.empty(shape).uniform_(-5, 0)
+    return torch.randn(shape) * (1 if name.endswith("dt_bias") else shape[-1] ** -0.5)
+
+
+def is_stored_less_one(name: str, case: Case) -> bool:
+    return case.architecture != "llama" and name.endswith("norm.weight") and "linear_attn.norm" not in name
+
+
+def checkpoint_weights(model: Any, case: Case) -> Weights:
+    weights = {name: parameter.detach() for name, parameter in model.named_parameters()}
+    if case.multimodal:
+        # Transformers has no MTP module. Two of the layer's tensors stand for all of them.
+        hidden = case.text["hidden_size"]
+        weights["mtp.fc.weight"] = torch.zeros(hidden, 2 * hidden)
+        weights["mtp.layers.0.input_layernorm.weight"] = torch.zeros(hidden)
+    return weights
+
+
+def unfused(weights: Weights) -> Iterator[tuple[str, Tensor]]:
+    for name, weight in weights.items():
+        if name.endswith("gate_up_proj"):
+            for matrix, half in zip(("gate_proj", "up_proj"), weight.chunk(2, dim=1), strict=True):
+                yield name.replace("gate_up_proj", matrix), half
+        else:
+            yield name, weight
+
+
+def one_tensor_each(weights: Weights) -> Iterator[tuple[str, Tensor]]:
+    for name, weight in unfused(weights):
+        if ".experts." in name:
+            for index, expert in enumerate(weight):
+                yield name.replace(".experts.", f".experts.{index}.") + ".weight", expert
+        else:
+            yield name, weight
+
+
+def write_folder(folder: Path, model: Any, weights: Weights, case: Case) -> None:
+    stored = weights.items() if case.fused_experts else one_tensor_each(weights)
+    save_file({name: weight.bfloat16().contiguous() for name, weight in stored}, folder / "model.safetensors")
+    config = json.loads(model.config.to_json_string())
+    if case.old_rope_keys:
+        del config["rope_parameters"]
+        config |= case.old_rope_keys
+    (folder / "config.json").write_text(json.dumps(config, indent=1) + "\n")
+
+
+def tiled(weight: Tensor, axis: int, config: Any) -> Tensor:
+    """Moves value heads from grouped order, 0 0 1 1, to tiled order, 0 1 0 1."""
+    group = config.linear_num_value_heads // config.linear_num_key_heads
+    heads = weight.unflatten(axis, (config.linear_num_key_heads, group, -1))
+    return heads.transpose(axis, axis + 1).reshape(weight.shape)
+
+
+def converted_delta(name: str, weight: Tensor, config: Any) -> Tensor:
+    if "in_proj_qkv" in name or "conv1d" in name:
+        keys = 2 * config.linear_num_key_heads * config.linear_key_head_dim
+        return torch.cat([weight[:keys], tiled(weight[keys:], 0, config)]).squeeze(1)
+    if "A_log" in name:
+        return tiled(-weight.exp(), 0, config)
+    return weight if "norm" in name else tiled(weight, int("out_proj" in name), config)
+
+
+def converted(name: str, weight: Tensor, config: Any, case: Case) -> Tensor:
+    if is_stored_less_one(name, case):
+        return weight + 1
+    if "linear_attn" in name:
+        return converted_delta(name, weight, config)
+    if case.architecture == "llama" and re.search("[qk]_proj", name):
+        return weight.unflatten(0, (-1, 2, config.head_dim // 2)).transpose(1, 2).reshape(weight.shape)
+    return weight.squeeze(0) if "shared_expert_gate" in name else weight
+
+
+def gguf_tensors(weights: Weights, config: Any, case: Case) -> Iterator[tuple[str, Tensor]]:
+    architecture = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == case.architecture)
+    names = gguf.get_tensor_name_map(architecture, config.num_hidden_layers)
+    for name, weight in weights.items() if case.fused_experts else unfused(weights):
+        if name.startswith(("mtp.", "model.visual.")):
+            continue
+        known = name.replace("language_model.", "").replace("dt_bias", "dt_proj.bias")
+        known += ".weight" if ".experts." in name else ""
+        gguf_name = names.get_name(known, try_suffixes=(".weight", ".bias"))
+        assert gguf_name, name
+        yield gguf_name, converted(name, weight, config, case)
+    if case.multimodal:
+        block = f"blk.{config.num_hidden_layers}"
+        yield f"{block}.nextn.eh_proj.weight", weights["mtp.fc.weight"]
+        yield f"{block}.attn_norm.weight", weights["mtp.layers.0.input_layernorm.weight"] + 1
+
+
+def add_keys(writer: gguf.GGUFWriter, config: Any, case: Case) -> None:
+    parameters = config.rope_parameters
+    writer.add_block_count(config.num_hidden_layers + case.multimodal)
+    writer.add_context_length(config.max_position_embeddings)
+    writer.add_embedding_length(config.hidden_size)
+    writer.add_head_count(config.num_attention_heads)
+    writer.add_head_count_kv(config.num_key_value_heads)
+    if config.head_dim * config.num_attention_heads != config.hidden_size:
+        writer.add_key_length(config.head_dim)
+        writer.add_value_length(config.head_dim)
+    writer.add_layer_norm_rms_eps(config.rms_norm_eps)
+    writer.add_rope_freq_base(parameters["rope_theta"])
+    writer.add_rope_dimension_count(int(config.head_dim * parameters.get("partial_rotary_factor", 1)))
+    if parameters["rope_type"] == "linear":
+        writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
+        writer.add_rope_scaling_factor(parameters["factor"])
+    if case.architecture == "qwen35moe":
+        writer.add_expert_count(config.num_experts)
+        writer.add_expert_used_count(config.num_experts_per_tok)
+        writer.add_expert_feed_forward_length(config.moe_intermediate_size)
+        writer.add_expert_shared_feed_forward_length(config.shared_expert_intermediate_size)
+    else:
+        writer.add_feed_forward_length(config.intermediate_size)
+    if case.architecture != "llama":
+        add_qwen_keys(writer, config, case)
+
+
+def add_qwen_keys(writer: gguf.GGUFWriter, config: Any, case: Case) -> None:
+    writer.add_rope_dimension_sections([*config.rope_parameters["mrope_section"], 0])
+    writer.add_ssm_conv_kernel(config.linear_conv_kernel_dim)
+    writer.add_ssm_state_size(config.linear_key_head_dim)
+    writer.add_ssm_group_count(config.linear_num_key_heads)
+    writer.add_ssm_time_step_rank(config.linear_num_value_heads)
+    writer.add_ssm_inner_size(config.linear_num_value_heads * config.linear_value_head_dim)
+    writer.add_full_attention_interval(case.text["full_attention_interval"])
+    if case.multimodal:
+        writer.add_nextn_predict_layers(1)
+    if "layer_types" in case.text:
+        flags = [kind == "linear_attention" for kind in config.layer_types] + [False] * case.multimodal
+        writer.add_array(f"{case.architecture}.attention.recurrent_layers", flags)
+
+
+def write_gguf(path: Path, model: Any, weights: Weights, case: Case) -> None:
+    config = model.config.get_text_config()
+    writer = gguf.GGUFWriter(path, case.architecture)
+    add_keys(writer, config, case)
+    for name, weight in gguf_tensors(weights, config, case):
+        values = weight.contiguous().numpy()
+        kind = gguf.GGMLQuantizationType.BF16 if values.ndim > 1 else gguf.GGMLQuantizationType.F32
+        writer.add_tensor(name, gguf.quantize(values, kind), raw_dtype=kind)
+    if config.rope_parameters["rope_type"] == "llama3":
+        unscaled = config.rope_parameters["rope_theta"] ** -(
+            torch.arange(0, config.head_dim, 2) / config.head_dim
+        )
+        writer.add_tensor("rope_freqs.weight", (unscaled / model.model.rotary_emb.inv_freq).numpy())
+    finish(writer)
+
+
+def write_expected(path: Path, model: Any, case: Case) -> None:
+    tokens = torch.randint(case.text["vocab_size"], (1, TOKENS))
+    positions = torch.arange(TOKENS).repeat(3, 1)
+    if case.multimodal:
+        positions[1:] = torch.randint(TOKENS, (2, TOKENS))
+    logits = model(input_ids=tokens, position_ids=positions[:, None] if case.multimodal else None).logits
+    writer = gguf.GGUFWriter(path, "expected")
+    writer.add_string("transformers", transformers.__version__)
+    writer.add_array("tokens", tokens[0].tolist())
+    writer.add_array("positions", positions.T.flatten().tolist())
+    writer.add_tensor("logits", logits[0].numpy().astype(np.float32))
+    finish(writer)
+
+
+def finish(writer: gguf.GGUFWriter) -> None:
+    writer.write_header_to_file()
+    writer.write_kv_data_to_file()
+    writer.write_tensors_to_file()
+    writer.close()
+
+
+def main() -> None:
+    torch.set_grad_enabled(False)
+    for seed, (name, case) in enumerate(CASES.items()):
+        torch.manual_seed(seed)
+        folder = OUT / name
+        shutil.rmtree(folder, ignore_errors=True)
+        folder.mkdir(parents=True)
+        model = build(case)
+        weights = checkpoint_weights(model, case)
+        write_folder(folder, model, weights, case)
+        write_gguf(folder / "model.gguf", model, weights, case)
+        write_expected(folder / "expected.gguf", model, case)
+
+
+if __name__ == "__main__":
+    main()
