@@ -1,0 +1,45 @@
+import json
+from pathlib import Path
+
+import openai
+import pytest
+from server import serve
+
+
+@pytest.fixture(scope="session")
+def reference():
+    return json.loads(Path(__file__).with_name("reference.json").read_text())
+
+
+@pytest.fixture(scope="session")
+def connect():
+    """Makes a client that checks every reply against OpenAI's types, and uses no proxy."""
+
+    def connect(server, key="unused", strict=True):
+        return openai.OpenAI(
+            base_url=f"{server.url}/v1",
+            api_key=key,
+            max_retries=0,
+            timeout=120,
+            http_client=openai.DefaultHttpxClient(trust_env=False),
+            _strict_response_validation=strict,
+        )
+
+    return connect
+
+
+@pytest.fixture(scope="session")
+def server():
+    with serve() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def client(connect, server):
+    return connect(server)
+
+
+@pytest.fixture(scope="session")
+def post(client, server):
+    """For the routes outside /v1."""
+    return lambda route, **body: client.post(server.url + route, body=body, cast_to=object)
