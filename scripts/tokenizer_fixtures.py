@@ -91,10 +91,7 @@ def write_gguf(path: Path, add_keys: Callable[[gguf.GGUFWriter], None]) -> None:
 def llama_cpp_ids(path: Path, texts: Iterable[str]) -> Ids:
     flags = ["--ids", "--stdin", "--no-escape", "--log-disable"]
     command = ["llama-tokenize", "-m", str(path), *flags]
-    runs = (
-        subprocess.run(command, input=text.encode(), capture_output=True, check=True)
-        for text in texts
-    )
+    runs = (subprocess.run(command, input=text.encode(), capture_output=True, check=True) for text in texts)
     return [json.loads(run.stdout) for run in runs]
 
 
