@@ -138,7 +138,10 @@ impl Plan {
         if max_context > trained {
             tracing::warn!("the model was trained for {trained} tokens; expect poor answers beyond that");
         }
-        Ok(Engine::start(model, riffle_engine::Settings { max_context, max_running: lanes }))
+        Ok(Engine::start(
+            model,
+            riffle_engine::Settings { max_context, max_running: lanes, ..Default::default() },
+        ))
     }
 }
 

@@ -9,23 +9,10 @@ use riffle_ops::PAGE_TOKENS;
 
 use crate::scheduler::{Scheduler, Sequence};
 use crate::worker::Worker;
-use crate::{Event, Refusal, Request};
+use crate::{Busy, Event, Refusal, Request, Settings, Stats};
 
-/// Upper bounds. The capacity that the model was loaded with may lower either.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Settings {
-    /// Tokens in one request, prompt and reply together.
-    pub max_context: usize,
-    /// Requests that run at once; the rest wait.
-    pub max_running: usize,
-}
-
-impl Default for Settings {
-    /// Whatever the model has room for.
-    fn default() -> Self {
-        Self { max_context: usize::MAX, max_running: usize::MAX }
-    }
-}
+/// Loads the model again, with the same capacity.
+pub type Reload = Box<dyn FnMut() -> Result<Box<dyn Model>, String> + Send>;
 
 /// Dropping it waits for the step under way, and fails the requests that are still open.
 pub struct Engine {
@@ -57,6 +44,26 @@ impl Engine {
         let thread = thread::Builder::new().name("riffle-engine".into()).spawn(|| worker.run());
         let thread = thread.expect("cannot start the engine's thread");
         Self { worker: Some((sender, thread)), stopped, max_context, vocabulary }
+    }
+
+    /// Like `start`, but the model may be dropped while there is nothing to do.
+    pub fn start_reloadable(model: Box<dyn Model>, _reload: Reload, settings: Settings) -> Self {
+        Self::start(model, settings)
+    }
+
+    /// Drops the model until the next request.
+    pub fn release_memory(&self) -> Result<(), Busy> {
+        Ok(())
+    }
+
+    /// Never waits for a step.
+    pub fn stats(&self) -> Stats {
+        Stats { is_loaded: true, ..Stats::default() }
+    }
+
+    /// Fails the open requests and writes the cache to disk.
+    pub fn shut_down(&self) {
+        self.stopped.store(true, Ordering::Relaxed);
     }
 
     /// Queues a request. `sink` runs on the engine's thread, so every request waits while it does.

@@ -6,13 +6,27 @@
 
 #[cfg(test)]
 mod dice;
+// Replace this block with `mod disk;` when the store lands.
+mod disk {
+    #[derive(Clone, Debug)]
+    pub struct Disk;
+    #[derive(Clone, Debug, Default, PartialEq)]
+    pub struct DiskStats;
+}
 mod engine;
 mod request;
 mod sampling;
 mod scheduler;
+mod settings;
+mod stats;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod worker;
 
-pub use engine::{Engine, Settings, Ticket};
-pub use request::{Event, Failure, Finish, Logprobs, Progress, Refusal, Request, Sampling, Token};
+pub use disk::{Disk, DiskStats};
+pub use engine::{Engine, Reload, Ticket};
+pub use request::{
+    Busy, Event, Failure, Finish, Logprobs, Priority, Progress, Refusal, Request, Sampling, Token,
+};
+pub use settings::{Settings, StateFormat};
+pub use stats::Stats;

@@ -11,12 +11,42 @@ pub struct Request {
     pub stop_tokens: Vec<u32>,
     /// Report each token's log-probability, with this many of the likeliest alternatives.
     pub logprobs: Option<usize>,
+    /// Prompt lengths at which conversations fork, such as the end of the system and tool block and
+    /// the start of the last assistant turn. In any order; those outside the prompt are ignored.
+    pub marks: Vec<usize>,
+    /// If false, it neither reads nor writes the prefix cache.
+    pub cache: bool,
+    /// Requests share cached work only if their salts are equal.
+    pub cache_salt: Vec<u8>,
+    pub priority: Priority,
+    /// Counted from submission. The engine's `request_timeout` applies instead if it is shorter.
+    pub timeout: Option<Duration>,
+}
+
+/// The most urgent sorts first.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Priority {
+    Foreground,
+    #[default]
+    Normal,
+    Background,
 }
 
 impl Request {
     /// A greedy request with no stop tokens.
     pub fn new(prompt: Vec<u32>, max_tokens: usize) -> Self {
-        Self { prompt, max_tokens, sampling: Sampling::default(), stop_tokens: Vec::new(), logprobs: None }
+        Self {
+            prompt,
+            max_tokens,
+            sampling: Sampling::default(),
+            stop_tokens: Vec::new(),
+            logprobs: None,
+            marks: Vec::new(),
+            cache: true,
+            cache_salt: Vec::new(),
+            priority: Priority::Normal,
+            timeout: None,
+        }
     }
 
     pub(crate) fn check(&self, vocabulary: usize, context: usize) -> Result<(), Refusal> {
@@ -126,6 +156,8 @@ pub enum Finish {
 pub enum Failure {
     #[error("no token can be sampled: the logits are not finite, or every token is banned")]
     NoCandidate,
+    #[error("the request ran out of time")]
+    TimedOut,
     #[error("the engine failed: {0}")]
     Engine(String),
 }
@@ -141,6 +173,13 @@ pub enum Refusal {
     UnknownPromptToken { token: u32, vocabulary: usize },
     #[error("biased token {token} is outside the vocabulary of {vocabulary}")]
     UnknownBiasToken { token: u32, vocabulary: usize },
+    #[error("too many requests are running or waiting")]
+    QueueFull,
     #[error("the engine has stopped")]
     Stopped,
 }
+
+/// Why memory was not released.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("requests are running or waiting")]
+pub struct Busy;

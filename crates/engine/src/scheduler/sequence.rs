@@ -35,7 +35,7 @@ pub struct Sequence {
 impl Sequence {
     /// Reserves all that it can grow to, so that decoding does not allocate.
     pub fn new(request: Request, sink: Sink, vocabulary: usize, max_context: usize) -> (Self, Ticket) {
-        let Request { prompt: mut tokens, max_tokens, sampling, stop_tokens, logprobs } = request;
+        let Request { prompt: mut tokens, max_tokens, sampling, stop_tokens, logprobs, .. } = request;
         let prompt_len = tokens.len();
         let limit = prompt_len.saturating_add(max_tokens).min(max_context);
         tokens.reserve_exact(limit - prompt_len);

@@ -27,6 +27,7 @@ fn random_request(dice: &mut Dice, context: usize) -> Request {
         sampling,
         stop_tokens: dice.tokens(stops, VOCABULARY),
         logprobs: dice.pick(&[None, Some(3)]),
+        ..Request::new(Vec::new(), 0)
     }
 }
 

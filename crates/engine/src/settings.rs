@@ -1,0 +1,61 @@
+//! What an engine is started with.
+
+use std::time::Duration;
+
+use crate::Disk;
+
+#[derive(Clone)]
+pub struct Settings {
+    /// Tokens in one request, prompt and reply together. The model's pages may lower it.
+    pub max_context: usize,
+    /// Requests that run at once; the rest wait. The model's slots may lower it.
+    pub max_running: usize,
+    /// Requests running and waiting; more are refused.
+    pub queue_size: usize,
+    /// Counted from submission.
+    pub request_timeout: Option<Duration>,
+    /// After a chunk of a prompt, replies run alone for this share of the time that it took.
+    pub decode_share: f64,
+    /// RAM for snapshots of recurrent state, and for all that is on its way to or from the disk.
+    pub snapshot_bytes: usize,
+    pub state_format: StateFormat,
+    /// How long a reloadable engine does nothing before it drops its model.
+    pub idle_release: Option<Duration>,
+    pub disk: Option<Disk>,
+}
+
+impl Default for Settings {
+    /// Whatever the model has room for, with no limits on time and no disk.
+    fn default() -> Self {
+        Self {
+            max_context: usize::MAX,
+            max_running: usize::MAX,
+            queue_size: usize::MAX,
+            request_timeout: None,
+            decode_share: 0.5,
+            snapshot_bytes: 1 << 30,
+            state_format: StateFormat::Fp32,
+            idle_release: None,
+            disk: None,
+        }
+    }
+}
+
+/// How snapshots hold recurrent state.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum StateFormat {
+    #[default]
+    Fp32,
+    /// Half the size, but a cached request no longer gives exactly the logits of a cold one.
+    Bf16,
+}
+
+impl StateFormat {
+    /// The size of one snapshot of `state_len` values.
+    pub fn bytes(self, state_len: usize) -> usize {
+        match self {
+            Self::Fp32 => 4 * state_len,
+            Self::Bf16 => 2 * state_len,
+        }
+    }
+}
