@@ -6,13 +6,7 @@
 
 #[cfg(test)]
 mod dice;
-// Replace this block with `mod disk;` when the store lands.
-mod disk {
-    #[derive(Clone, Debug)]
-    pub struct Disk;
-    #[derive(Clone, Debug, Default, PartialEq)]
-    pub struct DiskStats;
-}
+mod disk;
 mod engine;
 mod request;
 mod sampling;
@@ -23,7 +17,7 @@ mod stats;
 pub mod testing;
 mod worker;
 
-pub use disk::{Disk, DiskStats};
+pub use disk::{Disk, DiskSettings, DiskStats};
 pub use engine::{Engine, Reload, Ticket};
 pub use request::{
     Busy, Event, Failure, Finish, Logprobs, Priority, Progress, Refusal, Request, Sampling, Token,

@@ -1,0 +1,99 @@
+//! What the handles and the writer's thread both see. No file is touched under its lock.
+
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::{Duration, SystemTime};
+
+use super::{DiskStats, Key, folder};
+
+pub struct Shared {
+    /// Holds this namespace's blobs.
+    pub folder: PathBuf,
+    pub namespace: [u8; 32],
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Default)]
+pub struct State {
+    pub stored: HashSet<Key>,
+    /// A blob stays here until its write has ended, so that it is readable throughout.
+    pub queued: HashMap<Key, Arc<Vec<u8>>>,
+    pub queued_bytes: usize,
+    pub write_order: VecDeque<Key>,
+    /// Uses that the files' times do not show yet.
+    pub touches: HashMap<Key, SystemTime>,
+    last_touch: Option<SystemTime>,
+    /// The writer has taken work and not finished it.
+    pub busy: bool,
+    /// A stored blob turned out to be gone.
+    pub outdated: bool,
+    pub closed: bool,
+    pub stats: DiskStats,
+    pub warned: HashSet<&'static str>,
+}
+
+impl Shared {
+    pub fn new(folder: PathBuf, namespace: [u8; 32]) -> Self {
+        Self { folder, namespace, state: Mutex::default(), changed: Condvar::new() }
+    }
+
+    pub fn path(&self, key: &Key) -> PathBuf {
+        folder::blob_path(&self.folder, key)
+    }
+
+    pub fn lock(&self) -> MutexGuard<'_, State> {
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+        let result = change(&mut self.lock());
+        self.changed.notify_all();
+        result
+    }
+
+    /// Closing ends any wait.
+    pub fn wait_while(&self, timeout: Duration, waiting: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+        let waited =
+            self.changed.wait_timeout_while(self.lock(), timeout, |state| !state.closed && waiting(state));
+        waited.unwrap_or_else(PoisonError::into_inner).0
+    }
+
+    /// Counts every failure, and logs the first of each kind.
+    pub fn report(&self, kind: &'static str, error: &io::Error) {
+        let is_first = self.change(|state| {
+            state.stats.errors += 1;
+            state.warned.insert(kind)
+        });
+        if is_first {
+            tracing::warn!("disk cache: {kind}: {error}");
+        }
+    }
+}
+
+impl State {
+    pub fn contains(&self, key: &Key) -> bool {
+        self.stored.contains(key) || self.queued.contains_key(key)
+    }
+
+    pub fn has_work(&self) -> bool {
+        !self.write_order.is_empty() || !self.touches.is_empty()
+    }
+
+    pub fn enqueue(&mut self, key: Key, bytes: Vec<u8>) {
+        self.queued_bytes += bytes.len();
+        self.queued.insert(key, Arc::new(bytes));
+        self.write_order.push_back(key);
+    }
+
+    pub fn touch(&mut self, key: Key) {
+        if self.contains(&key) {
+            // Times differ however coarse the clock, so the order of touches is the order of eviction.
+            let earliest = self.last_touch.map(|last| last + Duration::from_micros(1));
+            self.last_touch = earliest.max(Some(SystemTime::now()));
+            self.touches.extend(self.last_touch.map(|time| (key, time)));
+        }
+    }
+}

@@ -1,0 +1,104 @@
+//! One process's blobs: queued, stored, damaged.
+
+use super::*;
+use crate::disk::DiskStats;
+
+#[test]
+fn blobs_come_back_after_a_restart_in_their_own_namespace_only() {
+    let site = Site::new();
+    let disk = site.open(1, 10);
+    store(&disk, [1, 2, 1]);
+    assert!(reads(&disk, 1) && !reads(&disk, 3));
+    let stats = DiskStats { bytes: 2 * FILE, limit: 10 * FILE, entries: 2, reads: 1, writes: 2, errors: 0 };
+    assert_eq!(disk.stats(), stats);
+    assert!(disk.put(key(3), payload(3)));
+    drop(disk);
+
+    let (same, other) = (site.open(1, 10), site.open(2, 10));
+    assert_eq!((held(&same), held(&other)), (vec![1, 2, 3], vec![]));
+    assert!(reads(&same, 3) && !reads(&other, 3));
+}
+
+#[test]
+fn a_stalled_volume_blocks_nobody_and_shows_no_half_written_blob() {
+    let site = Site::new();
+    let disk = site.open(1, 10);
+    let gate = site.gate.lock().unwrap();
+    assert!(disk.put(key(1), payload(1)) && disk.put(key(2), payload(2)));
+    disk.touch(&key(1));
+    disk.flush(Duration::from_millis(20));
+    assert_eq!((held(&disk), disk.queued_bytes()), (vec![1, 2], 2 * PAYLOAD));
+    assert!(reads(&disk, 1) && reads(&disk, 2) && !site.path(1, 1).exists());
+    drop(gate);
+    disk.flush(FOREVER);
+    assert_eq!((disk.queued_bytes(), site.bytes()), (0, 2 * FILE));
+}
+
+#[test]
+fn any_damage_is_found_and_the_blob_can_be_stored_again() {
+    let site = Site::new();
+    let disk = site.open(1, 10);
+    store(&disk, [1, 2]);
+    store(&site.open(2, 10), [1]);
+    let whole = fs::read(site.path(1, 1)).unwrap();
+    let flipped = (0..=blob::HEADER_BYTES).chain([whole.len() - 1]).map(|at| {
+        let mut bytes = whole.clone();
+        bytes[at] ^= 1;
+        bytes
+    });
+    let cut = [0, 50, blob::HEADER_BYTES, whole.len() - 1].map(|length| whole[..length].to_vec());
+    let misplaced = [site.path(1, 2), site.path(2, 1)].map(|path| fs::read(path).unwrap());
+    let damages: Vec<_> = flipped.chain(cut).chain(misplaced).chain([[&whole[..], &[0]].concat()]).collect();
+    for damaged in &damages {
+        fs::write(site.path(1, 1), damaged).unwrap();
+        assert!(!reads(&disk, 1) && !site.path(1, 1).exists());
+        disk.flush(FOREVER);
+        store(&disk, [1]);
+        assert!(reads(&disk, 1));
+    }
+    assert_eq!(disk.stats().errors, damages.len() as u64);
+    assert_eq!(disk.0.shared.lock().warned.len(), 1);
+}
+
+#[test]
+fn the_header_is_as_documented() {
+    let header = blob::header(&key(1), &key(2), b"");
+    // XXH3-128 of no bytes, from the algorithm's published test vectors.
+    let checksum = 0x99aa06d3014798d86001c324468d497f_u128.to_le_bytes();
+    assert_eq!(header, [&b"riffle-cache\x01\0\0\0"[..], &key(1), &key(2), &[0; 8], &checksum].concat());
+}
+
+#[test]
+fn deleting_the_directory_under_a_running_cache_only_empties_it() {
+    let site = Site::new();
+    let disk = site.open(1, 10);
+    store(&disk, [1]);
+    fs::remove_dir_all(site.directory()).unwrap();
+    assert!(!reads(&disk, 1) && !disk.contains(&key(1)));
+    store(&disk, [2]);
+    assert!(reads(&disk, 2));
+    assert_eq!((disk.stats().bytes, disk.stats().errors), (FILE, 0));
+}
+
+#[test]
+fn a_directory_that_cannot_be_made_is_an_error() {
+    let site = Site::new();
+    fs::write(site.directory(), "a file").unwrap();
+    assert!(site.open_with(site.settings(1, 10)).is_err());
+}
+
+#[cfg(unix)]
+#[test]
+fn only_the_user_can_read_anything() {
+    use std::os::unix::fs::PermissionsExt;
+
+    let site = Site::new();
+    let disks = [site.open(1, 10), site.open_temporary(10)];
+    disks.iter().for_each(|disk| store(disk, [1]));
+    let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
+    let files = walk(&site.directory());
+    assert_eq!(files.len(), 4);
+    for file in files {
+        assert_eq!((mode(&file), mode(file.parent().unwrap())), (0o600, 0o700), "{file:?}");
+    }
+}
