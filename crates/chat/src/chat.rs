@@ -1,12 +1,12 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use riffle_engine::Sampling;
+use riffle_engine::{Priority, Sampling};
 use riffle_formats::{Checkpoint, Metadata};
 
 use crate::defaults::Defaults;
-use crate::template::Template;
-use crate::{Conversation, Error, Generation, PromptError, Tokenizer};
+use crate::template::{Rendered, Template};
+use crate::{Conversation, Error, Generation, Message, PromptError, Role, Tokenizer, forks};
 
 /// Control tokens that end a turn. A file's own EOS key often names only one of a model's two.
 const END_OF_TURN: [&str; 7] = [
@@ -33,6 +33,16 @@ pub struct Chat {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Prompt {
     pub tokens: Vec<u32>,
+    /// Ascending lengths at which later prompts are likely to part from this one.
+    pub marks: Vec<usize>,
+    /// Prompts share cached work only if their salts are equal.
+    pub cache_salt: Vec<u8>,
+}
+
+impl Prompt {
+    pub fn new(tokens: Vec<u32>) -> Self {
+        Self { tokens, marks: Vec::new(), cache_salt: Vec::new() }
+    }
 }
 
 impl Chat {
@@ -71,9 +81,37 @@ impl Chat {
     /// Only the template can write control tokens: in a message, their spelling is plain text.
     /// The template also decides whether the prompt starts with BOS.
     pub fn prompt(&self, conversation: &Conversation) -> Result<Prompt, PromptError> {
-        let template = self.template.as_ref().map_err(Clone::clone)?;
-        let rendered = template.render(conversation, &self.tokenizer)?;
-        Ok(Prompt { tokens: self.tokenizer.encode_quoting(&rendered.text, &rendered.quoted)? })
+        let tokens = self.encode(conversation)?;
+        let Conversation { template_variables, cache_salt, .. } = conversation;
+        let marks = forks::marks(conversation, &tokens, &self.tokenizer, |messages| {
+            let (template_variables, cache_salt) = (template_variables.clone(), cache_salt.clone());
+            self.encode(&Conversation { messages, template_variables, cache_salt }).ok()
+        });
+        Ok(Prompt { tokens, marks, cache_salt: cache_salt.clone() })
+    }
+
+    /// For a caller who writes the whole prompt: control tokens count, and BOS is added if expected.
+    pub fn raw_prompt(&self, text: &str, cache_salt: Vec<u8>) -> Result<Prompt, PromptError> {
+        let ids = self.tokenizer.encode_prompt(text, &[], &cache_salt)?;
+        Ok(Prompt { cache_salt, ..Prompt::new(self.tokenizer.bos().into_iter().chain(ids).collect()) })
+    }
+
+    /// Whether the template renders a system message that is not the first.
+    pub fn takes_later_system(&self) -> bool {
+        const LATE: &str = "A late instruction";
+        let messages =
+            [(Role::User, "Hi"), (Role::Assistant, "Hello"), (Role::System, LATE), (Role::User, "Hi")];
+        let conversation = Conversation::new(messages.map(|(role, text)| Message::new(role, text)).into());
+        self.render(&conversation).is_ok_and(|rendered| rendered.text.contains(LATE))
+    }
+
+    fn render(&self, conversation: &Conversation) -> Result<Rendered, PromptError> {
+        self.template.as_ref().map_err(Clone::clone)?.render(conversation, &self.tokenizer)
+    }
+
+    fn encode(&self, conversation: &Conversation) -> Result<Vec<u32>, PromptError> {
+        let Rendered { text, quoted } = self.render(conversation)?;
+        self.tokenizer.encode_prompt(&text, &quoted, &conversation.cache_salt)
     }
 
     /// A generation with the model's defaults, a fresh seed and no limit but the context.
@@ -85,6 +123,9 @@ impl Chat {
             stop_strings: Vec::new(),
             ignore_eos: false,
             logprobs: None,
+            cache: true,
+            priority: Priority::Normal,
+            timeout: None,
         }
     }
 }

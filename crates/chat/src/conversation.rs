@@ -8,6 +8,8 @@ pub struct Conversation {
     pub messages: Vec<Message>,
     /// More variables for the template, such as `enable_thinking`.
     pub template_variables: Map<String, Value>,
+    /// Conversations share cached work only if their salts are equal.
+    pub cache_salt: Vec<u8>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -32,7 +34,12 @@ pub enum Part {
 
 impl Conversation {
     pub fn new(messages: Vec<Message>) -> Self {
-        Self { messages, template_variables: Map::new() }
+        Self { messages, ..Self::default() }
+    }
+
+    /// The assistant turn that the model is to continue.
+    pub(crate) fn unfinished(&self) -> Option<&Message> {
+        self.messages.last().filter(|last| last.role == Role::Assistant)
     }
 }
 

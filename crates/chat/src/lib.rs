@@ -7,6 +7,7 @@ mod chat;
 mod conversation;
 mod defaults;
 mod error;
+mod forks;
 mod reply;
 mod template;
 mod tokenizer;

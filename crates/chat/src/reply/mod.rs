@@ -7,7 +7,7 @@ mod utf8;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use riffle_engine::{Engine, Event, Failure, Finish, Refusal, Request, Sampling, Ticket, Token};
+use riffle_engine::{Engine, Event, Failure, Finish, Priority, Refusal, Request, Sampling, Ticket, Token};
 
 use crate::{Chat, Prompt, Tokenizer};
 use stop::StopStrings;
@@ -27,6 +27,11 @@ pub struct Generation {
     pub ignore_eos: bool,
     /// Report each token's log-probability, with this many of the likeliest alternatives.
     pub logprobs: Option<usize>,
+    /// If false, it neither reads nor writes the prefix cache.
+    pub cache: bool,
+    pub priority: Priority,
+    /// Counted from submission, so time in the queue is included.
+    pub timeout: Option<Duration>,
 }
 
 /// A generation under way. Dropping it cancels the request.
@@ -49,7 +54,7 @@ impl Chat {
         generation: Generation,
         sink: impl FnMut(Event) + Send + 'static,
     ) -> Result<Reply, Refusal> {
-        let Generation { prompt, max_tokens, mut sampling, stop_strings, ignore_eos, logprobs } = generation;
+        let Generation { prompt, max_tokens, mut sampling, stop_strings, ignore_eos, .. } = generation;
         let mut stop_tokens = self.stop_tokens.clone();
         if ignore_eos {
             let possible = stop_tokens.drain(..).filter(|&id| (id as usize) < engine.vocabulary());
@@ -62,7 +67,12 @@ impl Chat {
         let request = Request {
             sampling,
             stop_tokens: stop_tokens.clone(),
-            logprobs,
+            logprobs: generation.logprobs,
+            marks: prompt.marks,
+            cache: generation.cache,
+            cache_salt: prompt.cache_salt,
+            priority: generation.priority,
+            timeout: generation.timeout,
             ..Request::new(prompt.tokens, max_tokens)
         };
         Ok(Reply {

@@ -8,7 +8,7 @@ use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value, json};
 
-use crate::{Conversation, Message, PromptError, Role, Tokenizer};
+use crate::{Conversation, Message, PromptError, Tokenizer};
 pub use marks::Rendered;
 
 const NAME: &str = "chat_template";
@@ -33,7 +33,7 @@ impl Template {
         conversation: &Conversation,
         tokenizer: &Tokenizer,
     ) -> Result<Rendered, PromptError> {
-        let unfinished = conversation.messages.last().filter(|last| last.role == Role::Assistant);
+        let unfinished = conversation.unfinished();
         let mut messages: Vec<Value> = conversation.messages.iter().map(message_variable).collect();
         let mut variables = Map::from_iter(["tools", "documents"].map(|name| (name.to_owned(), Value::Null)));
         variables.extend(conversation.template_variables.clone());

@@ -41,7 +41,11 @@ impl AddedTokens {
     }
 
     pub fn is_control(&self, id: u32) -> bool {
-        self.tokens.binary_search_by_key(&id, |token| token.id).is_ok_and(|index| self.tokens[index].control)
+        self.get(id).is_some_and(|token| token.control)
+    }
+
+    pub fn get(&self, id: u32) -> Option<&AddedToken> {
+        self.tokens.binary_search_by_key(&id, |token| token.id).ok().map(|index| &self.tokens[index])
     }
 
     pub fn control_offsets(&self, text: &str) -> Vec<usize> {

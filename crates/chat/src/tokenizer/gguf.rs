@@ -9,6 +9,7 @@ use tokenizers::{NormalizerWrapper, PreTokenizerWrapper, SplitDelimiterBehavior}
 
 use super::Tokenizer;
 use super::added::{AddedToken, AddedTokens};
+use super::memo::Memo;
 use super::merges::{Index, Merges};
 use super::spelling::{SPACE, Spelling, TokenBytes};
 use crate::Error;
@@ -75,7 +76,7 @@ impl Tokenizer {
 
         let adds_bos = metadata.boolean("tokenizer.ggml.add_bos_token")?.unwrap_or(adds_bos);
         let bos = token_id(metadata, "tokenizer.ggml.bos_token_id", texts.len())?.filter(|_| adds_bos);
-        Ok(Self { added, normalizer, splitter, merges, bytes, bos })
+        Ok(Self { added, normalizer, splitter, merges, bytes, bos, memo: Memo::default() })
     }
 }
 

@@ -7,6 +7,7 @@ use tokenizers::{NormalizerWrapper, PreTokenizerWrapper};
 use super::Tokenizer;
 use super::added::{AddedToken, AddedTokens};
 use super::json_model::Model;
+use super::memo::Memo;
 use super::merges::{Index, Merges};
 use super::spelling::{Spelling, TokenBytes};
 use crate::Error;
@@ -42,7 +43,8 @@ impl Tokenizer {
         let bytes = token_bytes(&index, &added_tokens, spelling(&decoder)?)?;
         let added = AddedTokens::new(added_tokens).map_err(invalid)?;
         merges.never_produce(|id| added.is_control(id));
-        Ok(Self { added, normalizer, splitter: pre_tokenizer, merges, bytes, bos: bos(&post_processor) })
+        let bos = bos(&post_processor);
+        Ok(Self { added, normalizer, splitter: pre_tokenizer, merges, bytes, bos, memo: Memo::default() })
     }
 }
 

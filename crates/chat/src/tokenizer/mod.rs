@@ -8,10 +8,11 @@ mod added;
 mod gguf;
 mod json;
 mod json_model;
+mod memo;
 mod merges;
 mod spelling;
 
-use tokenizers::{Normalizer, Token, normalizer::Range};
+use tokenizers::{Normalizer, normalizer::Range};
 use tokenizers::{
     NormalizerWrapper, OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer, PreTokenizerWrapper,
 };
@@ -19,6 +20,7 @@ use tokenizers::{
 use crate::PromptError;
 use added::AddedTokens;
 pub(crate) use gguf::token_id as gguf_token_id;
+use memo::{Key, Memo};
 use merges::Merges;
 use spelling::TokenBytes;
 
@@ -32,6 +34,7 @@ pub struct Tokenizer {
     merges: Merges,
     bytes: TokenBytes,
     bos: Option<u32>,
+    memo: Memo,
 }
 
 impl Tokenizer {
@@ -47,46 +50,70 @@ impl Tokenizer {
 
     /// Reads the spelling of a control token as that token, and adds nothing.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, PromptError> {
-        self.encode_quoting(text, &[])
+        self.encode_with(text, &[], |span, is_first, ids| self.encode_span(span, is_first, ids))
     }
 
     /// Reads the spelling of a control token as plain text.
     pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>, PromptError> {
-        self.encode_quoting(text, &self.control_offsets(text))
+        let quoted = self.control_offsets(text);
+        self.encode_with(text, &quoted, |span, is_first, ids| self.encode_span(span, is_first, ids))
     }
 
-    /// Control tokens that start at the ascending offsets in `quoted` are read as plain text.
-    pub(crate) fn encode_quoting(&self, text: &str, quoted: &[usize]) -> Result<Vec<u32>, PromptError> {
+    /// Control tokens that start at the ascending offsets in `quoted` are read as plain text. Spans
+    /// that were lately encoded under the same `salt` cost only a look-up.
+    pub(crate) fn encode_prompt(
+        &self,
+        text: &str,
+        quoted: &[usize],
+        salt: &[u8],
+    ) -> Result<Vec<u32>, PromptError> {
+        self.encode_with(text, quoted, |span, is_first, ids| {
+            let (key, start) = (Key { text: span.into(), is_first, salt: salt.into() }, ids.len());
+            if !self.memo.recall(&key, ids) {
+                self.encode_span(span, is_first, ids)?;
+                self.memo.remember(key, &ids[start..]);
+            }
+            Ok(())
+        })
+    }
+
+    fn encode_with(
+        &self,
+        text: &str,
+        quoted: &[usize],
+        encode_span: impl Fn(&str, bool, &mut Vec<u32>) -> tokenizers::Result<()>,
+    ) -> Result<Vec<u32>, PromptError> {
         if text.len() > MAX_TEXT_BYTES {
             return Err(PromptError::TooLong { bytes: text.len(), limit: MAX_TEXT_BYTES });
         }
-        let words = self.split(text, quoted).map_err(|error| PromptError::Tokenizer(error.to_string()))?;
         let mut ids = Vec::new();
-        for (word, _, added) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
+        for (range, added) in self.added.partition(text, quoted) {
             match added {
-                Some(tokens) => ids.extend(tokens.iter().map(|token| token.id)),
-                None => self.merges.encode(word, &mut ids),
+                Some(id) => ids.push(id),
+                None if range.is_empty() => {}
+                None => encode_span(&text[range.clone()], range.start == 0, &mut ids)
+                    .map_err(|error| PromptError::Tokenizer(error.to_string()))?,
             }
         }
         Ok(ids)
     }
 
-    fn split(&self, text: &str, quoted: &[usize]) -> tokenizers::Result<PreTokenizedString> {
-        let mut words = PreTokenizedString::from(text);
-        words.split(|_, whole| {
-            let spans = self.added.partition(text, quoted).into_iter().filter_map(|(range, id)| {
-                let token = id.map(|id| vec![Token::new(id, String::new(), (0, 0))]);
-                Some((whole.slice(Range::Normalized(range))?, token))
-            });
-            Ok(spans.collect::<Vec<_>>())
-        })?;
+    /// Encodes what lies between two added tokens.
+    fn encode_span(&self, span: &str, is_first: bool, ids: &mut Vec<u32>) -> tokenizers::Result<()> {
+        // The splitter tells the start of a text by its offset, so a later span is cut from a longer one.
+        let lead = if is_first { "" } else { " " };
+        let mut words = PreTokenizedString::from([lead, span].concat());
+        words.split(|_, whole| Ok(whole.slice(Range::Normalized(lead.len()..))))?;
         if let Some(normalizer) = &self.normalizer {
             words.normalize(|span| normalizer.normalize(span))?;
         }
         if let Some(splitter) = &self.splitter {
             splitter.pre_tokenize(&mut words)?;
         }
-        Ok(words)
+        for (word, ..) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
+            self.merges.encode(word, ids);
+        }
+        Ok(())
     }
 
     /// Where the spelling of a control token starts in `text`, in ascending order.
@@ -100,6 +127,11 @@ impl Tokenizer {
 
     pub fn is_control(&self, id: u32) -> bool {
         self.added.is_control(id)
+    }
+
+    /// An added token that counts as text, such as `<think>`.
+    pub(crate) fn is_marker(&self, id: u32) -> bool {
+        self.added.get(id).is_some_and(|token| !token.control)
     }
 
     /// Not always whole characters. Empty for padding.

@@ -75,7 +75,7 @@ fn impossible_advice_is_ignored_and_unreadable_advice_is_refused() {
 #[test]
 fn each_generation_has_the_defaults_and_a_seed_of_its_own() {
     let chat = Chat::from_gguf(&header_with("qwen", "general.sampling.temp", Value::F32(0.5))).unwrap();
-    let [first, second] = [(); 2].map(|()| chat.generation(Prompt { tokens: vec![1] }).sampling);
+    let [first, second] = [(); 2].map(|()| chat.generation(Prompt::new(vec![1])).sampling);
     assert_ne!(first.seed, second.seed);
     assert_eq!(first, Sampling { temperature: 0.5, seed: first.seed, ..unadvised() });
 }

@@ -2,6 +2,7 @@
 
 mod defaults;
 mod fixtures;
+mod forks;
 mod quoting;
 mod reply;
 mod template;

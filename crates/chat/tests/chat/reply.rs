@@ -12,7 +12,7 @@ fn reply(chat: &Chat, tokens: &[u32], adjust: impl FnOnce(&mut Generation)) -> (
     let next =
         move |history: &[u32]| script.get(history.len().saturating_sub(PROMPT.len())).copied().unwrap_or(end);
     let engine = scripted(chat.tokenizer.vocabulary(), 256, next);
-    let mut generation = chat.generation(Prompt { tokens: PROMPT.into() });
+    let mut generation = chat.generation(Prompt::new(PROMPT.into()));
     generation.sampling.temperature = 0.0;
     adjust(&mut generation);
 
@@ -88,7 +88,7 @@ fn a_failure_or_a_vanished_engine_ends_the_reply_once() {
     let chat = chat("");
     let engine = scripted(chat.tokenizer.vocabulary(), 8, |_| 0);
     for event in [Some(Event::Failed(Failure::NoCandidate)), None] {
-        let mut reply = chat.start(&engine, chat.generation(Prompt { tokens: PROMPT.into() }), drop).unwrap();
+        let mut reply = chat.start(&engine, chat.generation(Prompt::new(PROMPT.into())), drop).unwrap();
         assert!(matches!(reply.read(event)[..], [Update::Failed(_)]));
         assert!(reply.has_ended());
         assert_eq!(reply.read(None), []);

@@ -41,7 +41,7 @@ impl Case {
                 ..Message::new(role, &fields["content"])
             }
         });
-        Conversation { messages: messages.collect(), template_variables: self.variables.clone() }
+        Conversation { template_variables: self.variables.clone(), ..Conversation::new(messages.collect()) }
     }
 }
 

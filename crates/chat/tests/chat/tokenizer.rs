@@ -129,3 +129,27 @@ fn an_unusable_tokenizer_json_names_the_cause() {
         assert!(error.starts_with("tokenizer.json: ") && error.contains(cause), "{error}");
     }
 }
+
+#[test]
+fn remembered_spans_do_not_change_a_prompt() {
+    let corpus: Vec<String> = fixtures::json("corpus.json");
+    for vocabulary in ["qwen", "smollm", "sentencepiece"] {
+        let chat = riffle_chat::Chat::from_gguf(&fixtures::header(vocabulary)).unwrap();
+        let control = (0..).find(|&id| chat.tokenizer.is_control(id)).unwrap();
+        let control = chat.tokenizer.decode(&[control]);
+        for text in corpus.iter().chain(&corpus).map(|text| [text.as_str(); 3].join(&control)) {
+            let fresh: Vec<_> =
+                chat.tokenizer.bos().into_iter().chain(chat.tokenizer.encode(&text).unwrap()).collect();
+            assert_eq!(chat.raw_prompt(&text, Vec::new()).unwrap().tokens, fresh, "{vocabulary} {text:?}");
+        }
+    }
+}
+
+#[test]
+fn a_space_for_the_start_of_a_text_is_not_added_to_later_spans() {
+    let mut file: serde_json::Value = fixtures::json("sentencepiece/tokenizer.json");
+    file["normalizer"] = serde_json::Value::Null;
+    file["pre_tokenizer"] = serde_json::json!({ "type": "Metaspace", "replacement": "▁", "prepend_scheme": "first", "split": false });
+    let tokenizer = Tokenizer::from_json(&file.to_string()).unwrap();
+    assert_eq!(tokenizer.decode(&tokenizer.encode("the</s>the").unwrap()), " the</s>the");
+}
