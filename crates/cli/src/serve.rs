@@ -100,7 +100,8 @@ fn load(args: &Args) -> Result<Served> {
     }
     let (name, chat) = (plan.name.clone(), plan.chat()?);
     let engine = plan.start(&args.engine, args.max_concurrent_requests.0.unwrap_or(DEFAULT_LANES))?;
-    Ok(Served { name, aliases: args.served_model_name.clone(), chat, engine: Arc::new(engine) })
+    let (aliases, engine) = (args.served_model_name.clone(), Arc::new(engine));
+    Ok(Served { name, aliases, chat, engine, device: "cpu".into(), memory_limit: 0 })
 }
 
 fn serve_until_stopped(
@@ -130,7 +131,8 @@ fn the_server_exits_69_when_its_engine_gives_up() {
         riffle_chat::Chat::load(&riffle_formats::Checkpoint::open(vocabulary.as_ref()).unwrap()).unwrap();
     let engine = Arc::new(testing::scripted(10, 10, |_| panic!("the model is broken")));
     let _tickets: Vec<_> = (0..20).map(|_| engine.submit(Request::new(vec![0], 1), drop)).collect();
-    let served = Served { name: "broken".into(), aliases: Vec::new(), chat, engine };
+    let (name, device) = ("broken".into(), "cpu".into());
+    let served = Served { name, aliases: Vec::new(), chat, engine, device, memory_limit: 0 };
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let outcome = serve_until_stopped(listener, served, Settings::default(), &AtomicBool::new(false));
     assert_eq!(crate::report(&outcome.unwrap_err()), 69.into());

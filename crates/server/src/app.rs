@@ -13,7 +13,8 @@ use tokio::sync::watch;
 use crate::dialect::{ChatCompletions, Completions, LlamaCompletion};
 use crate::error::ApiError;
 use crate::generate::generate;
-use crate::{access, info, tokens};
+use crate::metrics::{self, Latencies};
+use crate::{access, info, memory, status, tokens};
 
 /// The model behind the routes.
 pub struct Served {
@@ -22,6 +23,10 @@ pub struct Served {
     pub aliases: Vec<String>,
     pub chat: Chat,
     pub engine: Arc<Engine>,
+    /// `cpu` or `gpu`.
+    pub device: String,
+    /// The bytes that the memory plan keeps the process within.
+    pub memory_limit: u64,
 }
 
 impl Served {
@@ -59,6 +64,14 @@ pub struct App {
     pub started: u64,
     /// Turns true when the server starts to shut down.
     pub stopping: watch::Sender<bool>,
+    pub latencies: Latencies,
+}
+
+impl App {
+    pub fn new(served: Served, settings: Settings) -> Self {
+        let stopping = watch::Sender::new(false);
+        Self { served, settings, started: unix_time(), stopping, latencies: Latencies::default() }
+    }
 }
 
 pub fn router(app: Arc<App>) -> Router {
@@ -70,6 +83,9 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/detokenize", post(tokens::detokenize))
         .route("/v1/models", get(info::models))
         .route("/v1/models/{*id}", get(info::model))
+        .route("/v1/memory/release", post(memory::release))
+        .route("/status", get(status::status))
+        .route("/metrics", get(metrics::metrics))
         .route("/health", get(info::health))
         .route("/ready", get(info::ready))
         .fallback(unknown_route)

@@ -72,6 +72,11 @@ impl ApiError {
         match refusal {
             Refusal::PromptTooLong { .. } => Self::overflow(field, refusal),
             Refusal::UnknownBiasToken { .. } => Self::invalid("logit_bias", refusal),
+            Refusal::QueueFull => Self::new(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "frontend_overloaded",
+                format!("{refusal}: try again, or start the server with a larger --queue-size"),
+            ),
             Refusal::Stopped => Self::engine_stopped(),
             _ => Self::invalid(field, refusal),
         }
@@ -90,8 +95,12 @@ impl ApiError {
 
 impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
-        let code = if failure == Failure::NoCandidate { "model_result_invalid" } else { "engine_failed" };
-        Self::new(StatusCode::INTERNAL_SERVER_ERROR, code, failure.to_string())
+        let (status, code) = match failure {
+            Failure::TimedOut => (StatusCode::GATEWAY_TIMEOUT, "request_timeout"),
+            Failure::NoCandidate => (StatusCode::INTERNAL_SERVER_ERROR, "model_result_invalid"),
+            _ => (StatusCode::INTERNAL_SERVER_ERROR, "engine_failed"),
+        };
+        Self::new(status, code, failure.to_string())
     }
 }
 

@@ -10,10 +10,13 @@ mod dialect;
 mod error;
 mod generate;
 mod info;
+mod memory;
+mod metrics;
 mod run;
 mod serve;
 mod sockets;
+mod status;
 mod tokens;
 
 pub use app::{Served, Settings};
-pub use serve::{serve, serve_until};
+pub use serve::serve_until;

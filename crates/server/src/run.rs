@@ -6,6 +6,7 @@ use tokio::sync::{mpsc, watch};
 
 use crate::app::App;
 use crate::error::{ApiError, Result};
+use crate::metrics::Stopwatch;
 
 /// The connection owns it, so a client that leaves drops it, which cancels the request.
 pub struct Run {
@@ -14,12 +15,14 @@ pub struct Run {
     events: mpsc::UnboundedReceiver<Event>,
     stopping: watch::Receiver<bool>,
     outcome: String,
+    stopwatch: Stopwatch,
 }
 
 impl Run {
     pub fn start(app: &App, route: &str, generation: Generation) -> std::result::Result<Self, Refusal> {
         // Unbounded, since the engine must never wait for a client; the context bounds it anyway.
         let (sender, events) = mpsc::unbounded_channel();
+        let stopwatch = app.latencies.stopwatch();
         let reply =
             app.served.chat.start(&app.served.engine, generation, move |event| drop(sender.send(event)))?;
         Ok(Self {
@@ -28,6 +31,7 @@ impl Run {
             events,
             stopping: app.stopping.subscribe(),
             outcome: "cancelled".into(),
+            stopwatch,
         })
     }
 
@@ -39,6 +43,7 @@ impl Run {
             event = self.events.recv() => event,
         };
         let updates = self.reply.read(event);
+        updates.iter().for_each(|update| self.stopwatch.observe(update));
         match updates.last() {
             Some(Update::Finished(summary)) if summary.ending == Ending::Length => {
                 self.outcome = "hit its limit".into()

@@ -6,22 +6,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use tokio::runtime::{Builder, Runtime};
-use tokio::sync::watch;
 
-use crate::app::{App, Served, Settings, router, unix_time};
+use crate::app::{App, Served, Settings, router};
 use crate::sockets::{LocalAddress, Sockets};
 
 /// How long clients have to take their last bytes once the server is stopping.
 const GRACE: Duration = Duration::from_secs(1);
 /// Threads that parse, render and tokenize. The kernels want the cores.
 const WORKERS: usize = 2;
-
-/// Serves until SIGINT or SIGTERM.
-pub fn serve(listener: TcpListener, served: Served, settings: Settings) -> io::Result<()> {
-    let runtime = runtime()?;
-    let signal = runtime.block_on(async { signal() })?;
-    run(runtime, listener, served, settings, signal)
-}
 
 /// Serves until `stop` completes, then ends the open requests with an error.
 pub fn serve_until(
@@ -30,29 +22,12 @@ pub fn serve_until(
     settings: Settings,
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    run(runtime()?, listener, served, settings, stop)
-}
-
-fn runtime() -> io::Result<Runtime> {
-    Builder::new_current_thread()
-        .max_blocking_threads(WORKERS)
-        .thread_name("riffle-http")
-        .enable_all()
-        .build()
-}
-
-fn run(
-    runtime: Runtime,
-    listener: TcpListener,
-    served: Served,
-    settings: Settings,
-    stop: impl Future<Output = ()>,
-) -> io::Result<()> {
+    let runtime = runtime()?;
     let address = listener.local_addr()?;
     if !address.ip().is_loopback() && settings.api_key.is_none() {
         tracing::warn!("anyone who can reach {address} can use the model: set --api-key");
     }
-    let app = Arc::new(App { served, settings, started: unix_time(), stopping: watch::Sender::new(false) });
+    let app = Arc::new(App::new(served, settings));
     let service = router(Arc::clone(&app)).into_make_service_with_connect_info::<LocalAddress>();
     let mut stopping = app.stopping.subscribe();
 
@@ -75,23 +50,10 @@ fn run(
     result
 }
 
-/// Installs the handlers at once, so that no signal after `Ready` is missed.
-#[cfg(unix)]
-fn signal() -> io::Result<impl Future<Output = ()>> {
-    use tokio::signal::unix::{SignalKind, signal};
-    let (mut interrupt, mut terminate) = (signal(SignalKind::interrupt())?, signal(SignalKind::terminate())?);
-    Ok(async move {
-        tokio::select! {
-            _ = interrupt.recv() => {}
-            _ = terminate.recv() => {}
-        }
-    })
-}
-
-#[cfg(windows)]
-fn signal() -> io::Result<impl Future<Output = ()>> {
-    let mut interrupt = tokio::signal::windows::ctrl_c()?;
-    Ok(async move {
-        interrupt.recv().await;
-    })
+fn runtime() -> io::Result<Runtime> {
+    Builder::new_current_thread()
+        .max_blocking_threads(WORKERS)
+        .thread_name("riffle-http")
+        .enable_all()
+        .build()
 }

@@ -6,7 +6,7 @@ use riffle_chat::{Generation, Piece, Summary, Tokenizer};
 use serde_json::{Value, json};
 
 use super::openai::{Envelope, Names};
-use super::{Dialect, Frame, logprobs, messages, sampling, whole_text};
+use super::{Dialect, Frame, logprobs, messages, sampling, scheduling, whole_text};
 use crate::app::Served;
 use crate::body::Fields;
 use crate::error::{ApiError, Result};
@@ -35,6 +35,7 @@ impl Dialect for ChatCompletions {
         let mut generation = served.chat.generation(prompt);
         generation.logprobs = wants_logprobs.then_some(alternatives);
         sampling::read(served, &mut fields, &mut generation)?;
+        scheduling::read(&mut fields, &mut generation)?;
         Ok((Self { envelope, tokenizer: Arc::clone(&served.chat.tokenizer), wants_logprobs }, generation))
     }
 

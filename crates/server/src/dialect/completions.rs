@@ -6,7 +6,7 @@ use riffle_chat::{Generation, Piece, Summary, Tokenizer};
 use serde_json::{Map, Value, json};
 
 use super::openai::{Envelope, Names};
-use super::{Dialect, Frame, logprobs, prompt, sampling, whole_text};
+use super::{Dialect, Frame, logprobs, prompt, sampling, scheduling, whole_text};
 use crate::app::Served;
 use crate::body::Fields;
 use crate::error::Result;
@@ -30,10 +30,11 @@ impl Dialect for Completions {
         fields.refuse("echo", &[json!(false)])?;
         let envelope = Envelope::read(NAMES, served, &mut fields)?;
         let tokenizer = Arc::clone(&served.chat.tokenizer);
-        let mut generation = served.chat.generation(prompt::read(&tokenizer, &mut fields)?);
+        let mut generation = served.chat.generation(prompt::read(&served.chat, &mut fields)?);
         generation.max_tokens = DEFAULT_MAX_TOKENS;
         generation.logprobs = fields.within("logprobs", 0..=logprobs::MAX_ALTERNATIVES)?;
         sampling::read(served, &mut fields, &mut generation)?;
+        scheduling::read(&mut fields, &mut generation)?;
         Ok((
             Self { envelope, tokenizer, wants_logprobs: generation.logprobs.is_some(), offset: 0 },
             generation,

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use riffle_chat::{Ending, Generation, Piece, Summary, Tokenizer};
 use serde_json::{Value, json};
 
-use super::{Dialect, Frame, logprobs, model_name, prompt, sampling, timings, whole_text};
+use super::{Dialect, Frame, logprobs, model_name, prompt, sampling, scheduling, timings, whole_text};
 use crate::app::Served;
 use crate::body::Fields;
 use crate::error::Result;
@@ -28,9 +28,10 @@ impl Dialect for LlamaCompletion {
         fields.refuse("post_sampling_probs", &[json!(false)])?;
         fields.refuse("image_data", &[json!([])])?;
         let tokenizer = Arc::clone(&served.chat.tokenizer);
-        let mut generation = served.chat.generation(prompt::read(&tokenizer, &mut fields)?);
+        let mut generation = served.chat.generation(prompt::read(&served.chat, &mut fields)?);
         generation.logprobs = fields.within("n_probs", 0..=MAX_PROBS)?.filter(|&count| count > 0);
         sampling::read(served, &mut fields, &mut generation)?;
+        scheduling::read(&mut fields, &mut generation)?;
         let dialect = Self {
             model: model_name(served, &mut fields)?,
             tokenizer,

@@ -3,6 +3,7 @@
 use riffle_chat::{Conversation, Message, Part, Role};
 use serde_json::{Value, json};
 
+use super::scheduling::cache_salt;
 use crate::body::Fields;
 use crate::error::{ApiError, Result};
 
@@ -15,6 +16,7 @@ pub fn read(fields: &mut Fields) -> Result<Conversation> {
     Ok(Conversation {
         messages,
         template_variables: fields.optional("chat_template_kwargs")?.unwrap_or_default(),
+        cache_salt: cache_salt(fields)?,
     })
 }
 

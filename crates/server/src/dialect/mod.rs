@@ -8,6 +8,7 @@ mod messages;
 mod openai;
 mod prompt;
 mod sampling;
+mod scheduling;
 
 use riffle_chat::{Generation, Piece, Summary, Timings};
 use serde_json::{Value, json};

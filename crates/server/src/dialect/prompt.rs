@@ -1,8 +1,9 @@
 //! The `prompt` of the two plain completion routes.
 
-use riffle_chat::{Prompt, Tokenizer};
+use riffle_chat::{Chat, Prompt};
 use serde_json::Value;
 
+use super::scheduling::cache_salt;
 use crate::body::Fields;
 use crate::error::{ApiError, Result};
 
@@ -10,7 +11,7 @@ pub const FIELD: &str = "prompt";
 
 /// Text or token ids, alone or as a batch of one. The caller writes the whole prompt here, so
 /// control tokens in the text count.
-pub fn read(tokenizer: &Tokenizer, fields: &mut Fields) -> Result<Prompt> {
+pub fn read(chat: &Chat, fields: &mut Fields) -> Result<Prompt> {
     let is_prompt = |value: &Value| value.is_string() || value.is_array();
     let whole: Value = fields.required(FIELD)?;
     let prompt = match whole.as_array().map(Vec::as_slice) {
@@ -20,17 +21,13 @@ pub fn read(tokenizer: &Tokenizer, fields: &mut Fields) -> Result<Prompt> {
         }
         _ => &whole,
     };
-    let tokens = match prompt {
-        Value::String(text) => {
-            let ids = tokenizer.encode(text).map_err(|error| ApiError::from_prompt(FIELD, error))?;
-            Some(tokenizer.bos().into_iter().chain(ids).collect())
-        }
-        Value::Array(ids) => ids.iter().map(token_id).collect(),
-        _ => None,
-    };
-    tokens
-        .map(|tokens| Prompt { tokens })
-        .ok_or_else(|| fields.invalid(FIELD, "must be a string or an array of token ids"))
+    let cache_salt = cache_salt(fields)?;
+    if let Value::String(text) = prompt {
+        return chat.raw_prompt(text, cache_salt).map_err(|error| ApiError::from_prompt(FIELD, error));
+    }
+    let tokens = prompt.as_array().and_then(|ids| ids.iter().map(token_id).collect());
+    let tokens = tokens.ok_or_else(|| fields.invalid(FIELD, "must be a string or an array of token ids"))?;
+    Ok(Prompt { cache_salt, ..Prompt::new(tokens) })
 }
 
 pub fn token_id(value: &Value) -> Option<u32> {

@@ -18,6 +18,7 @@ pub const COMPLETIONS: &str = "/v1/completions";
 pub const LLAMA: &str = "/completion";
 pub const ROUTES: [&str; 3] = [CHAT, COMPLETIONS, LLAMA];
 pub const CONTEXT: usize = 512;
+pub const MEMORY_LIMIT: u64 = 3 << 30;
 /// The model has more logits than the tokenizer has tokens, as Qwen's does.
 pub const VOCABULARY: usize = 1100;
 
@@ -88,7 +89,14 @@ pub struct Server {
 impl Server {
     pub fn start(header: &Metadata, engine: Engine, settings: Settings) -> Self {
         let (chat, engine) = (Chat::from_gguf(header).unwrap(), Arc::new(engine));
-        let served = Served { name: "owner/model".into(), aliases: vec!["alias".into()], chat, engine };
+        let served = Served {
+            name: "owner/model".into(),
+            aliases: vec!["alias".into()],
+            chat,
+            engine,
+            device: "cpu".into(),
+            memory_limit: MEMORY_LIMIT,
+        };
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let (stop, stopped) = oneshot::channel();

@@ -1,0 +1,40 @@
+//! What the process holds in RAM, and the route that gives the model's share back.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use axum::Json;
+use axum::extract::State;
+use axum::http::StatusCode;
+use serde_json::{Value, json};
+
+use crate::app::App;
+use crate::error::{ApiError, Result};
+
+pub struct Resident {
+    pub current_bytes: u64,
+    pub peak_bytes: u64,
+}
+
+/// Only Linux reports the true peak here; elsewhere it is the highest reading so far.
+pub fn resident() -> Resident {
+    static PEAK: AtomicU64 = AtomicU64::new(0);
+    let current_bytes = memory_stats::memory_stats().map_or(0, |stats| stats.physical_mem as u64);
+    let highest = current_bytes.max(linux_peak().unwrap_or(0));
+    Resident { current_bytes, peak_bytes: PEAK.fetch_max(highest, Ordering::Relaxed).max(highest) }
+}
+
+fn linux_peak() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
+}
+
+pub async fn release(State(app): State<Arc<App>>) -> Result<Json<Value>> {
+    // It waits for the engine's thread, which no stream should.
+    let outcome = tokio::task::spawn_blocking(move || app.served.engine.release_memory()).await;
+    match outcome.map_err(ApiError::internal)? {
+        Ok(()) => Ok(Json(json!({ "status": "ok" }))),
+        Err(busy) => Err(ApiError::new(StatusCode::CONFLICT, "engine_busy", busy.to_string())),
+    }
+}

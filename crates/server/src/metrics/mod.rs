@@ -1,0 +1,90 @@
+//! `/metrics`, for Prometheus. The engine keeps the counts, so each scrape builds its own registry.
+
+mod latency;
+
+use std::sync::Arc;
+
+use axum::extract::State;
+use axum::http::header;
+use axum::response::IntoResponse;
+use prometheus_client::encoding::text;
+use prometheus_client::metrics::counter::ConstCounter;
+use prometheus_client::metrics::gauge::ConstGauge;
+use prometheus_client::registry::Registry;
+use riffle_engine::{DiskStats, Stats};
+
+use crate::app::App;
+use crate::error::{ApiError, Result};
+use crate::memory;
+pub use latency::{Latencies, Stopwatch};
+
+const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
+
+pub async fn metrics(State(app): State<Arc<App>>) -> Result<impl IntoResponse> {
+    let (mut scrape, stats) = (Scrape(Registry::with_prefix("riffle")), app.served.engine.stats());
+    scrape.requests(&stats);
+    scrape.work(&stats);
+    scrape.cache(&stats);
+    scrape.memory(&stats, app.served.memory_limit);
+    if let Some(disk) = &stats.disk {
+        scrape.disk(disk);
+    }
+    app.latencies.clone().register(&mut scrape.0);
+
+    let mut body = String::new();
+    text::encode(&mut body, &scrape.0).map_err(ApiError::internal)?;
+    Ok(([(header::CONTENT_TYPE, CONTENT_TYPE)], body))
+}
+
+struct Scrape(Registry);
+
+impl Scrape {
+    fn requests(&mut self, stats: &Stats) {
+        self.counter("requests_submitted", "Requests accepted", stats.submitted);
+        self.counter("requests_completed", "Requests that ran to their end", stats.completed);
+        self.counter("requests_cancelled", "Requests stopped from outside the engine", stats.cancelled);
+        self.counter("requests_failed", "Requests that failed or timed out", stats.failed);
+        self.counter("requests_refused", "Requests that the engine did not accept", stats.refused);
+        self.gauge("requests_running", "Requests being computed", stats.running as u64);
+        self.gauge("requests_waiting", "Requests in the queue", stats.waiting as u64);
+        self.counter("suspensions", "Times that a request gave up its memory", stats.suspensions);
+    }
+
+    fn work(&mut self, stats: &Stats) {
+        self.counter("prompt_tokens", "Tokens in prompts", stats.prompt_tokens);
+        self.counter("cached_tokens", "Prompt tokens found in the cache", stats.cached_tokens);
+        self.counter("computed_tokens", "Tokens prefilled", stats.computed_tokens);
+        self.counter("generated_tokens", "Tokens sampled", stats.generated_tokens);
+        self.0.register("prefill_seconds", "Time spent on prompts", ConstCounter::new(stats.prefill_seconds));
+        self.0.register("decode_seconds", "Time spent on replies", ConstCounter::new(stats.decode_seconds));
+    }
+
+    fn cache(&mut self, stats: &Stats) {
+        self.counter("cache_hits", "Requests that started from cached work", stats.hits);
+        self.counter("cache_disk_hits", "Hits that read from disk", stats.disk_hits);
+        self.counter("cache_evictions", "Pages and snapshots dropped from RAM", stats.evictions);
+        self.gauge("cache_pages", "KV pages in the memory plan", stats.pages_total as u64);
+        self.gauge("cache_pages_running", "Pages held by running requests", stats.pages_running as u64);
+        self.gauge("cache_pages_cached", "Pages held by the cache alone", stats.pages_cached as u64);
+        self.gauge("cache_snapshots", "Recurrent states in RAM", stats.snapshots as u64);
+        self.gauge("cache_snapshot_bytes", "RAM taken by recurrent states", stats.snapshot_bytes as u64);
+    }
+
+    fn memory(&mut self, stats: &Stats, limit: u64) {
+        let resident = memory::resident();
+        self.gauge("model_loaded", "0 while the model is released", stats.is_loaded.into());
+        self.gauge("memory_bytes", "Resident memory", resident.current_bytes);
+        self.gauge("memory_peak_bytes", "The most resident memory so far", resident.peak_bytes);
+        self.gauge("memory_limit_bytes", "The limit of the memory plan", limit);
+    }
+
+    fn disk(&mut self, _: &DiskStats) {}
+
+    fn counter(&mut self, name: &str, help: &str, value: u64) {
+        self.0.register(name, help, ConstCounter::new(value));
+    }
+
+    fn gauge(&mut self, name: &str, help: &str, value: u64) {
+        self.0.register(name, help, ConstGauge::new(i64::try_from(value).unwrap_or(i64::MAX)));
+    }
+}

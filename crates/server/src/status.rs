@@ -1,0 +1,73 @@
+//! `/status`: the engine's figures, under the names that Splash's clients read.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use riffle_engine::{DiskStats, Stats};
+use serde_json::{Value, json};
+
+use crate::app::{App, unix_time};
+use crate::memory;
+
+pub async fn status(State(app): State<Arc<App>>) -> Json<Value> {
+    let (served, stats, resident) = (&app.served, app.served.engine.stats(), memory::resident());
+    let later_system = if served.chat.takes_later_system() { "native" } else { "unsupported" };
+    Json(json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "model": served.name,
+        "device": served.device,
+        "loaded": stats.is_loaded,
+        "uptime_seconds": unix_time().saturating_sub(app.started),
+        "maximum_context_tokens": served.engine.max_context(),
+        "active_requests": stats.running + stats.waiting,
+        "requests": requests(&stats),
+        "memory_limit_bytes": served.memory_limit,
+        "memory_actual": { "current_bytes": resident.current_bytes, "peak_bytes": resident.peak_bytes },
+        "metrics": work(&stats),
+        "chat_template": { "later_system": later_system },
+        "cache": cache(&stats),
+        "disk": stats.disk.as_ref().map(disk),
+    }))
+}
+
+fn requests(stats: &Stats) -> Value {
+    json!({
+        "submitted": stats.submitted,
+        "completed": stats.completed,
+        "cancelled": stats.cancelled,
+        "failed": stats.failed,
+        "refused": stats.refused,
+        "running": stats.running,
+        "waiting": stats.waiting,
+    })
+}
+
+fn work(stats: &Stats) -> Value {
+    json!({
+        "prompt_tokens": stats.prompt_tokens,
+        "cached_tokens": stats.cached_tokens,
+        "computed_tokens": stats.computed_tokens,
+        "generated_tokens": stats.generated_tokens,
+        "prefill_seconds": stats.prefill_seconds,
+        "decode_seconds": stats.decode_seconds,
+        "suspensions": stats.suspensions,
+    })
+}
+
+fn cache(stats: &Stats) -> Value {
+    json!({
+        "hits": stats.hits,
+        "disk_hits": stats.disk_hits,
+        "evictions": stats.evictions,
+        "pages_total": stats.pages_total,
+        "pages_running": stats.pages_running,
+        "pages_cached": stats.pages_cached,
+        "snapshots": stats.snapshots,
+        "snapshot_bytes": stats.snapshot_bytes,
+    })
+}
+
+fn disk(_: &DiskStats) -> Value {
+    json!({})
+}
