@@ -68,6 +68,13 @@ fn cache(stats: &Stats) -> Value {
     })
 }
 
-fn disk(_: &DiskStats) -> Value {
-    json!({})
+fn disk(stats: &DiskStats) -> Value {
+    json!({
+        "bytes": stats.bytes,
+        "limit_bytes": stats.limit,
+        "entries": stats.entries,
+        "reads": stats.reads,
+        "writes": stats.writes,
+        "errors": stats.errors,
+    })
 }

@@ -78,7 +78,14 @@ impl Scrape {
         self.gauge("memory_limit_bytes", "The limit of the memory plan", limit);
     }
 
-    fn disk(&mut self, _: &DiskStats) {}
+    fn disk(&mut self, stats: &DiskStats) {
+        self.gauge("disk_bytes", "Size of the cache folder", stats.bytes);
+        self.gauge("disk_limit_bytes", "The most that the cache folder may hold", stats.limit);
+        self.gauge("disk_entries", "Entries that this model can use", stats.entries);
+        self.counter("disk_reads", "Entries read", stats.reads);
+        self.counter("disk_writes", "Entries written", stats.writes);
+        self.counter("disk_errors", "Failed writes, and damaged or unreadable entries", stats.errors);
+    }
 
     fn counter(&mut self, name: &str, help: &str, value: u64) {
         self.0.register(name, help, ConstCounter::new(value));
