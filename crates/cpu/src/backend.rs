@@ -3,7 +3,7 @@
 use riffle_formats::Tensor;
 use riffle_ops::{
     AttentionInputs, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, ExpertShape,
-    KvFormat, Mlp, Query, Result, Role, Rotary, Step,
+    Footprint, KvFormat, Mlp, Query, Result, Role, Rotary, Step,
 };
 
 use crate::attention::{self, KvPages};
@@ -12,7 +12,7 @@ use crate::delta::{self, DeltaStates};
 use crate::isa::vectorized;
 use crate::matmul::{ExpertScratch, Matrix};
 use crate::memory::Memory;
-use crate::{Cpu, rows};
+use crate::{Cpu, Settings, rows};
 
 impl Backend for Cpu {
     type Matrix = Matrix;
@@ -30,6 +30,15 @@ impl Backend for Cpu {
         self.max_rows
     }
 
+    fn rehearsal(&self, max_rows: usize) -> Result<Self> {
+        let twin = Self::new(Settings { threads: self.threads(), max_rows, isa: Some(self.isa) })?;
+        Ok(Self { is_rehearsal: true, ..twin })
+    }
+
+    fn footprint(&self) -> Footprint {
+        Footprint { weights: self.weight_bytes, total: self.arena.footprint() }
+    }
+
     fn matrix(&mut self, stack: &[Tensor], role: Role) -> Result<Matrix> {
         let matrix = Matrix::new(self, stack, role)?;
         self.reserve_for(&matrix, self.max_rows)?;
@@ -38,7 +47,10 @@ impl Backend for Cpu {
 
     fn vector(&mut self, values: &[f32]) -> Result<Memory<f32>> {
         let mut vector = self.arena.allocate(values.len())?;
-        vector.copy_from_slice(values);
+        self.weight_bytes += size_of_val(values);
+        if !self.is_rehearsal {
+            vector.copy_from_slice(values);
+        }
         Ok(vector)
     }
 

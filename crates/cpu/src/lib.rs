@@ -51,6 +51,9 @@ pub struct Cpu {
     arena: Arena,
     /// The inputs of the operation under way, in the form that its kernels read.
     activations: Memory<f32>,
+    weight_bytes: usize,
+    /// Weights are given their room, but never written there.
+    is_rehearsal: bool,
 }
 
 impl Cpu {
@@ -66,7 +69,16 @@ impl Cpu {
             isa.detect().ok_or_else(|| Error::Unavailable(format!("this CPU does not have {isa}")))?;
         let mut arena = Arena::default();
         let (pool, activations) = (Pool::new(threads, &mut arena)?, arena.allocate(0)?);
-        Ok(Self { isa, instructions, max_rows, pool, arena, activations })
+        Ok(Self {
+            isa,
+            instructions,
+            max_rows,
+            pool,
+            arena,
+            activations,
+            weight_bytes: 0,
+            is_rehearsal: false,
+        })
     }
 
     pub fn threads(&self) -> usize {

@@ -2,7 +2,7 @@
 
 use std::marker::PhantomData;
 use std::ops::{Deref, DerefMut, Range};
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use bytemuck::Pod;
 use memmap2::{MmapOptions, MmapRaw};
@@ -12,26 +12,56 @@ use crate::simd::LINE;
 
 /// Allocations share mappings of this size, so that small ones share huge pages.
 const CHUNK: usize = 128 << 20;
+/// What a range may bring in beyond its ends: whole pages, and the neighbours of a file's.
+const FRINGE: usize = 128 << 10;
+
+/// Touching one byte of a chunk can make this much of it resident.
+static HUGE_PAGE: LazyLock<usize> = LazyLock::new(|| {
+    let size = std::fs::read_to_string("/sys/kernel/mm/transparent_hugepage/hpage_pmd_size");
+    size.ok().and_then(|size| size.trim().parse().ok()).filter(|&size| size <= CHUNK).unwrap_or(2 << 20)
+});
 
 /// A mapping lives until the last allocation in it is dropped. Nothing is reused.
 #[derive(Default)]
 pub struct Arena {
     chunk: Option<Arc<MmapRaw>>,
     used: usize,
+    /// The footprint of all but the current chunk.
+    earlier: usize,
 }
 
 impl Arena {
     pub fn allocate<T: Pod>(&mut self, len: usize) -> Result<Memory<T>> {
         let bytes = len.saturating_mul(size_of::<T>());
         let (mapping, start) = match &self.chunk {
-            _ if bytes > CHUNK / 2 => {
-                return Ok(Memory { mapping: map(bytes)?, start: 0, len, of: PhantomData });
-            }
+            _ if bytes > CHUNK / 2 => return self.allocate_apart(len),
             Some(chunk) if bytes <= CHUNK - self.used => (chunk.clone(), self.used),
-            _ => (self.chunk.insert(map(CHUNK)?).clone(), 0),
+            _ => {
+                let chunk = map(CHUNK)?;
+                self.earlier = self.footprint();
+                (self.chunk.insert(chunk).clone(), 0)
+            }
         };
         self.used = (start + bytes).next_multiple_of(LINE);
         Ok(Memory { mapping, start, len, of: PhantomData })
+    }
+
+    /// In a mapping of its own, so that the footprint grows in step with `len`.
+    pub fn allocate_apart<T: Pod>(&mut self, len: usize) -> Result<Memory<T>> {
+        let bytes = len.saturating_mul(size_of::<T>());
+        let mapping = map(bytes)?;
+        self.count(bytes);
+        Ok(Memory { mapping, start: 0, len, of: PhantomData })
+    }
+
+    /// Adds a range of memory that lies elsewhere to the footprint.
+    pub fn count(&mut self, bytes: usize) {
+        self.earlier += bytes + FRINGE;
+    }
+
+    /// The most that all allocations so far can make resident.
+    pub fn footprint(&self) -> usize {
+        self.earlier + self.chunk.as_ref().map_or(0, |_| CHUNK.min(self.used + *HUGE_PAGE))
     }
 
     /// Replaces scratch memory that is shorter than `len`.

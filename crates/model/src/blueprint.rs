@@ -3,12 +3,15 @@
 use std::sync::Arc;
 
 use riffle_formats::{Checkpoint, DType};
-use riffle_ops::{Backend, KvFormat};
+use riffle_ops::{Backend, Footprint, KvFormat};
 
 use crate::config::{Config, MixerKind};
 use crate::decoder::Decoder;
 use crate::weights::{Kind, Loader, Part, Weights};
 use crate::{Capacity, Error, Model, Result};
+
+/// Reading a mapped tensor brings this much of its neighbours in with it.
+const READ_AROUND: usize = 128 << 10;
 
 /// A checkpoint that is known to be runnable. It is cheap to clone, and can be loaded more than once.
 #[derive(Clone, Debug)]
@@ -27,6 +30,17 @@ pub struct Traffic {
     pub layer_macs: usize,
     /// Multiply-adds in the output matrix, for a row that asks for logits.
     pub output_macs: usize,
+}
+
+/// Upper bounds on the memory that a model will occupy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Demand {
+    /// As the back end holds them.
+    pub weights: usize,
+    /// All else once it is loaded: activations, scratch, states, tapes and pages.
+    pub working: usize,
+    /// Everything, at the worst moment of loading.
+    pub loading: usize,
 }
 
 impl Blueprint {
@@ -59,7 +73,7 @@ impl Blueprint {
         }
     }
 
-    /// The size of the weights once loaded.
+    /// The size of the weights in their loaded types, before any padding by a back end.
     pub fn weight_bytes(&self) -> usize {
         self.weights.iter().map(|(_, weight)| weight.bytes(self.to_q8_0)).sum()
     }
@@ -98,6 +112,17 @@ impl Blueprint {
         })
     }
 
+    /// Rehearses [`load`](Self::load) on a back end like this one, with `capacity.rows` as its most rows.
+    /// The code that allocates is the code that is measured. It takes milliseconds.
+    pub fn demand<B: Backend>(&self, backend: &B, capacity: Capacity, kv_format: KvFormat) -> Result<Demand> {
+        let mut backend = backend.rehearsal(capacity.rows)?;
+        let mut loader = Loader { is_rehearsal: true, ..self.loader(&mut backend, capacity, kv_format) };
+        Decoder::load(&mut loader, &self.weights)?;
+        let loading = loader.peak.saturating_add(self.weights.iter().count() * READ_AROUND);
+        let Footprint { weights, total } = backend.footprint();
+        Ok(Demand { weights, working: total - weights, loading })
+    }
+
     pub fn load<B: Backend>(
         &self,
         mut backend: B,
@@ -107,10 +132,15 @@ impl Blueprint {
         if capacity.rows > backend.max_rows() {
             return Err(Error::Rows { rows: capacity.rows, limit: backend.max_rows() });
         }
-        let (config, to_q8_0) = (&*self.config, self.to_q8_0);
-        let mut loader = Loader { backend: &mut backend, config, capacity, kv_format, to_q8_0 };
-        let decoder = Decoder::load(&mut loader, &self.weights)?;
+        let decoder = Decoder::load(&mut self.loader(&mut backend, capacity, kv_format), &self.weights)?;
+        // Each was released when it was read, and then brought back in part by reading its neighbours.
+        self.weights.iter().for_each(|(_, weight)| weight.release());
         Ok(Box::new(decoder.on(backend)))
+    }
+
+    fn loader<'a, B>(&'a self, backend: &'a mut B, capacity: Capacity, kv_format: KvFormat) -> Loader<'a, B> {
+        let (config, to_q8_0) = (&*self.config, self.to_q8_0);
+        Loader { backend, config, capacity, kv_format, to_q8_0, is_rehearsal: false, peak: 0 }
     }
 
     fn sum_over_mixers(&self, size: impl Fn(MixerKind) -> usize) -> usize {

@@ -10,6 +10,6 @@ mod error;
 mod model;
 mod weights;
 
-pub use blueprint::{Blueprint, Traffic};
+pub use blueprint::{Blueprint, Demand, Traffic};
 pub use error::{Error, Result};
 pub use model::{Capacity, Model};

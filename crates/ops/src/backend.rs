@@ -23,6 +23,15 @@ pub enum Role {
     Lookup,
 }
 
+/// The most memory that what a back end has allocated can come to occupy.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Footprint {
+    /// Matrices and vectors, in the form in which they are held.
+    pub weights: usize,
+    /// Everything, the weights included. Each page of keys and values adds exactly its `page_bytes`.
+    pub total: usize,
+}
+
 /// Coarse operations over opaque memory.
 ///
 /// Operations are *recorded*: a back end may run them at once or hold them until [`submit`], [`read`]
@@ -51,6 +60,12 @@ pub trait Backend: Send + Sized + 'static {
 
     /// The most rows that a step may have.
     fn max_rows(&self) -> usize;
+
+    /// A back end like this one but for its most rows, with nothing allocated. It takes the same
+    /// allocations to the same [`footprint`](Backend::footprint) without reading a weight or occupying
+    /// the memory, and so cannot run anything.
+    fn rehearsal(&self, max_rows: usize) -> Result<Self>;
+    fn footprint(&self) -> Footprint;
 
     /// `stack` is one matrix, or one for each expert, all of one shape and type.
     fn matrix(&mut self, stack: &[Tensor], role: Role) -> Result<Self::Matrix>;

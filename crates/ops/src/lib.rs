@@ -8,7 +8,7 @@ mod logits;
 mod scalar;
 mod step;
 
-pub use backend::{Backend, Error, Result, Role};
+pub use backend::{Backend, Error, Footprint, Result, Role};
 pub use layers::{
     AttentionInputs, AttentionShape, DeltaInputs, DeltaShape, DeltaWeights, ExpertShape, HeadNorms,
     HeadOrder, KV_SCALE_GROUP, KvFormat, Mlp, Pairing, Rotary, choose_experts,

@@ -55,7 +55,7 @@ impl KvPages {
             format,
             dim,
             page_bytes,
-            bytes: cpu.arena.allocate(pages.saturating_mul(page_bytes))?,
+            bytes: cpu.arena.allocate_apart(pages.saturating_mul(page_bytes))?,
         })
     }
 

@@ -26,6 +26,8 @@ impl ExpertScratch {
     pub(crate) fn new(cpu: &mut Cpu, shape: ExpertShape) -> Result<Self> {
         let seats = cpu.max_rows * shape.used;
         cpu.arena.grow(&mut cpu.activations, Form::Floats.len(seats, shape.hidden.max(shape.width)))?;
+        let (per_seat, per_expert) = (size_of::<((usize, f32), usize)>(), size_of::<(usize, Batch)>());
+        cpu.arena.count(seats * per_seat + shape.experts * per_expert);
         Ok(Self {
             shape,
             choices: Vec::with_capacity(seats),

@@ -25,6 +25,15 @@ pub(super) enum Weights {
     Mapped(Vec<Tensor>),
 }
 
+impl Drop for Weights {
+    /// The file stays mapped for the next load, which need not keep it resident.
+    fn drop(&mut self) {
+        if let Self::Mapped(stack) = self {
+            stack.iter().for_each(Tensor::release);
+        }
+    }
+}
+
 /// Packing would make these types much larger, and people choose them because memory is short.
 fn stays_mapped(dtype: DType) -> bool {
     use DType::*;
@@ -40,6 +49,9 @@ impl Matrix {
                 .all(|other| (other.dtype(), other.rows(), other.columns()) == (dtype, rows, columns))
         );
         let weights = if role == Role::Lookup || stays_mapped(dtype) {
+            let bytes = stack.len() * stack[0].bytes().len();
+            cpu.arena.count(bytes);
+            cpu.weight_bytes += bytes;
             Weights::Mapped(stack.into())
         } else {
             Weights::Packed(pack_stack(cpu, stack)?)
@@ -67,6 +79,10 @@ fn pack_stack(cpu: &mut Cpu, stack: &[Tensor]) -> Result<Memory<u8>> {
     let (dtype, rows, columns) = (stack[0].dtype(), stack[0].rows(), stack[0].columns());
     let (panels, size, piece) = (rows.div_ceil(PANEL), panel_bytes(dtype, columns), piece_columns(dtype));
     let mut packed = cpu.arena.allocate(stack.len() * panels * size)?;
+    cpu.weight_bytes += packed.len();
+    if cpu.is_rehearsal {
+        return Ok(packed);
+    }
     let (out, instructions) = (Shared::new(&mut packed), cpu.instructions);
     let batch = PACKING_TASK.div_ceil(size).min(panels.div_ceil(cpu.pool.threads()));
     let batches = panels.div_ceil(batch);

@@ -9,6 +9,9 @@ use super::{Group, Part, Weight};
 use crate::config::Config;
 use crate::{Error, Result};
 
+/// Old versions of transformers saved this buffer. It follows from the keys, and new versions ignore it.
+const SAVED_FREQUENCIES: &str = ".rotary_emb.inv_freq";
+
 pub struct Inventory<'a> {
     config: &'a Config,
     unclaimed: BTreeMap<&'a str, &'a Tensor>,
@@ -18,7 +21,10 @@ pub struct Inventory<'a> {
 
 impl<'a> Inventory<'a> {
     pub fn new(config: &'a Config, tensors: &'a BTreeMap<String, Tensor>) -> Self {
-        let set_aside = |name: &str| config.set_aside.iter().any(|prefix| name.starts_with(prefix));
+        let set_aside = |name: &str| {
+            name.ends_with(SAVED_FREQUENCIES)
+                || config.set_aside.iter().any(|prefix| name.starts_with(prefix))
+        };
         let unclaimed = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor));
         let unclaimed = unclaimed.filter(|(name, _)| !set_aside(name)).collect();
         Self { config, unclaimed, layer: None, taken: Group::new() }

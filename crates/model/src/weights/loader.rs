@@ -12,20 +12,34 @@ pub struct Loader<'a, B> {
     pub capacity: Capacity,
     pub kv_format: KvFormat,
     pub to_q8_0: bool,
+    /// Reads no weight: the back end is there to be measured.
+    pub is_rehearsal: bool,
+    /// The most memory that was in use while a matrix was being copied.
+    pub peak: usize,
 }
 
 impl<B: Backend> Loader<'_, B> {
     pub fn matrix(&mut self, weight: &Weight) -> Result<B::Matrix> {
-        Ok(self.backend.matrix(&weight.matrices(self.to_q8_0), Role::Product)?)
+        self.place(weight, Role::Product)
     }
 
     /// A matrix that is only looked up.
     pub fn table(&mut self, weight: &Weight) -> Result<B::Matrix> {
-        Ok(self.backend.matrix(&weight.matrices(self.to_q8_0), Role::Lookup)?)
+        self.place(weight, Role::Lookup)
+    }
+
+    fn place(&mut self, weight: &Weight, role: Role) -> Result<B::Matrix> {
+        let stack =
+            if self.is_rehearsal { weight.stand_ins(self.to_q8_0) } else { weight.matrices(self.to_q8_0) };
+        let matrix = self.backend.matrix(&stack, role)?;
+        self.peak =
+            self.peak.max(self.backend.footprint().total.saturating_add(weight.source_bytes(self.to_q8_0)));
+        Ok(matrix)
     }
 
     pub fn vector(&mut self, weight: &Weight) -> Result<B::Vector> {
-        Ok(self.backend.vector(&weight.vector(self.config))?)
+        let values = if self.is_rehearsal { vec![0.0; weight.values()] } else { weight.vector(self.config) };
+        Ok(self.backend.vector(&values)?)
     }
 
     pub fn mlp(&mut self, layer: &Group, parts: [Part; 3]) -> Result<Mlp<B>> {

@@ -43,6 +43,27 @@ impl Weight {
         self.stack.iter().map(convert).collect()
     }
 
+    /// Like `matrices`, but zeros stand in for a conversion's results.
+    pub(super) fn stand_ins(&self, to_q8_0: bool) -> Vec<Tensor> {
+        let (first, dtype) = (&self.stack[0], self.loaded_dtype(to_q8_0));
+        if dtype == first.dtype() {
+            return self.stack.clone();
+        }
+        let zeros = vec![0; self.bytes(to_q8_0) / self.stack.len()];
+        vec![Tensor::new(dtype, first.shape(), zeros); self.stack.len()]
+    }
+
+    /// What may be resident beside the back end's copy while that is made.
+    pub(super) fn source_bytes(&self, to_q8_0: bool) -> usize {
+        let stored = self.stack[0].dtype();
+        let converted = if self.loaded_dtype(to_q8_0) == stored { 0 } else { self.bytes(to_q8_0) };
+        stored.bytes_for(self.values()) + converted
+    }
+
+    pub fn release(&self) {
+        self.stack.iter().for_each(Tensor::release);
+    }
+
     /// The values that the operations expect, whatever the source's conventions.
     pub(super) fn vector(&self, config: &Config) -> Vec<f32> {
         let tensor = &self.stack[0];

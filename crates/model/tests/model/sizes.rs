@@ -4,8 +4,8 @@ use riffle_formats::DType;
 use riffle_model::{Blueprint, Capacity, Traffic};
 use riffle_ops::{KvFormat, PAGE_TOKENS, Scalar};
 
-use crate::fixture;
 use crate::run::{CAPACITY, cpu};
+use crate::{edit, fixture};
 
 const BF16: usize = 2;
 const F32: usize = 4;
@@ -82,4 +82,38 @@ fn more_rows_than_the_back_end_takes_are_refused() {
     let loaded = fixture::read(&fixture::gguf("llama")).unwrap().load(cpu(1), capacity, KvFormat::F32);
     let message = loaded.err().unwrap().to_string();
     assert_eq!(message, "steps of 321 rows are beyond the back end's limit of 320");
+}
+
+#[test]
+fn the_demand_has_padded_weights_and_grows_with_each_part_of_the_capacity() {
+    for name in fixture::NAMES {
+        let plain = fixture::read(&fixture::folder(name)).unwrap();
+        for blueprint in [plain.quantize(DType::Q8_0).unwrap(), plain] {
+            let backend = cpu(2);
+            let demand = |capacity| blueprint.demand(&backend, capacity, KvFormat::Int8).unwrap();
+            let base = demand(CAPACITY);
+            assert!(base.weights >= blueprint.weight_bytes() && base.loading > base.weights, "{name}");
+
+            let growth = |capacity| demand(capacity).working - base.working;
+            let page = blueprint.page_bytes(&backend, KvFormat::Int8);
+            assert_eq!(growth(Capacity { pages: CAPACITY.pages + 100_000, ..CAPACITY }), 100_000 * page);
+            assert!(
+                growth(Capacity { slots: CAPACITY.slots + 1, ..CAPACITY }) >= blueprint.state_bytes(&backend)
+            );
+            assert!(growth(Capacity { outputs: CAPACITY.outputs + 1, ..CAPACITY }) >= 50 * F32);
+            assert!(growth(Capacity { rows: 2 * CAPACITY.rows, ..CAPACITY }) >= CAPACITY.rows * 32 * F32);
+        }
+    }
+}
+
+#[test]
+fn saved_rotary_frequencies_are_set_aside() {
+    let old = edit::folder("llama", |_, tensors| {
+        tensors.insert("model.layers.1.self_attn.rotary_emb.inv_freq".into(), edit::zeros(&[8]));
+        tensors.insert("model.rotary_emb.inv_freq".into(), edit::zeros(&[8]));
+    });
+    assert_eq!(
+        old.blueprint().weight_bytes(),
+        fixture::read(&fixture::folder("llama")).unwrap().weight_bytes()
+    );
 }

@@ -8,7 +8,7 @@ use riffle_formats::{Tensor, blocks};
 
 use crate::{
     AttentionInputs, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, ExpertShape,
-    KvFormat, Mlp, Query, Result, Role, Rotary, Step, choose_experts,
+    Footprint, KvFormat, Mlp, Query, Result, Role, Rotary, Step, choose_experts,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -76,6 +76,15 @@ impl Backend for Scalar {
 
     fn max_rows(&self) -> usize {
         usize::MAX
+    }
+
+    fn rehearsal(&self, _max_rows: usize) -> Result<Self> {
+        Ok(Self)
+    }
+
+    /// The reference allocates as it runs, so there is nothing that it could promise.
+    fn footprint(&self) -> Footprint {
+        Footprint { weights: 0, total: usize::MAX }
     }
 
     fn matrix(&mut self, stack: &[Tensor], _: Role) -> Result<Vec<Tensor>> {
