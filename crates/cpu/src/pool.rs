@@ -8,7 +8,7 @@ use std::cell::UnsafeCell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicBool, AtomicU64, AtomicUsize};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -61,13 +61,19 @@ impl Pool {
             closing: false.into(),
         };
         let mut pool = Self { hall: Arc::new(hall), helpers: Vec::new() };
+        let (started, starts) = mpsc::channel::<()>();
         for seat in 1..threads {
-            let hall = pool.hall.clone();
-            let helper =
-                thread::Builder::new().name(format!("riffle-cpu-{seat}")).spawn(move || hall.help(seat));
+            let (hall, started) = (pool.hall.clone(), started.clone());
+            let helper = thread::Builder::new().name(format!("riffle-cpu-{seat}")).spawn(move || {
+                drop(started);
+                hall.help(seat)
+            });
             let refused = |cause| Error::Unavailable(format!("cannot start {threads} threads: {cause}"));
             pool.helpers.push(helper.map_err(refused)?);
         }
+        // A thread allocates as it starts, which must not happen during a step.
+        drop(started);
+        let _ = starts.recv();
         Ok(pool)
     }
 

@@ -5,7 +5,6 @@ mod fixture;
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::time::Duration;
 
 use riffle_cpu::{Cpu, Settings};
 use riffle_formats::DType;
@@ -13,9 +12,6 @@ use riffle_model::{Blueprint, Capacity};
 use riffle_ops::{Candidates, KvFormat, Place, Query, Step};
 
 const CAPACITY: Capacity = Capacity { rows: 64, outputs: 8, pages: 32, slots: 2, tape_rows: 4 };
-
-/// The standard library allocates on a new thread as it starts, and `Cpu::new` does not wait for that.
-const THREAD_START: Duration = Duration::from_millis(20);
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
@@ -66,7 +62,6 @@ fn allocations_once_warm(blueprint: &Blueprint, kv_format: KvFormat) -> usize {
     };
     // The first step, which is the smallest, grows the answers. Nothing else has any growing to do.
     run(&steps[0]);
-    std::thread::sleep(THREAD_START);
     let before = ALLOCATIONS.load(Ordering::Relaxed);
     assert!(before > 0, "allocations are not being counted");
     steps[1..].iter().for_each(run);
@@ -79,9 +74,7 @@ fn a_step_allocates_nothing() {
         let float = fixture::read(&fixture::gguf(name)).unwrap();
         for blueprint in [float.quantize(DType::Q8_0).unwrap(), float] {
             for kv_format in [KvFormat::Int8, KvFormat::Bf16, KvFormat::F32] {
-                // A busy machine can start a thread later still. A step that allocates does so every time.
-                let none = (0..5).any(|_| allocations_once_warm(&blueprint, kv_format) == 0);
-                assert!(none, "{name} allocates with {kv_format:?} keys and values");
+                assert_eq!(allocations_once_warm(&blueprint, kv_format), 0, "{name}, {kv_format:?}");
             }
         }
     }

@@ -14,7 +14,7 @@ use crate::{Cpu, rows};
 /// Rows that go through the recurrence together. Their inputs stay in L2.
 const RUN_ROWS: usize = 64;
 /// How many rows ahead the inputs are asked for: rows are too far apart for the hardware to guess.
-const PREFETCH_ROWS: usize = 4;
+const PREFETCH_ROWS: usize = 8;
 
 /// A key head's share of a state is its value heads' memories, then the last inputs of the convolution
 /// for its query, its key and each of its values, each as `[conv_taps - 1, dim]`.
@@ -44,8 +44,12 @@ impl HeadLayout {
             + (self.shape.conv_taps - 1) * (2 * self.key_dim + self.value_heads() * self.value_dim)
     }
 
+    fn window_rows(&self) -> usize {
+        RUN_ROWS + self.shape.conv_taps - 1
+    }
+
     pub fn scratch_len(&self) -> usize {
-        RUN_ROWS * (2 * self.key_dim + self.value_dim)
+        self.window_rows() * (2 * self.key_dim + self.value_dim)
     }
 }
 
@@ -72,14 +76,14 @@ impl Head<'_> {
 
         for first in rows.clone().step_by(RUN_ROWS) {
             let rows = first..rows.end.min(first + RUN_ROWS);
-            let (queries, scratch) = scratch.split_at_mut(rows.len() * key_dim);
-            let (keys, scratch) = scratch.split_at_mut(queries.len());
-            let values = &mut scratch[..rows.len() * value_dim];
+            let (queries, scratch) = scratch.split_at_mut(self.layout.window_rows() * key_dim);
+            let (keys, values) = scratch.split_at_mut(queries.len());
             let channels =
                 |start: usize, head: usize, dim: usize| start + head * dim..start + (head + 1) * dim;
 
-            self.convolve(s, &rows, channels(0, self.key_head, shape.key_dim), query_history, queries);
-            self.convolve(
+            let queries =
+                self.convolve(s, &rows, channels(0, self.key_head, shape.key_dim), query_history, queries);
+            let keys = self.convolve(
                 s,
                 &rows,
                 channels(shape.key_width(), self.key_head, shape.key_dim),
@@ -94,7 +98,7 @@ impl Head<'_> {
                 heads.zip(memories.chunks_exact_mut(key_dim * value_dim)).enumerate()
             {
                 let history = &mut histories[index * history_len..][..history_len];
-                self.convolve(
+                let values = self.convolve(
                     s,
                     &rows,
                     channels(2 * shape.key_width(), head, shape.value_dim),
@@ -121,38 +125,42 @@ impl Head<'_> {
         [(self.weights.decay_rate[head] * softplus).exp(), rows::logistic(beta.row(row)[head])]
     }
 
-    /// Fills `out` with a padded row for each of `rows`, and moves `history` past them.
+    /// Gives a padded row for each of `rows`, and moves `history` past them. `window` has room for both.
     #[inline(always)]
-    fn convolve<S: Simd>(
+    fn convolve<'w, S: Simd>(
         &self,
         s: S,
         rows: &Range<usize>,
         channels: Range<usize>,
         history: &mut [f32],
-        out: &mut [f32],
-    ) {
+        window: &'w mut [f32],
+    ) -> &'w mut [f32] {
         let (mixed, shape) = (self.inputs[0], self.layout.shape);
-        let (dim, past) = (out.len() / rows.len(), shape.conv_taps - 1);
-        for (index, out) in out.chunks_exact_mut(dim).enumerate() {
-            prefetch_row(mixed, rows.start + index + PREFETCH_ROWS, &channels);
-            out.fill(0.0);
-            for tap in 0..=past {
-                let weights = &self.weights.conv[tap * shape.channels()..][channels.clone()];
-                let x = match (index + tap).checked_sub(past) {
-                    Some(row) => &mixed.row(rows.start + row)[channels.clone()],
-                    None => &history[(index + tap) * dim..][..channels.len()],
-                };
-                for at in (0..x.len()).step_by(LANES) {
-                    let sum = s.mul_add(s.read(weights, at), s.read(x, at), s.read(out, at));
-                    s.write(out, at, if tap == past { s.silu(sum) } else { sum });
+        let dim = channels.len().next_multiple_of(PANEL);
+        let (window, len) = (&mut window[..history.len() + rows.len() * dim], rows.len() * dim);
+        window[..history.len()].copy_from_slice(history);
+        for (out, row) in window[history.len()..].chunks_exact_mut(dim).zip(rows.clone()) {
+            prefetch_row(mixed, row + PREFETCH_ROWS, &channels);
+            out[..channels.len()].copy_from_slice(&mixed.row(row)[channels.clone()]);
+            out[channels.len()..].fill(0.0);
+        }
+        history.copy_from_slice(&window[len..]);
+
+        // In place: a row's oldest input is needed by no later row. The padding meets other channels'
+        // weights, and stays 0.
+        let (vectors, stride) = (window.as_chunks_mut().0, dim / LANES);
+        let (weights, weights_stride) = (&self.weights.conv[channels.start..], shape.channels());
+        for first in (0..len / LANES).step_by(stride) {
+            for vector in 0..channels.len().div_ceil(LANES) {
+                let mut sum = s.zero();
+                for tap in 0..shape.conv_taps {
+                    let weights = s.read(weights, tap * weights_stride + vector * LANES);
+                    sum = s.mul_add(weights, s.load(&vectors[first + tap * stride + vector]), sum);
                 }
+                vectors[first + vector] = s.to_array(s.silu(sum));
             }
         }
-        let kept = past.saturating_sub(rows.len());
-        history.copy_within((past - kept) * dim.., 0);
-        for (out, row) in history.chunks_exact_mut(dim).skip(kept).zip(rows.end - (past - kept)..) {
-            out[..channels.len()].copy_from_slice(&mixed.row(row)[channels.clone()]);
-        }
+        &mut window[..len]
     }
 
     #[inline(always)]

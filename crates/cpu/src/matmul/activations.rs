@@ -34,9 +34,16 @@ pub enum Form {
 
 impl Form {
     pub fn of(dtype: DType) -> Self {
-        Layout::of(dtype).map_or(Self::Floats, |Layout { block, group, offset, has_mins, factor, .. }| {
-            Self::Bytes { block, group, offset, has_mins, factor }
-        })
+        Layout::of(dtype).map_or(
+            Self::Floats,
+            |&Layout { block, group, offset, has_mins, factor, .. }| Self::Bytes {
+                block,
+                group,
+                offset,
+                has_mins,
+                factor,
+            },
+        )
     }
 
     /// The size of one span of one row, in floats.

@@ -4,6 +4,7 @@
 //! group after group within a block, then block after block. Only the unpacking varies with the type.
 
 use std::slice::from_raw_parts;
+use std::sync::atomic::{Ordering, compiler_fence};
 
 use riffle_formats::DType;
 
@@ -159,6 +160,13 @@ unsafe fn quantized<S: Simd, const ID: u32, const T: usize>(s: S, tile: &Tile) {
     );
 }
 
+/// The low nibbles, then the high ones.
+const fn nibbles(table: [u8; 16]) -> [[u8; 16]; 2] {
+    let bytes = u128::from_ne_bytes(table);
+    let mask = u128::from_ne_bytes([15; 16]);
+    [(bytes & mask).to_ne_bytes(), (bytes >> 4 & mask).to_ne_bytes()]
+}
+
 /// A packed block, with the span of activations that it meets. Its methods read `bytes` unchecked.
 struct Block<'a, S, const ID: u32, const T: usize> {
     s: S,
@@ -176,6 +184,12 @@ impl<S: Simd, const ID: u32, const T: usize> Block<'_, S, ID, T> {
     const PASSES: usize = if !S::WIDE_DOT && Self::LAYOUT.level_bits == 8 { 2 } else { 1 };
     /// Lines that a narrow dot can add up without overflow.
     const RUN: usize = i16::MAX as usize / (2 * 127 * ((1 << (Self::LAYOUT.level_bits / Self::PASSES)) - 1));
+    /// The table of levels, for each pass.
+    const TABLES: Option<[[u8; 16]; 2]> = match Self::LAYOUT.table {
+        Some(table) if Self::PASSES == 2 => Some(nibbles(table)),
+        Some(table) => Some([table; 2]),
+        None => None,
+    };
 
     #[inline(always)]
     unsafe fn field<F>(&self, at: usize) -> &F {
@@ -229,14 +243,15 @@ impl<S: Simd, const ID: u32, const T: usize> Block<'_, S, ID, T> {
             }
         }
         unroll!(pass < Self::PASSES, {
+            if const { S::TILE_VECTORS == 1 && Self::LAYOUT.level_bits == 8 } {
+                // Loading the activations again is cheaper than the spills of keeping them.
+                compiler_fence(Ordering::SeqCst);
+            }
             unroll!(line < Self::LINES, {
                 let mut levels = [s.splat_int(0); VECTORS];
                 for vector in vectors.clone() {
                     // SAFETY: the line is one of this block's.
-                    levels[vector] = unsafe { self.levels(unit, vector, part * Self::LINES + line) };
-                    if const { Self::PASSES == 2 } {
-                        levels[vector] = self.bits(s.shift_right(levels[vector], 4 * pass), 4, 0);
-                    }
+                    levels[vector] = unsafe { self.levels(unit, vector, part * Self::LINES + line, pass) };
                 }
                 let sums = if S::WIDE_DOT { &mut dots } else { &mut narrow };
                 for row in 0..T {
@@ -260,7 +275,7 @@ impl<S: Simd, const ID: u32, const T: usize> Block<'_, S, ID, T> {
     }
 
     #[inline(always)]
-    unsafe fn levels(&self, unit: usize, vector: usize, line: usize) -> S::Ints {
+    unsafe fn levels(&self, unit: usize, vector: usize, line: usize, pass: usize) -> S::Ints {
         let (s, layout) = (self.s, Self::LAYOUT);
         let ([low, high], planes) = (layout.planes, layout.planes_at(unit, vector));
         let (at, bit) = layout.locate(0, line);
@@ -275,8 +290,9 @@ impl<S: Simd, const ID: u32, const T: usize> Block<'_, S, ID, T> {
                 if bit < low { s.shift_left(plane, low - bit) } else { s.shift_right(plane, bit - low) };
             codes = s.or(codes, self.bits(moved, high, low));
         }
-        match &layout.table {
-            Some(table) => s.look_up(table, codes),
+        match &Self::TABLES {
+            Some(tables) => s.look_up(&tables[pass], codes),
+            None if Self::PASSES == 2 => self.bits(s.shift_right(codes, 4 * pass), 4, 0),
             None => codes,
         }
     }

@@ -47,9 +47,23 @@ pub struct Layout {
     pub factor: f32,
 }
 
+static BY_ID: [Option<Layout>; 64] = {
+    let (mut layouts, mut index) = ([None; _], 0);
+    while index < DType::ALL.len() {
+        layouts[DType::ALL[index] as usize] = Layout::derive(DType::ALL[index]);
+        index += 1;
+    }
+    layouts
+};
+
 impl Layout {
     /// `None` for the float types.
-    pub const fn of(dtype: DType) -> Option<Self> {
+    #[inline]
+    pub const fn of(dtype: DType) -> Option<&'static Self> {
+        BY_ID[dtype as usize].as_ref()
+    }
+
+    const fn derive(dtype: DType) -> Option<Self> {
         let Some(coding) = dtype.coding() else { return None };
         let (table, offset, level_bits) = match coding.levels {
             Levels::Offset(offset) => (None, offset as i32, coding.bits as usize),
@@ -77,11 +91,7 @@ impl Layout {
 
     /// Constants cannot be enums yet, so kernels are generic over a type's id.
     pub const fn of_id(id: u32) -> Self {
-        let mut index = 0;
-        while DType::ALL[index] as u32 != id {
-            index += 1;
-        }
-        Self::of(DType::ALL[index]).unwrap()
+        BY_ID[id as usize].unwrap()
     }
 
     pub const fn groups(&self) -> usize {

@@ -25,7 +25,7 @@ pub use matrix::Matrix;
 use matrix::Weights;
 
 /// How far ahead of a single pass the weights are asked for. Tuned on Zen 5.
-const PREFETCH_BYTES: usize = 4096;
+const PREFETCH_BYTES: usize = 8192;
 /// A task is at most this many panels, and fewer where threads would otherwise go short.
 const TASK_PANELS: usize = 8;
 /// The products of a call that can share a job.

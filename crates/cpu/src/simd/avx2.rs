@@ -46,6 +46,16 @@ macro_rules! fold {
     }};
 }
 
+/// Keeps a sum where the source has it. Left alone, the compiler finishes one half of a tile before it
+/// starts the other, and spills all that the two share.
+#[inline]
+#[target_feature(enable = "avx")]
+fn in_order(mut sum: __m256i) -> __m256i {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {0} */", inout(ymm_reg) sum, options(nomem, nostack, preserves_flags)) };
+    sum
+}
+
 impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type Floats = Floats;
     type Ints = Ints;
@@ -118,10 +128,9 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         }
         fn dot(sum: Ints, codes: Ints, x: Ints) -> Ints {
             if VNNI {
-                halves!(h => _mm256_dpbusd_avx_epi32(sum[h], codes[h], x[h]))
+                halves!(h => in_order(_mm256_dpbusd_avx_epi32(sum[h], codes[h], x[h])))
             } else {
-                // Nothing saturates. Unlike plain additions, these cannot be reordered into spills.
-                halves!(h => _mm256_adds_epi16(sum[h], _mm256_maddubs_epi16(codes[h], x[h])))
+                halves!(h => in_order(_mm256_add_epi16(sum[h], _mm256_maddubs_epi16(codes[h], x[h]))))
             }
         }
         fn widen(sum: Ints, factor: i16) -> Ints {
