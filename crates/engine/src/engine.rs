@@ -1,25 +1,27 @@
 //! The handle through which other threads use the engine.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, mpsc};
-use std::thread::{self, JoinHandle};
+use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::thread::{self, JoinHandle, ThreadId};
 
 use riffle_model::Model;
 use riffle_ops::PAGE_TOKENS;
 
-use crate::scheduler::{Scheduler, Sequence};
-use crate::worker::Worker;
-use crate::{Busy, Event, Refusal, Request, Settings, Stats};
+use crate::board::Board;
+use crate::cache::Store;
+use crate::residence::{Reload, Residence};
+use crate::scheduler::{Batch, Scheduler, Sequence};
+use crate::worker::{Message, Worker};
+use crate::{Busy, Disk, Event, Refusal, Request, Settings, Stats};
 
-/// Loads the model again, with the same capacity.
-pub type Reload = Box<dyn FnMut() -> Result<Box<dyn Model>, String> + Send>;
-
-/// Dropping it waits for the step under way, and fails the requests that are still open.
+/// Dropping it shuts it down.
 pub struct Engine {
-    /// `None` only while dropping.
-    worker: Option<(mpsc::Sender<Sequence>, JoinHandle<()>)>,
-    stopped: Arc<AtomicBool>,
-    max_context: usize,
+    messages: mpsc::Sender<Message>,
+    board: Arc<Board>,
+    /// `None` once it has been joined.
+    thread: Mutex<Option<JoinHandle<()>>>,
+    thread_id: ThreadId,
+    settings: Settings,
     vocabulary: usize,
 }
 
@@ -30,40 +32,46 @@ pub struct Ticket {
     pub(crate) cancelled: Arc<AtomicBool>,
 }
 
+/// Marks the engine as stopped however its thread ends.
+struct StopOnExit(Arc<Board>);
+
 impl Engine {
+    /// The model stays loaded for as long as the engine runs.
+    ///
     /// # Panics
     /// If the settings or the model's capacity leave no room for one request to run.
     pub fn start(model: Box<dyn Model>, settings: Settings) -> Self {
-        let (capacity, vocabulary) = (model.capacity(), model.vocabulary());
-        // One request alone always fits in the pages, so the oldest can always go on.
-        let max_context = settings.max_context.min(capacity.pages * PAGE_TOKENS);
-        let stopped = Arc::new(AtomicBool::new(false));
-        let (sender, arrivals) = mpsc::channel();
-        let scheduler = Scheduler::new(capacity, settings.max_running);
-        let worker = Worker { model, scheduler, arrivals, stopped: Arc::clone(&stopped) };
-        let thread = thread::Builder::new().name("riffle-engine".into()).spawn(|| worker.run());
-        let thread = thread.expect("cannot start the engine's thread");
-        Self { worker: Some((sender, thread)), stopped, max_context, vocabulary }
+        Self::spawn(model, None, settings)
     }
 
     /// Like `start`, but the model may be dropped while there is nothing to do.
-    pub fn start_reloadable(model: Box<dyn Model>, _reload: Reload, settings: Settings) -> Self {
-        Self::start(model, settings)
+    pub fn start_reloadable(model: Box<dyn Model>, reload: Reload, settings: Settings) -> Self {
+        Self::spawn(model, Some(reload), settings)
     }
 
-    /// Drops the model until the next request.
-    pub fn release_memory(&self) -> Result<(), Busy> {
-        Ok(())
-    }
-
-    /// Never waits for a step.
-    pub fn stats(&self) -> Stats {
-        Stats { is_loaded: true, ..Stats::default() }
-    }
-
-    /// Fails the open requests and writes the cache to disk.
-    pub fn shut_down(&self) {
-        self.stopped.store(true, Ordering::Relaxed);
+    fn spawn(model: Box<dyn Model>, reload: Option<Reload>, mut settings: Settings) -> Self {
+        let (capacity, vocabulary) = (model.capacity(), model.vocabulary());
+        // One request alone always fits in the pages, so the most senior can always go on.
+        settings.max_context = settings.max_context.min(capacity.pages * PAGE_TOKENS);
+        let store = settings.disk.clone().map(|disk| Box::new(disk) as Box<dyn Store>);
+        let scheduler = Scheduler::new(model.as_ref(), &settings, store);
+        let board = Arc::new(Board::new(Stats { is_loaded: true, ..scheduler.stats() }));
+        let (sender, messages) = mpsc::channel();
+        let worker = Worker {
+            residence: Residence::new(model, reload),
+            scheduler,
+            batch: Batch::new(capacity),
+            messages,
+            board: Arc::clone(&board),
+            idle_release: settings.idle_release,
+        };
+        let thread = thread::Builder::new().name("riffle-engine".into()).spawn(|| {
+            let _guard = StopOnExit(Arc::clone(&worker.board));
+            worker.run();
+        });
+        let thread = thread.expect("cannot start the engine's thread");
+        let thread_id = thread.thread().id();
+        Self { messages: sender, board, thread: Mutex::new(Some(thread)), thread_id, settings, vocabulary }
     }
 
     /// Queues a request. `sink` runs on the engine's thread, so every request waits while it does.
@@ -72,16 +80,29 @@ impl Engine {
         request: Request,
         sink: impl FnMut(Event) + Send + 'static,
     ) -> Result<Ticket, Refusal> {
-        request.check(self.vocabulary, self.max_context)?;
-        let (sender, _) = self.worker.as_ref().filter(|_| self.is_running()).ok_or(Refusal::Stopped)?;
-        let (sequence, ticket) = Sequence::new(request, Box::new(sink), self.vocabulary, self.max_context);
-        sender.send(sequence).map_err(|_| Refusal::Stopped)?;
+        self.enqueue(request, Box::new(sink)).inspect_err(|_| self.board.lock().stats.refused += 1)
+    }
+
+    fn enqueue(&self, mut request: Request, sink: Box<dyn FnMut(Event) + Send>) -> Result<Ticket, Refusal> {
+        request.check(self.vocabulary, self.max_context())?;
+        request.timeout = request.timeout.into_iter().chain(self.settings.request_timeout).min();
+        let (sequence, ticket) =
+            Sequence::new(request, sink, self.vocabulary, self.max_context(), self.board.now());
+        let mut notices = self.board.lock();
+        if notices.is_stopped {
+            return Err(Refusal::Stopped);
+        }
+        if notices.open() >= self.settings.queue_size {
+            return Err(Refusal::QueueFull);
+        }
+        self.messages.send(Message::Request(Box::new(sequence))).map_err(|_| Refusal::Stopped)?;
+        notices.stats.submitted += 1;
         Ok(ticket)
     }
 
     /// Tokens in one request, prompt and reply together.
     pub fn max_context(&self) -> usize {
-        self.max_context
+        self.settings.max_context
     }
 
     pub fn vocabulary(&self) -> usize {
@@ -91,20 +112,50 @@ impl Engine {
     /// A step that errs or panics fails the requests that were running, and the engine goes on. It
     /// gives up, and this turns false, after three such steps in a row.
     pub fn is_running(&self) -> bool {
-        let is_alive = self.worker.as_ref().is_some_and(|(_, thread)| !thread.is_finished());
-        is_alive && !self.stopped.load(Ordering::Relaxed)
+        !self.board.lock().is_stopped
+    }
+
+    /// Never waits for a step. A request is counted as ended before its last event is sent.
+    pub fn stats(&self) -> Stats {
+        let disk = self.settings.disk.as_ref().map(Disk::stats);
+        let notices = self.board.lock();
+        Stats { waiting: notices.open() - notices.stats.running, disk, ..notices.stats.clone() }
+    }
+
+    /// Drops the model until the next request, if it is reloadable, and returns when that is done.
+    pub fn release_memory(&self) -> Result<(), Busy> {
+        if self.board.lock().open() > 0 || thread::current().id() == self.thread_id {
+            return Err(Busy);
+        }
+        let (sender, answer) = mpsc::channel();
+        drop(self.messages.send(Message::Release(sender)));
+        // A stopped engine does not answer, and has no model.
+        answer.recv().unwrap_or(Ok(()))
+    }
+
+    /// Waits for the step under way, fails the open requests, and spends up to 6 s on writing a
+    /// persistent cache.
+    pub fn shut_down(&self) {
+        self.board.lock().is_stopped = true;
+        drop(self.messages.send(Message::Stop));
+        // A sink may have owned the last handle, and a thread cannot wait for itself.
+        if thread::current().id() != self.thread_id {
+            // Held while joining, so that a second caller waits too.
+            let mut thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner);
+            drop(thread.take().map(JoinHandle::join));
+        }
     }
 }
 
 impl Drop for Engine {
     fn drop(&mut self) {
-        self.stopped.store(true, Ordering::Relaxed);
-        let Some((sender, thread)) = self.worker.take() else { return };
-        drop(sender);
-        // A sink may have owned the last handle, and a thread cannot wait for itself.
-        if thread.thread().id() != thread::current().id() {
-            drop(thread.join());
-        }
+        self.shut_down();
+    }
+}
+
+impl Drop for StopOnExit {
+    fn drop(&mut self) {
+        self.0.lock().is_stopped = true;
     }
 }
 

@@ -2,13 +2,19 @@
 //!
 //! An [`Engine`] hands each [`Request`] to its thread, where the `worker` repeats three moves: the
 //! `scheduler` plans a step, the model runs it, and the scheduler applies the answers through
-//! `sampling`. Only the worker knows the clock and the model.
+//! `sampling`. The `cache` owns the pages, and keeps finished work in them and on `disk`. The worker
+//! owns the clock and the model, and lends them out.
 
+mod board;
+mod cache;
 #[cfg(test)]
 mod dice;
 mod disk;
 mod engine;
+mod memory_plan;
+mod pool;
 mod request;
+mod residence;
 mod sampling;
 mod scheduler;
 mod settings;
@@ -18,9 +24,11 @@ pub mod testing;
 mod worker;
 
 pub use disk::{Disk, DiskSettings, DiskStats};
-pub use engine::{Engine, Reload, Ticket};
+pub use engine::{Engine, Ticket};
+pub use memory_plan::{Costs, MemoryPlan, Shape, Shares, Shortfall, Wishes};
 pub use request::{
     Busy, Event, Failure, Finish, Logprobs, Priority, Progress, Refusal, Request, Sampling, Token,
 };
+pub use residence::Reload;
 pub use settings::{Settings, StateFormat};
 pub use stats::Stats;

@@ -6,6 +6,8 @@ use riffle_ops::{Candidates, PAGE_TOKENS, Query, Result, Span, Step};
 
 use crate::{Engine, Settings};
 
+const DIGEST_BYTES: usize = 4;
+
 /// An engine that runs four requests at once, in steps of 64 rows, and continues a sequence with
 /// `next(sequence)`.
 ///
@@ -33,6 +35,7 @@ pub struct FakeModel<F> {
     write_logits: F,
     pages: Vec<[u32; PAGE_TOKENS]>,
     digests: Vec<u32>,
+    state_len: usize,
     tapes: Vec<Vec<u32>>,
     sequence: Vec<u32>,
     logits: Vec<f32>,
@@ -46,10 +49,16 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
             write_logits,
             pages: vec![[u32::MAX; PAGE_TOKENS]; capacity.pages],
             digests: vec![u32::MAX; capacity.slots],
+            state_len: DIGEST_BYTES,
             tapes: vec![Vec::new(); capacity.slots],
             sequence: Vec::with_capacity(capacity.pages * PAGE_TOKENS),
             logits: vec![0.0; vocabulary],
         }
+    }
+
+    /// Makes an exported state this many values, four or more. With 0 it is a model without state.
+    pub fn with_state_len(self, state_len: usize) -> Self {
+        Self { state_len, ..self }
     }
 
     /// Stores a span's rows, and reads its whole sequence back.
@@ -63,8 +72,8 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
         self.sequence.truncate(span.past + tokens.len());
 
         let state = &mut self.digests[span.slot];
-        if span.past == 0 {
-            *state = 0;
+        if span.past == 0 || self.state_len == 0 {
+            *state = digest(0, &self.sequence[..span.past]);
         }
         assert_eq!(*state, digest(0, &self.sequence[..span.past]), "the slot and the pages disagree");
         if span.tentative {
@@ -74,6 +83,14 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
             *state = digest(*state, tokens);
         }
     }
+}
+
+/// A digest as endless values that bf16 holds exactly: its bytes, then others that vary with their place.
+fn spell(digest: u32) -> impl Iterator<Item = f32> {
+    let byte = move |index: usize| {
+        digest.to_le_bytes()[index % DIGEST_BYTES] ^ (index / 251) as u8 ^ (index >> 19) as u8
+    };
+    (0..).map(move |index| f32::from(byte(index)))
 }
 
 /// Tells sequences apart, by order as well as content.
@@ -124,16 +141,19 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()> + Send> Model for FakeModel<F> {
     }
 
     fn state_len(&self) -> usize {
-        1
+        self.state_len
     }
 
     fn export_state(&mut self, slot: usize, out: &mut [f32]) -> Result<()> {
-        out.copy_from_slice(&[f32::from_bits(self.digests[slot])]);
+        assert_eq!(out.len(), self.state_len);
+        out.iter_mut().zip(spell(self.digests[slot])).for_each(|(out, value)| *out = value);
         Ok(())
     }
 
     fn import_state(&mut self, values: &[f32], slot: usize) {
-        self.digests[slot] = values[0].to_bits();
+        let digest = u32::from_le_bytes(std::array::from_fn(|index| values[index] as u8));
+        assert!(values.iter().copied().eq(spell(digest).take(self.state_len)), "the state is torn");
+        self.digests[slot] = digest;
     }
 }
 

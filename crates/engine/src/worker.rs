@@ -1,84 +1,163 @@
 //! The engine's thread: the one place where scheduler, model and clock meet.
 
-use std::any::Any;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, mpsc};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use riffle_model::Model;
-
-use crate::Failure;
+use crate::board::Board;
+use crate::cache::{Effort, World};
+use crate::residence::{Residence, contain};
 use crate::scheduler::{Batch, Scheduler, Sequence};
+use crate::{Busy, Failure, Stats};
 
 /// One failed step may be a request's doing; this many in a row mean that the model is broken.
 const FAILURES_TO_GIVE_UP: usize = 3;
+/// For writing the cache to disk before the model goes.
+const FLUSH_LIMIT: Duration = Duration::from_secs(6);
+/// Each is about as much as can be copied out without a stream, or a new request, noticing.
+const WRITE_BETWEEN_STEPS: Effort = Effort { bytes: 2 << 20, patience: Duration::ZERO };
+const WRITE_WHILE_IDLE: Effort = Effort { bytes: 4 << 20, patience: Duration::from_millis(5) };
+
+pub enum Message {
+    Request(Box<Sequence>),
+    Release(mpsc::Sender<Result<(), Busy>>),
+    /// Only wakes the worker: the board says that it is stopped.
+    Stop,
+}
 
 pub struct Worker {
-    pub model: Box<dyn Model>,
+    pub residence: Residence,
     pub scheduler: Scheduler,
-    pub arrivals: mpsc::Receiver<Sequence>,
-    pub stopped: Arc<AtomicBool>,
+    pub batch: Batch,
+    pub messages: mpsc::Receiver<Message>,
+    pub board: Arc<Board>,
+    pub idle_release: Option<Duration>,
 }
 
 impl Worker {
     pub fn run(mut self) {
-        let last_failure = self.serve();
-        self.stopped.store(true, Ordering::Relaxed);
-        self.scheduler.fail_all(&last_failure);
-        // Until the handle is dropped: a request may have slipped in as the engine stopped.
-        for mut sequence in self.arrivals {
-            sequence.fail(last_failure.clone());
+        let failure = Failure::Engine(self.serve().err().unwrap_or_else(|| "it was shut down".into()));
+        self.board.lock().is_stopped = true;
+        while let Ok(message) = self.messages.try_recv() {
+            if let Message::Request(sequence) = message {
+                self.scheduler.enqueue(*sequence);
+            }
+        }
+        self.with_model(|scheduler, world| scheduler.interrupt_running(&failure, world));
+        self.scheduler.fail_waiting(&failure);
+        self.publish();
+        if self.scheduler.cache.is_persistent() {
+            self.with_model(|scheduler, world| scheduler.cache.flush(FLUSH_LIMIT, world));
         }
     }
 
-    /// Returns what to tell the requests that are still open.
-    fn serve(&mut self) -> Failure {
-        let mut batch = Batch::new(self.model.capacity());
-        let epoch = Instant::now();
-        let mut failures = 0;
-        while self.receive() {
-            self.scheduler.plan(&mut batch, epoch.elapsed());
-            if batch.is_empty() {
+    /// Returns when it is stopped, or with the cause when it gives up.
+    fn serve(&mut self) -> Result<(), String> {
+        let (mut failures, mut last_busy) = (0, self.board.now());
+        loop {
+            let release_at = self.idle_release.and_then(|idle| last_busy.checked_add(idle));
+            let release_at = release_at.filter(|_| self.residence.can_release());
+            self.receive(release_at);
+            if self.board.lock().is_stopped {
+                return Ok(());
+            }
+            if self.scheduler.is_idle() {
+                self.with_model(|scheduler, world| scheduler.cache.write_behind(WRITE_WHILE_IDLE, world));
+                if release_at.is_some_and(|due| due <= self.board.now()) {
+                    self.release();
+                }
                 continue;
             }
-            match self.forward(&mut batch) {
-                Ok(()) => {
-                    failures = 0;
-                    self.scheduler.apply(&mut batch, epoch.elapsed());
-                }
+            self.reload_if_released();
+            match self.step() {
+                Ok(has_run) => failures *= usize::from(!has_run),
                 Err(cause) => {
                     tracing::error!("a step failed: {cause}");
                     failures += 1;
+                    let failure = Failure::Engine(cause.clone());
+                    self.with_model(|scheduler, world| scheduler.fail_running(&failure, world));
                     if failures == FAILURES_TO_GIVE_UP {
-                        return Failure::Engine(cause);
+                        return Err(cause);
                     }
-                    self.scheduler.fail_running(&Failure::Engine(cause));
                 }
             }
-        }
-        Failure::Engine("it was shut down".into())
-    }
-
-    /// Queues new requests, sleeping until there is work. False once the handle is gone.
-    fn receive(&mut self) -> bool {
-        let awaited = if self.scheduler.is_idle() { self.arrivals.recv().ok() } else { None };
-        for sequence in awaited.into_iter().chain(self.arrivals.try_iter()) {
-            self.scheduler.enqueue(sequence);
-        }
-        !self.stopped.load(Ordering::Relaxed)
-    }
-
-    fn forward(&mut self, batch: &mut Batch) -> Result<(), String> {
-        // Nothing half-written is read again: its sequences fail, and a new one starts from nothing.
-        match catch_unwind(AssertUnwindSafe(|| batch.run(self.model.as_mut()))) {
-            Ok(result) => result.map_err(|error| error.to_string()),
-            Err(panic) => Err(message(panic.as_ref()).to_owned()),
+            self.publish();
+            self.with_model(|scheduler, world| scheduler.cache.write_behind(WRITE_BETWEEN_STEPS, world));
+            last_busy = self.board.now();
         }
     }
-}
 
-fn message(panic: &dyn Any) -> &str {
-    let formatted = panic.downcast_ref::<String>().map(String::as_str);
-    formatted.or(panic.downcast_ref::<&str>().copied()).unwrap_or("the model panicked")
+    /// Takes the messages. With no request open, it sleeps until one comes or a chore is due.
+    fn receive(&mut self, release_at: Option<Duration>) {
+        let mut awaited = None;
+        if self.scheduler.is_idle() {
+            let write_at = self.scheduler.cache.next_write().filter(|_| self.residence.is_loaded());
+            let due = write_at.into_iter().chain(release_at).min().unwrap_or(Duration::MAX);
+            awaited = self.messages.recv_timeout(due.saturating_sub(self.board.now())).ok();
+        }
+        while let Some(message) = awaited.take().or_else(|| self.messages.try_recv().ok()) {
+            match message {
+                Message::Request(sequence) => self.scheduler.enqueue(*sequence),
+                Message::Release(answer) if !self.scheduler.is_idle() => _ = answer.send(Err(Busy)),
+                Message::Release(answer) => {
+                    self.release();
+                    _ = answer.send(Ok(()));
+                }
+                Message::Stop => {}
+            }
+        }
+    }
+
+    /// Says whether the model ran.
+    fn step(&mut self) -> Result<bool, String> {
+        let Some(model) = self.residence.model() else { return Ok(false) };
+        self.scheduler.plan(&mut self.batch, &mut World { model, now: self.board.now() });
+        self.board.publish(Stats { is_loaded: true, ..self.scheduler.stats() });
+        self.scheduler.say_goodbyes();
+        if self.batch.is_empty() {
+            return Ok(false);
+        }
+        let began = Instant::now();
+        contain(|| self.batch.run(model).map_err(|error| error.to_string()))?;
+        self.scheduler.apply(&mut self.batch, began.elapsed(), &mut World { model, now: self.board.now() });
+        Ok(true)
+    }
+
+    fn release(&mut self) {
+        if !self.residence.can_release() {
+            return;
+        }
+        self.with_model(|scheduler, world| {
+            scheduler.cache.flush(FLUSH_LIMIT, world);
+            scheduler.cache.park(world);
+        });
+        self.residence.release();
+        self.publish();
+        tracing::info!("Released the model until the next request");
+    }
+
+    /// If it fails, so do the requests that are waiting. The next request tries again.
+    fn reload_if_released(&mut self) {
+        if self.residence.is_loaded() {
+            return;
+        }
+        match self.residence.reload() {
+            Ok(model) => self.scheduler.cache.unpark(model),
+            Err(cause) => {
+                let cause = format!("the model cannot be loaded again: {cause}");
+                tracing::error!("{cause}");
+                self.scheduler.fail_waiting(&Failure::Engine(cause));
+            }
+        }
+    }
+
+    fn publish(&mut self) {
+        self.board.publish(Stats { is_loaded: self.residence.is_loaded(), ..self.scheduler.stats() });
+        self.scheduler.say_goodbyes();
+    }
+
+    fn with_model(&mut self, work: impl FnOnce(&mut Scheduler, &mut World)) {
+        if let Some(model) = self.residence.model() {
+            work(&mut self.scheduler, &mut World { model, now: self.board.now() });
+        }
+    }
 }

@@ -10,6 +10,8 @@ const SEARCH_SLACK: usize = 128;
 
 pub struct Batch {
     pub(super) step: Step,
+    /// Its first rows and spans, one for each reply. The rest are prompts.
+    pub(super) reply_rows: usize,
     max_rows: usize,
     queries: Vec<Query>,
     answers: Vec<Candidates>,
@@ -17,14 +19,14 @@ pub struct Batch {
 
 impl Batch {
     pub fn new(Capacity { rows, outputs, pages, .. }: Capacity) -> Self {
-        // Grows the step's page table to its final size, so that a lengthening reply never has to.
+        // Grows the step's page table, so that a lengthening reply does not have to.
         let mut step = Step::default();
         let place =
             Place { past: pages * PAGE_TOKENS - 1, pages: &vec![0; pages], slot: 0, tentative: false };
         step.push(&[0], place, 0);
         step.clear();
         let (queries, answers) = (vec![Query::default(); outputs], vec![Candidates::default(); outputs]);
-        Self { step, max_rows: rows, queries, answers }
+        Self { step, reply_rows: 0, max_rows: rows, queries, answers }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -36,10 +38,27 @@ impl Batch {
         model.forward(&self.step, &self.queries[..outputs], &mut self.answers[..outputs])
     }
 
-    /// Adds as many of a sequence's pending tokens as there is room for, which may be none.
-    pub(super) fn add(&mut self, sequence: &Sequence, slot: u32) {
+    pub(super) fn clear(&mut self) {
+        self.step.clear();
+        self.reply_rows = 0;
+    }
+
+    pub(super) fn rows(&self) -> usize {
+        self.step.tokens().len()
+    }
+
+    pub(super) fn free_rows(&self) -> usize {
+        self.max_rows - self.rows()
+    }
+
+    /// The rows and the depth of the longest span of a prompt.
+    pub(super) fn largest_chunk(&self) -> Option<(usize, usize)> {
+        self.step.spans()[self.reply_rows..].iter().map(|span| (span.rows.len(), span.past)).max()
+    }
+
+    /// Adds the first `rows` of a sequence's pending tokens, which may be none.
+    pub(super) fn add(&mut self, sequence: &Sequence, slot: u32, rows: usize) {
         let pending = sequence.pending();
-        let rows = pending.len().min(self.max_rows - self.step.tokens().len());
         if rows == 0 {
             return;
         }

@@ -1,33 +1,48 @@
 //! Decides whose rows go into each step. It has no clock and runs no model.
 //!
-//! `running` followed by `waiting` is always in order of arrival. A request starts once there is a
-//! slot for it and pages for its prompt, and takes more pages as its reply grows. When none is left
-//! the youngest is suspended: it gives up everything, and later computes its tokens again. The
-//! oldest fits alone and so is never suspended, which is why every request ends.
+//! A request waits until `admission` finds it a slot, and pages for its prompt. Each `batch` has a row
+//! for every reply and as many rows of prompts as `pace` allows. A reply takes more pages as it grows;
+//! when none is left the most junior request is suspended, and later resumes from what the cache has
+//! kept. The most senior fits alone and is never suspended for that, which is why every request ends.
 
+mod admission;
 mod batch;
-mod pool;
+mod pace;
+mod rows;
 mod sequence;
-#[cfg(test)]
-mod simulation;
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
 use std::time::Duration;
 
-use riffle_model::Capacity;
+use riffle_model::Model;
 
-use crate::Failure;
+use crate::cache::{Cache, Effort, Restored, Store, World};
+use crate::pool::Pool;
+use crate::{Failure, Settings, Stats};
 pub use batch::Batch;
-use pool::Pool;
+use pace::Pace;
+use sequence::Ending;
 pub use sequence::Sequence;
 
+/// What the disk may add to the gap between two steps, when replies are flowing and when none is.
+const SPILL_BESIDE_REPLIES: Effort = Effort { bytes: 128 << 20, patience: Duration::from_millis(100) };
+const SPILL_ALONE: Effort = Effort { bytes: 2 << 30, patience: Duration::from_secs(2) };
+const RESTORE_BYTES_BESIDE_REPLIES: usize = 32 << 20;
+const RESTORE_BYTES_ALONE: usize = 256 << 20;
+
 pub struct Scheduler {
+    pub cache: Cache,
     running: Vec<Running>,
-    waiting: VecDeque<Sequence>,
-    pages: Pool,
+    waiting: Vec<Sequence>,
+    /// Those whose last event is still to be sent.
+    ended: Vec<Sequence>,
     slots: Pool,
+    pace: Pace,
+    /// Whether anything has happened that could let a waiting request in.
+    should_admit: bool,
+    arrivals: u64,
+    stats: Stats,
 }
 
 struct Running {
@@ -36,99 +51,151 @@ struct Running {
 }
 
 impl Scheduler {
-    pub fn new(capacity: Capacity, max_running: usize) -> Self {
+    pub fn new(model: &dyn Model, settings: &Settings, store: Option<Box<dyn Store>>) -> Self {
+        let capacity = model.capacity();
         // Every running request can then have a row and its logits in every step.
-        let lanes = max_running.min(capacity.slots).min(capacity.outputs).min(capacity.rows);
-        assert!(lanes > 0 && capacity.pages > 0, "no request can run in {capacity:?}, {max_running} at once");
+        let lanes = settings.max_running.min(capacity.slots).min(capacity.outputs).min(capacity.rows);
+        assert!(lanes > 0 && capacity.pages > 0, "no request can run in {capacity:?}, {lanes} at once");
         Self {
+            cache: Cache::new(model, settings, store),
             running: Vec::with_capacity(lanes),
-            waiting: VecDeque::new(),
-            pages: Pool::new(capacity.pages),
+            waiting: Vec::new(),
+            ended: Vec::new(),
             slots: Pool::new(lanes),
+            pace: Pace::new(settings.decode_share),
+            should_admit: false,
+            arrivals: 0,
+            stats: Stats::default(),
         }
     }
 
-    pub fn enqueue(&mut self, sequence: Sequence) {
-        self.waiting.push_back(sequence);
+    pub fn enqueue(&mut self, mut sequence: Sequence) {
+        self.arrivals += 1;
+        sequence.standing.arrival = self.arrivals;
+        self.wait(sequence);
     }
 
     pub fn is_idle(&self) -> bool {
         let is_idle = self.running.is_empty() && self.waiting.is_empty();
-        debug_assert!(!is_idle || self.pages.is_all_free() && self.slots.is_all_free(), "memory has leaked");
+        debug_assert!(!is_idle || self.slots.is_all_free(), "a slot has leaked");
         is_idle
     }
 
-    /// Fills `batch` with the next step, which is empty only if no request is left.
-    pub fn plan(&mut self, batch: &mut Batch, now: Duration) {
-        self.retire();
-        self.grow();
-        self.admit(now);
-        batch.step.clear();
-        // Replies first, so that they keep flowing while a prompt takes the rest of the rows.
-        let is_decoding = |running: &&Running| running.sequence.pending().len() == 1;
-        let prompts = self.running.iter().filter(|running| !is_decoding(running));
-        for Running { sequence, slot } in self.running.iter().filter(is_decoding).chain(prompts) {
-            batch.add(sequence, *slot);
+    /// Fills `batch` with the next step. It is empty if no request is left, or while one is restored.
+    pub fn plan(&mut self, batch: &mut Batch, world: &mut World) {
+        let has_replies = self.running.iter().any(|running| running.sequence.is_decoding());
+        self.cache.allow_spills(if has_replies { SPILL_BESIDE_REPLIES } else { SPILL_ALONE });
+        self.retire(world);
+        self.grow(world);
+        if std::mem::take(&mut self.should_admit) {
+            self.admit(world);
+            self.retire(world);
         }
+        self.restore(if has_replies { RESTORE_BYTES_BESIDE_REPLIES } else { RESTORE_BYTES_ALONE }, world);
+        self.fill(batch);
     }
 
     /// Takes the answers to the step last planned.
-    pub fn apply(&mut self, batch: &mut Batch, now: Duration) {
+    pub fn apply(&mut self, batch: &mut Batch, took: Duration, world: &mut World) {
+        let reply_share = batch.reply_rows as f64 / batch.rows() as f64;
+        self.stats.decode_seconds += took.as_secs_f64() * reply_share;
+        self.stats.prefill_seconds += took.as_secs_f64() * (1.0 - reply_share);
+        self.stats.computed_tokens += (batch.rows() - batch.reply_rows) as u64;
+        self.pace.record(batch, took);
         for Running { sequence, slot } in &mut self.running {
-            if let Some((rows, answers)) = batch.result(*slot) {
-                sequence.advance(rows, answers, now);
+            let Some((rows, answers)) = batch.result(*slot) else { continue };
+            let (was_decoding, before) = (sequence.is_decoding(), sequence.lease.tokens().len());
+            sequence.advance(rows, answers, world.now);
+            self.stats.generated_tokens += (sequence.lease.tokens().len() - before) as u64;
+            if !was_decoding && sequence.ending.is_none() {
+                self.cache.save_if_due(&mut sequence.lease, *slot, world);
+                self.should_admit = true;
             }
         }
-        self.retire();
+        self.retire(world);
     }
 
-    pub fn fail_running(&mut self, failure: &Failure) {
-        self.running.iter_mut().for_each(|running| running.sequence.fail(failure.clone()));
-        self.retire();
-    }
-
-    pub fn fail_all(&mut self, failure: &Failure) {
-        self.fail_running(failure);
-        self.waiting.drain(..).for_each(|mut sequence| sequence.fail(failure.clone()));
-    }
-
-    /// Forgets the requests that have ended or been cancelled.
-    fn retire(&mut self) {
-        self.waiting.retain(|sequence| !sequence.is_over());
-        while let Some(index) = self.running.iter().position(|running| running.sequence.is_over()) {
-            self.stop_running(index);
+    /// After a failed step, which may have left their pages and slots half written.
+    pub fn fail_running(&mut self, failure: &Failure, world: &mut World) {
+        for running in &mut self.running {
+            running.sequence.end(Ending::Broken(failure.clone()));
         }
+        self.retire(world);
     }
 
-    /// Finds a page for each reply that has filled its last one.
-    fn grow(&mut self) {
-        let mut index = 0;
-        while let Some(running) = self.running.get_mut(index) {
-            if running.sequence.claim_pages(&mut self.pages) {
-                index += 1;
-            } else {
-                let youngest = self.stop_running(self.running.len() - 1);
-                self.waiting.push_front(youngest);
+    /// Ends the running requests, keeping their work.
+    pub fn interrupt_running(&mut self, failure: &Failure, world: &mut World) {
+        for running in &mut self.running {
+            running.sequence.end(Ending::Interrupted(failure.clone()));
+        }
+        self.retire(world);
+    }
+
+    pub fn fail_waiting(&mut self, failure: &Failure) {
+        self.stats.failed += self.waiting.len() as u64;
+        self.waiting.iter_mut().for_each(|sequence| sequence.end(Ending::Interrupted(failure.clone())));
+        self.ended.append(&mut self.waiting);
+    }
+
+    /// All but what only the engine knows: requests submitted, refused and waiting, the model and the disk.
+    pub fn stats(&self) -> Stats {
+        let mut stats = Stats { running: self.running.len(), ..self.stats.clone() };
+        self.cache.report(&mut stats);
+        stats
+    }
+
+    /// Sends the last events. They come after `stats` is published, so that a client that has its
+    /// answer finds its request counted and its place in the queue free.
+    pub fn say_goodbyes(&mut self) {
+        self.ended.drain(..).for_each(Sequence::say_goodbye);
+    }
+
+    /// Takes out the requests that have ended, been cancelled or run out of time.
+    fn retire(&mut self, world: &mut World) {
+        let (now, before) = (world.now, self.ended.len());
+        self.ended.extend(self.waiting.extract_if(.., |sequence| sequence.check_over(now)));
+        while let Some(index) = self.running.iter_mut().position(|running| running.sequence.check_over(now)) {
+            let sequence = self.stop_running(index, world);
+            self.ended.push(sequence);
+        }
+        for sequence in &self.ended[before..] {
+            self.should_admit = true;
+            match sequence.ending {
+                Some(Ending::Finished(_)) => self.stats.completed += 1,
+                Some(Ending::Cancelled) => self.stats.cancelled += 1,
+                _ => self.stats.failed += 1,
             }
         }
     }
 
-    /// Nothing overtakes a request that does not fit yet, or small ones could starve it.
-    fn admit(&mut self, now: Duration) {
-        while let Some(slot) = self.slots.take() {
-            let Some(mut sequence) = self.waiting.pop_front_if(|next| next.claim_pages(&mut self.pages))
-            else {
-                return self.slots.put_back([slot].into_iter());
-            };
-            sequence.start(now);
-            self.running.push(Running { sequence, slot });
+    fn restore(&mut self, bytes: usize, world: &mut World) {
+        let is_restoring = |running: &Running| running.sequence.lease.is_restoring();
+        let Some(index) = self.running.iter().position(is_restoring) else { return };
+        let Running { sequence, slot } = &mut self.running[index];
+        match self.cache.restore(&mut sequence.lease, *slot, bytes, world) {
+            Restored::Partly => {}
+            Restored::Wholly => {
+                sequence.announce(true, &mut self.stats);
+                self.should_admit = true;
+            }
+            Restored::Lost => {
+                let sequence = self.stop_running(index, world);
+                self.wait(sequence);
+            }
         }
     }
 
-    fn stop_running(&mut self, index: usize) -> Sequence {
+    fn wait(&mut self, mut sequence: Sequence) {
+        sequence.standing.left = sequence.lease.tokens().len() - self.cache.find(&sequence.lease).len;
+        self.waiting.push(sequence);
+        self.should_admit = true;
+    }
+
+    fn stop_running(&mut self, index: usize, world: &mut World) -> Sequence {
         let Running { mut sequence, slot } = self.running.remove(index);
-        sequence.release_pages(&mut self.pages);
-        self.slots.put_back([slot].into_iter());
+        let is_sound = !matches!(sequence.ending, Some(Ending::Broken(_)));
+        self.cache.close(&mut sequence.lease, slot, is_sound, world);
+        self.slots.put_back(slot);
         sequence
     }
 }

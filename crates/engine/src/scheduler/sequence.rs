@@ -1,140 +1,175 @@
-//! One request from arrival to its last event: its tokens, and how many of them the model has seen.
+//! One request from arrival to its last event.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use riffle_ops::{Candidates, PAGE_TOKENS, Place, Query};
+use riffle_ops::{Candidates, Place, Query};
 
-use super::pool::Pool;
+use super::admission::Standing;
+use crate::cache::Lease;
 use crate::sampling::Sampler;
-use crate::{Event, Failure, Finish, Progress, Request, Ticket, Token};
+use crate::{Event, Failure, Finish, Progress, Request, Stats, Ticket, Token};
 
 pub type Sink = Box<dyn FnMut(Event) + Send>;
 
 pub struct Sequence {
-    /// The prompt, then the reply so far.
-    tokens: Vec<u32>,
+    pub(super) lease: Lease,
+    pub(super) standing: Standing,
+    pub(super) ending: Option<Ending>,
     prompt_len: usize,
-    /// The most that `tokens` may grow to.
+    /// The most tokens that prompt and reply may have together.
     limit: usize,
-    /// The tokens that are in its pages and its slot.
-    computed: usize,
-    pages: Vec<u32>,
     sampler: Sampler,
     stop_tokens: Vec<u32>,
+    deadline: Option<Duration>,
     /// When it first ran.
     started: Option<Duration>,
-    /// The furthest progress sent, so that computing tokens again after a suspension goes unseen.
-    reported: usize,
+    /// The last progress sent, so that computing tokens again after a suspension goes unseen.
+    reported: Option<Progress>,
     sink: Sink,
     cancelled: Arc<AtomicBool>,
-    has_ended: bool,
+}
+
+pub(super) enum Ending {
+    Finished(Finish),
+    Cancelled,
+    Interrupted(Failure),
+    /// Its pages and slot cannot be trusted.
+    Broken(Failure),
 }
 
 impl Sequence {
     /// Reserves all that it can grow to, so that decoding does not allocate.
-    pub fn new(request: Request, sink: Sink, vocabulary: usize, max_context: usize) -> (Self, Ticket) {
-        let Request { prompt: mut tokens, max_tokens, sampling, stop_tokens, logprobs, .. } = request;
-        let prompt_len = tokens.len();
-        let limit = prompt_len.saturating_add(max_tokens).min(max_context);
-        tokens.reserve_exact(limit - prompt_len);
+    pub fn new(
+        request: Request,
+        sink: Sink,
+        vocabulary: usize,
+        context: usize,
+        now: Duration,
+    ) -> (Self, Ticket) {
+        let prompt_len = request.prompt.len();
+        let limit = prompt_len.saturating_add(request.max_tokens).min(context);
+        let salt = request.cache.then_some(&request.cache_salt[..]);
         let cancelled = Arc::new(AtomicBool::new(false));
         let ticket = Ticket { cancelled: Arc::clone(&cancelled) };
         let sequence = Self {
-            sampler: Sampler::new(sampling, logprobs, &tokens, limit, vocabulary),
-            tokens,
+            sampler: Sampler::new(request.sampling, request.logprobs, &request.prompt, limit, vocabulary),
+            lease: Lease::new(request.prompt, limit, request.marks, salt),
+            standing: Standing { priority: request.priority, ..Standing::default() },
+            ending: None,
             prompt_len,
             limit,
-            computed: 0,
-            pages: Vec::with_capacity(limit.div_ceil(PAGE_TOKENS)),
-            stop_tokens,
+            stop_tokens: request.stop_tokens,
+            deadline: request.timeout.and_then(|timeout| now.checked_add(timeout)),
             started: None,
-            reported: 0,
+            reported: None,
             sink,
             cancelled,
-            has_ended: false,
         };
         (sequence, ticket)
     }
 
     /// The tokens that the model has yet to see: the rest of a prompt, or the latest of a reply.
-    pub fn pending(&self) -> &[u32] {
-        &self.tokens[self.computed..]
+    pub(super) fn pending(&self) -> &[u32] {
+        &self.lease.tokens()[self.lease.computed()..]
     }
 
-    pub fn has_room(&self) -> bool {
-        self.tokens.len() < self.limit
+    pub(super) fn is_decoding(&self) -> bool {
+        self.pending().len() == 1 && self.lease.tokens().len() > self.prompt_len
     }
 
-    pub fn is_over(&self) -> bool {
-        self.has_ended || self.cancelled.load(Ordering::Relaxed)
+    pub(super) fn has_room(&self) -> bool {
+        self.lease.tokens().len() < self.limit
     }
 
-    pub fn place(&self, slot: u32) -> Place<'_> {
-        Place { past: self.computed, pages: &self.pages, slot: slot as usize, tentative: false }
+    /// Notices a cancellation or a timeout, and says whether it has an ending.
+    pub(super) fn check_over(&mut self, now: Duration) -> bool {
+        if self.cancelled.load(Ordering::Relaxed) {
+            self.end(Ending::Cancelled);
+        } else if self.deadline.is_some_and(|deadline| now >= deadline) {
+            self.end(Ending::Interrupted(Failure::TimedOut));
+        }
+        self.ending.is_some()
     }
 
-    /// Takes the pages that its pending tokens need. If there are too few it takes none.
-    pub(super) fn claim_pages(&mut self, pool: &mut Pool) -> bool {
-        let missing = self.tokens.len().div_ceil(PAGE_TOKENS) - self.pages.len();
-        pool.take_many(missing).map(|pages| self.pages.extend(pages)).is_some()
-    }
-
-    /// Every token becomes pending again.
-    pub(super) fn release_pages(&mut self, pool: &mut Pool) {
-        pool.put_back(self.pages.drain(..));
-        self.computed = 0;
-    }
-
-    pub fn start(&mut self, now: Duration) {
-        if self.started.is_none() {
-            self.started = Some(now);
-            (self.sink)(Event::Progress(Progress::default()));
+    pub(super) fn place(&self, slot: u32) -> Place<'_> {
+        Place {
+            past: self.lease.computed(),
+            pages: self.lease.pages(),
+            slot: slot as usize,
+            tentative: false,
         }
     }
 
-    pub fn ask(&self, query: &mut Query) {
+    pub(super) fn start(&mut self, now: Duration) {
+        self.started.get_or_insert(now);
+    }
+
+    /// Tells its client and `stats` where it starts from, unless it is resuming after a suspension.
+    pub(super) fn announce(&mut self, from_disk: bool, stats: &mut Stats) {
+        if self.reported.is_some() {
+            return;
+        }
+        let cached = self.lease.computed();
+        stats.prompt_tokens += self.prompt_len as u64;
+        stats.cached_tokens += cached as u64;
+        stats.hits += u64::from(cached > 0);
+        stats.disk_hits += u64::from(from_disk);
+        self.report(Progress { cached, processed: cached, elapsed: Duration::ZERO });
+    }
+
+    pub(super) fn ask(&self, query: &mut Query) {
         self.sampler.ask(query);
     }
 
     /// Takes the result of a step that computed `rows` of its pending tokens.
-    pub fn advance(&mut self, rows: usize, answers: &mut [Candidates], now: Duration) {
+    pub(super) fn advance(&mut self, rows: usize, answers: &mut [Candidates], now: Duration) {
         let elapsed = now - self.started.unwrap_or(now);
-        self.computed += rows;
-        let processed = self.computed.min(self.prompt_len);
-        if processed > self.reported {
-            self.reported = processed;
-            (self.sink)(Event::Progress(Progress { cached: 0, processed, elapsed }));
+        self.lease.advance(rows);
+        let processed = self.lease.computed().min(self.prompt_len);
+        if let Some(last) = self.reported.filter(|last| processed > last.processed) {
+            self.report(Progress { processed, elapsed, ..last });
         }
         match answers {
             [answer, ..] => self.sample(answer, elapsed),
             // It asked for no tokens.
-            [] if self.pending().is_empty() => self.end(Event::Finished(Finish::Length)),
+            [] if self.pending().is_empty() => self.end(Ending::Finished(Finish::Length)),
             [] => {}
         }
     }
 
-    pub fn fail(&mut self, failure: Failure) {
-        self.end(Event::Failed(failure));
+    /// The first ending stands.
+    pub(super) fn end(&mut self, ending: Ending) {
+        self.ending.get_or_insert(ending);
     }
 
-    fn sample(&mut self, answer: &mut Candidates, elapsed: Duration) {
-        let Some((id, logprobs)) = self.sampler.choose(answer, self.tokens.len()) else {
-            return self.fail(Failure::NoCandidate);
-        };
-        self.tokens.push(id);
-        self.sampler.count_latest(&self.tokens);
-        (self.sink)(Event::Token(Token { id, logprobs, elapsed }));
-        if self.stop_tokens.contains(&id) {
-            self.end(Event::Finished(Finish::StopToken));
-        } else if !self.has_room() {
-            self.end(Event::Finished(Finish::Length));
+    pub(super) fn say_goodbye(mut self) {
+        match self.ending {
+            Some(Ending::Finished(finish)) => (self.sink)(Event::Finished(finish)),
+            Some(Ending::Interrupted(failure) | Ending::Broken(failure)) => {
+                (self.sink)(Event::Failed(failure))
+            }
+            Some(Ending::Cancelled) | None => {}
         }
     }
 
-    fn end(&mut self, event: Event) {
-        self.has_ended = true;
-        (self.sink)(event);
+    fn report(&mut self, progress: Progress) {
+        self.reported = Some(progress);
+        (self.sink)(Event::Progress(progress));
+    }
+
+    fn sample(&mut self, answer: &mut Candidates, elapsed: Duration) {
+        let Some((id, logprobs)) = self.sampler.choose(answer, self.lease.tokens().len()) else {
+            return self.end(Ending::Broken(Failure::NoCandidate));
+        };
+        self.lease.push(id);
+        self.sampler.count_latest(self.lease.tokens());
+        (self.sink)(Event::Token(Token { id, logprobs, elapsed }));
+        if self.stop_tokens.contains(&id) {
+            self.end(Ending::Finished(Finish::StopToken));
+        } else if !self.has_room() {
+            self.end(Ending::Finished(Finish::Length));
+        }
     }
 }

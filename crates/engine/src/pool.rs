@@ -15,15 +15,12 @@ impl Pool {
         self.free.pop()
     }
 
-    /// Takes all of `count` or none.
-    pub fn take_many(&mut self, count: usize) -> Option<impl Iterator<Item = u32>> {
-        let rest = self.free.len().checked_sub(count)?;
-        Some(self.free.drain(rest..).rev())
+    pub fn put_back(&mut self, number: u32) {
+        self.free.push(number);
     }
 
-    /// They will be handed out again in the order given, which keeps neighbours together.
-    pub fn put_back(&mut self, numbers: impl DoubleEndedIterator<Item = u32>) {
-        self.free.extend(numbers.rev());
+    pub fn free(&self) -> usize {
+        self.free.len()
     }
 
     pub fn is_all_free(&self) -> bool {

@@ -1,0 +1,174 @@
+//! How points are laid out as blobs, and the memory that moving them may take.
+//!
+//! A point's blobs are its pages in order, then its state in parts. Parts keep every copy short and
+//! the staging small, however large the state.
+
+use std::num::NonZero;
+use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use riffle_ops::PAGE_TOKENS;
+
+use super::chain::{Chain, state_key};
+use crate::Disk;
+use crate::disk::Key;
+
+const PART_BYTES: usize = 2 << 20;
+const MAX_STAGING_BYTES: usize = 64 << 20;
+const MAX_READERS: usize = 4;
+
+/// What the cache needs of a [`Disk`].
+pub trait Store: Send + Sync {
+    fn contains(&self, key: &Key) -> bool;
+    fn put(&self, key: Key, bytes: Vec<u8>) -> bool;
+    fn queued_bytes(&self) -> usize;
+    fn read(&self, key: &Key, into: &mut Vec<u8>) -> bool;
+    fn touch(&self, key: &Key);
+    fn flush(&self, timeout: Duration);
+    fn is_persistent(&self) -> bool;
+}
+
+/// How much writing may be done before the engine must get back to its requests.
+#[derive(Clone, Copy)]
+pub struct Effort {
+    pub bytes: usize,
+    /// Spent waiting for the store to catch up.
+    pub patience: Duration,
+}
+
+impl Effort {
+    pub const NONE: Self = Self { bytes: 0, patience: Duration::ZERO };
+}
+
+pub enum Blob {
+    Page(usize),
+    State(Range<usize>),
+}
+
+pub struct Tier {
+    pub store: Box<dyn Store>,
+    page_bytes: usize,
+    state_bytes: usize,
+    /// The most bytes that may wait to be written.
+    window: usize,
+    /// One for each thread that reads.
+    buffers: Vec<Vec<u8>>,
+}
+
+impl Tier {
+    pub fn new(store: Box<dyn Store>, page_bytes: usize, state_bytes: usize, budget: usize) -> Self {
+        let blob = page_bytes.max(state_bytes.min(PART_BYTES));
+        let blobs = ((budget / 8).min(MAX_STAGING_BYTES) / blob).max(2);
+        let cores = thread::available_parallelism().map_or(1, NonZero::get);
+        let readers = cores.min(MAX_READERS).min(blobs / 2);
+        let (window, buffers) = ((blobs - readers) * blob, vec![Vec::new(); readers]);
+        Self { store, page_bytes, state_bytes, window, buffers }
+    }
+
+    pub fn staging_bytes(&self) -> usize {
+        self.window + self.buffers.len() * self.page_bytes.max(self.state_bytes.min(PART_BYTES))
+    }
+
+    pub fn shrink(&mut self) {
+        self.buffers.fill(Vec::new());
+    }
+
+    pub fn has(&self, key: &Key) -> bool {
+        self.store.contains(key)
+    }
+
+    /// Always true of a model without state.
+    pub fn has_state(&self, prefix: &Key) -> bool {
+        (0..self.state_bytes.div_ceil(PART_BYTES)).all(|part| self.has(&state_key(prefix, part)))
+    }
+
+    /// How many blobs a point of `len` tokens has.
+    pub fn blobs(&self, len: usize) -> usize {
+        len.div_ceil(PAGE_TOKENS) + self.state_bytes.div_ceil(PART_BYTES)
+    }
+
+    pub fn blob(&self, chain: &Chain, len: usize, index: usize) -> (Key, Blob) {
+        let Some(part) = index.checked_sub(len.div_ceil(PAGE_TOKENS)) else {
+            return (chain.page_key(index, len), Blob::Page(index));
+        };
+        let bytes = part * PART_BYTES..self.state_bytes.min((part + 1) * PART_BYTES);
+        (state_key(&chain.key(len), part), Blob::State(bytes))
+    }
+
+    pub fn size(&self, blob: &Blob) -> usize {
+        match blob {
+            Blob::Page(_) => self.page_bytes,
+            Blob::State(bytes) => bytes.len(),
+        }
+    }
+
+    /// Charges a write to `effort`. False if that is spent, or the store is too far behind.
+    pub fn make_way(&self, bytes: usize, effort: &mut Effort) -> bool {
+        let has_room = || self.store.queued_bytes() + bytes <= self.window;
+        if effort.bytes > 0 && !has_room() && !effort.patience.is_zero() {
+            let began = Instant::now();
+            self.store.flush(effort.patience);
+            effort.patience = effort.patience.saturating_sub(began.elapsed());
+        }
+        let may_write = effort.bytes > 0 && has_room();
+        effort.bytes = if may_write { effort.bytes.saturating_sub(bytes) } else { 0 };
+        may_write
+    }
+
+    /// Hands each blob to `take`, in any order, from several threads. False if any is unreadable.
+    pub fn read(&mut self, blobs: &[(Key, Blob)], take: impl Fn(&Blob, &[u8]) + Sync) -> bool {
+        let mut buffers = std::mem::take(&mut self.buffers);
+        let (next, is_whole) = (AtomicUsize::new(0), AtomicBool::new(true));
+        let work = |buffer: &mut Vec<u8>| {
+            while let Some((key, blob)) = blobs.get(next.fetch_add(1, Relaxed)) {
+                if !is_whole.load(Relaxed) || !self.store.read(key, buffer) || buffer.len() != self.size(blob)
+                {
+                    return is_whole.store(false, Relaxed);
+                }
+                take(blob, buffer);
+            }
+        };
+        thread::scope(|scope| {
+            let (own, others) = buffers.split_at_mut(1);
+            // If a thread cannot be started, the rest do its share.
+            for buffer in others.iter_mut().take(blobs.len() / 2) {
+                drop(thread::Builder::new().spawn_scoped(scope, || work(buffer)));
+            }
+            work(&mut own[0]);
+        });
+        self.buffers = buffers;
+        is_whole.into_inner()
+    }
+}
+
+impl Store for Disk {
+    fn contains(&self, key: &Key) -> bool {
+        self.contains(key)
+    }
+
+    fn put(&self, key: Key, bytes: Vec<u8>) -> bool {
+        self.put(key, bytes)
+    }
+
+    fn queued_bytes(&self) -> usize {
+        self.queued_bytes()
+    }
+
+    fn read(&self, key: &Key, into: &mut Vec<u8>) -> bool {
+        self.read(key, into)
+    }
+
+    fn touch(&self, key: &Key) {
+        self.touch(key);
+    }
+
+    fn flush(&self, timeout: Duration) {
+        self.flush(timeout);
+    }
+
+    fn is_persistent(&self) -> bool {
+        self.is_persistent()
+    }
+}

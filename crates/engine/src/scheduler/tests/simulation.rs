@@ -1,0 +1,170 @@
+//! Random conversations, cancellations, shortages and disk faults, against each request run alone.
+
+use std::time::Duration;
+
+use riffle_ops::PAGE_TOKENS;
+
+use super::rig::{Client, Plan, Rig, VOCABULARY};
+use crate::cache::Effort;
+use crate::cache::memory_store::MemoryStore;
+use crate::dice::Dice;
+use crate::{Event, Failure, Priority, Request, Sampling, Token};
+
+/// Often goes on from an earlier prompt and its reply, or from some way into them.
+fn random_prompt(dice: &mut Dice, histories: &[Vec<u32>], context: usize) -> Vec<u32> {
+    let history = histories.get(dice.below(histories.len() * 5 / 4 + 1)).map_or(&[][..], Vec::as_slice);
+    let cuts = [history.len(), history.len(), dice.below(history.len() + 1)];
+    let (kept, most) = (dice.pick(&cuts), dice.pick(&[1, 8, 100, context]));
+    let added = dice.below(most) + usize::from(kept == 0);
+    let mut prompt = [&history[..kept], &dice.tokens(added, VOCABULARY)].concat();
+    prompt.truncate(context - 1 - dice.below(20));
+    prompt
+}
+
+fn random_request(prompt: Vec<u32>, seed: u64) -> Request {
+    let mut dice = Dice::new(seed);
+    let sampling = Sampling {
+        temperature: dice.pick(&[0.0, 1.0]),
+        top_k: dice.pick(&[0, 5]),
+        top_p: dice.pick(&[1.0, 0.9]),
+        frequency_penalty: dice.pick(&[0.0, 0.5]),
+        repetition_penalty: dice.pick(&[1.0, 1.3]),
+        repetition_window: dice.pick(&[None, Some(8)]),
+        seed,
+        ..Sampling::default()
+    };
+    let stops = dice.below(2);
+    Request {
+        max_tokens: dice.pick(&[0, 1, 20, 70, 200]),
+        sampling,
+        stop_tokens: dice.tokens(stops, VOCABULARY),
+        logprobs: dice.pick(&[None, Some(3)]),
+        marks: (0..dice.below(4)).map(|_| dice.below(prompt.len() + 2)).collect(),
+        cache: dice.below(10) > 0,
+        cache_salt: vec![1; dice.below(10) / 9],
+        priority: dice.pick(&[
+            Priority::Foreground,
+            Priority::Normal,
+            Priority::Normal,
+            Priority::Background,
+        ]),
+        timeout: (dice.below(10) == 0).then(|| Duration::from_millis(dice.below(2000) as u64)),
+        prompt,
+    }
+}
+
+/// The events that scheduling may not change.
+fn reply(client: &Client) -> Vec<Event> {
+    let (mut reply, mut furthest) = (Vec::new(), None);
+    for event in client.events.try_iter() {
+        match event {
+            Event::Progress(progress) => {
+                assert!(reply.is_empty() && furthest < Some(progress.processed), "progress went back");
+                furthest = Some(progress.processed);
+            }
+            Event::Token(token) => reply.push(Event::Token(Token { elapsed: Duration::ZERO, ..token })),
+            ending => reply.push(ending),
+        }
+    }
+    reply
+}
+
+fn reply_alone(request: Request, pages: usize) -> Vec<Event> {
+    let mut rig = Plan { pages, ..Plan::default() }.start();
+    let client = rig.submit(Request { cache: false, timeout: None, ..request });
+    rig.finish();
+    reply(&client)
+}
+
+fn disturb(dice: &mut Dice, rig: &mut Rig, store: &MemoryStore) {
+    match dice.below(200) {
+        0..4 => {
+            let mut contents = store.contents();
+            let key = contents.blobs.keys().nth(dice.below(contents.blobs.len() + 1)).copied();
+            if let Some(key) = key {
+                if dice.below(3) == 0 {
+                    contents.blobs.remove(&key)
+                } else {
+                    contents.blobs.insert(key, None)
+                };
+            }
+        }
+        4 => store.contents().is_full = dice.below(4) == 0,
+        5 => rig.now += Duration::from_secs(20),
+        6..16 if rig.scheduler.is_idle() => {
+            rig.flush();
+            rig.replace_model();
+        }
+        _ => {
+            let effort = Effort { bytes: 512, patience: Duration::MAX };
+            rig.with_cache(|cache, world| cache.write_behind(effort, world));
+        }
+    }
+}
+
+#[test]
+fn every_request_ends_with_the_reply_it_gets_alone_and_nothing_leaks() {
+    let mut seen = [0; 7];
+    for seed in 0..300 {
+        let (mut dice, store) = (Dice::new(seed), MemoryStore::default());
+        store.contents().is_temporary = dice.below(2) == 0;
+        let plan = Plan {
+            rows: dice.pick(&[1, 3, 32, 100, 512]),
+            pages: dice.pick(&[1, 2, 5, 12, 24, 48]),
+            slots: dice.pick(&[1, 2, 4, 8]),
+            state_len: dice.pick(&[0, 4, 4]),
+            snapshots: dice.pick(&[0, 1, 2, 5, 200]),
+            store: (dice.below(3) > 0).then(|| store.clone()),
+            row_time: Duration::from_millis(dice.pick(&[0, 1, 20])),
+        };
+        let (mut rig, rarity) = (plan.start(), dice.pick(&[2, 25, 100]));
+        let (mut histories, mut clients) = (Vec::new(), Vec::<(Client, Vec<Event>)>::new());
+        while clients.len() < 24 {
+            if dice.below(rarity) == 0 {
+                let prompt = random_prompt(&mut dice, &histories, plan.pages * PAGE_TOKENS);
+                let id = dice.below(1 << 30) as u64;
+                let expected = reply_alone(random_request(prompt.clone(), id), plan.pages);
+                let id_of =
+                    |event: &Event| if let Event::Token(token) = event { Some(token.id) } else { None };
+                histories.push(prompt.iter().copied().chain(expected.iter().filter_map(id_of)).collect());
+                clients.push((rig.submit(random_request(prompt, id)), expected));
+            }
+            if let Some((client, _)) = clients.get_mut(dice.below(2000)) {
+                client.ticket = None;
+            }
+            disturb(&mut dice, &mut rig, &store);
+            rig.step();
+        }
+        rig.finish();
+
+        let mut timeouts = 0;
+        for (client, mut expected) in clients {
+            assert!(matches!(expected.last(), Some(Event::Finished(_))));
+            let mut actual = reply(&client);
+            let has_timed_out = actual.pop_if(|last| *last == Event::Failed(Failure::TimedOut)).is_some();
+            if has_timed_out || client.ticket.is_none() {
+                expected.truncate(actual.len());
+            }
+            assert_eq!(actual, expected, "seed {seed}");
+            timeouts += u64::from(has_timed_out);
+        }
+        let stats = rig.scheduler.stats();
+        assert_eq!(
+            (stats.completed + stats.cancelled, stats.failed),
+            (24 - timeouts, timeouts),
+            "seed {seed}"
+        );
+        let damaged = store.contents().damaged_reads as u64;
+        let counts = [
+            stats.suspensions,
+            stats.cancelled,
+            timeouts,
+            stats.hits,
+            stats.disk_hits,
+            stats.evictions,
+            damaged,
+        ];
+        seen.iter_mut().zip(counts).for_each(|(seen, count)| *seen += count);
+    }
+    assert!(seen.iter().all(|&count| count > 30), "some path is hardly exercised: {seen:?}");
+}
