@@ -1,0 +1,187 @@
+//! Divides a limit on memory between a model, its requests and its cache. Arithmetic alone: the caller
+//! measures the [`Costs`].
+
+#[cfg(test)]
+mod tests;
+
+use riffle_model::Demand;
+use riffle_ops::PAGE_TOKENS;
+
+/// Under an automatic limit the cache stops at the size of the weights, but may always have this.
+const AUTO_CACHE_BYTES: usize = 2 << 30;
+/// Beyond these, more cache is unlikely to be hit before it is stale.
+const MAX_CACHED_CONTEXTS: usize = 64;
+const MAX_SNAPSHOTS: usize = 1024;
+/// Pages that may be on their way to or from the disk for each snapshot that may be.
+const STAGED_PAGES: usize = 32;
+
+/// The ways to run, from the best to the smallest. The first that has room for its context is taken.
+const TIERS: [Tier; 6] = [
+    Tier { context: 32 << 10, lanes: usize::MAX, rows: usize::MAX, snapshots: 4 },
+    Tier { context: 16 << 10, lanes: 4, rows: 256, snapshots: 4 },
+    Tier { context: 8 << 10, lanes: 2, rows: 128, snapshots: 2 },
+    Tier { context: 4 << 10, lanes: 1, rows: 128, snapshots: 2 },
+    Tier { context: 2 << 10, lanes: 1, rows: 64, snapshots: 1 },
+    Tier { context: 256, lanes: 1, rows: 32, snapshots: 0 },
+];
+
+/// The least context and snapshots, and the most lanes and rows.
+struct Tier {
+    context: usize,
+    lanes: usize,
+    rows: usize,
+    snapshots: usize,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Wishes {
+    pub limit: usize,
+    /// The limit is the machine's, not the user's, so there is no call to use all of it.
+    pub limit_is_auto: bool,
+    pub context: usize,
+    /// Otherwise anything but the context gives way.
+    pub context_is_auto: bool,
+    pub shape: Shape,
+    pub has_disk: bool,
+}
+
+/// What a model's working memory depends on, pages aside.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// Requests that run at once.
+    pub lanes: usize,
+    /// Rows in a step.
+    pub rows: usize,
+}
+
+/// In bytes.
+#[derive(Clone, Copy, Debug)]
+pub struct Costs {
+    /// The process without a model or a request.
+    pub process: usize,
+    /// What requests hold outside the model, for each token of the context.
+    pub context_token: usize,
+    pub page: usize,
+    /// 0 for a model without recurrent state.
+    pub snapshot: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryPlan {
+    pub context: usize,
+    pub shape: Shape,
+    pub pages: usize,
+    pub bytes: Shares,
+    /// The limit left the cache smaller than it is by default.
+    pub cache_is_cut: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shares {
+    pub weights: usize,
+    pub working: usize,
+    pub process: usize,
+    pub pages: usize,
+    /// With all that is staged for the disk.
+    pub snapshots: usize,
+    /// Everything at its most, while loading or afterwards.
+    pub peak: usize,
+}
+
+/// Nothing fits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shortfall {
+    /// The smallest limit under which the same wishes would be met.
+    pub least_limit: usize,
+    /// The longest context that this limit has room for, if it has room for any.
+    pub longest_context: Option<usize>,
+}
+
+impl MemoryPlan {
+    /// `demand` measures the model with no pages.
+    pub fn new<E>(
+        wishes: Wishes,
+        costs: Costs,
+        mut demand: impl FnMut(Shape) -> Result<Demand, E>,
+    ) -> Result<Result<Self, Shortfall>, E> {
+        let mut shortfall = Shortfall { least_limit: usize::MAX, longest_context: None };
+        for tier in &TIERS {
+            let shape =
+                Shape { lanes: tier.lanes.min(wishes.shape.lanes), rows: tier.rows.min(wishes.shape.rows) };
+            let draft = Draft { wishes, costs, shape, demand: demand(shape)?, snapshots: tier.snapshots };
+            let least =
+                if wishes.context_is_auto { tier.context.min(wishes.context) } else { wishes.context };
+            let longest = draft.longest_context();
+            if let Some(context) = longest.filter(|&context| context >= least) {
+                return Ok(Ok(draft.fill(context)));
+            }
+            shortfall.least_limit = shortfall.least_limit.min(draft.bare(least).bytes.peak);
+            shortfall.longest_context = shortfall.longest_context.max(longest);
+        }
+        Ok(Err(shortfall))
+    }
+}
+
+/// A tier, measured.
+struct Draft {
+    wishes: Wishes,
+    costs: Costs,
+    shape: Shape,
+    demand: Demand,
+    snapshots: usize,
+}
+
+impl Draft {
+    fn with(&self, context: usize, pages: usize, snapshot_bytes: usize) -> MemoryPlan {
+        let Demand { weights, working, loading } = self.demand;
+        let (requests, page_bytes) = (context * self.costs.context_token, pages * self.costs.page);
+        let serving = weights + working + requests + page_bytes + snapshot_bytes;
+        let bytes = Shares {
+            weights,
+            working,
+            process: self.costs.process + requests,
+            pages: page_bytes,
+            snapshots: snapshot_bytes,
+            // The cache is empty while the model loads, but requests may be waiting for it.
+            peak: self.costs.process + serving.max(loading + requests),
+        };
+        MemoryPlan { context, shape: self.shape, pages, bytes, cache_is_cut: false }
+    }
+
+    /// With the least cache that the tier allows.
+    fn bare(&self, context: usize) -> MemoryPlan {
+        let staged = if self.wishes.has_disk { STAGED_PAGES * self.costs.page } else { 0 };
+        self.with(context, context.div_ceil(PAGE_TOKENS), self.snapshots * (self.costs.snapshot + staged))
+    }
+
+    /// Up to what was wished for.
+    fn longest_context(&self) -> Option<usize> {
+        let (mut fitting, mut too_long) = (0, self.wishes.context + 1);
+        while fitting + 1 < too_long {
+            let context = fitting.midpoint(too_long);
+            let fits = self.bare(context).bytes.peak <= self.wishes.limit;
+            *if fits { &mut fitting } else { &mut too_long } = context;
+        }
+        (fitting > 0).then_some(fitting)
+    }
+
+    /// Gives what is spare to the cache: half to snapshots, and to either what the other cannot use.
+    fn fill(&self, context: usize) -> MemoryPlan {
+        let (MemoryPlan { pages, bytes, .. }, Costs { page, snapshot, .. }) =
+            (self.bare(context), self.costs);
+        let page_room = bytes.pages * (MAX_CACHED_CONTEXTS.max(self.shape.lanes) - 1);
+        // Without recurrent state, all that the snapshots' share holds is pages staged for the disk.
+        let staging_room = if self.wishes.has_disk { bytes.pages.min(AUTO_CACHE_BYTES / 8) } else { 0 };
+        let snapshot_room = (MAX_SNAPSHOTS - self.snapshots) * snapshot + staging_room;
+        let usual = AUTO_CACHE_BYTES.max(bytes.weights).min(page_room + snapshot_room);
+
+        let used = bytes.weights + bytes.working + bytes.process + bytes.pages + bytes.snapshots;
+        let left = self.wishes.limit - used;
+        let spare = if self.wishes.limit_is_auto { left.min(usual) } else { left };
+        let for_snapshots = (spare / 2).max(spare.saturating_sub(page_room)).min(snapshot_room);
+        let for_snapshots = for_snapshots - for_snapshots.checked_rem(snapshot).unwrap_or(0);
+        let more_pages = (spare - for_snapshots).min(page_room).checked_div(page).unwrap_or(0);
+        let plan = self.with(context, pages + more_pages, bytes.snapshots + for_snapshots);
+        MemoryPlan { cache_is_cut: left < usual, ..plan }
+    }
+}
