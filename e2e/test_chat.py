@@ -27,12 +27,13 @@ def test_the_answer_is_that_of_transformers(ask, reference):
 
 
 def test_a_stream_gives_the_same_answer_and_usage(ask, reference):
-    *chunks, last = ask(stream=True, stream_options={"include_usage": True})
+    cold = {"cache_prompt": False}
+    *chunks, last = ask(stream=True, stream_options={"include_usage": True}, extra_body=cold)
     deltas = [chunk.choices[0].delta for chunk in chunks]
     assert deltas[0].role == "assistant"
     assert "".join(delta.content or "" for delta in deltas) == reference["chat"]["reply"]
     assert chunks[-1].choices[0].finish_reason == "stop"
-    assert (last.choices, last.usage) == ([], ask().usage)
+    assert (last.choices, last.usage) == ([], ask(extra_body=cold).usage)
 
 
 def test_the_stream_helper_assembles_the_message(client, reference):

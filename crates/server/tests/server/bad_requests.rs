@@ -36,6 +36,7 @@ fn a_wrong_type_or_range_names_its_field() {
         "temperature": [-0.1, 2.1, "hot", 1e300], "top_k": [-2, 0.5], "top_p": [1.1], "min_p": [-1],
         "presence_penalty": [3], "frequency_penalty": [-3], "repetition_penalty": [0],
         "repeat_penalty": [-1], "repeat_last_n": [-2],
+        "cache_prompt": ["no"], "cache_salt": [5, "a".repeat(1025)], "priority": ["urgent", 1], "timeout": [0, -1, "1s"],
         "stop": [5, vec!["a"; 65], "a".repeat(1025)],
         "logit_bias": ["x", { "x": 1 }, { "-1": 1 }, { "1": 101 }, { "1": "up" }, { "1100": 1 }, [[1.5, 1]]],
     });

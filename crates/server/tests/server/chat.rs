@@ -7,7 +7,7 @@ const REPLY: &str = "Hello 𠮷🦦ё";
 #[test]
 fn a_whole_reply_has_its_message_usage_and_timings() {
     let server = Server::saying(REPLY);
-    let (prompt, reply) = (server.prompt(CHAT, json!({})).len(), ids(REPLY).len() + 1);
+    let (prompt, reply) = (Server::saying(REPLY).prompt(CHAT, json!({})).len(), ids(REPLY).len() + 1);
     let whole = server.whole(CHAT, json!({ "model": "any", "user": "x", "unknown": {}, "stop": null }));
     assert!(whole["id"].as_str().unwrap().starts_with("chatcmpl-"));
     assert!(whole["created"].is_u64());
@@ -44,7 +44,8 @@ fn a_stream_has_a_role_then_text_then_a_finish_then_usage() {
     }
     assert_eq!(finish["choices"][0]["finish_reason"], "stop");
     assert_eq!(finish["timings"]["predicted_n"], ids(REPLY).len() + 1);
-    assert_eq!([&usage["choices"], &usage["usage"]], [&json!([]), &server.whole(CHAT, json!({}))["usage"]]);
+    let cold = server.whole(CHAT, json!({ "cache_prompt": false }));
+    assert_eq!([&usage["choices"], &usage["usage"]], [&json!([]), &cold["usage"]]);
     assert_eq!(done, "[DONE]");
 
     assert!(server.stream(CHAT, json!({})).all_data().iter().all(|chunk| chunk.get("usage").is_none()));

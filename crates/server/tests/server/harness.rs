@@ -2,22 +2,26 @@ use std::net::{SocketAddr, TcpListener};
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, LazyLock, Mutex};
 use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
 
 use riffle_chat::{Chat, Tokenizer};
 use riffle_engine::Engine;
-use riffle_engine::testing::scripted;
+use riffle_engine::testing::{FakeModel, scripted};
 use riffle_formats::{Gguf, Metadata};
+use riffle_model::{Capacity, Model};
 use riffle_server::{Served, Settings, serve_until};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
-use crate::http::{self, Headers, Response, Sent};
+use crate::http::{self, Headers, PATIENCE, Response, Sent};
 
 pub const CHAT: &str = "/v1/chat/completions";
 pub const COMPLETIONS: &str = "/v1/completions";
 pub const LLAMA: &str = "/completion";
 pub const ROUTES: [&str; 3] = [CHAT, COMPLETIONS, LLAMA];
 pub const CONTEXT: usize = 512;
+/// More than a scripted model can fill while a test runs.
+pub const ENDLESS: usize = 1 << 20;
 pub const MEMORY_LIMIT: u64 = 3 << 30;
 /// The model has more logits than the tokenizer has tokens, as Qwen's does.
 pub const VOCABULARY: usize = 1100;
@@ -47,6 +51,16 @@ pub fn ids(text: &str) -> Vec<u32> {
 pub fn recite(text: &str) -> impl Fn(&[u32]) -> u32 + Send + use<> {
     let reply = ids(&format!("{text}<|im_end|>"));
     move |sequence| reply[(0..reply.len()).rfind(|&said| sequence.ends_with(&reply[..said])).unwrap()]
+}
+
+/// Has an endless context, and continues a sequence with `next(sequence)`.
+pub fn fake_model(mut next: impl FnMut(&[u32]) -> u32 + Send + 'static) -> Box<dyn Model> {
+    let capacity = Capacity { rows: 64, outputs: 4, pages: ENDLESS / 16, slots: 4, tape_rows: 0 };
+    Box::new(FakeModel::new(VOCABULARY, capacity, move |sequence, logits| {
+        logits.fill(-40.0);
+        logits[next(sequence) as usize] = 0.0;
+        Ok(())
+    }))
 }
 
 /// The least that `route` accepts, with `more` on top.
@@ -108,6 +122,13 @@ impl Server {
         Self::start(&header(), scripted(VOCABULARY, context, next), Settings::default())
     }
 
+    pub fn with_engine(
+        settings: riffle_engine::Settings,
+        next: impl FnMut(&[u32]) -> u32 + Send + 'static,
+    ) -> Self {
+        Self::start(&header(), Engine::start(fake_model(next), settings), Settings::default())
+    }
+
     pub fn with_settings(settings: Settings) -> Self {
         Self::start(&header(), scripted(VOCABULARY, CONTEXT, recite("Hello")), settings)
     }
@@ -136,6 +157,20 @@ impl Server {
 
     pub fn get(&self, route: &str) -> Response {
         self.call(&format!("GET {route}"), &[], b"")
+    }
+
+    /// The first `/status` that has `expected` at `pointer`.
+    #[track_caller]
+    pub fn await_status(&self, pointer: &str, expected: impl Into<Value>) -> Value {
+        let (expected, deadline) = (expected.into(), Instant::now() + PATIENCE);
+        loop {
+            let status = self.get("/status").json(200);
+            if status.pointer(pointer) == Some(&expected) {
+                return status;
+            }
+            assert!(Instant::now() < deadline, "{pointer} never became {expected}: {status}");
+            thread::sleep(Duration::from_millis(2));
+        }
     }
 
     pub fn send(&self, route: &str, body: &Value) -> Sent {

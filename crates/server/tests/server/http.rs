@@ -57,11 +57,16 @@ impl Response {
     }
 
     #[track_caller]
-    pub fn json(mut self, status: u16) -> Value {
+    pub fn json(self, status: u16) -> Value {
         assert_eq!(self.header("content-type"), Some("application/json"));
+        serde_json::from_str(&self.body(status)).unwrap()
+    }
+
+    #[track_caller]
+    pub fn body(mut self, status: u16) -> String {
         let body = self.text(self.header("content-length").unwrap().parse().unwrap());
         assert_eq!(self.status, status, "{body}");
-        serde_json::from_str(&body).unwrap()
+        body
     }
 
     /// The next server-sent event, as it was written.

@@ -5,11 +5,9 @@ use std::sync::mpsc;
 
 use serde_json::json;
 
-use crate::harness::{CHAT, COMPLETIONS, CONTEXT, LLAMA, ROUTES, Server, body, recite, text};
+use crate::harness::{CHAT, COMPLETIONS, CONTEXT, ENDLESS, LLAMA, ROUTES, Server, body, recite, text};
 use crate::http::PATIENCE;
 
-/// More than a scripted model can fill while a test runs.
-const ENDLESS: usize = 1 << 20;
 /// How many requests a scripted engine runs at once.
 const LANES: u32 = 4;
 

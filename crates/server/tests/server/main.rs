@@ -2,6 +2,7 @@
 
 mod access;
 mod bad_requests;
+mod cache;
 mod chat;
 mod completions;
 mod harness;
@@ -9,4 +10,6 @@ mod http;
 mod info;
 mod lifecycle;
 mod llama;
+mod queue;
 mod sampling;
+mod status;

@@ -48,8 +48,8 @@ fn the_limit_goes_by_three_names_and_is_clamped_to_the_context() {
     assert_says(&server, json!({ "max_tokens": 0 }), "");
     for route in ROUTES {
         let timings = &server.whole(route, json!({ "max_tokens": 32_000 }))["timings"];
-        let [prompt, reply] = ["prompt_n", "predicted_n"].map(|name| timings[name].as_u64().unwrap());
-        assert_eq!(prompt + reply, CONTEXT as u64);
+        let counts = ["cache_n", "prompt_n", "predicted_n"].map(|name| timings[name].as_u64().unwrap());
+        assert_eq!(counts.iter().sum::<u64>(), CONTEXT as u64);
     }
 }
 
