@@ -14,12 +14,12 @@ mod tests;
 mod volume;
 mod writer;
 
+use std::fmt;
 use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
-use std::{fmt, fs};
 
 use shared::Shared;
 use volume::Volume;
@@ -120,15 +120,9 @@ impl Disk {
         let queued = shared.lock().queued.get(key).cloned();
         if let Some(bytes) = queued {
             into.extend_from_slice(&bytes);
-        } else if let Err(error) = blob::read(&shared.path(key), &shared.namespace, key, into) {
+        } else if let Err(kind) = shared.read(key, into) {
             into.clear();
-            if error.kind() == ErrorKind::InvalidData {
-                drop(fs::remove_file(shared.path(key)));
-            }
-            if error.kind() != ErrorKind::NotFound {
-                shared.report("a cached block cannot be read, and will be computed again", &error);
-            }
-            shared.change(|state| state.outdated |= state.stored.remove(key));
+            shared.change(|state| state.suspects_damage |= kind == ErrorKind::InvalidData);
             return false;
         }
         shared.change(|state| {

@@ -1,12 +1,13 @@
 //! What the handles and the writer's thread both see. No file is touched under its lock.
 
 use std::collections::{HashMap, HashSet, VecDeque};
-use std::io;
+use std::fs;
+use std::io::{self, ErrorKind};
 use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use super::{DiskStats, Key, folder};
+use super::{DiskStats, Key, blob, folder};
 
 pub struct Shared {
     /// Holds this namespace's blobs.
@@ -30,6 +31,10 @@ pub struct State {
     pub busy: bool,
     /// A stored blob turned out to be gone.
     pub outdated: bool,
+    /// A reader met damage, which seldom comes alone.
+    pub suspects_damage: bool,
+    /// Blobs still to be checked for that reason, the most recently used last.
+    pub suspects: Vec<Key>,
     pub closed: bool,
     pub stats: DiskStats,
     pub warned: HashSet<&'static str>,
@@ -61,6 +66,20 @@ impl Shared {
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
 
+    /// Reads a stored blob into the empty `payload`. A bad one is forgotten, and deleted if damaged.
+    pub fn read(&self, key: &Key, payload: &mut Vec<u8>) -> Result<(), ErrorKind> {
+        let path = self.path(key);
+        let Err(error) = blob::read(&path, &self.namespace, key, payload) else { return Ok(()) };
+        if error.kind() == ErrorKind::InvalidData {
+            drop(fs::remove_file(path));
+        }
+        if error.kind() != ErrorKind::NotFound {
+            self.report("a cached block cannot be read, and will be computed again", &error);
+        }
+        self.change(|state| state.outdated |= state.stored.remove(key));
+        Err(error.kind())
+    }
+
     /// Counts every failure, and logs the first of each kind.
     pub fn report(&self, kind: &'static str, error: &io::Error) {
         let is_first = self.change(|state| {
@@ -80,6 +99,11 @@ impl State {
 
     pub fn has_work(&self) -> bool {
         !self.write_order.is_empty() || !self.touches.is_empty()
+    }
+
+    /// Work that a flush does not wait for.
+    pub fn has_chores(&self) -> bool {
+        self.outdated || self.suspects_damage || !self.suspects.is_empty()
     }
 
     pub fn enqueue(&mut self, key: Key, bytes: Vec<u8>) {

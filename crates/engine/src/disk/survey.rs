@@ -1,7 +1,6 @@
 //! Lists a cache directory, clears away what nobody will read, and evicts. Only under the ledger.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
@@ -67,8 +66,9 @@ impl Survey {
         }
     }
 
-    pub fn own_keys(&self) -> HashSet<Key> {
-        self.blobs.iter().filter(|blob| blob.folder == 0).map(|blob| blob.key).collect()
+    /// After [`shrink_to`](Self::shrink_to), the most recently used come first.
+    pub fn own_keys(&self) -> impl DoubleEndedIterator<Item = Key> {
+        self.blobs.iter().filter(|blob| blob.folder == 0).map(|blob| blob.key)
     }
 }
 

@@ -52,12 +52,28 @@ fn any_damage_is_found_and_the_blob_can_be_stored_again() {
     for damaged in &damages {
         fs::write(site.path(1, 1), damaged).unwrap();
         assert!(!reads(&disk, 1) && !site.path(1, 1).exists());
-        disk.flush(FOREVER);
+        settle(&disk);
         store(&disk, [1]);
         assert!(reads(&disk, 1));
     }
     assert_eq!(disk.stats().errors, damages.len() as u64);
     assert_eq!(disk.0.shared.lock().warned.len(), 1);
+}
+
+#[test]
+fn one_bad_blob_leads_to_all_the_others_being_found() {
+    let site = Site::new();
+    let disk = site.open(1, 10);
+    store(&disk, 1..=7);
+    [1, 3, 4].iter().for_each(|&id| fs::write(site.path(1, id), [0; FILE as usize]).unwrap());
+    assert!(!reads(&disk, 3));
+    settle(&disk);
+    assert_eq!((held(&disk), disk.stats().bytes), (vec![2, 5, 6, 7], 4 * FILE));
+
+    [2, 6].iter().for_each(|&id| fs::remove_file(site.path(1, id)).unwrap());
+    assert!(!reads(&disk, 2));
+    settle(&disk);
+    assert_eq!(held(&disk), [5, 7]);
 }
 
 #[test]
@@ -75,6 +91,7 @@ fn deleting_the_directory_under_a_running_cache_only_empties_it() {
     store(&disk, [1]);
     fs::remove_dir_all(site.directory()).unwrap();
     assert!(!reads(&disk, 1) && !disk.contains(&key(1)));
+    settle(&disk);
     store(&disk, [2]);
     assert!(reads(&disk, 2));
     assert_eq!((disk.stats().bytes, disk.stats().errors), (FILE, 0));

@@ -113,6 +113,11 @@ fn store(disk: &Disk, ids: impl IntoIterator<Item = u8>) {
     disk.flush(FOREVER);
 }
 
+/// Waits for the writer to have nothing at all to do.
+fn settle(disk: &Disk) {
+    drop(disk.0.shared.wait_while(FOREVER, |state| state.busy || state.has_work() || state.has_chores()));
+}
+
 /// Reads a blob, which must be either right or absent.
 fn reads(disk: &Disk, id: u8) -> bool {
     let mut bytes = vec![1, 2, 3];

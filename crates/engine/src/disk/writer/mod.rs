@@ -1,5 +1,7 @@
 //! The thread that writes, touches and evicts.
 
+mod upkeep;
+
 use std::fs::{self, File};
 use std::io::{self, ErrorKind};
 use std::mem;
@@ -9,14 +11,11 @@ use std::time::{Duration, Instant, SystemTime};
 
 use super::ledger::{Ledger, Tally};
 use super::shared::Shared;
-use super::survey::Survey;
 use super::volume::{self, Volume};
 use super::{DiskSettings, Key, blob, folder};
 
 /// How often an idle writer looks for what other processes have done.
 const LOOK_AROUND: Duration = Duration::from_secs(1);
-/// Surveys that are not needed to make room take at most one part in this many of the time.
-const SURVEY_DUTY: u32 = 50;
 /// Eviction frees this fraction of the limit beyond the need, since it has to list the directory.
 const SLACK: u64 = 16;
 
@@ -67,7 +66,7 @@ impl Writer {
     pub fn run(mut self) {
         let shared = self.shared();
         loop {
-            let mut state = shared.wait_while(LOOK_AROUND, |state| !state.has_work());
+            let mut state = shared.wait_while(LOOK_AROUND, |state| !state.has_work() && !state.has_chores());
             if state.closed {
                 return;
             }
@@ -84,8 +83,7 @@ impl Writer {
             }
             match next {
                 Some((key, payload)) => self.store(key, payload),
-                // If the directory is out of reach, the next write says so.
-                None => drop(self.look_around()),
+                None => self.do_chore(),
             }
             shared.change(|state| state.busy = false);
         }
@@ -157,33 +155,6 @@ impl Writer {
             return Err(io::Error::other("old blocks cannot be deleted"));
         }
         Ok(cached)
-    }
-
-    fn look_around(&mut self) -> io::Result<()> {
-        if Instant::now() >= self.next_survey && self.directory.exists() {
-            let mut ledger = Ledger::lock(&self.directory)?;
-            if ledger.tally != self.known || self.shared.lock().outdated {
-                self.survey(&mut ledger, |cached| cached)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// Learns what is really there, evicts down to what `keep` makes of its size, and returns the total.
-    fn survey(&mut self, ledger: &mut Ledger, keep: impl FnOnce(u64) -> u64) -> io::Result<u64> {
-        let began = Instant::now();
-        let mut survey = Survey::take(&self.directory, &self.shared.folder)?;
-        survey.shrink_to(keep(survey.bytes));
-        let stored = survey.own_keys();
-        self.shared.change(|state| (state.stored, state.outdated) = (stored, false));
-        self.next_survey = began + began.elapsed() * SURVEY_DUTY;
-        self.known = ledger.tally;
-        self.shared.lock().stats.bytes = survey.bytes;
-        // An entry that changed nothing would have two processes set each other off for ever.
-        if ledger.tally.is_none_or(|tally| tally.bytes != survey.bytes) {
-            self.enter(ledger, survey.bytes)?;
-        }
-        Ok(survey.bytes)
     }
 
     fn enter(&mut self, ledger: &mut Ledger, bytes: u64) -> io::Result<()> {
