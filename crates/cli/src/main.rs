@@ -4,6 +4,7 @@
 mod args;
 mod bench;
 mod load;
+mod machine;
 mod run;
 mod serve;
 
@@ -16,6 +17,7 @@ use args::{Cli, Command};
 const ENGINE_GAVE_UP: u8 = 69;
 
 fn main() -> ExitCode {
+    machine::return_large_blocks();
     let cli = Cli::read();
     // With nobody reading standard error, reporting a lost line there would panic.
     let log = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);

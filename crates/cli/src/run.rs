@@ -4,7 +4,7 @@ use std::io::{self, IsTerminal, Write};
 
 use anyhow::{Context, Result, bail};
 use riffle_chat::{Chat, Conversation, Ending, Generation, Message, Role, Summary, Update};
-use riffle_engine::Engine;
+use riffle_engine::{Engine, Settings};
 
 use crate::args::values;
 use crate::load::{EngineArgs, LoadArgs, Plan};
@@ -19,7 +19,7 @@ pub struct Args {
     #[arg(long, value_name = "TEXT")]
     system: Option<String>,
     /// 0 is greedy [default: the model's]
-    #[arg(long, value_parser = values::temperature)]
+    #[arg(long, value_parser = values::number(0f32..=2.0))]
     temperature: Option<f32>,
     /// Makes the replies repeatable
     #[arg(long)]
@@ -46,8 +46,10 @@ pub fn run(args: Args) -> Result<()> {
     let chat = plan.chat()?;
     // A model that cannot chat should say so before its weights load.
     chat.prompt(&Conversation::new(vec![Message::new(Role::User, "Hello")]))?;
-    let mut session =
-        Session { args: &args, chat, engine: plan.start(&args.engine, 1)?, history: Vec::new() };
+    // A turn may arrive before the engine has let go of the last.
+    let engine =
+        plan.start(&args.engine, Settings { max_running: 1, queue_size: 2, ..Settings::default() })?.engine;
+    let mut session = Session { args: &args, chat, engine, history: Vec::new() };
     match args.prompt.as_deref() {
         Some("-") => session.answer(&io::read_to_string(io::stdin()).context("cannot read standard input")?),
         Some(prompt) => session.answer(prompt),

@@ -8,14 +8,16 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::NonEmptyStringValueParser;
+use riffle_engine::Disk;
 use riffle_server::{Served, Settings};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use crate::args::values::{self, Auto};
-use crate::load::{EngineArgs, LoadArgs, Plan};
+use crate::args::values::{self, Auto, Time};
+use crate::load::{DiskArgs, DiskCache, EngineArgs, LoadArgs, Plan, Started};
 
 const DEFAULT_LANES: usize = 4;
+const DEFAULT_QUEUE: usize = 32;
 /// How often to look for a reason to stop.
 const WATCH: Duration = Duration::from_millis(100);
 
@@ -53,10 +55,24 @@ pub struct Args {
     #[arg(long, visible_alias = "parallel", value_name = "N", default_value = DEFAULT_LANES.to_string())]
     #[arg(allow_negative_numbers = true, value_parser = values::auto_or(values::count(1..=256)))]
     max_concurrent_requests: Auto,
+    /// Requests running and waiting; more are refused [default: 32, or as many as run at once]
+    #[arg(long, value_name = "N", value_parser = values::count(1..=4096))]
+    queue_size: Option<usize>,
+    /// The longest that a request may take, waiting included
+    #[arg(long, value_name = "TIME", default_value = "off", value_parser = values::time)]
+    request_timeout: Time,
+    /// After a chunk of a prompt, replies run alone for this share of the time that it took
+    #[arg(long, value_name = "SHARE", default_value = "0.5", value_parser = values::number(0.0..=100.0))]
+    decode_share: f64,
+    /// Free the model's memory after this long without a request; the next one loads it again
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = values::time)]
+    idle_release: Time,
     #[command(flatten)]
     load: LoadArgs,
     #[command(flatten)]
     engine: EngineArgs,
+    #[command(flatten)]
+    disk: DiskArgs,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -74,7 +90,7 @@ pub fn serve(args: Args, ignored: &[String]) -> Result<()> {
     let host = args.host.trim_matches(['[', ']']);
     let listener = TcpListener::bind((host, args.port))
         .with_context(|| format!("cannot listen on {}:{}", args.host, args.port))?;
-    let served = load(&args)?;
+    let (served, disk) = load(&args)?;
     if !ignored.is_empty() {
         tracing::warn!("ignoring flags that mean nothing to riffle: {}", ignored.join(" "));
     }
@@ -86,10 +102,13 @@ pub fn serve(args: Args, ignored: &[String]) -> Result<()> {
         max_request_bytes: args.max_request_size,
     };
     starting.store(false, Ordering::SeqCst);
-    serve_until_stopped(listener, served, settings, &signalled)
+    let outcome = serve_until_stopped(listener, served, settings, &signalled);
+    // The engine is never dropped, so neither is its handle.
+    disk.inspect(Disk::close);
+    outcome
 }
 
-fn load(args: &Args) -> Result<Served> {
+fn load(args: &Args) -> Result<(Served, Option<Disk>)> {
     if let Some(folder) = &args.model_dir {
         // Or else a mistyped `models/qwen` would be looked for on the Hub.
         ensure!(Path::new(folder).is_dir(), "--model-dir {folder} is not a folder");
@@ -99,9 +118,23 @@ fn load(args: &Args) -> Result<Served> {
         plan.name.clone_from(&args.model);
     }
     let (name, chat) = (plan.name.clone(), plan.chat()?);
-    let engine = plan.start(&args.engine, args.max_concurrent_requests.0.unwrap_or(DEFAULT_LANES))?;
-    let (aliases, engine) = (args.served_model_name.clone(), Arc::new(engine));
-    Ok(Served { name, aliases, chat, engine, device: "cpu".into(), memory_limit: 0 })
+    let cache = DiskCache::open(&args.disk, &plan, args.engine.state_format);
+    let lanes = args.max_concurrent_requests.0.unwrap_or(DEFAULT_LANES);
+    let queue_size = args.queue_size.unwrap_or(DEFAULT_QUEUE.max(lanes));
+    let settings = riffle_engine::Settings {
+        max_running: lanes.min(queue_size),
+        queue_size,
+        request_timeout: args.request_timeout.0,
+        decode_share: args.decode_share,
+        idle_release: args.idle_release.0,
+        disk: cache.disk.clone(),
+        ..Default::default()
+    };
+    let Started { engine, memory_limit } = plan.start(&args.engine, settings)?;
+    cache.log();
+    let (aliases, engine, memory_limit) =
+        (args.served_model_name.clone(), Arc::new(engine), memory_limit as u64);
+    Ok((Served { name, aliases, chat, engine, device: "cpu".into(), memory_limit }, cache.disk))
 }
 
 fn serve_until_stopped(
@@ -117,8 +150,11 @@ fn serve_until_stopped(
             tokio::time::sleep(WATCH).await;
         }
     };
-    riffle_server::serve_until(listener, served, settings, stop).context("the server failed")?;
-    ensure!(engine.is_running(), EngineGaveUp);
+    let outcome = riffle_server::serve_until(listener, served, settings, stop);
+    let has_given_up = !engine.is_running();
+    engine.shut_down();
+    outcome.context("the server failed")?;
+    ensure!(!has_given_up, EngineGaveUp);
     Ok(())
 }
 

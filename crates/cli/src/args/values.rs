@@ -1,8 +1,12 @@
-//! Reads the values of flags: counts, sizes and lists.
+//! Reads the values of flags: counts, sizes, times and lists.
 
+use std::fmt;
 use std::ops::RangeInclusive;
+use std::str::FromStr;
+use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser};
+use riffle_engine::StateFormat;
 use riffle_ops::KvFormat;
 
 /// The longest context, whatever a file or a flag says. Tables are sized by it before any is used.
@@ -13,6 +17,24 @@ type Result<T> = std::result::Result<T, String>;
 /// A number, or `None` where the choice is left to riffle.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Auto(pub Option<usize>);
+
+/// A length of time, or `None` for never.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Time(pub Option<Duration>);
+
+/// Bytes, shown as a flag would take them.
+#[derive(Clone, Copy)]
+pub struct Size(pub usize);
+
+impl fmt::Display for Size {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.0 as f64 / f64::from(1 << 20) {
+            mebibytes @ 10_240.0.. => write!(f, "{:.1}GiB", mebibytes / 1024.0),
+            mebibytes @ 10.0.. => write!(f, "{mebibytes:.0}MiB"),
+            mebibytes => write!(f, "{mebibytes:.1}MiB"),
+        }
+    }
+}
 
 pub fn count(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize> + Clone {
     move |text| within(text.parse().ok(), &range, "a whole number")
@@ -44,6 +66,27 @@ pub fn bytes(text: &str) -> Result<usize> {
     size.ok_or_else(|| "expected a size, such as 65536, 128M or 2.5GiB".into())
 }
 
+/// Unlike under [`auto_or`], 0 is a size.
+pub fn auto_or_bytes(text: &str) -> Result<Auto> {
+    match text {
+        "auto" => Ok(Auto(None)),
+        "0" | "off" => Ok(Auto(Some(0))),
+        _ => bytes(text).map(|size| Auto(Some(size))).map_err(|expected| expected + ", 0 or auto"),
+    }
+}
+
+/// Seconds, or a number with `s`, `m` or `h`, up to a year.
+pub fn time(text: &str) -> Result<Time> {
+    if matches!(text, "off" | "0") {
+        return Ok(Time(None));
+    }
+    let text = if text.ends_with(char::is_alphabetic) { text.to_lowercase() } else { format!("{text}s") };
+    let milliseconds = scaled(&text, &[("s", 1e3), ("m", 60e3), ("h", 3600e3)]);
+    let milliseconds = milliseconds.filter(|time| (1..=365 * 24 * 3_600_000).contains(time));
+    let time = milliseconds.map(|time| Time(Some(Duration::from_millis(time as u64))));
+    time.ok_or_else(|| "expected a time, such as 30, 1.5s, 10m or 2h, or off".into())
+}
+
 /// `N`, or `FIRST-LAST`.
 pub fn span(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<RangeInclusive<usize>> + Clone {
     move |text| {
@@ -53,9 +96,11 @@ pub fn span(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<RangeInclus
     }
 }
 
-pub fn temperature(text: &str) -> Result<f32> {
-    let value = text.parse().ok().filter(|value| (0.0..=2.0).contains(value));
-    value.ok_or_else(|| "expected a number from 0 to 2".into())
+pub fn number<T>(range: RangeInclusive<T>) -> impl Fn(&str) -> Result<T> + Clone
+where
+    T: FromStr + PartialOrd + fmt::Display + Clone,
+{
+    move |text| within(text.parse().ok(), &range, "a number")
 }
 
 pub fn kv_format() -> impl TypedValueParser<Value = KvFormat> {
@@ -64,6 +109,11 @@ pub fn kv_format() -> impl TypedValueParser<Value = KvFormat> {
         "bf16" => KvFormat::Bf16,
         _ => KvFormat::F32,
     })
+}
+
+pub fn state_format() -> impl TypedValueParser<Value = StateFormat> {
+    let formats = PossibleValuesParser::new(["fp32", "bf16"]);
+    formats.map(|name| if name == "bf16" { StateFormat::Bf16 } else { StateFormat::Fp32 })
 }
 
 /// A fraction needs a unit.
@@ -76,7 +126,11 @@ fn scaled(text: &str, units: &[(&str, f64)]) -> Option<usize> {
     (0.0..usize::MAX as f64).contains(&value).then(|| value.round() as usize)
 }
 
-fn within(value: Option<usize>, range: &RangeInclusive<usize>, what: &str) -> Result<usize> {
+fn within<T: PartialOrd + fmt::Display>(
+    value: Option<T>,
+    range: &RangeInclusive<T>,
+    what: &str,
+) -> Result<T> {
     let value = value.filter(|value| range.contains(value));
     value.ok_or_else(|| format!("expected {what} from {} to {}", range.start(), range.end()))
 }
@@ -110,6 +164,19 @@ mod tests {
         }
         for text in ["", "0", "B", "7iB", "-1K", "1T", "1Ki", "1e30G"] {
             assert!(bytes(text).is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn times_are_seconds_unless_they_say_otherwise() {
+        for (text, milliseconds) in
+            [("30", 30_000), ("0.25", 250), ("1.5s", 1500), ("10m", 600_000), ("2H", 7_200_000)]
+        {
+            assert_eq!(time(text), Ok(Time(Some(Duration::from_millis(milliseconds)))));
+        }
+        assert_eq!((time("off"), time("0")), (Ok(Time(None)), Ok(Time(None))));
+        for text in ["", "s", "-1", "0s", "5d", "10ms", "nan", "infs", "1e9h"] {
+            assert!(time(text).is_err(), "{text}");
         }
     }
 

@@ -1,7 +1,10 @@
 //! The real binary, on tiny models.
 
 mod bench;
+#[cfg(unix)]
+mod disk;
 mod failures;
+mod memory;
 mod models;
 mod run;
 mod serve;
@@ -15,6 +18,7 @@ fn riffle(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_riffle"));
     command.args(args).env_clear().env("HF_HUB_OFFLINE", "1").env("HF_HOME", env!("CARGO_TARGET_TMPDIR"));
     command.env("RIFFLE_PORT", "0").env("RIFFLE_THREADS", "1");
+    command.env("HOME", env!("CARGO_TARGET_TMPDIR"));
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command
 }

@@ -51,3 +51,16 @@ pub fn tiny_with(change: impl FnOnce(&mut Metadata, &mut BTreeMap<String, Tensor
     write_gguf(File::create(&path).unwrap(), &metadata, &tensors).unwrap();
     Tiny { folder, path }
 }
+
+/// 96 MiB of weights, and activations to match, so that they stand out from the process's own memory.
+pub fn wide() -> Tiny {
+    const WIDTH: usize = 1 << 16;
+    tiny_with(|metadata, tensors| {
+        metadata.insert("qwen35.feed_forward_length", Value::U32(WIDTH as u32));
+        let values = Random::new(2).values(WIDTH * 32, 0.02);
+        for (name, tensor) in tensors.iter_mut().filter(|(name, _)| name.contains(".ffn_")) {
+            let shape = if name.contains("down") { [32, WIDTH] } else { [WIDTH, 32] };
+            *tensor = Tensor::from_f32(&shape, &values);
+        }
+    })
+}

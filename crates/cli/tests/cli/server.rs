@@ -1,16 +1,18 @@
 //! A `riffle serve` that a test has started.
 
-use std::io::{BufRead, BufReader, Lines};
+use std::io::{BufRead, BufReader, Lines, Write};
+use std::net::TcpStream;
 use std::process::{Child, ChildStderr, Command};
+use std::time::Duration;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 
 pub struct Server {
     child: Child,
     url: String,
     /// Up to the line that says `Ready`.
     pub log: String,
-    _later_log: Lines<BufReader<ChildStderr>>,
+    later_log: Lines<BufReader<ChildStderr>>,
 }
 
 impl Server {
@@ -22,7 +24,7 @@ impl Server {
             log += &(lines.next().unwrap_or_else(|| panic!("it did not start: {log}")).unwrap() + "\n");
         }
         let url = log[log.rfind("http://").unwrap()..].trim().to_owned();
-        Self { child, url, log, _later_log: lines }
+        Self { child, url, log, later_log: lines }
     }
 
     /// A POST if there is a body, else a GET.
@@ -47,6 +49,53 @@ impl Server {
         self.call("/v1/models", &[], None).1["data"].as_array().unwrap().clone()
     }
 
+    /// Posts without waiting for the answer. The request lasts as long as the connection.
+    pub fn begin(&self, route: &str, body: Value) -> TcpStream {
+        let (address, body) = (self.url.trim_start_matches("http://"), body.to_string());
+        let mut connection = TcpStream::connect(address).unwrap();
+        let headers =
+            format!("Host: {address}\r\nContent-Type: application/json\r\nContent-Length: {}", body.len());
+        write!(connection, "POST {route} HTTP/1.1\r\n{headers}\r\n\r\n{body}").unwrap();
+        connection
+    }
+
+    pub fn status(&self) -> Value {
+        self.call("/status", &[], None).1
+    }
+
+    pub fn wait_for(&self, condition: impl Fn(&Value) -> bool) {
+        for _ in 0..12_000 {
+            if condition(&self.status()) {
+                return;
+            }
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        panic!("it never came about: {}", self.status());
+    }
+
+    /// Continues the first `length` tokens of a prompt that the seed picks. Returns the reply's
+    /// log-probabilities, and how many tokens came from the cache.
+    pub fn complete(&self, seed: usize, length: usize) -> (Value, u64) {
+        let prompt: Vec<_> = (0..length).map(|index| 10 + (index * 7 + index / 50 + seed) % 200).collect();
+        let body =
+            json!({"prompt": prompt, "n_predict": 4, "temperature": 0, "ignore_eos": true, "n_probs": 3});
+        let answer = self.post("/completion", body);
+        assert_eq!(answer["completion_probabilities"].as_array().unwrap().len(), 4);
+        (answer["completion_probabilities"].clone(), answer["timings"]["cache_n"].as_u64().unwrap())
+    }
+
+    #[cfg(unix)]
+    pub fn signal(&self, signal: &str) {
+        send(&self.child, signal);
+    }
+
+    /// Ends it with SIGTERM, and returns what it logged after `Ready`.
+    #[cfg(unix)]
+    pub fn finish(mut self) -> String {
+        assert_eq!(stop(&mut self.child, "TERM"), Some(0));
+        self.later_log.by_ref().map(|line| line.unwrap() + "\n").collect()
+    }
+
     #[cfg(unix)]
     pub fn stop(mut self, signal: &str) -> Option<i32> {
         stop(&mut self.child, signal)
@@ -63,7 +112,12 @@ impl Drop for Server {
 /// Sends a signal and returns the exit code.
 #[cfg(unix)]
 pub fn stop(child: &mut Child, signal: &str) -> Option<i32> {
+    send(child, signal);
+    child.wait().unwrap().code()
+}
+
+#[cfg(unix)]
+fn send(child: &Child, signal: &str) {
     let kill = format!("kill -{signal} {}", child.id());
     assert!(Command::new("sh").args(["-c", &kill]).status().unwrap().success());
-    child.wait().unwrap().code()
 }

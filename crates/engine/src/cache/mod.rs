@@ -42,7 +42,7 @@ pub use tier::{Effort, Store};
 /// This many rows cost about as much as one, so points this close together are as good as each other.
 pub const NEAR: usize = 8;
 /// Each point keeps a copy of its tokens, and every lookup visits it.
-const MAX_POINTS: usize = 256;
+pub const MAX_POINTS: usize = 256;
 
 /// What the cache and the scheduler are lent, rather than own.
 pub struct World<'a> {

@@ -7,11 +7,12 @@ mod tests;
 use riffle_model::Demand;
 use riffle_ops::PAGE_TOKENS;
 
+use crate::cache::MAX_POINTS;
+
 /// Under an automatic limit the cache stops at the size of the weights, but may always have this.
 const AUTO_CACHE_BYTES: usize = 2 << 30;
-/// Beyond these, more cache is unlikely to be hit before it is stale.
+/// Beyond this, more cache is unlikely to be hit before it is stale.
 const MAX_CACHED_CONTEXTS: usize = 64;
-const MAX_SNAPSHOTS: usize = 1024;
 /// Pages that may be on their way to or from the disk for each snapshot that may be.
 const STAGED_PAGES: usize = 32;
 
@@ -59,11 +60,18 @@ pub struct Shape {
 pub struct Costs {
     /// The process without a model or a request.
     pub process: usize,
-    /// What requests hold outside the model, for each token of the context.
+    /// What requests and the cache hold outside the model, for each token of the context.
     pub context_token: usize,
     pub page: usize,
     /// 0 for a model without recurrent state.
     pub snapshot: usize,
+    /// Needed beside any number of snapshots, to convert them.
+    pub conversion: usize,
+}
+
+impl Costs {
+    /// The cache's part of `context_token`: each point has its tokens, and a key and an id for each page.
+    pub const CACHED_TOKEN: usize = MAX_POINTS * (PAGE_TOKENS * 4 + 32 + 4) / PAGE_TOKENS;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -135,15 +143,15 @@ impl Draft {
     fn with(&self, context: usize, pages: usize, snapshot_bytes: usize) -> MemoryPlan {
         let Demand { weights, working, loading } = self.demand;
         let (requests, page_bytes) = (context * self.costs.context_token, pages * self.costs.page);
-        let serving = weights + working + requests + page_bytes + snapshot_bytes;
+        let serving = weights + working + page_bytes;
         let bytes = Shares {
             weights,
             working,
             process: self.costs.process + requests,
             pages: page_bytes,
             snapshots: snapshot_bytes,
-            // The cache is empty while the model loads, but requests may be waiting for it.
-            peak: self.costs.process + serving.max(loading + requests),
+            // Requests and snapshots may both be waiting while a released model loads again.
+            peak: self.costs.process + requests + snapshot_bytes + serving.max(loading),
         };
         MemoryPlan { context, shape: self.shape, pages, bytes, cache_is_cut: false }
     }
@@ -151,7 +159,9 @@ impl Draft {
     /// With the least cache that the tier allows.
     fn bare(&self, context: usize) -> MemoryPlan {
         let staged = if self.wishes.has_disk { STAGED_PAGES * self.costs.page } else { 0 };
-        self.with(context, context.div_ceil(PAGE_TOKENS), self.snapshots * (self.costs.snapshot + staged))
+        let conversion = if self.snapshots > 0 { self.costs.conversion } else { 0 };
+        let snapshot_bytes = self.snapshots * (self.costs.snapshot + staged) + conversion;
+        self.with(context, context.div_ceil(PAGE_TOKENS), snapshot_bytes)
     }
 
     /// Up to what was wished for.
@@ -172,13 +182,14 @@ impl Draft {
         let page_room = bytes.pages * (MAX_CACHED_CONTEXTS.max(self.shape.lanes) - 1);
         // Without recurrent state, all that the snapshots' share holds is pages staged for the disk.
         let staging_room = if self.wishes.has_disk { bytes.pages.min(AUTO_CACHE_BYTES / 8) } else { 0 };
-        let snapshot_room = (MAX_SNAPSHOTS - self.snapshots) * snapshot + staging_room;
+        let snapshot_room = (MAX_POINTS - self.snapshots) * snapshot + staging_room;
         let usual = AUTO_CACHE_BYTES.max(bytes.weights).min(page_room + snapshot_room);
 
         let used = bytes.weights + bytes.working + bytes.process + bytes.pages + bytes.snapshots;
         let left = self.wishes.limit - used;
         let spare = if self.wishes.limit_is_auto { left.min(usual) } else { left };
         let for_snapshots = (spare / 2).max(spare.saturating_sub(page_room)).min(snapshot_room);
+        let for_snapshots = for_snapshots.min(self.wishes.limit - bytes.peak);
         let for_snapshots = for_snapshots - for_snapshots.checked_rem(snapshot).unwrap_or(0);
         let more_pages = (spare - for_snapshots).min(page_room).checked_div(page).unwrap_or(0);
         let plan = self.with(context, pages + more_pages, bytes.snapshots + for_snapshots);

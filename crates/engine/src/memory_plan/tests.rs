@@ -5,7 +5,8 @@ use super::*;
 const MIB: usize = 1 << 20;
 const K: usize = 1024;
 /// Round numbers near those of a 27B hybrid. A whole context's pages take 8192 MiB.
-const COSTS: Costs = Costs { process: 200 * MIB, context_token: 0, page: MIB, snapshot: 150 * MIB };
+const COSTS: Costs =
+    Costs { process: 200 * MIB, context_token: 0, page: MIB, snapshot: 150 * MIB, conversion: 0 };
 const WISHES: Wishes = Wishes {
     limit: 0,
     limit_is_auto: true,
@@ -72,7 +73,7 @@ fn a_small_model_takes_all_of_a_limit_only_if_the_user_chose_it() {
     let peak = |wishes| plan(wishes, costs, small).unwrap().bytes.peak / MIB;
     assert_eq!(peak(within(64_000)), 800 + 2048 + 80 + 2048);
     assert_eq!(peak(Wishes { limit_is_auto: false, ..within(64_000) }), 64_000);
-    assert_eq!(peak(Wishes { limit_is_auto: false, context: K, ..within(64_000) }), 800 + 512 + 20 * 1024);
+    assert_eq!(peak(Wishes { limit_is_auto: false, context: K, ..within(64_000) }), 800 + 512 + 20 * 256);
 }
 
 #[test]
@@ -84,7 +85,10 @@ fn without_recurrent_state_the_snapshots_share_is_only_for_the_disk() {
 }
 
 #[test]
-fn loading_must_fit_too() {
+fn loading_must_fit_too_even_beside_the_snapshots() {
+    let tight =
+        plan(Wishes { context: K, ..within(1900) }, Costs { conversion: 70 * MIB, ..COSTS }, small).unwrap();
+    assert_eq!((tight.bytes.snapshots, tight.pages, tight.bytes.peak), (670 * MIB, 430, 1900 * MIB));
     assert_eq!(
         plan(within(1199), COSTS, small),
         Err(Shortfall { least_limit: 1200 * MIB, longest_context: None })

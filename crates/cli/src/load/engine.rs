@@ -1,0 +1,69 @@
+//! Starts an engine on a model, within a memory plan.
+
+use std::time::Instant;
+
+use anyhow::Result;
+use riffle_engine::{Engine, Settings, StateFormat};
+
+use super::{Plan, memory};
+use crate::args::values::{self, Auto, MAX_CONTEXT};
+use crate::machine;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Generating")]
+pub struct EngineArgs {
+    /// Tokens in a prompt and its reply together; auto is what the model was trained for, or what fits
+    #[arg(long, short = 'c', visible_alias = "ctx-size", value_name = "TOKENS", default_value = "auto")]
+    #[arg(allow_negative_numbers = true, value_parser = values::auto_or(values::tokens(2..=MAX_CONTEXT)))]
+    pub(super) max_context: Auto,
+    /// The most memory to occupy; auto is what the machine or its container can spare
+    #[arg(long, value_name = "SIZE", default_value = "auto", value_parser = values::auto_or(values::bytes))]
+    pub(super) max_memory: Auto,
+    /// How the cache stores recurrent state; bf16 is half the size, but not exact
+    #[arg(long, value_name = "FORMAT", default_value = "fp32", value_parser = values::state_format())]
+    pub state_format: StateFormat,
+    /// Speculative decoding; there are no drafts, so auto is off
+    #[arg(long, default_value = "auto", value_parser = ["auto", "off"])]
+    draft: String,
+}
+
+pub struct Started {
+    pub engine: Engine,
+    pub memory_limit: usize,
+}
+
+impl Plan {
+    /// `settings` has the command's wishes for lanes, queue, times and disk. The rest is planned.
+    pub fn start(mut self, args: &EngineArgs, settings: Settings) -> Result<Started> {
+        // A header holds a whole vocabulary as strings.
+        self.checkpoint = None;
+        machine::trim_heap();
+        let budget = memory::Budget::plan(&self, args, &settings)?;
+        budget.log();
+        let (capacity, trained, max_context) =
+            (budget.capacity(), self.blueprint.context(), budget.plan.context);
+        if max_context > trained {
+            tracing::warn!("the model was trained for {trained} tokens; expect poor answers beyond that");
+        }
+
+        let began = Instant::now();
+        let model = self.load(capacity)?;
+        tracing::info!("Loaded {} in {:.1?}", self.describe(), began.elapsed());
+        let reload = move || {
+            machine::trim_heap();
+            let loaded = self.files.check_unchanged().and_then(|()| self.load(capacity));
+            loaded.map_err(|error| format!("{error:#}"))
+        };
+        let settings = Settings {
+            max_context,
+            max_running: capacity.slots,
+            snapshot_bytes: budget.plan.bytes.snapshots,
+            state_format: args.state_format,
+            ..settings
+        };
+        Ok(Started {
+            engine: Engine::start_reloadable(model, Box::new(reload), settings),
+            memory_limit: budget.limit.bytes,
+        })
+    }
+}

@@ -1,0 +1,81 @@
+//! What cached state depends on, so that none is read under other weights, formats or kernels.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use riffle_engine::StateFormat;
+use riffle_formats::{Checkpoint, Tensor};
+use riffle_ops::Backend;
+use sha2::{Digest, Sha256};
+
+use super::Plan;
+
+/// Hashed from the middle of each tensor.
+const SAMPLE_BYTES: usize = 256;
+
+/// A checkpoint's files as they were when it was opened. They are held open, as the mapping holds
+/// them, so one that is replaced or deleted is still the same file here.
+pub struct Files(Vec<(PathBuf, File, Metadata)>);
+
+impl Files {
+    pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
+        let open = |path: &PathBuf| {
+            let file = File::open(path).with_context(|| path.display().to_string())?;
+            let metadata = file.metadata()?;
+            Ok((path.clone(), file, metadata))
+        };
+        checkpoint.files().iter().map(open).collect::<Result<_>>().map(Self)
+    }
+
+    /// A file that was overwritten in place would load other weights under the old headers.
+    pub fn check_unchanged(&self) -> Result<()> {
+        for (path, file, then) in &self.0 {
+            let now = file.metadata()?;
+            let is_same = now.len() == then.len() && now.modified().ok() == then.modified().ok();
+            ensure!(is_same, "{} has changed since it was loaded; restart riffle", path.display());
+        }
+        Ok(())
+    }
+}
+
+impl Plan {
+    /// Reads a few bytes of each tensor. The files' stamps answer for the rest.
+    pub fn namespace(&self, state_format: StateFormat) -> io::Result<[u8; 32]> {
+        let mut hash = Sha256::new();
+        // Any change to a kernel, a layout, a dependency or the compiler changes the executable.
+        io::copy(&mut File::open(executable()?)?, &mut hash)?;
+        let stamps: Vec<_> = self.files.0.iter().map(|(_, _, metadata)| stamp(metadata)).collect();
+        // The blueprint has every key that is used, each weight's part, type and shape, and --quantize.
+        let Self { blueprint, kv_format, .. } = self;
+        hash.update(format!("{:?}", (blueprint, stamps, kv_format, state_format, self.backend.describe())));
+        let tensors = self.checkpoint().tensors();
+        for (name, tensor) in tensors {
+            let middle = &tensor.bytes()[tensor.bytes().len() / 2..];
+            hash.update(name);
+            hash.update(&middle[..middle.len().min(SAMPLE_BYTES)]);
+            tensor.release();
+        }
+        // Reading one brings part of its neighbours back.
+        tensors.values().for_each(Tensor::release);
+        Ok(hash.finalize().into())
+    }
+}
+
+/// On Linux this is the running program even if an upgrade has replaced its file.
+fn executable() -> io::Result<PathBuf> {
+    if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
+}
+
+/// Changes whenever the file may have. A tool can set the modification time back, but not the other.
+fn stamp(metadata: &Metadata) -> String {
+    #[cfg(unix)]
+    let origin = {
+        use std::os::unix::fs::MetadataExt;
+        (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
+    };
+    #[cfg(not(unix))]
+    let origin = metadata.created().ok();
+    format!("{:?}", (metadata.len(), metadata.modified().ok(), origin))
+}

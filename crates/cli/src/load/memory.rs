@@ -1,0 +1,131 @@
+//! Measures what the memory plan needs to know, and puts its outcome into words.
+
+use anyhow::{Result, anyhow};
+use riffle_engine::{Costs, MemoryPlan, Settings, Shape, Shortfall, StateFormat, Wishes};
+use riffle_model::{Capacity, Demand};
+use riffle_ops::PAGE_TOKENS;
+
+use super::{EngineArgs, Plan, STEP_ROWS};
+use crate::args::values::{MAX_CONTEXT, Size};
+use crate::machine::{self, Limit};
+
+/// Code that has not run yet, the HTTP server's buffers, the tokenizer's memo and the allocator's slack.
+const PROCESS_GROWTH: usize = 40 << 20;
+const THREAD_STACK: usize = 256 << 10;
+/// For each token of the context: the tokenizer at work on two prompts.
+const TOKENIZING: usize = 384;
+/// For each token of the context and each place in the queue: the prompt as text and as tokens.
+const QUEUED_TOKEN: usize = 24;
+/// For each token of the vocabulary and each lane: a sampler that keeps them all.
+const SAMPLING: usize = 32;
+/// A page's entries in the prefix tree and the pool.
+const PAGE_RECORD: usize = 512;
+/// A file's entries in the disk cache's index and in a listing of its folder.
+const DISK_RECORD: usize = 256;
+/// The process's own size differs a little from one start to the next, and advice should hold for the next.
+const JITTER: usize = 4 << 20;
+
+pub struct Budget {
+    pub limit: Limit,
+    pub plan: MemoryPlan,
+    wishes: Wishes,
+}
+
+impl Budget {
+    pub fn plan(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Self> {
+        let limit = args.max_memory.0.map_or_else(machine::memory, Limit::chosen);
+        let wishes = Wishes {
+            limit: limit.bytes,
+            limit_is_auto: args.max_memory.0.is_none(),
+            context: args.max_context.0.unwrap_or(model.blueprint.context().min(MAX_CONTEXT)),
+            context_is_auto: args.max_context.0.is_none(),
+            shape: Shape { lanes: settings.max_running, rows: STEP_ROWS },
+            has_disk: settings.disk.is_some(),
+        };
+        let costs = costs(model, args, settings);
+        let solve = |costs| MemoryPlan::new(wishes, costs, |shape| demand(model, shape));
+        match solve(costs)? {
+            Ok(plan) => Ok(Self { limit, plan, wishes }),
+            Err(shortfall) => {
+                let cautious = solve(Costs { process: costs.process + JITTER, ..costs })?.err();
+                Err(refusal(&model.name, &wishes, limit, cautious.unwrap_or(shortfall)))
+            }
+        }
+    }
+
+    pub fn capacity(&self) -> Capacity {
+        capacity(self.plan.shape, self.plan.pages)
+    }
+
+    pub fn log(&self) {
+        let Self { limit, plan: MemoryPlan { context, shape, pages, bytes, cache_is_cut }, wishes } = *self;
+        let [peak, weights, working, process, keys, snapshots] =
+            [bytes.peak, bytes.weights, bytes.working, bytes.process, bytes.pages, bytes.snapshots].map(Size);
+        tracing::info!(
+            "Memory: at most {peak} of {limit}: weights {weights}, working {working}, process {process}, \
+             keys and values {keys}, snapshots {snapshots}"
+        );
+        let (Shape { lanes, rows }, tokens) = (shape, pages * PAGE_TOKENS);
+        tracing::info!(
+            "Capacity: context {context}, concurrent requests {lanes}, step rows {rows}, cached tokens {tokens}"
+        );
+
+        let sizes = [
+            ("the context", wishes.context, context),
+            ("concurrent requests", wishes.shape.lanes, lanes),
+            ("step rows", wishes.shape.rows, rows),
+        ];
+        let cuts = sizes.iter().filter(|(_, wished, got)| got < wished);
+        let cuts = cuts.map(|(what, wished, got)| format!("{what} from {wished} to {got}"));
+        let cuts: Vec<_> = cuts.chain(cache_is_cut.then(|| "the cache".into())).collect();
+        match cuts.len() {
+            0 => {}
+            1 if cache_is_cut => tracing::info!("To fit {limit}, shrank the cache"),
+            _ => tracing::warn!("to fit {limit}, shrank {}", cuts.join(", ")),
+        }
+        let available = machine::memory();
+        if bytes.peak > available.bytes {
+            tracing::warn!("the plan is beyond {available}; the system may swap, or end the process");
+        }
+    }
+}
+
+fn capacity(Shape { lanes, rows }: Shape, pages: usize) -> Capacity {
+    Capacity { rows, outputs: lanes, pages, slots: lanes, tape_rows: 0 }
+}
+
+fn demand(model: &Plan, shape: Shape) -> riffle_model::Result<Demand> {
+    let demand = model.blueprint.demand(&model.backend, capacity(shape, 0), model.kv_format)?;
+    Ok(Demand { working: demand.working + shape.lanes * model.blueprint.vocabulary() * SAMPLING, ..demand })
+}
+
+fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Costs {
+    let page = model.blueprint.page_bytes(&model.backend, model.kv_format);
+    let state_len = model.blueprint.state_bytes(&model.backend) / size_of::<f32>();
+    let disk_bytes = settings.disk.as_ref().map_or(0, |disk| disk.stats().limit as usize);
+    let disk_index = disk_bytes / page.max(32 << 10) * DISK_RECORD;
+    Costs {
+        process: machine::resident() + PROCESS_GROWTH + model.backend.threads() * THREAD_STACK + disk_index,
+        context_token: Costs::CACHED_TOKEN + TOKENIZING + settings.queue_size * QUEUED_TOKEN,
+        page: page + PAGE_RECORD,
+        snapshot: args.state_format.bytes(state_len),
+        conversion: if args.state_format == StateFormat::Fp32 {
+            0
+        } else {
+            StateFormat::Fp32.bytes(state_len)
+        },
+    }
+}
+
+fn refusal(name: &str, wishes: &Wishes, limit: Limit, shortfall: Shortfall) -> anyhow::Error {
+    let more = format!("--max-memory {}M", shortfall.least_limit.div_ceil(1 << 20));
+    match shortfall.longest_context {
+        Some(longest) if !wishes.context_is_auto => anyhow!(
+            "--max-context {} does not fit in {limit}; the largest that does is --max-context {longest}, \
+             or it takes {more}",
+            wishes.context
+        ),
+        _ if wishes.context_is_auto => anyhow!("{name} does not fit in {limit}; it takes at least {more}"),
+        _ => anyhow!("{name} does not fit in {limit}; with --max-context {} it takes {more}", wishes.context),
+    }
+}

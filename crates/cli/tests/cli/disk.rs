@@ -1,0 +1,225 @@
+//! The disk cache across restarts, crashes and neighbours. Each answer is held to an uncached one.
+
+use std::fs::{self, File};
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+
+use serde_json::{Value, json};
+
+use crate::models::{Tiny, tiny};
+use crate::riffle;
+use crate::server::Server;
+
+const PROMPT: usize = 900;
+/// All of a prompt but its last page or two.
+const HIT: u64 = PROMPT as u64 - 64;
+const PERSISTENT: &str = "--persistent-cache";
+
+struct Site {
+    model: Tiny,
+    cache: PathBuf,
+}
+
+impl Site {
+    fn new() -> Self {
+        let model = tiny();
+        Self { cache: model.folder.path().join("cache"), model }
+    }
+
+    fn serve(&self, flags: &str) -> Server {
+        let mut command = riffle(&["serve", "--model", &self.model.path]);
+        Server::start(command.arg("--cache-dir").arg(&self.cache).args(flags.split_whitespace()))
+    }
+
+    fn uncached(&self, seed: usize) -> Value {
+        self.serve("").complete(seed, PROMPT).0
+    }
+
+    /// One request to a server of its own, which then stops.
+    fn visit(&self, flags: &str) -> (Value, u64) {
+        let server = self.serve(flags);
+        let answer = server.complete(0, PROMPT);
+        server.finish();
+        answer
+    }
+
+    fn blocks(&self) -> Vec<PathBuf> {
+        let list =
+            |folder: &Path| fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
+        list(&self.cache).flat_map(|folder| list(&folder)).collect()
+    }
+}
+
+#[track_caller]
+fn assert_hit((answer, cached): (Value, u64), expected: &Value) {
+    assert!(cached >= HIT, "only {cached} tokens were cached");
+    assert_eq!(answer, *expected);
+}
+
+#[test]
+fn either_signal_flushes_and_the_next_start_resumes() {
+    let site = Site::new();
+    for (seed, signal) in ["TERM", "INT"].into_iter().enumerate() {
+        let server = site.serve(PERSISTENT);
+        let (expected, cached) = server.complete(seed, PROMPT);
+        assert_eq!((cached, server.stop(signal)), (0, Some(0)));
+        assert_hit(site.serve(PERSISTENT).complete(seed, PROMPT), &expected);
+    }
+}
+
+#[test]
+fn there_is_none_unless_asked_for_and_its_default_place_is_the_users_cache_folder() {
+    let site = Site::new();
+    for flags in ["", "--max-cache-disk 0", "--persistent-cache --max-cache-disk 0"] {
+        assert_eq!((&site.serve(flags).status()["disk"], site.cache.exists()), (&Value::Null, false));
+    }
+    let mut command = riffle(&["serve", "--model", &site.model.path, "--max-cache-disk", "5M"]);
+    let server = Server::start(command.env("HOME", &site.cache));
+    let caches = if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" };
+    assert!(site.cache.join(caches).join("riffle/prefix-cache").is_dir(), "{}", server.log);
+    assert_eq!(server.status()["disk"]["limit_bytes"], 5 << 20);
+}
+
+#[test]
+fn a_cache_that_cannot_be_opened_is_one_warning() {
+    let site = Site::new();
+    fs::write(&site.cache, "in the way").unwrap();
+    let server = site.serve(PERSISTENT);
+    assert_eq!(server.log.matches("WARN going on without a disk cache").count(), 1, "{}", server.log);
+    assert_eq!(server.complete(0, PROMPT).0, site.uncached(0));
+}
+
+#[test]
+fn other_formats_and_kernels_do_not_read_it() {
+    let site = Site::new();
+    let (expected, _) = site.visit(PERSISTENT);
+    let mut others = vec!["--kv-format bf16", "--state-format bf16", "--quantize q8_0"];
+    if !site.serve("").log.contains("portable") {
+        others.push("--cpu-isa portable");
+    }
+    for flags in others {
+        assert_eq!(site.visit(&format!("{PERSISTENT} {flags}")).1, 0, "{flags}");
+    }
+    assert_hit(site.visit("--persistent-cache --threads 2 -np 1 --max-context 990"), &expected);
+}
+
+#[test]
+fn a_model_with_one_weight_changed_does_not_read_it_even_with_its_time_set_back() {
+    let site = Site::new();
+    let (old, _) = site.visit(PERSISTENT);
+    let weights = riffle_formats::Gguf::open(site.model.path.as_ref()).unwrap();
+    let start = weights.tensors()["blk.0.attn_qkv.weight"].bytes()[..64].to_vec();
+    drop(weights);
+    let at = fs::read(&site.model.path).unwrap().windows(64).position(|bytes| bytes == start).unwrap();
+    let file = File::options().write(true).open(&site.model.path).unwrap();
+    let modified = file.metadata().unwrap().modified().unwrap();
+    file.write_all_at(&[0x40; 4], at as u64).unwrap();
+    file.set_modified(modified).unwrap();
+
+    let new = site.uncached(0);
+    assert_ne!(new, old);
+    assert_eq!(site.visit(PERSISTENT), (new, 0));
+}
+
+#[test]
+fn damaged_truncated_and_missing_files_cost_only_time() {
+    let site = Site::new();
+    let (expected, _) = site.visit(PERSISTENT);
+    let damages: [fn(&Path, Vec<u8>); 4] = [
+        |path, mut bytes| {
+            *bytes.last_mut().unwrap() ^= 1;
+            fs::write(path, bytes).unwrap();
+        },
+        |path, bytes| fs::write(path, &bytes[..bytes.len() / 2]).unwrap(),
+        |path, _| fs::write(path, "").unwrap(),
+        |path, _| fs::remove_file(path).unwrap(),
+    ];
+    for (damage, every) in damages.into_iter().flat_map(|damage| [(damage, 1), (damage, 3)]) {
+        let mut blocks = site.blocks();
+        // Newest first: the first page, which every restore starts with.
+        blocks.sort_by_key(|path| std::cmp::Reverse(path.metadata().unwrap().modified().unwrap()));
+        let intact = (blocks.len() - blocks.len().div_ceil(every)) as u64;
+        blocks.iter().step_by(every).for_each(|path| damage(path, fs::read(path).unwrap()));
+        let server = site.serve(PERSISTENT);
+        let (answer, cached) = server.complete(0, PROMPT);
+        assert!(answer == expected && cached < HIT, "{cached} tokens were cached");
+        let figure = |status: &Value, name| status["disk"][name].as_u64().unwrap();
+        // The first bad file that is read sets off a search for the rest.
+        server.wait_for(|status| figure(status, "entries") <= intact + figure(status, "writes"));
+        assert!(server.finish().matches("WARN").count() <= 1);
+        assert_hit(site.visit(PERSISTENT), &expected);
+    }
+}
+
+#[test]
+fn kill_9_during_writes_leaves_a_cache_that_answers_right() {
+    let site = Site::new();
+    let plain = site.serve("");
+    let expected: Vec<_> = (0..6).map(|seed| plain.complete(seed, PROMPT).0).collect();
+    for blocks in [1, 20, 60] {
+        drop(fs::remove_dir_all(&site.cache));
+        let server = site.serve(PERSISTENT);
+        (0..6).for_each(|seed| drop(server.complete(seed, PROMPT)));
+        // Whatever is not written by now is written on the way out.
+        server.signal("TERM");
+        let written = (0..10_000_000).find(|_| site.blocks().len() >= blocks);
+        drop(server);
+        assert!(written.is_some());
+
+        let server = site.serve(PERSISTENT);
+        assert!(site.blocks().iter().all(|path| path.extension().unwrap() == "riffle"));
+        for (seed, expected) in expected.iter().enumerate() {
+            assert_eq!(server.complete(seed, PROMPT).0, *expected);
+        }
+    }
+}
+
+#[test]
+fn a_temporary_cache_goes_at_the_exit_or_after_kill_9_at_the_next_start() {
+    let site = Site::new();
+    let start = || {
+        let server = site.serve("--max-cache-disk auto");
+        let expected = server.complete(0, PROMPT);
+        // What is dropped from memory goes to the disk.
+        server.wait_for(|status| status["active_requests"] == 0);
+        server.post("/v1/memory/release", json!({}));
+        server.wait_for(|status| status["disk"]["entries"] != 0);
+        assert_eq!(expected.1, 0);
+        assert_hit(server.complete(0, PROMPT), &expected.0);
+        server
+    };
+    drop(start());
+    let left = site.blocks();
+    let server = start();
+    assert!(left.len() > 1 && !left.iter().any(|path| path.exists()));
+    server.finish();
+    assert_eq!(site.blocks(), [] as [PathBuf; 0]);
+}
+
+#[test]
+fn two_servers_share_one_folder_and_one_limit() {
+    let (site, flags) = (Site::new(), "--persistent-cache --max-cache-disk 3M");
+    let expected = [0, 1].map(|seed| site.uncached(seed));
+    let run = |prompts: [&[usize]; 2]| {
+        std::thread::scope(|scope| {
+            for (server, seeds) in [site.serve(flags), site.serve(flags)].into_iter().zip(prompts) {
+                let expected = &expected;
+                scope.spawn(move || {
+                    for &seed in seeds {
+                        let (answer, _) = server.complete(seed, PROMPT);
+                        assert!(expected.get(seed).is_none_or(|expected| *expected == answer));
+                    }
+                    assert!(!server.finish().contains("WARN"));
+                });
+            }
+        });
+    };
+    run([&[0, 1], &[1]]);
+    let server = site.serve(flags);
+    (0..2).for_each(|seed| assert_hit(server.complete(seed, PROMPT), &expected[seed]));
+    server.finish();
+
+    run([&[2, 3, 4, 5, 6, 7, 0], &[8, 9, 10, 11, 12, 13, 1]]);
+    let bytes: u64 = site.blocks().iter().map(|path| path.metadata().unwrap().len()).sum();
+    assert!((2 << 20..=3 << 20).contains(&bytes), "{bytes}");
+}
