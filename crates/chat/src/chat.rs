@@ -6,7 +6,10 @@ use riffle_formats::{Checkpoint, Metadata};
 
 use crate::defaults::Defaults;
 use crate::template::{Rendered, Template};
-use crate::{Conversation, Error, Generation, Message, PromptError, Role, Tokenizer, forks};
+use crate::{
+    Abilities, CallSyntax, ChatSettings, Conversation, Error, Generation, Markup, Message, PromptError, Role,
+    Start, Support, Tags, Tokenizer, forks,
+};
 
 /// Control tokens that end a turn. A file's own EOS key often names only one of a model's two.
 const END_OF_TURN: [&str; 7] = [
@@ -28,20 +31,24 @@ pub struct Chat {
     pub sampling: Sampling,
     /// A model without a usable template still completes plain text.
     template: Result<Template, PromptError>,
+    named_tokens: Vec<(&'static str, String)>,
+    pub(crate) settings: ChatSettings,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Prompt {
     pub tokens: Vec<u32>,
     /// Ascending lengths at which later prompts are likely to part from this one.
     pub marks: Vec<usize>,
     /// Prompts share cached work only if their salts are equal.
     pub cache_salt: Vec<u8>,
+    /// `None` for a plain completion, whose reply is all content.
+    pub markup: Option<Markup>,
 }
 
 impl Prompt {
     pub fn new(tokens: Vec<u32>) -> Self {
-        Self { tokens, marks: Vec::new(), cache_salt: Vec::new() }
+        Self { tokens, marks: Vec::new(), cache_salt: Vec::new(), markup: None }
     }
 }
 
@@ -71,23 +78,62 @@ impl Chat {
         stop_tokens.dedup();
 
         let template = match defaults.template {
-            Some(source) => Template::compile(&source, defaults.named_tokens)
+            Some(source) => Template::compile(&source, defaults.named_tokens.clone())
                 .inspect_err(|error| tracing::warn!("{error}; only plain completions will work")),
             None => Err(PromptError::NoTemplate),
         };
-        Self { tokenizer: Arc::new(tokenizer), stop_tokens, sampling: defaults.sampling, template }
+        Self {
+            tokenizer: Arc::new(tokenizer),
+            stop_tokens,
+            sampling: defaults.sampling,
+            template,
+            named_tokens: defaults.named_tokens,
+            settings: ChatSettings::default(),
+        }
+    }
+
+    /// Errors name the flag of the setting at fault.
+    pub fn configure(&mut self, settings: ChatSettings) -> Result<(), Error> {
+        if let Some(source) = &settings.template {
+            let template = Template::compile(source, self.named_tokens.clone());
+            self.template = Ok(template.map_err(|error| Error::invalid("--chat-template-file", error))?);
+        }
+        self.settings = settings;
+        Ok(())
+    }
+
+    pub fn abilities(&self) -> Abilities {
+        Abilities {
+            thinks: false,
+            efforts: Vec::new(),
+            default_effort: None,
+            later_system: if self.takes_later_system() { Support::Native } else { Support::Unsupported },
+            tools: Support::Unsupported,
+            call_syntax: CallSyntax::Json,
+            template: self.template.as_ref().ok().map(|template| template.source.clone()),
+        }
+    }
+
+    /// The text of the prompt.
+    pub fn render(&self, conversation: &Conversation) -> Result<String, PromptError> {
+        Ok(self.rendered(conversation)?.text)
     }
 
     /// Only the template can write control tokens: in a message, their spelling is plain text.
     /// The template also decides whether the prompt starts with BOS.
     pub fn prompt(&self, conversation: &Conversation) -> Result<Prompt, PromptError> {
         let tokens = self.encode(conversation)?;
-        let Conversation { template_variables, cache_salt, .. } = conversation;
         let marks = forks::marks(conversation, &tokens, &self.tokenizer, |messages| {
-            let (template_variables, cache_salt) = (template_variables.clone(), cache_salt.clone());
-            self.encode(&Conversation { messages, template_variables, cache_salt }).ok()
+            self.encode(&Conversation { messages, ..conversation.clone() }).ok()
         });
-        Ok(Prompt { tokens, marks, cache_salt: cache_salt.clone() })
+        let thinks = self.render(conversation)?.ends_with("<think>\n");
+        let markup = Markup {
+            thinking: thinks.then_some(Tags::THINK),
+            start: if thinks { Start::Thinking } else { Start::Answer },
+            call_syntax: CallSyntax::Json,
+            tools: conversation.tools.clone(),
+        };
+        Ok(Prompt { tokens, marks, cache_salt: conversation.cache_salt.clone(), markup: Some(markup) })
     }
 
     /// For a caller who writes the whole prompt: control tokens count, and BOS is added if expected.
@@ -102,15 +148,15 @@ impl Chat {
         let messages =
             [(Role::User, "Hi"), (Role::Assistant, "Hello"), (Role::System, LATE), (Role::User, "Hi")];
         let conversation = Conversation::new(messages.map(|(role, text)| Message::new(role, text)).into());
-        self.render(&conversation).is_ok_and(|rendered| rendered.text.contains(LATE))
+        self.rendered(&conversation).is_ok_and(|rendered| rendered.text.contains(LATE))
     }
 
-    fn render(&self, conversation: &Conversation) -> Result<Rendered, PromptError> {
+    fn rendered(&self, conversation: &Conversation) -> Result<Rendered, PromptError> {
         self.template.as_ref().map_err(Clone::clone)?.render(conversation, &self.tokenizer)
     }
 
     fn encode(&self, conversation: &Conversation) -> Result<Vec<u32>, PromptError> {
-        let Rendered { text, quoted } = self.render(conversation)?;
+        let Rendered { text, quoted } = self.rendered(conversation)?;
         self.tokenizer.encode_prompt(&text, &quoted, &conversation.cache_salt)
     }
 

@@ -2,11 +2,25 @@
 
 use serde_json::{Map, Value};
 
-#[derive(Clone, Debug, Default, PartialEq)]
+use crate::{Effort, Tool, ToolCall, ToolChoice};
+
+#[derive(Clone, Debug, PartialEq)]
 pub struct Conversation {
-    /// If the last one is the assistant's, the model continues it instead of starting a new turn.
+    /// If the last one is the assistant's and has no calls, the model continues it instead of
+    /// starting a new turn.
     pub messages: Vec<Message>,
-    /// More variables for the template, such as `enable_thinking`.
+    pub tools: Vec<Tool>,
+    pub tool_choice: ToolChoice,
+    /// Whether a reply may hold more than one call.
+    pub parallel_calls: bool,
+    /// `None` leaves it to the server's default, and then to the template's.
+    pub effort: Option<Effort>,
+    /// Whether reasoning from before the last user query stays in the prompt. `None` keeps it.
+    pub preserve_thinking: Option<bool>,
+    /// The most tokens to think for.
+    pub thinking_budget: Option<usize>,
+    pub format: Format,
+    /// More variables for the template, such as `enable_thinking`. They win over the fields above.
     pub template_variables: Map<String, Value>,
     /// Conversations share cached work only if their salts are equal.
     pub cache_salt: Vec<u8>,
@@ -18,39 +32,81 @@ pub struct Message {
     pub content: Vec<Part>,
     /// What the assistant thought before it answered.
     pub reasoning: Option<String>,
+    /// What the assistant called after its content.
+    pub calls: Vec<ToolCall>,
+    /// The call that a tool's message answers.
+    pub call_id: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
+    /// `developer` too.
     System,
     User,
     Assistant,
+    Tool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Part {
     Text(String),
+    /// The name of a deferred tool, whose definition is shown here.
+    ToolReference(String),
+}
+
+/// What the answer must be.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub enum Format {
+    #[default]
+    Text,
+    JsonObject,
+    JsonSchema(Value),
+}
+
+impl Default for Conversation {
+    fn default() -> Self {
+        Self::new(Vec::new())
+    }
 }
 
 impl Conversation {
     pub fn new(messages: Vec<Message>) -> Self {
-        Self { messages, ..Self::default() }
+        Self {
+            messages,
+            tools: Vec::new(),
+            tool_choice: ToolChoice::Auto,
+            parallel_calls: true,
+            effort: None,
+            preserve_thinking: None,
+            thinking_budget: None,
+            format: Format::Text,
+            template_variables: Map::new(),
+            cache_salt: Vec::new(),
+        }
     }
 
     /// The assistant turn that the model is to continue.
     pub(crate) fn unfinished(&self) -> Option<&Message> {
-        self.messages.last().filter(|last| last.role == Role::Assistant)
+        self.messages.last().filter(|last| last.role == Role::Assistant && last.calls.is_empty())
     }
 }
 
 impl Message {
     pub fn new(role: Role, text: impl Into<String>) -> Self {
-        Self { role, content: vec![Part::Text(text.into())], reasoning: None }
+        Self::of_parts(role, vec![Part::Text(text.into())])
     }
 
-    /// The parts with nothing between them, which is how templates that take parts join them.
+    pub fn of_parts(role: Role, content: Vec<Part>) -> Self {
+        Self { role, content, reasoning: None, calls: Vec::new(), call_id: None }
+    }
+
+    /// The text parts with nothing between them, which is how templates that take parts join them.
     pub fn text(&self) -> String {
-        self.content.iter().map(|Part::Text(text)| text.as_str()).collect()
+        let texts = self.content.iter().filter_map(|part| match part {
+            Part::Text(text) => Some(text.as_str()),
+            Part::ToolReference(_) => None,
+        });
+        texts.collect()
     }
 }
 
@@ -60,6 +116,7 @@ impl Role {
             Self::System => "system",
             Self::User => "user",
             Self::Assistant => "assistant",
+            Self::Tool => "tool",
         }
     }
 }

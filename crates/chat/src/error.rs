@@ -3,7 +3,7 @@
 pub enum Error {
     #[error(transparent)]
     Format(#[from] riffle_formats::Error),
-    /// `key` is a GGUF key or the name of a file.
+    /// `key` is a GGUF key, or the name of a file or a flag.
     #[error("{key}: {problem}")]
     Invalid { key: &'static str, problem: String },
 }
@@ -27,6 +27,9 @@ pub enum PromptError {
     BrokenTemplate(String),
     #[error("the chat template rejected the conversation: {0}")]
     Rejected(String),
+    /// `field` is named as in OpenAI's Chat Completions.
+    #[error("{field}: {problem}")]
+    Invalid { field: String, problem: String },
     #[error("the text has {bytes} bytes, but at most {limit} can be tokenized")]
     TooLong { bytes: usize, limit: usize },
     #[error("the text cannot be tokenized: {0}")]

@@ -6,14 +6,22 @@
 mod chat;
 mod conversation;
 mod defaults;
+mod effort;
 mod error;
 mod forks;
+mod markup;
 mod reply;
+mod settings;
 mod template;
 mod tokenizer;
+mod tool;
 
 pub use chat::{Chat, Prompt};
-pub use conversation::{Conversation, Message, Part, Role};
+pub use conversation::{Conversation, Format, Message, Part, Role};
+pub use effort::Effort;
 pub use error::{Error, PromptError};
-pub use reply::{Ending, Generation, Piece, Reply, Summary, Timings, Update};
+pub use markup::{CallSyntax, Markup, Start, Tags};
+pub use reply::{Answer, Delta, Ending, Generation, Piece, Reply, Summary, Timings, Update};
+pub use settings::{Abilities, ChatSettings, Support};
 pub use tokenizer::Tokenizer;
+pub use tool::{Tool, ToolCall, ToolChoice};

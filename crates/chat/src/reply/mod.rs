@@ -1,5 +1,6 @@
 //! Turns the engine's events into text. Every route and the terminal chat read replies this way.
 
+mod delta;
 mod stop;
 mod update;
 mod utf8;
@@ -10,6 +11,7 @@ use std::time::Duration;
 use riffle_engine::{Engine, Event, Failure, Finish, Priority, Refusal, Request, Sampling, Ticket, Token};
 
 use crate::{Chat, Prompt, Tokenizer};
+pub use delta::{Answer, Delta};
 use stop::StopStrings;
 pub use update::{Ending, Piece, Summary, Timings, Update};
 use utf8::Utf8Decoder;
@@ -118,6 +120,7 @@ impl Reply {
                 self.timings.prefill = progress.elapsed;
                 vec![Update::Progress(progress)]
             }
+            Some(Event::Logits(_)) => Vec::new(),
             Some(Event::Token(token)) => self.token(token),
             Some(Event::Finished(Finish::StopToken)) => vec![self.finish(Ending::StopToken)],
             Some(Event::Finished(Finish::Length)) => vec![self.finish(Ending::Length)],
@@ -133,7 +136,8 @@ impl Reply {
         let bytes = if is_silent { &[] } else { self.tokenizer.bytes(id) };
         let (text, stop) = self.stop_strings.push(&self.decoder.push(bytes));
 
-        let mut updates = vec![Update::Piece(Piece { token: id, text, logprobs, is_stop_token })];
+        let deltas = content(&text);
+        let mut updates = vec![Update::Piece(Piece { token: id, deltas, text, logprobs, is_stop_token })];
         if let Some(stop) = stop {
             updates.push(self.end(Ending::StopString(stop), String::new()));
         }
@@ -155,11 +159,23 @@ impl Reply {
 
     fn end(&mut self, ending: Ending, tail: String) -> Update {
         self.ticket = None;
-        Update::Finished(Summary { tail, ending, timings: self.timings })
+        let (deltas, timings) = (content(&tail), self.timings);
+        Update::Finished(Summary {
+            deltas,
+            tail,
+            ending,
+            ended_on_calls: false,
+            reasoning_tokens: 0,
+            timings,
+        })
     }
 
     fn fail(&mut self, failure: Failure) -> Update {
         self.ticket = None;
         Update::Failed(failure)
     }
+}
+
+fn content(text: &str) -> Vec<Delta> {
+    if text.is_empty() { Vec::new() } else { vec![Delta::Content(text.into())] }
 }

@@ -4,6 +4,8 @@ use std::time::Duration;
 
 use riffle_engine::{Failure, Logprobs, Progress};
 
+use super::Delta;
+
 /// A reply's updates end with exactly one `Finished` or `Failed`.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Update {
@@ -17,8 +19,10 @@ pub enum Update {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Piece {
     pub token: u32,
-    /// The text that this token made certain. It is empty for a control token, and lags while a
-    /// character is incomplete or a stop string may be under way.
+    /// What this token made certain. It lags while a character is incomplete, or a tag or a stop
+    /// string may be under way. A plain completion has only content.
+    pub deltas: Vec<Delta>,
+    /// The content among `deltas`.
     pub text: String,
     pub logprobs: Option<Logprobs>,
     pub is_stop_token: bool,
@@ -26,9 +30,15 @@ pub struct Piece {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Summary {
-    /// The last of the text: what was still held back when the reply ended.
+    /// What was still held back when the reply ended.
+    pub deltas: Vec<Delta>,
+    /// The content among `deltas`.
     pub tail: String,
     pub ending: Ending,
+    /// The model ended its turn with at least one call, and none was cut short.
+    pub ended_on_calls: bool,
+    /// Some of `timings.reply_tokens`.
+    pub reasoning_tokens: usize,
     pub timings: Timings,
 }
 

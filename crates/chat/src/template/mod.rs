@@ -15,6 +15,7 @@ const NAME: &str = "chat_template";
 
 pub struct Template {
     environment: Environment<'static>,
+    pub source: String,
 }
 
 impl Template {
@@ -25,7 +26,7 @@ impl Template {
             environment.add_global(name, text);
         }
         environment.add_template_owned(NAME, environment::plain_jinja(source)).map_err(broken)?;
-        Ok(Self { environment })
+        Ok(Self { environment, source: source.into() })
     }
 
     pub fn render(

@@ -52,7 +52,7 @@ fn in_any_role_or_in_reasoning() {
 fn spread_over_the_parts_of_a_message() {
     let conversation = |text: &str| {
         let content = text.chars().map(|character| Part::Text(character.into())).collect();
-        Conversation::new(vec![Message { role: Role::User, content, reasoning: None }])
+        Conversation::new(vec![Message::of_parts(Role::User, content)])
     };
     assert_stays_text(&chat(&published_template("qwen3_8")), conversation, str::to_owned);
 }

@@ -14,9 +14,9 @@ pub fn read(fields: &mut Fields) -> Result<Conversation> {
         return Err(fields.invalid("messages", "must not be empty"));
     }
     Ok(Conversation {
-        messages,
         template_variables: fields.optional("chat_template_kwargs")?.unwrap_or_default(),
         cache_salt: cache_salt(fields)?,
+        ..Conversation::new(messages)
     })
 }
 
@@ -38,7 +38,7 @@ fn message(mut fields: Fields) -> Result<Message> {
         Some(Value::Array(_)) => fields.objects("content")?.into_iter().map(part).collect::<Result<_>>()?,
         Some(_) => return Err(fields.invalid("content", "must be a string or an array of parts")),
     };
-    Ok(Message { role, content, reasoning: fields.optional("reasoning_content")? })
+    Ok(Message { reasoning: fields.optional("reasoning_content")?, ..Message::of_parts(role, content) })
 }
 
 fn part(mut fields: Fields) -> Result<Part> {

@@ -1,0 +1,55 @@
+//! How a model sets its thinking and its calls apart from its answer.
+
+use crate::Tool;
+
+/// What the reader of a reply needs to know about the prompt before it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Markup {
+    /// `None` if the model does not think.
+    pub thinking: Option<Tags>,
+    pub start: Start,
+    pub call_syntax: CallSyntax,
+    /// Those that may be called, the deferred ones included. Empty under `ToolChoice::None`.
+    pub tools: Vec<Tool>,
+}
+
+/// Where the prompt leaves the model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Start {
+    /// At the start of its turn, where it may open a thinking block itself.
+    Turn,
+    /// Inside a thinking block.
+    Thinking,
+    /// Past the thinking block, or part-way through an answer.
+    Answer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tags {
+    pub open: &'static str,
+    pub close: &'static str,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CallSyntax {
+    /// `<tool_call>\n<function=NAME>\n<parameter=KEY>\nVALUE\n</parameter>\n</function>\n</tool_call>`
+    Xml,
+    /// `<tool_call>\n{"name": "NAME", "arguments": {"KEY": VALUE}}\n</tool_call>`
+    Json,
+    /// `<|tool_call>call:NAME{KEY:<|"|>VALUE<|"|>}<tool_call|>`
+    Gemma,
+}
+
+impl Tags {
+    pub const THINK: Self = Self { open: "<think>", close: "</think>" };
+    pub const CHANNEL: Self = Self { open: "<|channel>thought", close: "<channel|>" };
+}
+
+impl CallSyntax {
+    pub fn tags(self) -> Tags {
+        match self {
+            Self::Xml | Self::Json => Tags { open: "<tool_call>", close: "</tool_call>" },
+            Self::Gemma => Tags { open: "<|tool_call>", close: "<tool_call|>" },
+        }
+    }
+}
