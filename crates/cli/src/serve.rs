@@ -7,15 +7,17 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
-use clap::builder::NonEmptyStringValueParser;
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 use riffle_engine::Disk;
 use riffle_server::{Served, Settings};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use crate::args::values::{self, Auto, Time};
-use crate::load::{DiskArgs, DiskCache, EngineArgs, LoadArgs, Plan, Started};
+use crate::load::{ChatArgs, DiskArgs, DiskCache, EngineArgs, LoadArgs, Plan, Started};
 
+pub const DEFAULT_PORT: u16 = 8000;
 const DEFAULT_LANES: usize = 4;
 const DEFAULT_QUEUE: usize = 32;
 /// How often to look for a reason to stop.
@@ -33,11 +35,14 @@ pub struct Args {
     #[arg(long, short = 'a', visible_alias = "alias", value_name = "NAME", value_delimiter = ',')]
     #[arg(value_parser = NonEmptyStringValueParser::new())]
     served_model_name: Vec<String>,
+    /// List the first of those names first, and reply under it unless a request names another
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    announce_served_name: bool,
     /// The address to listen on
     #[arg(long, default_value = "127.0.0.1")]
     host: String,
     /// 0 takes any free port
-    #[arg(long, default_value_t = 8000)]
+    #[arg(long, default_value_t = DEFAULT_PORT)]
     port: u16,
     /// Require this key of clients
     #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
@@ -73,6 +78,8 @@ pub struct Args {
     engine: EngineArgs,
     #[command(flatten)]
     disk: DiskArgs,
+    #[command(flatten)]
+    chat: ChatArgs,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -100,6 +107,9 @@ pub fn serve(args: Args, ignored: &[String]) -> Result<()> {
         allowed_hosts: args.allowed_host.into_iter().chain([args.host]).collect(),
         allowed_origins: args.allowed_origin,
         max_request_bytes: args.max_request_size,
+        thinking_key_file: choose_native_strategy()
+            .ok()
+            .map(|user| user.cache_dir().join("riffle/thinking.key")),
     };
     starting.store(false, Ordering::SeqCst);
     let outcome = serve_until_stopped(listener, served, settings, &signalled);
@@ -113,11 +123,17 @@ fn load(args: &Args) -> Result<(Served, Option<Disk>)> {
         // Or else a mistyped `models/qwen` would be looked for on the Hub.
         ensure!(Path::new(folder).is_dir(), "--model-dir {folder} is not a folder");
     }
+    // Before a download, which a mistyped file should not have to wait for.
+    let chat_settings = args.chat.settings()?;
     let mut plan = Plan::new(args.model_dir.as_ref().unwrap_or(&args.model), &args.load)?;
     if args.model_dir.is_some() {
         plan.name.clone_from(&args.model);
     }
-    let (name, chat) = (plan.name.clone(), plan.chat()?);
+    let (mut name, mut aliases) = (plan.name.clone(), args.served_model_name.clone());
+    if let Some(first) = aliases.first_mut().filter(|_| args.announce_served_name) {
+        std::mem::swap(&mut name, first);
+    }
+    let chat = plan.chat(chat_settings)?;
     let cache = DiskCache::open(&args.disk, &plan, args.engine.state_format);
     let lanes = args.max_concurrent_requests.0.unwrap_or(DEFAULT_LANES);
     let queue_size = args.queue_size.unwrap_or(DEFAULT_QUEUE.max(lanes));
@@ -132,8 +148,7 @@ fn load(args: &Args) -> Result<(Served, Option<Disk>)> {
     };
     let Started { engine, memory_limit } = plan.start(&args.engine, settings)?;
     cache.log();
-    let (aliases, engine, memory_limit) =
-        (args.served_model_name.clone(), Arc::new(engine), memory_limit as u64);
+    let (engine, memory_limit) = (Arc::new(engine), memory_limit as u64);
     Ok((Served { name, aliases, chat, engine, device: "cpu".into(), memory_limit }, cache.disk))
 }
 

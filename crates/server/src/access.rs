@@ -81,8 +81,10 @@ fn forbidden(message: String) -> ApiError {
 
 /// Browsers send no key with a preflight.
 fn preflight(headers: &HeaderMap) -> Response {
-    let allowed =
-        [(header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST"), (header::ACCESS_CONTROL_MAX_AGE, "600")];
+    let allowed = [
+        (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE"),
+        (header::ACCESS_CONTROL_MAX_AGE, "600"),
+    ];
     let mut response = (StatusCode::NO_CONTENT, allowed).into_response();
     let asked = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
     response.headers_mut().extend(asked.map(|names| (header::ACCESS_CONTROL_ALLOW_HEADERS, names)));

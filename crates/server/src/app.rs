@@ -1,19 +1,24 @@
 //! What the routes share, and the table of them.
 
-use std::sync::Arc;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use axum::http::{Method, StatusCode, Uri};
 use axum::routing::{get, post};
 use axum::{Router, middleware};
-use riffle_chat::Chat;
+use riffle_chat::{Abilities, Chat};
 use riffle_engine::Engine;
 use tokio::sync::watch;
 
-use crate::dialect::{ChatCompletions, Completions, LlamaCompletion};
+use crate::dialect::anthropic::{self, Messages};
+use crate::dialect::chat::{self, ChatCompletions};
+use crate::dialect::responses::{Responses, store};
+use crate::dialect::{Completions, LlamaCompletion};
 use crate::error::ApiError;
 use crate::generate::generate;
 use crate::metrics::{self, Latencies};
+use crate::seal::Seal;
 use crate::{access, info, memory, status, tokens};
 
 /// The model behind the routes.
@@ -44,6 +49,8 @@ pub struct Settings {
     /// Origins besides the server's own. `*` is any.
     pub allowed_origins: Vec<String>,
     pub max_request_bytes: usize,
+    /// Keeps the key that hides thinking, so that sessions outlast a restart. Made when first needed.
+    pub thinking_key_file: Option<PathBuf>,
 }
 
 impl Default for Settings {
@@ -53,6 +60,7 @@ impl Default for Settings {
             allowed_hosts: Vec::new(),
             allowed_origins: Vec::new(),
             max_request_bytes: 128 << 20,
+            thinking_key_file: None,
         }
     }
 }
@@ -60,17 +68,34 @@ impl Default for Settings {
 pub struct App {
     pub served: Served,
     pub settings: Settings,
+    pub abilities: Abilities,
     /// In seconds since 1970.
     pub started: u64,
     /// Turns true when the server starts to shut down.
     pub stopping: watch::Sender<bool>,
     pub latencies: Latencies,
+    pub responses: store::Store,
+    seal: OnceLock<Seal>,
 }
 
 impl App {
     pub fn new(served: Served, settings: Settings) -> Self {
         let stopping = watch::Sender::new(false);
-        Self { served, settings, started: unix_time(), stopping, latencies: Latencies::default() }
+        Self {
+            abilities: served.chat.abilities(),
+            served,
+            settings,
+            started: unix_time(),
+            stopping,
+            latencies: Latencies::default(),
+            responses: store::Store::default(),
+            seal: OnceLock::new(),
+        }
+    }
+
+    /// May read a file, so it is for worker threads.
+    pub fn seal(&self) -> &Seal {
+        self.seal.get_or_init(|| Seal::new(self.settings.thinking_key_file.as_deref()))
     }
 }
 
@@ -78,6 +103,12 @@ pub fn router(app: Arc<App>) -> Router {
     Router::new()
         .route("/v1/chat/completions", post(generate::<ChatCompletions>))
         .route("/v1/completions", post(generate::<Completions>))
+        .route("/v1/responses", post(generate::<Responses>))
+        .route("/v1/responses/{id}", get(store::retrieve).delete(store::delete))
+        .route("/v1/messages", post(generate::<Messages>))
+        .route("/v1/messages/count_tokens", post(anthropic::count_tokens))
+        .route("/apply-template", post(chat::apply_template))
+        .route("/props", get(info::props))
         .route("/completion", post(generate::<LlamaCompletion>))
         .route("/tokenize", post(tokens::tokenize))
         .route("/detokenize", post(tokens::detokenize))
@@ -91,6 +122,7 @@ pub fn router(app: Arc<App>) -> Router {
         .fallback(unknown_route)
         .method_not_allowed_fallback(unknown_method)
         .layer(middleware::from_fn_with_state(Arc::clone(&app), access::guard))
+        .layer(middleware::from_fn(anthropic::reshape_errors))
         .with_state(app)
 }
 

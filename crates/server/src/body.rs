@@ -9,9 +9,13 @@ use axum::http::StatusCode;
 use futures_util::StreamExt;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
+use serde_path_to_error::Segment;
 
 use crate::app::{App, Served};
 use crate::error::{ApiError, Result};
+
+/// Enough to reach `tools[0].function.parameters` in a body that is nested past the parser's limit.
+const LONGEST_PATH: usize = 4;
 
 /// Receives a body, whatever its content type, and hands it to `read` on a worker thread: parsing
 /// and tokenizing a long prompt would stall every stream.
@@ -22,11 +26,7 @@ pub async fn receive<T: Send + 'static>(
 ) -> Result<T> {
     let bytes = collect(body, app.settings.max_request_bytes).await?;
     let app = Arc::clone(app);
-    let work = move || {
-        let map = serde_json::from_slice(&bytes)
-            .map_err(|error| unreadable(format!("is not a JSON object: {error}")))?;
-        read(&app.served, Fields::new(String::new(), map))
-    };
+    let work = move || read(&app.served, Fields::new(String::new(), parse(&bytes)?));
     tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
 }
 
@@ -49,6 +49,28 @@ async fn collect(body: Body, limit: usize) -> Result<Vec<u8>> {
     Ok(bytes)
 }
 
+fn parse(bytes: &[u8]) -> Result<Map<String, Value>> {
+    serde_json::from_slice(bytes).map_err(|error| match place_of_fault(bytes) {
+        Some(field) => unreadable(format!("is not a JSON object: in {field}: {error}")).at(&field),
+        None => unreadable(format!("is not a JSON object: {error}")),
+    })
+}
+
+/// Parses again, since keeping track of the path would slow down every sound body.
+fn place_of_fault(bytes: &[u8]) -> Option<String> {
+    let mut parser = serde_json::Deserializer::from_slice(bytes);
+    let error = serde_path_to_error::deserialize::<_, Map<String, Value>>(&mut parser).err()?;
+    let mut path = String::new();
+    for segment in error.path().iter().take(LONGEST_PATH) {
+        match segment {
+            Segment::Seq { index } => path += &format!("[{index}]"),
+            Segment::Map { key } => path += &format!(".{key}"),
+            _ => break,
+        }
+    }
+    path.strip_prefix('.').map(str::to_owned)
+}
+
 fn unreadable(problem: String) -> ApiError {
     ApiError::new(StatusCode::BAD_REQUEST, "invalid_json", format!("the body {problem}"))
 }
@@ -64,6 +86,16 @@ impl Fields {
     fn new(prefix: String, mut map: Map<String, Value>) -> Self {
         map.retain(|_, value| !value.is_null());
         Self { prefix, map }
+    }
+
+    /// A body of one field.
+    pub fn with(name: &str, value: Value) -> Self {
+        Self::new(String::new(), Map::from_iter([(name.to_owned(), value)]))
+    }
+
+    /// Takes the field `name` as the only field, `inner`, of an object.
+    pub fn wrap(&mut self, name: &str, inner: &str) -> Self {
+        Self { prefix: self.path(name) + ".", ..Self::with(inner, self.map.remove(name).unwrap_or_default()) }
     }
 
     pub fn path(&self, name: &str) -> String {
@@ -131,6 +163,11 @@ impl Fields {
             .enumerate()
             .map(|(i, map)| Self::new(format!("{}[{i}].", self.path(name)), map))
             .collect())
+    }
+
+    /// An absent list has no objects.
+    pub fn list(&mut self, name: &str) -> Result<Vec<Fields>> {
+        if self.peek(name).is_some() { self.objects(name) } else { Ok(Vec::new()) }
     }
 
     /// Refuses a feature that riffle lacks, unless the field has a value that does not ask for it.

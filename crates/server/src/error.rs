@@ -1,4 +1,4 @@
-//! Every failure a client can see, in OpenAI's shape.
+//! Every failure a client can see. It has OpenAI's shape unless another dialect rewrites it.
 
 use std::fmt::Display;
 
@@ -11,18 +11,30 @@ use serde_json::{Value, json};
 
 pub type Result<T> = std::result::Result<T, ApiError>;
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct ApiError {
-    status: StatusCode,
-    code: &'static str,
+    pub status: StatusCode,
+    pub code: &'static str,
     pub message: String,
     /// The path of the field at fault, such as `messages[1].role`.
     param: Option<String>,
+    pub overflow: Option<Overflow>,
+}
+
+/// By how much a prompt is too long, for dialects that say it in their own words.
+#[derive(Clone, Copy, Debug)]
+pub enum Overflow {
+    Tokens { tokens: usize, context: usize },
+    Bytes { bytes: usize, limit: usize },
 }
 
 impl ApiError {
     pub fn new(status: StatusCode, code: &'static str, message: impl Into<String>) -> Self {
-        Self { status, code, message: message.into(), param: None }
+        Self { status, code, message: message.into(), param: None, overflow: None }
+    }
+
+    pub fn at(self, field: &str) -> Self {
+        Self { param: Some(field.to_owned()), ..self }
     }
 
     pub fn invalid(field: &str, problem: impl Display) -> Self {
@@ -34,17 +46,13 @@ impl ApiError {
     }
 
     /// Coding agents compact their history when they see this code with these words.
-    fn overflow(field: &str, problem: impl Display) -> Self {
-        Self::in_field(
-            "context_length_exceeded",
-            field,
-            format!("the input exceeds the context window: {problem}"),
-        )
+    fn overflow(field: &str, problem: impl Display, overflow: Overflow) -> Self {
+        let problem = format!("the input exceeds the context window: {problem}");
+        Self { overflow: Some(overflow), ..Self::in_field("context_length_exceeded", field, problem) }
     }
 
     fn in_field(code: &'static str, field: &str, problem: impl Display) -> Self {
-        let message = format!("{field}: {problem}");
-        Self { status: StatusCode::BAD_REQUEST, code, message, param: Some(field.to_owned()) }
+        Self::new(StatusCode::BAD_REQUEST, code, format!("{field}: {problem}")).at(field)
     }
 
     pub fn internal(problem: impl Display) -> Self {
@@ -62,7 +70,9 @@ impl ApiError {
     /// `field` holds the prompt.
     pub fn from_prompt(field: &str, error: PromptError) -> Self {
         match error {
-            PromptError::TooLong { .. } => Self::overflow(field, error),
+            PromptError::TooLong { bytes, limit } => {
+                Self::overflow(field, error, Overflow::Bytes { bytes, limit })
+            }
             _ => Self::invalid(field, error),
         }
     }
@@ -70,7 +80,9 @@ impl ApiError {
     /// `field` holds the prompt.
     pub fn from_refusal(field: &str, refusal: Refusal) -> Self {
         match refusal {
-            Refusal::PromptTooLong { .. } => Self::overflow(field, refusal),
+            Refusal::PromptTooLong { tokens, context } => {
+                Self::overflow(field, refusal, Overflow::Tokens { tokens, context })
+            }
             Refusal::UnknownBiasToken { .. } => Self::invalid("logit_bias", refusal),
             Refusal::QueueFull => Self::new(
                 StatusCode::SERVICE_UNAVAILABLE,
@@ -113,6 +125,7 @@ impl IntoResponse for ApiError {
             _ => None,
         };
         response.headers_mut().extend(hint);
+        response.extensions_mut().insert(self);
         response
     }
 }

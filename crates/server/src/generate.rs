@@ -12,6 +12,8 @@ use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
 use futures_util::{StreamExt, stream};
 use riffle_chat::Update;
+use riffle_engine::Progress;
+use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use crate::app::App;
@@ -20,16 +22,23 @@ use crate::dialect::{Dialect, Frame};
 use crate::error::{ApiError, Result};
 use crate::run::Run;
 
-/// Clients give up on a stream that stays silent, as it would through a long prefill.
-const LONGEST_SILENCE: Duration = Duration::from_secs(2);
+/// Clients give up on a stream that stays silent, as it would through a long prefill. The promise
+/// is an event every 2 s, and the rest is slack for a busy machine.
+const LONGEST_SILENCE: Duration = Duration::from_millis(1500);
 
 pub async fn generate<D: Dialect>(State(app): State<Arc<App>>, uri: Uri, body: Body) -> Result<Response> {
-    let (streamed, (dialect, generation)) =
-        receive(&app, body, |served, mut fields| Ok((fields.flag("stream")?, D::read(served, fields)?)))
-            .await?;
+    let shared = Arc::clone(&app);
+    let (streamed, wants_progress, (dialect, generation)) = receive(&app, body, move |_, mut fields| {
+        Ok((fields.flag("stream")?, fields.flag("return_progress")?, D::read(&shared, fields)?))
+    })
+    .await?;
+    let progress_total = wants_progress.then_some(generation.prompt.tokens.len());
     let run = Run::start(&app, uri.path(), generation)
         .map_err(|refusal| ApiError::from_refusal(D::PROMPT, refusal))?;
-    if streamed { Ok(stream(dialect, run)) } else { whole(dialect, run).await }
+    if !streamed {
+        return whole(dialect, run).await;
+    }
+    Ok(stream(Streamer { dialect, run, progress_total, has_ended: false }))
 }
 
 async fn whole(mut dialect: impl Dialect, mut run: Run) -> Result<Response> {
@@ -48,15 +57,14 @@ async fn whole(mut dialect: impl Dialect, mut run: Run) -> Result<Response> {
     }
 }
 
-fn stream(mut dialect: impl Dialect, run: Run) -> Response {
-    let opening = dialect.opening();
-    let rest =
-        stream::unfold(Streamer { dialect, run, is_queued: true, has_ended: false }, |mut streamer| async {
-            if streamer.has_ended {
-                return None;
-            }
-            Some((stream::iter(streamer.next_frames().await), streamer))
-        });
+fn stream(mut streamer: Streamer<impl Dialect>) -> Response {
+    let opening = streamer.dialect.opening();
+    let rest = stream::unfold(streamer, |mut streamer| async {
+        if streamer.has_ended {
+            return None;
+        }
+        Some((stream::iter(streamer.next_frames().await), streamer))
+    });
     let events = stream::iter(opening).chain(rest.flatten()).map(|frame| Ok::<_, Infallible>(event(frame)));
     // Asks a reverse proxy not to buffer the stream.
     ([("x-accel-buffering", "no")], Sse::new(events)).into_response()
@@ -65,6 +73,9 @@ fn stream(mut dialect: impl Dialect, run: Run) -> Response {
 fn event(frame: Frame) -> Event {
     match frame {
         Frame::Json(value) => Event::default().data(value.to_string()),
+        Frame::Named(value) => {
+            Event::default().event(value["type"].as_str().unwrap_or_default()).data(value.to_string())
+        }
         Frame::Done => Event::default().data("[DONE]"),
         Frame::Comment => Event::default().comment("working"),
     }
@@ -73,7 +84,8 @@ fn event(frame: Frame) -> Event {
 struct Streamer<D> {
     dialect: D,
     run: Run,
-    is_queued: bool,
+    /// The prompt's length, if the client asked to see its progress.
+    progress_total: Option<usize>,
     has_ended: bool,
 }
 
@@ -85,17 +97,15 @@ impl<D: Dialect> Streamer<D> {
             match timeout_at(deadline, self.run.next()).await {
                 Ok(Ok(updates)) => frames.extend(updates.into_iter().flat_map(|update| self.write(update))),
                 Ok(Err(error)) => frames = self.fail(&error),
-                Err(_) if self.is_queued => frames.push(Frame::Comment),
-                Err(_) => frames.push(self.dialect.heartbeat()),
+                Err(_) => frames = self.dialect.heartbeat(),
             }
         }
         frames
     }
 
     fn write(&mut self, update: Update) -> Vec<Frame> {
-        self.is_queued = false;
         match update {
-            Update::Progress(_) => Vec::new(),
+            Update::Progress(progress) => self.progress(progress),
             Update::Piece(piece) => self.dialect.piece(&piece),
             Update::Finished(summary) => {
                 self.has_ended = true;
@@ -105,9 +115,20 @@ impl<D: Dialect> Streamer<D> {
         }
     }
 
-    /// The status line has long been sent, so the error is the stream's last entry.
+    fn progress(&mut self, Progress { cached, processed, elapsed }: Progress) -> Vec<Frame> {
+        let mut frames = self.dialect.running(cached);
+        let Some(total) = self.progress_total else { return frames };
+        frames.extend(self.dialect.progress());
+        if let Some(Frame::Json(last) | Frame::Named(last)) = frames.last_mut() {
+            let time_ms = elapsed.as_millis() as u64;
+            last["prompt_progress"] =
+                json!({ "total": total, "cache": cached, "processed": processed, "time_ms": time_ms });
+        }
+        frames
+    }
+
     fn fail(&mut self, error: &ApiError) -> Vec<Frame> {
         self.has_ended = true;
-        vec![Frame::Json(error.json())]
+        self.dialect.failure(error)
     }
 }

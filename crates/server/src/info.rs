@@ -6,6 +6,7 @@ use axum::Json;
 use axum::extract::rejection::PathRejection;
 use axum::extract::{Path, State};
 use axum::http::StatusCode;
+use riffle_chat::Effort;
 use serde_json::{Value, json};
 
 use crate::app::App;
@@ -42,6 +43,26 @@ pub async fn model(
     Ok(Json(entry(&app, &id)))
 }
 
+/// llama-server's description of itself.
+pub async fn props(State(app): State<Arc<App>>) -> Json<Value> {
+    let (served, sampling) = (&app.served, &app.served.chat.sampling);
+    let params = json!({
+        "temperature": sampling.temperature,
+        "top_k": sampling.top_k,
+        "top_p": sampling.top_p,
+        "min_p": sampling.min_p,
+        "repeat_penalty": sampling.repetition_penalty,
+    });
+    Json(json!({
+        "default_generation_settings": { "n_ctx": served.engine.max_context(), "params": params },
+        "total_slots": served.engine.max_running(),
+        "model_alias": served.name,
+        "chat_template": app.abilities.template.as_deref().unwrap_or_default(),
+        "modalities": { "vision": false, "audio": false },
+        "build_info": concat!("riffle ", env!("CARGO_PKG_VERSION")),
+    }))
+}
+
 fn entry(app: &App, name: &str) -> Value {
     let context = app.served.engine.max_context();
     let mut entry = json!({
@@ -53,6 +74,11 @@ fn entry(app: &App, name: &str) -> Value {
         "max_model_len": context,
         "vision": false,
         "input_modalities": ["text"],
+        "reasoning": {
+            "thinks": app.abilities.thinks,
+            "efforts": Value::from_iter(app.abilities.efforts.iter().map(|effort| effort.name())),
+            "default": app.abilities.default_effort.map(Effort::name),
+        },
     });
     if name != app.served.name {
         entry["root"] = app.served.name.as_str().into();

@@ -12,7 +12,6 @@ use crate::memory;
 
 pub async fn status(State(app): State<Arc<App>>) -> Json<Value> {
     let (served, stats, resident) = (&app.served, app.served.engine.stats(), memory::resident());
-    let later_system = if served.chat.takes_later_system() { "native" } else { "unsupported" };
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "model": served.name,
@@ -25,7 +24,7 @@ pub async fn status(State(app): State<Arc<App>>) -> Json<Value> {
         "memory_limit_bytes": served.memory_limit,
         "memory_actual": { "current_bytes": resident.current_bytes, "peak_bytes": resident.peak_bytes },
         "metrics": work(&stats),
-        "chat_template": { "later_system": later_system },
+        "chat_template": { "later_system": app.abilities.later_system.name(), "tools": app.abilities.tools.name() },
         "cache": cache(&stats),
         "disk": stats.disk.as_ref().map(disk),
     }))

@@ -2,16 +2,16 @@
 
 use std::sync::Arc;
 
-use riffle_chat::{Generation, Piece, Summary, Tokenizer};
+use riffle_chat::{Ending, Generation, Piece, Summary, Tokenizer};
 use serde_json::{Map, Value, json};
 
 use super::openai::{Envelope, Names};
 use super::{Dialect, Frame, logprobs, prompt, sampling, scheduling, whole_text};
-use crate::app::Served;
+use crate::app::App;
 use crate::body::Fields;
 use crate::error::Result;
 
-const NAMES: Names = Names { id: "cmpl", whole: "text_completion", chunk: "text_completion" };
+const NAMES: Names = Names { id: "cmpl-", whole: "text_completion", chunk: "text_completion" };
 const DEFAULT_MAX_TOKENS: usize = 16;
 
 pub struct Completions {
@@ -25,7 +25,7 @@ pub struct Completions {
 impl Dialect for Completions {
     const PROMPT: &str = prompt::FIELD;
 
-    fn read(served: &Served, mut fields: Fields) -> Result<(Self, Generation)> {
+    fn read(App { served, .. }: &App, mut fields: Fields) -> Result<(Self, Generation)> {
         fields.refuse("suffix", &[json!("")])?;
         fields.refuse("echo", &[json!(false)])?;
         let envelope = Envelope::read(NAMES, served, &mut fields)?;
@@ -43,11 +43,11 @@ impl Dialect for Completions {
 
     fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value {
         let choice = json!({ "text": whole_text(pieces, summary), "logprobs": self.logprobs(pieces) });
-        self.envelope.whole(choice, summary)
+        self.envelope.whole(choice, finish_reason(summary), summary)
     }
 
-    fn heartbeat(&mut self) -> Frame {
-        self.envelope.chunk(json!({ "text": "", "logprobs": null }))
+    fn heartbeat(&mut self) -> Vec<Frame> {
+        vec![self.envelope.chunk(json!({ "text": "", "logprobs": null }))]
     }
 
     fn piece(&mut self, piece: &Piece) -> Vec<Frame> {
@@ -59,8 +59,16 @@ impl Dialect for Completions {
     }
 
     fn closing(&mut self, summary: &Summary) -> Vec<Frame> {
-        self.envelope.closing(json!({ "text": summary.tail, "logprobs": null }), summary)
+        self.envelope.closing(
+            json!({ "text": summary.tail, "logprobs": null }),
+            finish_reason(summary),
+            summary,
+        )
     }
+}
+
+fn finish_reason(summary: &Summary) -> &'static str {
+    if summary.ending == Ending::Length { "length" } else { "stop" }
 }
 
 impl Completions {

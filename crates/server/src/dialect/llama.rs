@@ -1,5 +1,5 @@
 //! llama-server's `/completion`. Measuring tools count a stream's entries, so every token gets
-//! exactly one, and nothing but comments comes before them.
+//! exactly one, and nothing but comments comes before them unless progress is asked for.
 
 use std::sync::Arc;
 
@@ -7,7 +7,7 @@ use riffle_chat::{Ending, Generation, Piece, Summary, Tokenizer};
 use serde_json::{Value, json};
 
 use super::{Dialect, Frame, logprobs, model_name, prompt, sampling, scheduling, timings, whole_text};
-use crate::app::Served;
+use crate::app::App;
 use crate::body::Fields;
 use crate::error::Result;
 
@@ -24,7 +24,7 @@ pub struct LlamaCompletion {
 impl Dialect for LlamaCompletion {
     const PROMPT: &str = prompt::FIELD;
 
-    fn read(served: &Served, mut fields: Fields) -> Result<(Self, Generation)> {
+    fn read(App { served, .. }: &App, mut fields: Fields) -> Result<(Self, Generation)> {
         fields.refuse("post_sampling_probs", &[json!(false)])?;
         fields.refuse("image_data", &[json!([])])?;
         let tokenizer = Arc::clone(&served.chat.tokenizer);
@@ -47,6 +47,14 @@ impl Dialect for LlamaCompletion {
             entry["tokens"] = json!([]);
         }
         self.last(entry, summary)
+    }
+
+    fn heartbeat(&mut self) -> Vec<Frame> {
+        vec![Frame::Comment]
+    }
+
+    fn progress(&mut self) -> Vec<Frame> {
+        vec![Frame::Json(self.entry("", &[]))]
     }
 
     fn piece(&mut self, piece: &Piece) -> Vec<Frame> {

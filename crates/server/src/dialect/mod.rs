@@ -1,23 +1,28 @@
 //! One module for each API that generates text, and the fields that they share.
 
-mod chat;
+pub mod anthropic;
+mod asked;
+mod blocks;
+pub mod chat;
 mod completions;
+mod content;
 mod llama;
 mod logprobs;
-mod messages;
 mod openai;
 mod prompt;
+pub mod responses;
 mod sampling;
 mod scheduling;
 
-use riffle_chat::{Generation, Piece, Summary, Timings};
+use std::hash::{BuildHasher, RandomState};
+
+use riffle_chat::{Delta, Generation, Piece, Summary, Timings};
 use serde_json::{Value, json};
 
-use crate::app::Served;
+use crate::app::{App, Served};
 use crate::body::Fields;
-use crate::error::Result;
+use crate::error::{ApiError, Result};
 
-pub use chat::ChatCompletions;
 pub use completions::Completions;
 pub use llama::LlamaCompletion;
 
@@ -26,7 +31,7 @@ pub trait Dialect: Sized + Send + 'static {
     /// The field to blame when the engine refuses the prompt.
     const PROMPT: &str;
 
-    fn read(served: &Served, fields: Fields) -> Result<(Self, Generation)>;
+    fn read(app: &App, fields: Fields) -> Result<(Self, Generation)>;
 
     fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value;
 
@@ -34,19 +39,34 @@ pub trait Dialect: Sized + Send + 'static {
         Vec::new()
     }
 
+    /// Called as the prompt is worked through.
+    fn running(&mut self, _cached_tokens: usize) -> Vec<Frame> {
+        Vec::new()
+    }
+
     /// Breaks a silence. Some clients do not count a comment as a sign of life.
-    fn heartbeat(&mut self) -> Frame {
-        Frame::Comment
+    fn heartbeat(&mut self) -> Vec<Frame>;
+
+    /// The last of these carries `prompt_progress`.
+    fn progress(&mut self) -> Vec<Frame> {
+        self.heartbeat()
     }
 
     fn piece(&mut self, piece: &Piece) -> Vec<Frame>;
 
     fn closing(&mut self, summary: &Summary) -> Vec<Frame>;
+
+    /// The status line has long been sent, so the error is the stream's last entry.
+    fn failure(&mut self, error: &ApiError) -> Vec<Frame> {
+        vec![Frame::Json(error.json())]
+    }
 }
 
 /// One server-sent event.
 pub enum Frame {
     Json(Value),
+    /// An event whose name is its `type`.
+    Named(Value),
     Done,
     Comment,
 }
@@ -55,6 +75,16 @@ pub enum Frame {
 fn model_name(served: &Served, fields: &mut Fields) -> Result<String> {
     let asked: Option<String> = fields.optional("model")?;
     Ok(served.names().find(|&name| Some(name) == asked.as_ref()).unwrap_or(&served.name).clone())
+}
+
+/// 128 bits that no other client can guess.
+fn random_id(prefix: &str) -> String {
+    let secret = RandomState::new();
+    format!("{prefix}{:016x}{:016x}", secret.hash_one(0), secret.hash_one(1))
+}
+
+fn all_deltas<'a>(pieces: &'a [Piece], summary: &'a Summary) -> impl Iterator<Item = &'a Delta> {
+    pieces.iter().flat_map(|piece| &piece.deltas).chain(&summary.deltas)
 }
 
 fn whole_text(pieces: &[Piece], summary: &Summary) -> String {

@@ -1,11 +1,9 @@
 //! The envelope that Chat Completions and Completions have in common.
 
-use std::hash::{BuildHasher, RandomState};
-
-use riffle_chat::{Ending, Summary, Timings};
+use riffle_chat::Summary;
 use serde_json::{Value, json};
 
-use super::{Frame, model_name, timings};
+use super::{Frame, model_name, random_id, timings};
 use crate::app::{Served, unix_time};
 use crate::body::Fields;
 use crate::error::Result;
@@ -28,7 +26,7 @@ pub struct Envelope {
 impl Envelope {
     pub fn read(names: Names, served: &Served, fields: &mut Fields) -> Result<Self> {
         Ok(Self {
-            id: format!("{}-{:016x}", names.id, RandomState::new().hash_one(())),
+            id: random_id(names.id),
             names,
             created: unix_time(),
             model: model_name(served, fields)?,
@@ -36,9 +34,9 @@ impl Envelope {
         })
     }
 
-    pub fn whole(&self, choice: Value, summary: &Summary) -> Value {
-        let mut whole = self.last(self.names.whole, choice, summary);
-        whole["usage"] = usage(&summary.timings);
+    pub fn whole(&self, choice: Value, reason: &str, summary: &Summary) -> Value {
+        let mut whole = self.last(self.names.whole, choice, reason, summary);
+        whole["usage"] = usage(summary);
         whole
     }
 
@@ -46,11 +44,11 @@ impl Envelope {
         self.frame(self.around(self.names.chunk, vec![numbered(choice, None)]))
     }
 
-    pub fn closing(&self, choice: Value, summary: &Summary) -> Vec<Frame> {
-        let mut frames = vec![self.frame(self.last(self.names.chunk, choice, summary))];
+    pub fn closing(&self, choice: Value, reason: &str, summary: &Summary) -> Vec<Frame> {
+        let mut frames = vec![self.frame(self.last(self.names.chunk, choice, reason, summary))];
         if self.include_usage {
             let mut chunk = self.around(self.names.chunk, Vec::new());
-            chunk["usage"] = usage(&summary.timings);
+            chunk["usage"] = usage(summary);
             frames.push(Frame::Json(chunk));
         }
         frames.push(Frame::Done);
@@ -65,8 +63,7 @@ impl Envelope {
         Frame::Json(chunk)
     }
 
-    fn last(&self, object: &str, choice: Value, summary: &Summary) -> Value {
-        let reason = if summary.ending == Ending::Length { "length" } else { "stop" };
+    fn last(&self, object: &str, choice: Value, reason: &str, summary: &Summary) -> Value {
         let mut last = self.around(object, vec![numbered(choice, Some(reason))]);
         last["timings"] = timings(&summary.timings);
         last
@@ -83,11 +80,12 @@ fn numbered(mut choice: Value, finish_reason: Option<&str>) -> Value {
     choice
 }
 
-fn usage(timings: &Timings) -> Value {
+fn usage(Summary { timings, reasoning_tokens, .. }: &Summary) -> Value {
     json!({
         "prompt_tokens": timings.prompt_tokens,
         "completion_tokens": timings.reply_tokens,
         "total_tokens": timings.prompt_tokens + timings.reply_tokens,
         "prompt_tokens_details": { "cached_tokens": timings.cached_tokens },
+        "completion_tokens_details": { "reasoning_tokens": reasoning_tokens },
     })
 }

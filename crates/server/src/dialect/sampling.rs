@@ -22,7 +22,7 @@ pub fn read(served: &Served, fields: &mut Fields, generation: &mut Generation) -
     for name in ["max_tokens", "max_completion_tokens", "n_predict"] {
         set(&mut generation.max_tokens, fields.limit(name)?);
     }
-    generation.stop_strings = stop_strings(fields)?;
+    generation.stop_strings = stop_strings(fields, "stop")?;
     generation.ignore_eos = fields.flag("ignore_eos")?;
 
     let sampling = &mut generation.sampling;
@@ -67,14 +67,14 @@ fn seed(fields: &mut Fields) -> Result<Option<u64>> {
     }
 }
 
-fn stop_strings(fields: &mut Fields) -> Result<Vec<String>> {
-    let stops: Vec<String> = match fields.peek("stop") {
-        Some(Value::String(_)) => vec![fields.required("stop")?],
-        _ => fields.optional("stop")?.unwrap_or_default(),
+pub fn stop_strings(fields: &mut Fields, name: &str) -> Result<Vec<String>> {
+    let stops: Vec<String> = match fields.peek(name) {
+        Some(Value::String(_)) => vec![fields.required(name)?],
+        _ => fields.optional(name)?.unwrap_or_default(),
     };
     if stops.len() > MAX_STOPS || stops.iter().any(|stop| stop.len() > MAX_STOP_BYTES) {
         return Err(
-            fields.invalid("stop", format!("takes at most {MAX_STOPS} strings of {MAX_STOP_BYTES} bytes"))
+            fields.invalid(name, format!("takes at most {MAX_STOPS} strings of {MAX_STOP_BYTES} bytes"))
         );
     }
     Ok(stops)
@@ -111,6 +111,7 @@ fn logit_bias(tokenizer: &Tokenizer, fields: &mut Fields) -> Result<Vec<(u32, f3
     Ok(biases)
 }
 
+/// A dialect that enforces one of these has taken it by now.
 fn refuse_missing_features(fields: &Fields) -> Result<()> {
     fields.refuse("response_format", &[json!({ "type": "text" })])?;
     fields.refuse("json_schema", &[])?;

@@ -1,0 +1,155 @@
+//! A conversation as a request gave it, and the fields that every conversational dialect takes.
+
+use riffle_chat::{Chat, Conversation, Effort, Format, Message, Prompt, PromptError, Tool, ToolChoice};
+use serde_json::Value;
+
+use super::scheduling::cache_salt;
+use crate::body::Fields;
+use crate::error::{ApiError, Result};
+
+/// Levels of JSON. Templates and grammars walk a schema by recursion.
+const MAX_SCHEMA_DEPTH: usize = 64;
+/// Tools are looked up by scanning.
+const MAX_TOOLS: usize = 4096;
+
+/// Remembers where each part came from, so that errors name fields in the request's own dialect.
+pub struct Asked {
+    pub conversation: Conversation,
+    messages_field: &'static str,
+    format_field: String,
+    /// Where each tool has its schema.
+    tool_fields: Vec<String>,
+}
+
+impl Asked {
+    pub fn read(fields: &mut Fields, messages_field: &'static str, messages: Vec<Message>) -> Result<Self> {
+        if messages.is_empty() {
+            return Err(fields.invalid(messages_field, "must not be empty"));
+        }
+        let conversation = Conversation {
+            template_variables: fields.optional("chat_template_kwargs")?.unwrap_or_default(),
+            preserve_thinking: fields.optional("preserve_thinking")?,
+            thinking_budget: fields.limit("thinking_token_budget")?,
+            cache_salt: cache_salt(fields)?,
+            ..Conversation::new(messages)
+        };
+        Ok(Self { conversation, messages_field, format_field: String::new(), tool_fields: Vec::new() })
+    }
+
+    /// `fields` is where the tool was defined, and `schema` is the one of them that had its schema.
+    pub fn add_tool(&mut self, tool: Tool, fields: &Fields, schema: &str) -> Result<()> {
+        if tool.name.is_empty() || tool.name.contains(['<', '>', '\n']) {
+            return Err(fields.invalid("name", "must not be empty, or hold <, > or a line break"));
+        }
+        if self.conversation.tools.len() == MAX_TOOLS {
+            return Err(ApiError::invalid("tools", format!("takes at most {MAX_TOOLS} tools")));
+        }
+        if self.has_tool(&tool.name) {
+            return Err(fields.invalid("name", format!("there is already a tool named {:?}", tool.name)));
+        }
+        self.conversation.tools.push(tool);
+        self.tool_fields.push(fields.path(schema));
+        Ok(())
+    }
+
+    fn has_tool(&self, name: &str) -> bool {
+        self.conversation.tools.iter().any(|tool| tool.name == name)
+    }
+
+    /// After the tools have been added.
+    pub fn choose(&mut self, choice: ToolChoice) -> Result<()> {
+        match &choice {
+            ToolChoice::Named(name) if !self.has_tool(name) => {
+                return Err(ApiError::invalid("tool_choice", format!("there is no tool named {name:?}")));
+            }
+            ToolChoice::Required if self.conversation.tools.is_empty() => {
+                return Err(ApiError::invalid(
+                    "tool_choice",
+                    "asks for a call, but there is no tool to call",
+                ));
+            }
+            _ => self.conversation.tool_choice = choice,
+        }
+        Ok(())
+    }
+
+    /// Holds the answer to the schema in the field `name`.
+    pub fn require_schema(&mut self, fields: &mut Fields, name: &str) -> Result<()> {
+        let schema = schema(fields, name)?.ok_or_else(|| fields.invalid(name, "is required"))?;
+        (self.conversation.format, self.format_field) = (Format::JsonSchema(schema), fields.path(name));
+        Ok(())
+    }
+
+    pub fn require_object(&mut self, fields: &Fields) {
+        (self.conversation.format, self.format_field) = (Format::JsonObject, fields.path("type"));
+    }
+
+    pub fn prompt(&self, chat: &Chat) -> Result<Prompt> {
+        chat.prompt(&self.conversation).map_err(|error| self.blame(error))
+    }
+
+    pub fn render(&self, chat: &Chat) -> Result<String> {
+        chat.render(&self.conversation).map_err(|error| self.blame(error))
+    }
+
+    fn blame(&self, error: PromptError) -> ApiError {
+        match error {
+            PromptError::Invalid { field, problem } => ApiError::invalid(self.own_name(&field), problem),
+            _ => ApiError::from_prompt(self.messages_field, error),
+        }
+    }
+
+    /// `field` is named as in Chat Completions.
+    fn own_name<'a>(&'a self, field: &'a str) -> &'a str {
+        let mut segments = field.split(['.', '[', ']']);
+        match segments.next() {
+            Some("messages") if self.messages_field != "messages" => self.messages_field,
+            Some("response_format") => &self.format_field,
+            Some("tools") => {
+                let tool =
+                    segments.next().and_then(|index| self.tool_fields.get(index.parse::<usize>().ok()?));
+                tool.map_or(field, String::as_str)
+            }
+            _ => field,
+        }
+    }
+}
+
+/// The dialects differ only in what they call the schema.
+pub fn function(fields: &mut Fields, schema_field: &str) -> Result<Tool> {
+    let name: String = fields.required("name")?;
+    let description: String = fields.optional("description")?.unwrap_or_default();
+    let parameters = schema(fields, schema_field)?.unwrap_or_default();
+    Ok(Tool { strict: fields.flag("strict")?, ..Tool::new(name, description, parameters) })
+}
+
+/// The choices that OpenAI's dialects give as a word.
+pub fn choice_word(fields: &mut Fields) -> Result<ToolChoice> {
+    match fields.optional::<String>("tool_choice")?.as_deref() {
+        Some("auto") | None => Ok(ToolChoice::Auto),
+        Some("none") => Ok(ToolChoice::None),
+        Some("required") => Ok(ToolChoice::Required),
+        Some(_) => Err(fields.invalid("tool_choice", "must be auto, none, required or a named tool")),
+    }
+}
+
+pub fn effort(fields: &mut Fields, name: &str) -> Result<Option<Effort>> {
+    let word: Option<String> = fields.optional(name)?;
+    word.map(|word| word.parse().map_err(|problem| fields.invalid(name, problem))).transpose()
+}
+
+pub fn schema(fields: &mut Fields, name: &str) -> Result<Option<Value>> {
+    let schema = fields.optional(name)?.map(Value::Object);
+    if schema.as_ref().is_some_and(|schema| depth(schema) > MAX_SCHEMA_DEPTH) {
+        return Err(fields.invalid(name, format!("is nested more than {MAX_SCHEMA_DEPTH} levels deep")));
+    }
+    Ok(schema)
+}
+
+fn depth(value: &Value) -> usize {
+    match value {
+        Value::Array(items) => 1 + items.iter().map(depth).max().unwrap_or(0),
+        Value::Object(fields) => 1 + fields.values().map(depth).max().unwrap_or(0),
+        _ => 0,
+    }
+}

@@ -1,0 +1,142 @@
+//! OpenAI's `/v1/chat/completions`, and `/apply-template`, which takes the same body.
+
+mod request;
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::body::Body;
+use axum::extract::State;
+use axum::response::{IntoResponse, Response};
+use riffle_chat::{Answer, Delta, Ending, Generation, Piece, Summary, Tokenizer, ToolCall};
+use serde_json::{Value, json};
+
+use super::openai::{Envelope, Names};
+use super::{Dialect, Frame, all_deltas, logprobs, sampling, scheduling};
+use crate::app::App;
+use crate::body::{Fields, receive};
+use crate::error::Result;
+
+const NAMES: Names = Names { id: "chatcmpl-", whole: "chat.completion", chunk: "chat.completion.chunk" };
+
+pub struct ChatCompletions {
+    envelope: Envelope,
+    tokenizer: Arc<Tokenizer>,
+    wants_logprobs: bool,
+    is_in_call: bool,
+}
+
+pub async fn apply_template(State(app): State<Arc<App>>, body: Body) -> Result<Response> {
+    receive(&app, body, |served, mut fields| {
+        let prompt = request::read(&mut fields)?.render(&served.chat)?;
+        Ok(Json(json!({ "prompt": prompt })).into_response())
+    })
+    .await
+}
+
+impl Dialect for ChatCompletions {
+    const PROMPT: &str = request::MESSAGES;
+
+    fn read(app: &App, mut fields: Fields) -> Result<(Self, Generation)> {
+        let served = &app.served;
+        let envelope = Envelope::read(NAMES, served, &mut fields)?;
+        let wants_logprobs = fields.flag("logprobs")?;
+        let alternatives = fields.within("top_logprobs", 0..=logprobs::MAX_ALTERNATIVES)?.unwrap_or(0);
+        if alternatives > 0 && !wants_logprobs {
+            return Err(fields.invalid("top_logprobs", "needs logprobs to be true"));
+        }
+        let mut generation = served.chat.generation(request::read(&mut fields)?.prompt(&served.chat)?);
+        generation.logprobs = wants_logprobs.then_some(alternatives);
+        sampling::read(served, &mut fields, &mut generation)?;
+        scheduling::read(&mut fields, &mut generation)?;
+        let tokenizer = Arc::clone(&served.chat.tokenizer);
+        Ok((Self { envelope, tokenizer, wants_logprobs, is_in_call: false }, generation))
+    }
+
+    fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value {
+        let answer: Answer = all_deltas(pieces, summary).collect();
+        let calls: Vec<Value> = answer.calls.iter().chain(&answer.cut_call).map(call).collect();
+        let content = Some(answer.content).filter(|content| !content.is_empty() || calls.is_empty());
+        let mut message = json!({ "role": "assistant", "content": content, "refusal": null });
+        if !answer.reasoning.is_empty() {
+            message["reasoning_content"] = answer.reasoning.into();
+        }
+        if !calls.is_empty() {
+            message["tool_calls"] = calls.into();
+        }
+        let choice = json!({ "message": message, "logprobs": self.logprobs(pieces) });
+        self.envelope.whole(choice, finish_reason(summary, answer.cut_call.is_some()), summary)
+    }
+
+    fn opening(&mut self) -> Vec<Frame> {
+        vec![self.envelope.chunk(choice(json!({ "role": "assistant", "content": "" })))]
+    }
+
+    fn heartbeat(&mut self) -> Vec<Frame> {
+        vec![self.envelope.chunk(choice(json!({})))]
+    }
+
+    fn piece(&mut self, piece: &Piece) -> Vec<Frame> {
+        let mut choices = self.choices(&piece.deltas);
+        if self.wants_logprobs && !piece.is_stop_token {
+            if choices.is_empty() {
+                choices.push(choice(json!({ "content": "" })));
+            }
+            choices[0]["logprobs"] = self.logprobs(std::slice::from_ref(piece)).into();
+        }
+        choices.into_iter().map(|choice| self.envelope.chunk(choice)).collect()
+    }
+
+    fn closing(&mut self, summary: &Summary) -> Vec<Frame> {
+        let held = self.choices(&summary.deltas).into_iter().map(|choice| self.envelope.chunk(choice));
+        let reason = finish_reason(summary, self.is_in_call);
+        held.chain(self.envelope.closing(choice(json!({})), reason, summary)).collect()
+    }
+}
+
+impl ChatCompletions {
+    fn choices(&mut self, deltas: &[Delta]) -> Vec<Value> {
+        deltas.iter().filter_map(|delta| self.delta(delta)).map(choice).collect()
+    }
+
+    fn delta(&mut self, delta: &Delta) -> Option<Value> {
+        self.is_in_call = matches!(delta, Delta::CallStart { .. } | Delta::CallArguments { .. });
+        Some(match delta {
+            Delta::Reasoning(text) => json!({ "reasoning_content": text }),
+            Delta::Content(text) => json!({ "content": text }),
+            Delta::CallStart { index, id, name } => {
+                let function = json!({ "name": name, "arguments": "" });
+                json!({ "tool_calls": [{ "index": index, "id": id, "type": "function", "function": function }] })
+            }
+            Delta::CallArguments { index, json } => {
+                json!({ "tool_calls": [{ "index": index, "function": { "arguments": json } }] })
+            }
+            Delta::CallEnd { .. } => return None,
+        })
+    }
+
+    fn logprobs(&self, pieces: &[Piece]) -> Option<Value> {
+        let content: Vec<_> =
+            pieces.iter().filter_map(|piece| logprobs::of_content(&self.tokenizer, piece)).collect();
+        self.wants_logprobs.then(|| json!({ "content": content, "refusal": null }))
+    }
+}
+
+fn choice(delta: Value) -> Value {
+    json!({ "delta": delta, "logprobs": null })
+}
+
+fn call(ToolCall { id, name, arguments }: &ToolCall) -> Value {
+    json!({ "id": id, "type": "function", "function": { "name": name, "arguments": arguments } })
+}
+
+/// Whatever cut a call short, `length` is the one reason that tells a client not to run it.
+fn finish_reason(summary: &Summary, has_cut_call: bool) -> &'static str {
+    if has_cut_call || summary.ending == Ending::Length {
+        "length"
+    } else if summary.ended_on_calls {
+        "tool_calls"
+    } else {
+        "stop"
+    }
+}

@@ -1,0 +1,113 @@
+//! A Chat Completions body, as a conversation.
+
+use riffle_chat::{Message, Role, ToolCall, ToolChoice};
+use serde_json::{Value, json};
+
+use crate::body::Fields;
+use crate::dialect::asked::{self, Asked};
+use crate::dialect::content::{Media, openai_parts};
+use crate::error::{ApiError, Result};
+
+pub const MESSAGES: &str = "messages";
+
+pub fn read(fields: &mut Fields) -> Result<Asked> {
+    refuse_missing_features(fields)?;
+    let mut history = Vec::new();
+    for fields in fields.objects(MESSAGES)? {
+        history.push(message(fields, &history)?);
+    }
+    let mut asked = Asked::read(fields, MESSAGES, history)?;
+    asked.conversation.effort = asked::effort(fields, "reasoning_effort")?;
+    read_tools(fields, &mut asked)?;
+    read_format(fields, &mut asked)?;
+    Ok(asked)
+}
+
+fn message(mut fields: Fields, history: &[Message]) -> Result<Message> {
+    let role = match fields.required::<String>("role")?.as_str() {
+        "system" | "developer" => Role::System,
+        "user" => Role::User,
+        "assistant" => Role::Assistant,
+        "tool" => Role::Tool,
+        _ => return Err(fields.invalid("role", "must be system, developer, user, assistant or tool")),
+    };
+    fields.refuse("function_call", &[])?;
+    let content = match fields.peek("content") {
+        None if matches!(role, Role::Assistant | Role::Tool) => Vec::new(),
+        _ => openai_parts(&mut fields, "content", Media::for_message(role, history))?,
+    };
+    let mut message = Message::of_parts(role, content);
+    if role == Role::Tool {
+        message.call_id = fields.optional("tool_call_id")?;
+    }
+    if role == Role::Assistant {
+        // The second name is vLLM's and OpenRouter's.
+        let other_name = fields.peek("reasoning").and_then(Value::as_str).map(str::to_owned);
+        message.reasoning = fields.optional("reasoning_content")?.or(other_name);
+        message.calls = fields.list("tool_calls")?.into_iter().map(call).collect::<Result<_>>()?;
+    }
+    Ok(message)
+}
+
+fn call(mut fields: Fields) -> Result<ToolCall> {
+    let mut function = fields.object("function")?;
+    let arguments = match function.peek("arguments") {
+        Some(object @ Value::Object(_)) => object.to_string(),
+        _ => function.optional("arguments")?.unwrap_or_else(|| "{}".into()),
+    };
+    Ok(ToolCall {
+        id: fields.optional("id")?.unwrap_or_default(),
+        name: function.required("name")?,
+        arguments,
+    })
+}
+
+fn read_tools(fields: &mut Fields, asked: &mut Asked) -> Result<()> {
+    for tool in fields.list("tools")? {
+        let mut function = function_in(tool)?;
+        asked.add_tool(asked::function(&mut function, "parameters")?, &function, "parameters")?;
+    }
+    asked.conversation.parallel_calls = fields.optional("parallel_tool_calls")?.unwrap_or(true);
+    asked.choose(match fields.peek("tool_choice") {
+        Some(Value::Object(_)) => {
+            ToolChoice::Named(function_in(fields.object("tool_choice")?)?.required("name")?)
+        }
+        _ => asked::choice_word(fields)?,
+    })
+}
+
+fn function_in(mut wrapper: Fields) -> Result<Fields> {
+    match wrapper.optional::<String>("type")?.as_deref() {
+        Some("function") | None => wrapper.object("function"),
+        Some(_) => Err(ApiError::unsupported(&wrapper.path("type"), "only function is supported")),
+    }
+}
+
+/// llama-server also takes a schema beside `json_object`, or as a field of the body.
+fn read_format(fields: &mut Fields, asked: &mut Asked) -> Result<()> {
+    if fields.peek("response_format").is_none() {
+        return match fields.peek("json_schema") {
+            Some(_) => asked.require_schema(fields, "json_schema"),
+            None => Ok(()),
+        };
+    }
+    let mut format = fields.object("response_format")?;
+    match format.required::<String>("type")?.as_str() {
+        "text" => {}
+        "json_object" | "json_schema" if format.peek("schema").is_some() => {
+            asked.require_schema(&mut format, "schema")?
+        }
+        "json_object" => asked.require_object(&format),
+        "json_schema" => asked.require_schema(&mut format.object("json_schema")?, "schema")?,
+        _ => return Err(format.invalid("type", "must be text, json_object or json_schema")),
+    }
+    Ok(())
+}
+
+fn refuse_missing_features(fields: &Fields) -> Result<()> {
+    fields.refuse("functions", &[json!([])])?;
+    fields.refuse("function_call", &[json!("none"), json!("auto")])?;
+    fields.refuse("modalities", &[json!(["text"])])?;
+    fields.refuse("audio", &[])?;
+    fields.refuse("web_search_options", &[])
+}

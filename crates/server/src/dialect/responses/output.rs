@@ -1,0 +1,181 @@
+//! A response's output items, and the events that build them.
+
+use riffle_chat::Delta;
+use serde_json::{Value, json};
+
+use super::raw_input::RawInput;
+use super::tools::Origins;
+use crate::dialect::blocks::{Kind, Step, steps};
+use crate::seal::Seal;
+
+pub struct Output {
+    /// The response's id without its prefix. Items carry it, so that a reference can be traced.
+    key: String,
+    origins: Origins,
+    /// Makes `encrypted_content`.
+    seal: Option<Seal>,
+    pub closed: Vec<Value>,
+    open: Option<Item>,
+}
+
+struct Item {
+    kind: Kind,
+    index: usize,
+    json: Value,
+    /// As the client gets it.
+    text: String,
+    /// For a custom tool: the arguments so far, and their reader.
+    custom: Option<(String, RawInput)>,
+}
+
+pub fn response_of_item(id: &str) -> Option<String> {
+    id.split('_').nth(1).map(|key| format!("resp_{key}"))
+}
+
+impl Output {
+    pub fn new(key: String, origins: Origins, seal: Option<Seal>) -> Self {
+        Self { key, origins, seal, closed: Vec::new(), open: None }
+    }
+
+    pub fn push(&mut self, delta: &Delta) -> Vec<Value> {
+        let steps = steps(self.open.as_ref().map(|item| &item.kind), delta);
+        let events = steps.into_iter().flat_map(|step| match step {
+            Step::Open(kind) => self.open(kind),
+            Step::Append(text) => self.open.as_mut().and_then(|item| item.append(text)).into_iter().collect(),
+            Step::Close => self.close(true),
+        });
+        events.collect()
+    }
+
+    pub fn is_in_call(&self) -> bool {
+        self.open.as_ref().is_some_and(|item| matches!(item.kind, Kind::Call { .. }))
+    }
+
+    fn open(&mut self, kind: Kind) -> Vec<Value> {
+        let (index, mut custom) = (self.closed.len(), None);
+        let (prefix, mut json) = match &kind {
+            Kind::Reasoning => ("rs", json!({ "type": "reasoning", "summary": [] })),
+            Kind::Text => ("msg", json!({ "type": "message", "role": "assistant", "content": [] })),
+            Kind::Call { id, name } => {
+                let origin = self.origins.of(name);
+                custom = origin.is_custom.then(Default::default);
+                let (prefix, mut json) = match origin.is_custom {
+                    true => ("ctc", json!({ "type": "custom_tool_call", "input": "" })),
+                    false => ("fc", json!({ "type": "function_call", "arguments": "" })),
+                };
+                (json["call_id"], json["name"]) = (id.as_str().into(), origin.name.into());
+                if let Some(namespace) = origin.namespace {
+                    json["namespace"] = namespace.into();
+                }
+                (prefix, json)
+            }
+        };
+        (json["id"], json["status"]) =
+            (format!("{prefix}_{}_{index}", self.key).into(), "in_progress".into());
+        let item = self.open.insert(Item { kind, index, json, text: String::new(), custom });
+        [item.item_event("added")].into_iter().chain(item.part_event("added")).collect()
+    }
+
+    pub fn close(&mut self, is_complete: bool) -> Vec<Value> {
+        let Some(mut item) = self.open.take() else { return Vec::new() };
+        let mut events = Vec::new();
+        if is_complete && let Some((arguments, reader)) = &item.custom {
+            events.extend(item.add_text(&reader.rest(arguments)));
+        }
+        // Clients take the end of the arguments as leave to run the call.
+        if is_complete || !matches!(item.kind, Kind::Call { .. }) {
+            events.push(item.text_event("done", item.text_field(), &item.text));
+        }
+        events.extend(item.part_event("done"));
+        item.fill(self.seal.as_ref());
+        item.json["status"] = if is_complete { "completed" } else { "incomplete" }.into();
+        events.push(item.item_event("done"));
+        self.closed.push(item.json);
+        events
+    }
+}
+
+impl Item {
+    fn append(&mut self, text: &str) -> Option<Value> {
+        let Some((arguments, reader)) = &mut self.custom else { return self.add_text(text) };
+        *arguments += text;
+        let raw = reader.advance(arguments);
+        self.add_text(&raw)
+    }
+
+    fn add_text(&mut self, text: &str) -> Option<Value> {
+        self.text += text;
+        (!text.is_empty()).then(|| self.text_event("delta", "delta", text))
+    }
+
+    fn fill(&mut self, seal: Option<&Seal>) {
+        match self.kind {
+            Kind::Reasoning => {
+                self.json["summary"] = json!([self.part()]);
+                self.json["content"] = json!([{ "type": "reasoning_text", "text": self.text }]);
+                self.json["encrypted_content"] = seal.map(|seal| seal.close(&self.text)).into();
+            }
+            Kind::Text => self.json["content"] = json!([self.part()]),
+            Kind::Call { .. } => {
+                let field = self.text_field();
+                self.json[field] = self.text.as_str().into();
+            }
+        }
+    }
+
+    fn text_field(&self) -> &'static str {
+        match self.kind {
+            Kind::Call { .. } if self.custom.is_some() => "input",
+            Kind::Call { .. } => "arguments",
+            _ => "text",
+        }
+    }
+
+    fn part(&self) -> Value {
+        match self.kind {
+            Kind::Reasoning => json!({ "type": "summary_text", "text": self.text }),
+            _ => json!({ "type": "output_text", "text": self.text, "annotations": [], "logprobs": [] }),
+        }
+    }
+
+    fn item_event(&self, stage: &str) -> Value {
+        json!({ "type": format!("response.output_item.{stage}"), "output_index": self.index, "item": self.json })
+    }
+
+    fn part_event(&self, stage: &str) -> Option<Value> {
+        let subject = match self.kind {
+            Kind::Reasoning => "reasoning_summary_part",
+            Kind::Text => "content_part",
+            Kind::Call { .. } => return None,
+        };
+        Some(self.event(subject, stage, "part", self.part()))
+    }
+
+    fn text_event(&self, stage: &str, field: &str, text: &str) -> Value {
+        let subject = match self.kind {
+            Kind::Reasoning => "reasoning_summary_text",
+            Kind::Text => "output_text",
+            Kind::Call { .. } if self.custom.is_some() => "custom_tool_call_input",
+            Kind::Call { .. } => "function_call_arguments",
+        };
+        let mut event = self.event(subject, stage, field, text.into());
+        match self.kind {
+            Kind::Text => event["logprobs"] = json!([]),
+            Kind::Call { .. } if stage == "done" => event["name"] = self.json["name"].clone(),
+            _ => {}
+        }
+        event
+    }
+
+    fn event(&self, subject: &str, stage: &str, field: &str, value: Value) -> Value {
+        let name = format!("response.{subject}.{stage}");
+        let mut event =
+            json!({ "type": name, "item_id": self.json["id"], "output_index": self.index, field: value });
+        match self.kind {
+            Kind::Reasoning => event["summary_index"] = 0.into(),
+            Kind::Text => event["content_index"] = 0.into(),
+            Kind::Call { .. } => {}
+        }
+        event
+    }
+}
