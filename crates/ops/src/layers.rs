@@ -63,6 +63,8 @@ pub const KV_SCALE_GROUP: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum KvFormat {
+    /// Each group of a key, padded with zeros, goes through a Hadamard transform before it is rounded.
+    /// Trained keys have a few huge dimensions, which would otherwise set the step for all the rest.
     Int8,
     Bf16,
     F32,

@@ -84,6 +84,27 @@ pub fn page_bytes(shape: AttentionShape, format: KvFormat) -> usize {
     shape.kv_heads * 2 * shape.head_dim.div_ceil(TILE) * with_format!(format, E => E::TILE_BYTES)
 }
 
+/// Takes a padded query or key to the basis in which the format stores keys. Dot products are unchanged.
+#[inline(always)]
+pub fn change_basis(format: KvFormat, head: &mut [f32]) {
+    if format == KvFormat::Int8 {
+        for group in head.as_chunks_mut::<TILE>().0 {
+            let mut x = *group;
+            // A Hadamard transform whose five stages all have the same shape.
+            for _ in 0..TILE.ilog2() {
+                let before = x;
+                for i in 0..TILE / 2 {
+                    (x[i], x[i + TILE / 2]) =
+                        (before[2 * i] + before[2 * i + 1], before[2 * i] - before[2 * i + 1]);
+                }
+            }
+            for i in 0..TILE {
+                group[i] = x[i] * (TILE as f32).sqrt().recip();
+            }
+        }
+    }
+}
+
 /// Writes one token's key and value, padded to whole tiles, into its head's part of a page.
 #[inline(always)]
 pub fn store<S: Simd, E: Stored>(s: S, key_and_value: &[f32], token: usize, head: &mut [u8]) {

@@ -1,9 +1,9 @@
 //! Norms and rotates a step's queries and keys, and stores its keys and values.
 
-use riffle_ops::{AttentionInputs, AttentionShape, PAGE_TOKENS, Pairing, Step};
+use riffle_ops::{AttentionInputs, AttentionShape, KvFormat, PAGE_TOKENS, Pairing, Step};
 
 use super::KvPages;
-use super::format::{store, with_format};
+use super::format::{change_basis, store, with_format};
 use crate::isa::{Instructions, vectorized};
 use crate::memory::Shared;
 use crate::pool::Pool;
@@ -43,19 +43,18 @@ impl KvPages {
             let entry = &mut scratch[..2 * dim];
             entry.fill(0.0);
             for row in span.rows.clone().filter(|&row| span.index_of(row) / PAGE_TOKENS == index) {
-                let turn = Turn { shape, rotations: inputs.rotations.row(row) };
+                let turn = Turn { shape, format, rotations: inputs.rotations.row(row) };
                 let [key, value] = [inputs.keys, inputs.values].map(|x| &x.row(row)[kv_head * head_dim..][..head_dim]);
                 let first = (kv_head * step.tokens().len() + row) * shape.group();
                 // SAFETY: and so has each row's group of queries.
                 let group = unsafe { queries.part(first * dim, shape.group() * dim) };
                 vectorized!(instructions, s => {
-                    turn.apply(s, key, inputs.norms.map(|norms| (&*norms.key, norms.epsilon)), entry);
+                    turn.apply(s, key, inputs.norms.map(|norms| (&*norms.key, norms.epsilon)), &mut entry[..dim]);
                     entry[dim..][..head_dim].copy_from_slice(value);
                     with_format!(format, E => store::<_, E>(s, entry, span.index_of(row) % PAGE_TOKENS, page));
                     for (head, out) in (kv_head * shape.group()..).zip(group.chunks_exact_mut(dim)) {
                         let query = &inputs.queries.row(row)[head * shape.query_stride()..][..head_dim];
                         turn.apply(s, query, inputs.norms.map(|norms| (&*norms.query, norms.epsilon)), out);
-                        out[head_dim..].fill(0.0);
                         rows::scale(s, out, (head_dim as f32).sqrt().recip());
                     }
                 });
@@ -66,13 +65,15 @@ impl KvPages {
 
 struct Turn<'a> {
     shape: AttentionShape,
+    format: KvFormat,
     rotations: &'a [f32],
 }
 
 impl Turn<'_> {
     #[inline(always)]
-    fn apply<S: Simd>(&self, s: S, head: &[f32], norm: Option<(&[f32], f32)>, out: &mut [f32]) {
-        let out = &mut out[..head.len()];
+    fn apply<S: Simd>(&self, s: S, head: &[f32], norm: Option<(&[f32], f32)>, padded: &mut [f32]) {
+        let (out, padding) = padded.split_at_mut(head.len());
+        padding.fill(0.0);
         match norm {
             Some((weight, epsilon)) => rows::rms_norm(s, head, weight, epsilon, out),
             None => out.copy_from_slice(head),
@@ -91,5 +92,6 @@ impl Turn<'_> {
                 out.as_chunks_mut().0.iter_mut().zip(angles).for_each(|([a, b], angle)| rotate(a, b, angle));
             }
         }
+        change_basis(self.format, padded);
     }
 }

@@ -42,7 +42,7 @@ impl Pages {
             let key = inputs.norms.map_or(key.into(), |norms| rms_normed(key, &norms.key, norms.epsilon));
             let key = self.rotated(key, &inputs.rotations.rows[row]);
             let (page, at) = self.locate(table, index, kv_head);
-            let entry = [rounded(&key, self.format), rounded(value, self.format)].concat();
+            let entry = [rounded_key(&key, self.format), rounded(value, self.format)].concat();
             self.pages[page][at..][..2 * dim].copy_from_slice(&entry);
         }
     }
@@ -88,6 +88,26 @@ impl Pages {
         }
         head
     }
+}
+
+fn rounded_key(key: &[f32], format: KvFormat) -> Vec<f32> {
+    match format {
+        KvFormat::Int8 => hadamard(&rounded(&hadamard(key), format))[..key.len()].into(),
+        _ => rounded(key, format),
+    }
+}
+
+/// Of each group. It is its own inverse.
+fn hadamard(values: &[f32]) -> Vec<f32> {
+    let sign = |row: usize, column: usize| if (row & column).count_ones() % 2 == 1 { -1.0 } else { 1.0 };
+    let output = |group: &[f32], row| {
+        let sum: f32 = group.iter().enumerate().map(|(column, x)| sign(row, column) * x).sum();
+        sum / (KV_SCALE_GROUP as f32).sqrt()
+    };
+    values
+        .chunks(KV_SCALE_GROUP)
+        .flat_map(|group| (0..KV_SCALE_GROUP).map(move |row| output(group, row)))
+        .collect()
 }
 
 fn rounded(head: &[f32], format: KvFormat) -> Vec<f32> {
