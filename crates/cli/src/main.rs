@@ -3,9 +3,11 @@
 
 mod args;
 mod bench;
+mod launch;
 mod load;
 mod machine;
 mod run;
+mod screen;
 mod serve;
 
 use std::io::{self, ErrorKind, Write};
@@ -26,6 +28,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::serve(args, &cli.ignored),
         Command::Run(args) => run::run(args),
         Command::Bench(args) => bench::bench(args),
+        Command::Launch(launcher) => launch::launch(launcher, cli.for_agent),
     };
     outcome.map_or_else(|error| report(&error), |()| ExitCode::SUCCESS)
 }

@@ -1,13 +1,14 @@
-//! `riffle run`: a chat in the terminal. Only the replies go to standard output.
+//! `riffle run`: a chat in the terminal. Only the answers go to standard output; thinking goes beside the log.
 
-use std::io::{self, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result, bail};
-use riffle_chat::{Chat, Conversation, Ending, Generation, Message, Role, Summary, Update};
+use riffle_chat::{Answer, Chat, Conversation, Ending, Generation, Message, Role, Summary, Update};
 use riffle_engine::{Engine, Settings};
 
 use crate::args::values;
-use crate::load::{EngineArgs, LoadArgs, Plan};
+use crate::load::{ChatArgs, EngineArgs, LoadArgs, Plan};
+use crate::screen::Screen;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,6 +32,8 @@ pub struct Args {
     load: LoadArgs,
     #[command(flatten)]
     engine: EngineArgs,
+    #[command(flatten)]
+    chat: ChatArgs,
 }
 
 struct Session<'a> {
@@ -42,8 +45,9 @@ struct Session<'a> {
 }
 
 pub fn run(args: Args) -> Result<()> {
+    let chat_settings = args.chat.settings()?;
     let plan = Plan::new(&args.model, &args.load)?;
-    let chat = plan.chat()?;
+    let chat = plan.chat(chat_settings)?;
     // A model that cannot chat should say so before its weights load.
     chat.prompt(&Conversation::new(vec![Message::new(Role::User, "Hello")]))?;
     // A turn may arrive before the engine has let go of the last.
@@ -82,24 +86,24 @@ impl Session<'_> {
 
     fn answer(&mut self, text: &str) -> Result<()> {
         let question = Message::new(Role::User, text);
-        let mut reply = String::new();
-        let mut write = |text: &str| {
-            reply.push_str(text);
-            io::stdout().write_all(text.as_bytes()).and_then(|()| io::stdout().flush())
-        };
+        let (mut answer, mut screen) = (Answer::default(), Screen::standard());
         for update in self.chat.generate(&self.engine, self.generation(&question)?)? {
-            match update {
-                Update::Progress(_) => {}
-                Update::Piece(piece) => write(&piece.text)?,
-                Update::Failed(failure) => bail!(failure),
-                Update::Finished(summary) => {
-                    write(&summary.tail)?;
-                    writeln!(io::stdout())?;
-                    log(&summary);
-                }
+            let deltas = match &update {
+                Update::Progress(_) => continue,
+                Update::Piece(piece) => &piece.deltas,
+                Update::Finished(summary) => &summary.deltas,
+                Update::Failed(failure) => bail!("{failure}"),
+            };
+            for delta in deltas {
+                answer.push(delta);
+                screen.show(delta)?;
+            }
+            if let Update::Finished(summary) = &update {
+                screen.finish()?;
+                log(summary);
             }
         }
-        self.history.extend([question, Message::new(Role::Assistant, reply)]);
+        self.history.extend([question, answer.into_message()]);
         Ok(())
     }
 

@@ -5,9 +5,10 @@ use std::ffi::OsString;
 use clap::{Arg, ArgAction, ArgMatches};
 
 /// llama-server writes these with one dash, which would read as several one-letter flags.
-const ONE_DASH: [(&str, &str); 12] = [
+const ONE_DASH: [(&str, &str); 13] = [
     ("-hf", "--model"),
     ("-np", "--max-concurrent-requests"),
+    ("-rea", "--reasoning"),
     ("-b", "--batch-size"),
     ("-cb", "--cont-batching"),
     ("-cmoe", "--cpu-moe"),
@@ -33,7 +34,7 @@ const IGNORED_SWITCHES: [&str; 10] = [
     "no-mmproj",
     "no-webui",
 ];
-const IGNORED_OPTIONS: [&str; 10] = [
+const IGNORED_OPTIONS: [&str; 11] = [
     "activations",
     "batch-size",
     "gpu-layers",
@@ -41,6 +42,7 @@ const IGNORED_OPTIONS: [&str; 10] = [
     "n-cpu-moe",
     "n-gpu-layers",
     "override-tensor",
+    "reasoning-format",
     "split-mode",
     "threads-batch",
     "ubatch-size",

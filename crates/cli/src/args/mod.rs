@@ -4,11 +4,12 @@ mod foreign;
 pub mod values;
 
 use std::env;
+use std::ffi::OsString;
 
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
-use crate::{bench, run, serve};
+use crate::{bench, launch, run, serve};
 
 /// Runs large language models on this machine.
 #[derive(Parser)]
@@ -22,6 +23,9 @@ pub struct Cli {
     /// The flags that were given and mean nothing here.
     #[arg(skip)]
     pub ignored: Vec<String>,
+    /// What a launcher passes on.
+    #[arg(skip)]
+    pub for_agent: Vec<OsString>,
 }
 
 #[derive(Subcommand)]
@@ -32,6 +36,8 @@ pub enum Command {
     Run(run::Args),
     /// Measure a model's speed
     Bench(bench::Args),
+    #[command(flatten)]
+    Launch(launch::Launcher),
 }
 
 impl Cli {
@@ -41,20 +47,30 @@ impl Cli {
             .mut_args(with_variable)
             .mut_subcommands(|subcommand| subcommand.mut_args(with_variable))
             .mut_subcommand("serve", |serve| serve.args(foreign::ignored_flags()));
-        let matches = command.get_matches_from(foreign::respell(env::args_os()));
+        let (words, for_agent) = launch::split(env::args_os().collect());
+        let matches = command.get_matches_from(foreign::respell(words.into_iter()));
         let cli = Self::from_arg_matches(&matches).unwrap_or_else(|error| error.exit());
-        Self { ignored: matches.subcommand_matches("serve").map(foreign::given).unwrap_or_default(), ..cli }
+        let ignored = matches.subcommand_matches("serve").map(foreign::given).unwrap_or_default();
+        Self { ignored, for_agent, ..cli }
     }
 }
 
-/// Lets `--some-flag` fall back on `RIFFLE_SOME_FLAG`, then `SPLASH_SOME_FLAG`. Empty is as good as unset.
+/// The value of a flag's variable, for a command that does not have the flag.
+pub fn setting(flag: &str) -> Option<String> {
+    env::var(variable(flag)?).ok()
+}
+
 fn with_variable(arg: Arg) -> Arg {
-    let Some(flag) = arg.get_long() else { return arg };
-    let names =
-        ["RIFFLE", "SPLASH"].map(|prefix| format!("{prefix}_{}", flag.to_uppercase().replace('-', "_")));
-    match names.into_iter().find(|name| env::var_os(name).is_some_and(|value| !value.is_empty())) {
+    match arg.get_long().and_then(variable) {
         // The help must not show a key.
         Some(name) => arg.env(name).hide_env_values(true),
         None => arg,
     }
+}
+
+/// `--some-flag` falls back on `RIFFLE_SOME_FLAG`, then `SPLASH_SOME_FLAG`. Empty is as good as unset.
+fn variable(flag: &str) -> Option<String> {
+    let names =
+        ["RIFFLE", "SPLASH"].map(|prefix| format!("{prefix}_{}", flag.to_uppercase().replace('-', "_")));
+    names.into_iter().find(|name| env::var_os(name).is_some_and(|value| !value.is_empty()))
 }

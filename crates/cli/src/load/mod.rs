@@ -1,6 +1,7 @@
 //! From a model's name to a running engine. Nothing is logged until the model is known to be runnable
 //! and to fit, so that a refusal is the only line on standard error.
 
+mod chat;
 mod disk;
 mod engine;
 mod identity;
@@ -9,13 +10,14 @@ mod memory;
 use anyhow::{Context, Result, bail};
 use clap::ValueEnum;
 use clap::builder::BoolishValueParser;
-use riffle_chat::Chat;
+use riffle_chat::{Chat, ChatSettings};
 use riffle_cpu::{Cpu, Isa};
 use riffle_formats::{Checkpoint, DType};
 use riffle_model::{Blueprint, Capacity, Model};
 use riffle_ops::{Backend, KvFormat};
 
 use crate::args::values::{self, Auto};
+pub use chat::ChatArgs;
 pub use disk::{DiskArgs, DiskCache};
 pub use engine::{EngineArgs, Started};
 use identity::Files;
@@ -106,8 +108,10 @@ impl Plan {
         })
     }
 
-    pub fn chat(&self) -> Result<Chat> {
-        Chat::load(self.checkpoint()).with_context(|| self.name.clone())
+    pub fn chat(&self, settings: ChatSettings) -> Result<Chat> {
+        let mut chat = Chat::load(self.checkpoint()).with_context(|| self.name.clone())?;
+        chat.configure(settings)?;
+        Ok(chat)
     }
 
     pub fn describe(&self) -> String {

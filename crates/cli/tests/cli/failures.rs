@@ -9,7 +9,7 @@ use riffle_formats::Value;
 use crate::models::{tiny, tiny_with};
 use crate::{finish, riffle};
 
-fn assert_fails(command: &mut Command, cause: &str) {
+pub fn assert_fails(command: &mut Command, cause: &str) {
     let outcome = finish(command, "");
     let line = outcome.stderr.strip_suffix('\n').unwrap();
     assert!(line.starts_with("error: ") && line.contains(cause) && !line.contains('\n'), "{line}");
@@ -102,6 +102,11 @@ fn bad_arguments_exit_2_and_name_the_flag() {
         ("serve -m ./x --state-format int8", "--state-format"),
         ("serve -m ./x --idle-release soon", "--idle-release"),
         ("serve -m ./x --max-cache-disk 1X", "--max-cache-disk"),
+        ("serve -m ./x --reasoning-effort great", "--reasoning-effort"),
+        ("serve -m ./x --reasoning-effort low --default-reasoning-effort low", "--default-reasoning-effort"),
+        ("serve -m ./x -rea maybe", "--reasoning"),
+        ("serve -m ./x --reasoning-budget -2", "--thinking-token-budget"),
+        ("claude --port http", "--port"),
         ("run ./x --temperature NaN", "--temperature"),
         ("bench ./x --rows 0", "--rows"),
         ("bench ./x --rounds 0", "--rounds"),

@@ -1,9 +1,12 @@
 //! The real binary, on tiny models.
 
 mod bench;
+mod chat;
 #[cfg(unix)]
 mod disk;
 mod failures;
+#[cfg(unix)]
+mod launch;
 mod memory;
 mod models;
 mod run;

@@ -26,8 +26,17 @@ pub fn tiny() -> Tiny {
 }
 
 pub fn tiny_with(change: impl FnOnce(&mut Metadata, &mut BTreeMap<String, Tensor>)) -> Tiny {
+    speaking("smollm", change)
+}
+
+/// Its vocabulary has Qwen's tags for thinking.
+pub fn thinking() -> Tiny {
+    speaking("qwen", |_, _| {})
+}
+
+fn speaking(tokenizer: &str, change: impl FnOnce(&mut Metadata, &mut BTreeMap<String, Tensor>)) -> Tiny {
     let layers = Gguf::open(Path::new(&fixture("model", "qwen35/model.gguf"))).unwrap();
-    let words = Gguf::open(Path::new(&fixture("chat", "smollm/vocabulary.gguf"))).unwrap();
+    let words = Gguf::open(Path::new(&fixture("chat", &format!("{tokenizer}/vocabulary.gguf")))).unwrap();
     let (mut metadata, mut tensors) = (words.metadata().clone(), layers.tensors().clone());
     for (key, value) in layers.metadata().iter() {
         metadata.insert(key, value.clone());

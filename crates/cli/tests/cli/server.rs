@@ -27,6 +27,11 @@ impl Server {
         Self { child, url, log, later_log: lines }
     }
 
+    #[cfg(unix)]
+    pub fn port(&self) -> &str {
+        self.url.rsplit(':').next().unwrap()
+    }
+
     /// A POST if there is a body, else a GET.
     pub fn call(&self, route: &str, headers: &[(&str, &str)], body: Option<Value>) -> (u16, Value) {
         let method = if body.is_some() { "POST" } else { "GET" };

@@ -1,0 +1,141 @@
+//! Finds the running server and asks what it serves.
+
+use std::io::ErrorKind;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::time::Duration;
+
+use anyhow::{Result, anyhow, bail};
+use serde::Deserialize;
+
+use crate::args::setting;
+use crate::serve::DEFAULT_PORT;
+
+/// How agents are handed the key, which keeps it out of their files and of the process list.
+pub const KEY_VARIABLE: &str = "RIFFLE_API_KEY";
+const MAX_OUTPUT: usize = 32768;
+/// A server that is still loading accepts a connection, but does not answer it.
+const PATIENCE: Duration = Duration::from_secs(30);
+
+pub struct Endpoint {
+    pub host: String,
+    port: u16,
+    key: Option<String>,
+    pub model: Model,
+}
+
+#[derive(Deserialize)]
+struct Listing {
+    data: Vec<Model>,
+}
+
+#[derive(Deserialize)]
+pub struct Model {
+    pub id: String,
+    pub context_length: usize,
+    owned_by: String,
+    #[serde(default)]
+    input_modalities: Vec<String>,
+    reasoning: Option<Reasoning>,
+}
+
+#[derive(Deserialize)]
+struct Reasoning {
+    thinks: bool,
+}
+
+impl Endpoint {
+    pub fn find(port: u16) -> Result<Self> {
+        let host = reachable(setting("host").as_deref().unwrap_or("127.0.0.1"));
+        let key = setting("api-key");
+        let model = first_model(&format!("http://{host}:{port}"), port, key.as_deref())?;
+        Ok(Self { host, port, key, model })
+    }
+
+    pub fn url(&self) -> String {
+        format!("http://{}:{}", self.host, self.port)
+    }
+
+    pub fn openai_url(&self) -> String {
+        self.url() + "/v1"
+    }
+
+    /// Agents insist on a key even where the server does not.
+    pub fn key(&self) -> &str {
+        self.key.as_deref().unwrap_or("local")
+    }
+
+    /// What to write in a file: a reference to the variable, where the key is a secret.
+    pub fn stored_key(&self) -> String {
+        if self.key.is_some() { format!("${{{KEY_VARIABLE}}}") } else { self.key().into() }
+    }
+
+    /// The name of an entry in an agent's files. Each port has its own, so servers can run side by side.
+    pub fn entry_name(&self) -> String {
+        if self.port == DEFAULT_PORT { "riffle".into() } else { format!("riffle-{}", self.port) }
+    }
+}
+
+impl Model {
+    /// Agents set this much of the context aside for a reply.
+    pub fn max_output(&self) -> usize {
+        (self.context_length / 4).clamp(1, MAX_OUTPUT)
+    }
+
+    pub fn thinks(&self) -> bool {
+        self.reasoning.as_ref().is_none_or(|reasoning| reasoning.thinks)
+    }
+
+    pub fn accepts(&self, modality: &str) -> bool {
+        modality == "text" || self.input_modalities.iter().any(|listed| listed == modality)
+    }
+
+    /// Those of an agent's `known` modalities that the model accepts.
+    pub fn inputs<'a>(&self, known: &[&'a str]) -> Vec<&'a str> {
+        known.iter().copied().filter(|modality| self.accepts(modality)).collect()
+    }
+}
+
+/// From the address that a server listens on to the host in a URL for it.
+fn reachable(host: &str) -> String {
+    match host.trim_matches(['[', ']']).parse() {
+        Ok(IpAddr::V4(Ipv4Addr::UNSPECIFIED)) => Ipv4Addr::LOCALHOST.to_string(),
+        Ok(IpAddr::V6(Ipv6Addr::UNSPECIFIED)) => format!("[{}]", Ipv6Addr::LOCALHOST),
+        Ok(IpAddr::V6(address)) => format!("[{address}]"),
+        _ => host.into(),
+    }
+}
+
+fn first_model(url: &str, port: u16, key: Option<&str>) -> Result<Model> {
+    let client = ureq::Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(PATIENCE));
+    let mut request = client.build().new_agent().get(format!("{url}/v1/models"));
+    if let Some(key) = key {
+        request = request.header("authorization", format!("Bearer {key}"));
+    }
+    let stranger = || anyhow!("the server at {url} is not riffle; give riffle's port with --port");
+    let mut response = match request.call() {
+        Ok(response) => response,
+        Err(ureq::Error::Io(error)) if error.kind() == ErrorKind::ConnectionRefused => {
+            let flag = if port == DEFAULT_PORT { String::new() } else { format!(" --port {port}") };
+            bail!("no server is running at {url}; start one with `riffle serve --model MODEL{flag}`")
+        }
+        Err(ureq::Error::StatusCode(401)) if key.is_some() => {
+            bail!("the server at {url} refused the key; set {KEY_VARIABLE} to the one it was started with")
+        }
+        Err(ureq::Error::StatusCode(401)) => bail!("the server at {url} needs a key; set {KEY_VARIABLE}"),
+        Err(ureq::Error::StatusCode(404)) => return Err(stranger()),
+        Err(ureq::Error::Timeout(_)) => {
+            bail!("the server at {url} does not answer; if it is starting, wait until it logs Ready")
+        }
+        Err(error) => bail!("cannot list the models at {url}: {error}"),
+    };
+    let listing: Listing =
+        serde_json::from_reader(response.body_mut().as_reader()).map_err(|_| stranger())?;
+    let Some(model) = listing.data.into_iter().next() else { bail!("the server at {url} has no model") };
+    if ["riffle", "splash"].contains(&model.owned_by.as_str()) { Ok(model) } else { Err(stranger()) }
+}
+
+#[test]
+fn a_server_that_listens_everywhere_is_reached_on_loopback() {
+    let hosts = ["0.0.0.0", "::", "[::1]", "::1", "localhost"].map(reachable);
+    assert_eq!(hosts, ["127.0.0.1", "[::1]", "[::1]", "[::1]", "localhost"]);
+}

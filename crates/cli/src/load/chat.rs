@@ -1,0 +1,120 @@
+//! The flags that shape every conversation: the template, thinking and tools.
+
+use std::fs;
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::builder::{BoolishValueParser, PossibleValuesParser, TypedValueParser};
+use riffle_chat::{ChatSettings, Effort};
+
+use crate::args::values::{self, Auto, MAX_CONTEXT};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Chatting")]
+pub struct ChatArgs {
+    /// A Jinja template to use instead of the model's
+    #[arg(long, value_name = "FILE")]
+    chat_template_file: Option<PathBuf>,
+    /// How hard to think when a request does not say [default: the template's]
+    #[arg(long, group = "effort", value_name = "EFFORT", value_parser = effort())]
+    default_reasoning_effort: Option<Effort>,
+    /// How hard to think, whatever a request says
+    #[arg(long, group = "effort", value_name = "EFFORT", value_parser = effort())]
+    reasoning_effort: Option<Effort>,
+    /// llama-server's way to say a default effort.
+    #[arg(long, hide = true, group = "effort", value_parser = ["on", "off", "auto"])]
+    reasoning: Option<String>,
+    /// The most tokens to think for when a request does not say
+    #[arg(long, visible_alias = "reasoning-budget", value_name = "TOKENS", default_value = "off")]
+    #[arg(allow_negative_numbers = true, value_parser = budget)]
+    thinking_token_budget: Auto,
+    /// Written when a budget is spent: at most 64 tokens, the last of them </think>
+    #[arg(long, value_name = "TEXT")]
+    thinking_end_text: Option<String>,
+    /// llama-server's end text, which leaves out the tag.
+    #[arg(long, hide = true, value_name = "TEXT", conflicts_with = "thinking_end_text")]
+    reasoning_budget_message: Option<String>,
+    /// End each tool's description with its required fields, for models that forget them
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    restate_required_fields: bool,
+}
+
+impl ChatArgs {
+    pub fn settings(&self) -> Result<ChatSettings> {
+        let read = |path: &PathBuf| {
+            fs::read_to_string(path).with_context(|| format!("--chat-template-file {}", path.display()))
+        };
+        let switched = match self.reasoning.as_deref() {
+            Some("on") => Some(Effort::High),
+            Some("off") => Some(Effort::None),
+            _ => None,
+        };
+        let message = self.reasoning_budget_message.as_ref().map(|message| format!("{message}</think>"));
+        Ok(ChatSettings {
+            template: self.chat_template_file.as_ref().map(read).transpose()?,
+            default_effort: self.default_reasoning_effort.or(switched),
+            forced_effort: self.reasoning_effort,
+            thinking_budget: self.thinking_token_budget.0,
+            thinking_end_text: self.thinking_end_text.clone().or(message),
+            restate_required_fields: self.restate_required_fields,
+        })
+    }
+}
+
+fn effort() -> impl TypedValueParser<Value = Effort> {
+    PossibleValuesParser::new(Effort::ALL.map(Effort::name)).try_map(|name| name.parse::<Effort>())
+}
+
+/// As in llama-server, -1 is no limit and 0 ends the thinking at once.
+fn budget(text: &str) -> Result<Auto, String> {
+    if matches!(text, "off" | "-1") {
+        return Ok(Auto(None));
+    }
+    let tokens = values::tokens(0..=MAX_CONTEXT)(text);
+    tokens.map(|tokens| Auto(Some(tokens))).map_err(|expected| expected + ", or off")
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::Parser;
+
+    use super::*;
+
+    #[derive(Parser)]
+    struct Line {
+        #[command(flatten)]
+        chat: ChatArgs,
+    }
+
+    fn settings(flags: &str) -> ChatSettings {
+        Line::parse_from(["riffle"].into_iter().chain(flags.split_whitespace())).chat.settings().unwrap()
+    }
+
+    #[test]
+    fn each_flag_sets_its_own_field() {
+        assert_eq!(settings(""), ChatSettings::default());
+        let flags = "--reasoning-effort max --thinking-token-budget 2K --thinking-end-text x --restate-required-fields";
+        let expected = ChatSettings {
+            forced_effort: Some(Effort::Max),
+            thinking_budget: Some(2048),
+            thinking_end_text: Some("x".into()),
+            restate_required_fields: true,
+            ..ChatSettings::default()
+        };
+        assert_eq!(settings(flags), expected);
+    }
+
+    #[test]
+    fn llama_servers_flags_mean_the_same_as_ours() {
+        for (theirs, ours) in [
+            ("--reasoning off", "--default-reasoning-effort none"),
+            ("--reasoning on", "--default-reasoning-effort high"),
+            ("--reasoning auto --reasoning-budget -1", ""),
+            ("--reasoning-budget 0", "--thinking-token-budget 0"),
+            ("--reasoning-budget-message Enough.", "--thinking-end-text Enough.</think>"),
+        ] {
+            assert_eq!(settings(theirs), settings(ours));
+            assert_eq!(settings(ours) == ChatSettings::default(), ours.is_empty());
+        }
+    }
+}
