@@ -1,7 +1,6 @@
 //! The handle through which other threads use the engine.
 
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 use std::thread::{self, JoinHandle, ThreadId};
 
 use riffle_model::Model;
@@ -29,7 +28,14 @@ pub struct Engine {
 #[must_use = "dropping a ticket cancels its request"]
 #[derive(Debug)]
 pub struct Ticket {
-    pub(crate) cancelled: Arc<AtomicBool>,
+    pub(crate) farewell: Arc<OnceLock<Farewell>>,
+}
+
+/// Why a client wants no more events.
+#[derive(Debug)]
+pub(crate) enum Farewell {
+    Satisfied,
+    Cancelled,
 }
 
 /// Marks the engine as stopped however its thread ends.
@@ -105,6 +111,11 @@ impl Engine {
         self.settings.max_context
     }
 
+    /// Requests that may run at once.
+    pub fn max_running(&self) -> usize {
+        self.settings.max_running
+    }
+
     pub fn vocabulary(&self) -> usize {
         self.vocabulary
     }
@@ -159,8 +170,15 @@ impl Drop for StopOnExit {
     }
 }
 
+impl Ticket {
+    /// Ends the request as dropping does, but counts it as completed: its client has all it wanted.
+    pub fn finish(self) {
+        _ = self.farewell.set(Farewell::Satisfied);
+    }
+}
+
 impl Drop for Ticket {
     fn drop(&mut self) {
-        self.cancelled.store(true, Ordering::Relaxed);
+        _ = self.farewell.set(Farewell::Cancelled);
     }
 }

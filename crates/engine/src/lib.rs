@@ -7,6 +7,7 @@
 
 mod board;
 mod cache;
+mod constraint;
 #[cfg(test)]
 mod dice;
 mod disk;
@@ -23,6 +24,7 @@ mod stats;
 pub mod testing;
 mod worker;
 
+pub use constraint::{Constraint, allow};
 pub use disk::{Disk, DiskSettings, DiskStats};
 pub use engine::{Engine, Ticket};
 pub use memory_plan::{Costs, MemoryPlan, Shape, Shares, Shortfall, Wishes};

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use crate::Constraint;
+
 pub struct Request {
     pub prompt: Vec<u32>,
     /// Clamped to the room that the prompt leaves in the context.
@@ -9,6 +11,10 @@ pub struct Request {
     pub sampling: Sampling,
     /// Sampling one of these ends the reply.
     pub stop_tokens: Vec<u32>,
+    pub constraint: Option<Box<dyn Constraint>>,
+    /// If there are any, the raw logits of these tokens are sent in place of the reply's first
+    /// token, and that ends the request.
+    pub labels: Vec<u32>,
     /// Report each token's log-probability, with this many of the likeliest alternatives.
     pub logprobs: Option<usize>,
     /// Prompt lengths at which conversations fork, such as the end of the system and tool block and
@@ -40,6 +46,8 @@ impl Request {
             max_tokens,
             sampling: Sampling::default(),
             stop_tokens: Vec::new(),
+            constraint: None,
+            labels: Vec::new(),
             logprobs: None,
             marks: Vec::new(),
             cache: true,
@@ -57,7 +65,7 @@ impl Request {
         if self.prompt.len() >= context {
             return Err(Refusal::PromptTooLong { tokens: self.prompt.len(), context });
         }
-        if let Some(token) = self.prompt.iter().copied().find(is_unknown) {
+        if let Some(token) = self.prompt.iter().chain(&self.labels).copied().find(is_unknown) {
             return Err(Refusal::UnknownPromptToken { token, vocabulary });
         }
         match self.sampling.logit_bias.iter().map(|&(token, _)| token).find(is_unknown) {
@@ -114,6 +122,8 @@ pub enum Event {
     Progress(Progress),
     /// A stop token is sent too, just before `Finished`.
     Token(Token),
+    /// Those of `Request::labels`, in the same order.
+    Logits(Vec<f32>),
     Finished(Finish),
     Failed(Failure),
 }
@@ -156,6 +166,8 @@ pub enum Finish {
 pub enum Failure {
     #[error("no token can be sampled: the logits are not finite, or every token is banned")]
     NoCandidate,
+    #[error("the reply cannot be held to its constraint: {0}")]
+    Constraint(String),
     #[error("the request ran out of time")]
     TimedOut,
     #[error("the engine failed: {0}")]

@@ -5,11 +5,12 @@
 
 mod filters;
 mod gumbel;
+pub mod labels;
 mod penalties;
 #[cfg(test)]
 mod tests;
 
-use riffle_ops::{Candidate, Candidates, Query};
+use riffle_ops::{Adjustment, Candidate, Candidates, Query};
 
 use crate::{Logprobs, Sampling};
 use filters::Scale;
@@ -76,5 +77,13 @@ impl Sampler {
         filters::min_p(candidates, scale, min_p);
         filters::top_p(candidates, scale, top_p);
         gumbel::draw(candidates, scale, seed, position)
+    }
+}
+
+pub fn ban(token: u32, query: &mut Query) {
+    let banned = Adjustment { token, repetition: 1.0, bias: f32::NEG_INFINITY };
+    match query.adjustments.binary_search_by_key(&token, |entry| entry.token) {
+        Ok(index) => query.adjustments[index] = banned,
+        Err(index) => query.adjustments.insert(index, banned),
     }
 }

@@ -3,7 +3,7 @@
 use riffle_model::{Capacity, Model};
 use riffle_ops::{Candidates, PAGE_TOKENS, Place, Query, Step};
 
-use super::Sequence;
+use super::{Ending, Sequence};
 
 /// A search for the best k holds up to 2k candidates and a few more, how many depending on the logits.
 const SEARCH_SLACK: usize = 128;
@@ -56,21 +56,23 @@ impl Batch {
         self.step.spans()[self.reply_rows..].iter().map(|span| (span.rows.len(), span.past)).max()
     }
 
-    /// Adds the first `rows` of a sequence's pending tokens, which may be none.
-    pub(super) fn add(&mut self, sequence: &Sequence, slot: u32, rows: usize) {
-        let pending = sequence.pending();
+    /// Adds the first `rows` of a sequence's pending tokens, which may be none. If its constraint
+    /// fails, it ends instead.
+    pub(super) fn add(&mut self, sequence: &mut Sequence, slot: u32, rows: usize) {
         if rows == 0 {
             return;
         }
-        let samples = rows == pending.len() && sequence.has_room();
+        let samples = rows == sequence.pending().len() && sequence.has_room();
         if samples {
             let output = self.step.outputs().len();
             let (query, candidates) = (&mut self.queries[output], &mut self.answers[output].best);
-            sequence.ask(query);
+            if let Err(failure) = sequence.ask(query) {
+                return sequence.end(Ending::Interrupted(failure));
+            }
             candidates.clear();
             candidates.reserve(2 * query.keep + SEARCH_SLACK + query.adjustments.capacity());
         }
-        self.step.push(&pending[..rows], sequence.place(slot), usize::from(samples));
+        self.step.push(&sequence.pending()[..rows], sequence.place(slot), usize::from(samples));
     }
 
     /// How many rows a slot had in the step, if any, and the answers to those that asked for logits.

@@ -161,7 +161,7 @@ impl Scheduler {
         for sequence in &self.ended[before..] {
             self.should_admit = true;
             match sequence.ending {
-                Some(Ending::Finished(_)) => self.stats.completed += 1,
+                Some(Ending::Finished(_) | Ending::Satisfied) => self.stats.completed += 1,
                 Some(Ending::Cancelled) => self.stats.cancelled += 1,
                 _ => self.stats.failed += 1,
             }

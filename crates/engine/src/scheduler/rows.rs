@@ -11,9 +11,10 @@ impl Scheduler {
     pub(super) fn fill(&mut self, batch: &mut Batch) {
         batch.clear();
         self.running.sort_unstable_by_key(|running| urgency(&running.sequence));
-        for Running { sequence, slot } in self.running.iter().filter(|running| running.sequence.is_decoding())
-        {
-            batch.add(sequence, *slot, 1);
+        for Running { sequence, slot } in &mut self.running {
+            if sequence.is_decoding() {
+                batch.add(sequence, *slot, 1);
+            }
         }
         batch.reply_rows = batch.rows();
 

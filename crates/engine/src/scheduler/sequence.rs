@@ -1,15 +1,16 @@
 //! One request from arrival to its last event.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use riffle_ops::{Candidates, Place, Query};
 
 use super::admission::Standing;
 use crate::cache::Lease;
-use crate::sampling::Sampler;
-use crate::{Event, Failure, Finish, Progress, Request, Stats, Ticket, Token};
+use crate::engine::Farewell;
+use crate::residence::contain;
+use crate::sampling::{Sampler, ban, labels};
+use crate::{Constraint, Event, Failure, Finish, Progress, Request, Stats, Ticket, Token};
 
 pub type Sink = Box<dyn FnMut(Event) + Send>;
 
@@ -21,6 +22,9 @@ pub struct Sequence {
     /// The most tokens that prompt and reply may have together.
     limit: usize,
     sampler: Sampler,
+    constraint: Option<Box<dyn Constraint>>,
+    labels: Vec<u32>,
+    vocabulary: usize,
     stop_tokens: Vec<u32>,
     deadline: Option<Duration>,
     /// When it first ran.
@@ -28,11 +32,13 @@ pub struct Sequence {
     /// The last progress sent, so that computing tokens again after a suspension goes unseen.
     reported: Option<Progress>,
     sink: Sink,
-    cancelled: Arc<AtomicBool>,
+    farewell: Arc<OnceLock<Farewell>>,
 }
 
 pub(super) enum Ending {
     Finished(Finish),
+    /// Its client has ended it, as at a stop string.
+    Satisfied,
     Cancelled,
     Interrupted(Failure),
     /// Its pages and slot cannot be trusted.
@@ -51,10 +57,13 @@ impl Sequence {
         let prompt_len = request.prompt.len();
         let limit = prompt_len.saturating_add(request.max_tokens).min(context);
         let salt = request.cache.then_some(&request.cache_salt[..]);
-        let cancelled = Arc::new(AtomicBool::new(false));
-        let ticket = Ticket { cancelled: Arc::clone(&cancelled) };
+        let farewell = Arc::new(OnceLock::new());
+        let ticket = Ticket { farewell: Arc::clone(&farewell) };
         let sequence = Self {
             sampler: Sampler::new(request.sampling, request.logprobs, &request.prompt, limit, vocabulary),
+            constraint: request.constraint,
+            labels: request.labels,
+            vocabulary,
             lease: Lease::new(request.prompt, limit, request.marks, salt),
             standing: Standing { priority: request.priority, ..Standing::default() },
             ending: None,
@@ -65,7 +74,7 @@ impl Sequence {
             started: None,
             reported: None,
             sink,
-            cancelled,
+            farewell,
         };
         (sequence, ticket)
     }
@@ -85,10 +94,13 @@ impl Sequence {
 
     /// Notices a cancellation or a timeout, and says whether it has an ending.
     pub(super) fn check_over(&mut self, now: Duration) -> bool {
-        if self.cancelled.load(Ordering::Relaxed) {
-            self.end(Ending::Cancelled);
-        } else if self.deadline.is_some_and(|deadline| now >= deadline) {
-            self.end(Ending::Interrupted(Failure::TimedOut));
+        match self.farewell.get() {
+            Some(Farewell::Satisfied) => self.end(Ending::Satisfied),
+            Some(Farewell::Cancelled) => self.end(Ending::Cancelled),
+            None if self.deadline.is_some_and(|deadline| now >= deadline) => {
+                self.end(Ending::Interrupted(Failure::TimedOut));
+            }
+            None => {}
         }
         self.ending.is_some()
     }
@@ -119,8 +131,22 @@ impl Sequence {
         self.report(Progress { cached, processed: cached, elapsed: Duration::ZERO });
     }
 
-    pub(super) fn ask(&self, query: &mut Query) {
-        self.sampler.ask(query);
+    pub(super) fn ask(&mut self, query: &mut Query) -> Result<(), Failure> {
+        query.mask.clear();
+        if self.labels.is_empty() {
+            self.sampler.ask(query);
+            self.with_constraint(|constraint| constraint.mask(&mut query.mask))?;
+            if self.constraint.as_ref().is_some_and(|constraint| !constraint.may_stop()) {
+                let known = self.stop_tokens.iter().filter(|&&token| (token as usize) < self.vocabulary);
+                known.for_each(|&token| ban(token, query));
+            }
+        } else {
+            labels::ask(&self.labels, query);
+        }
+        if !query.mask.is_empty() {
+            query.mask.resize(self.vocabulary.div_ceil(32), 0);
+        }
+        Ok(())
     }
 
     /// Takes the result of a step that computed `rows` of its pending tokens.
@@ -132,6 +158,7 @@ impl Sequence {
             self.report(Progress { processed, elapsed, ..last });
         }
         match answers {
+            [answer, ..] if !self.labels.is_empty() => self.score(answer),
             [answer, ..] => self.sample(answer, elapsed),
             // It asked for no tokens.
             [] if self.pending().is_empty() => self.end(Ending::Finished(Finish::Length)),
@@ -150,7 +177,7 @@ impl Sequence {
             Some(Ending::Interrupted(failure) | Ending::Broken(failure)) => {
                 (self.sink)(Event::Failed(failure))
             }
-            Some(Ending::Cancelled) | None => {}
+            Some(Ending::Satisfied | Ending::Cancelled) | None => {}
         }
     }
 
@@ -159,10 +186,29 @@ impl Sequence {
         (self.sink)(Event::Progress(progress));
     }
 
+    fn with_constraint(
+        &mut self,
+        work: impl FnOnce(&mut dyn Constraint) -> Result<(), String>,
+    ) -> Result<(), Failure> {
+        let Some(constraint) = &mut self.constraint else { return Ok(()) };
+        contain(|| work(constraint.as_mut())).map_err(Failure::Constraint)
+    }
+
+    fn score(&mut self, answer: &Candidates) {
+        let Some(logits) = labels::logits(&self.labels, answer) else {
+            return self.end(Ending::Broken(Failure::NoCandidate));
+        };
+        (self.sink)(Event::Logits(logits));
+        self.end(Ending::Finished(Finish::Length));
+    }
+
     fn sample(&mut self, answer: &mut Candidates, elapsed: Duration) {
         let Some((id, logprobs)) = self.sampler.choose(answer, self.lease.tokens().len()) else {
             return self.end(Ending::Broken(Failure::NoCandidate));
         };
+        if let Err(failure) = self.with_constraint(|constraint| constraint.advance(id)) {
+            return self.end(Ending::Interrupted(failure));
+        }
         self.lease.push(id);
         self.sampler.count_latest(self.lease.tokens());
         (self.sink)(Event::Token(Token { id, logprobs, elapsed }));

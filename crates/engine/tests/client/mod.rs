@@ -29,6 +29,7 @@ pub fn collect((_ticket, events): (Ticket, Receiver<Event>)) -> Reply {
                 reply.bits.extend(top.map(|(id, logprob)| (id, logprob.to_bits())));
             }
             Event::Finished(_) => return reply,
+            Event::Logits(_) => panic!("no labels were asked for"),
             Event::Failed(failure) => panic!("{failure}"),
         }
     }

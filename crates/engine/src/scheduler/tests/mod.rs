@@ -1,5 +1,6 @@
 //! The scheduler and the cache, one step at a time, with a fake model, clock and disk.
 
+mod constraints;
 mod eviction;
 mod order;
 mod prefixes;

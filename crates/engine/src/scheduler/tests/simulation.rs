@@ -35,6 +35,8 @@ fn random_request(prompt: Vec<u32>, seed: u64) -> Request {
     };
     let stops = dice.below(2);
     Request {
+        constraint: None,
+        labels: Vec::new(),
         max_tokens: dice.pick(&[0, 1, 20, 70, 200]),
         sampling,
         stop_tokens: dice.tokens(stops, VOCABULARY),
