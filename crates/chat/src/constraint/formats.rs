@@ -1,0 +1,33 @@
+//! The string formats of JSON Schema, as regular expressions.
+
+/// The everyday spellings of a format: each is valid, though some valid ones are left out.
+pub fn regex(name: &str) -> Option<String> {
+    const LEAP_YEAR: &str = "[0-9]{2}(0[48]|[2468][048]|[13579][26])|([02468][048]|[13579][26])00";
+    const DAY: &str = "(0[1-9]|1[0-2])-(0[1-9]|1[0-9]|2[0-8])|(0[13-9]|1[0-2])-(29|30)|(0[13578]|1[02])-31";
+    const CLOCK: &str = "([01][0-9]|2[0-3]):[0-5][0-9]";
+    const LABEL: &str = "[A-Za-z0-9](-?[A-Za-z0-9]){0,20}";
+    const OCTET: &str = "(25[0-5]|2[0-4][0-9]|1[0-9]{2}|[1-9]?[0-9])";
+    const GROUP: &str = "[0-9a-fA-F]{1,4}";
+    const PATH: &str = r"([A-Za-z0-9._~!$&'()*+,;=:@?-]|%[0-9A-Fa-f]{2})";
+    const SPAN: &str = "T([0-9]+H([0-9]+M([0-9]+S)?)?|[0-9]+M([0-9]+S)?|[0-9]+S)";
+    let date = format!("([0-9]{{4}}-({DAY})|({LEAP_YEAR})-02-29)");
+    let time = format!(r"{CLOCK}:[0-5][0-9](\.[0-9]{{1,9}})?(Z|[+-]{CLOCK})");
+    let host = format!(r"{LABEL}(\.{LABEL}){{0,5}}");
+    Some(match name {
+        "date" => date,
+        "time" => time,
+        "date-time" => format!("{date}T{time}"),
+        "duration" => {
+            format!("P([0-9]+W|{SPAN}|([0-9]+Y([0-9]+M([0-9]+D)?)?|[0-9]+M([0-9]+D)?|[0-9]+D)({SPAN})?)")
+        }
+        "hostname" => host,
+        "email" => format!(r"[\w+-]{{1,30}}(\.[\w+-]{{1,10}}){{0,3}}@{host}").replace(r"\w", "A-Za-z0-9_"),
+        "ipv4" => format!(r"{OCTET}(\.{OCTET}){{3}}"),
+        "ipv6" => format!("{GROUP}(:{GROUP}){{7}}|({GROUP}(:{GROUP}){{0,2}})?::({GROUP}(:{GROUP}){{0,3}})?"),
+        "uuid" => "[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}".into(),
+        "uri" => format!(
+            r"[a-z][a-z0-9+.-]*:(//([A-Za-z0-9._-]+(:[0-9]{{1,5}})?)?([/?]({PATH}|/)*)?|{PATH}({PATH}|/)*)(#({PATH}|/)*)?"
+        ),
+        _ => return None,
+    })
+}

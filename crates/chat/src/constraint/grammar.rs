@@ -1,0 +1,165 @@
+//! Writes what the answer may be: free text, JSON, calls, or a choice of them.
+
+use serde_json::{Value, json};
+
+use super::lark::{self, literal, not_starting_with, one_of};
+use super::schema::{Fault, Schema};
+use super::{refusal, xml};
+use crate::{CallSyntax, Conversation, Format, Markup, PromptError, Start, Tool, ToolChoice};
+
+/// After the thinking, and between calls.
+const GAP: &str = r"/[ \n]{1,4}/";
+
+pub struct Grammar {
+    /// In Lark.
+    pub source: String,
+    pub parts: Vec<Part>,
+    /// To blame when no part is at fault.
+    pub field: &'static str,
+    /// Bytes.
+    pub longest_answer: usize,
+}
+
+/// What one schema of the request adds to the grammar.
+pub struct Part {
+    field: String,
+    tool: Option<String>,
+    /// A grammar of this part alone, for finding the one that does not compile.
+    pub alone: String,
+    /// A grammar that must compile too, though it is not used.
+    pub trial: Option<String>,
+}
+
+impl Part {
+    fn new(field: String, tool: Option<&Tool>) -> Self {
+        Self { field, tool: tool.map(|tool| tool.name.clone()), alone: String::new(), trial: None }
+    }
+
+    pub fn blame(&self, problem: &str) -> PromptError {
+        self.fault(Fault::new("", problem))
+    }
+
+    fn fault(&self, Fault { path, problem }: Fault) -> PromptError {
+        let tool = self.tool.as_ref().map_or(String::new(), |name| format!(" (in the strict tool {name:?})"));
+        let place = path.strip_prefix('.').map_or(String::new(), |path| format!("{path}: "));
+        refusal(&self.field, place + &problem + &tool)
+    }
+}
+
+impl Grammar {
+    /// `None` if any answer will do.
+    pub fn new(conversation: &Conversation, markup: &Markup) -> Result<Option<Self>, PromptError> {
+        let Conversation { tools, tool_choice, parallel_calls, format, .. } = conversation;
+        let is_forced = matches!(tool_choice, ToolChoice::Required | ToolChoice::Named(_));
+        let is_callable = |(_, tool): &(usize, &Tool)| match tool_choice {
+            ToolChoice::None => false,
+            ToolChoice::Named(name) => tool.name == *name,
+            ToolChoice::Auto | ToolChoice::Required => true,
+        };
+        let callable: Vec<_> = tools.iter().enumerate().filter(is_callable).collect();
+        let field = match tool_choice {
+            _ if is_forced && callable.is_empty() => {
+                return Err(refusal("tool_choice", "asks for a tool that is not offered"));
+            }
+            _ if is_forced => "tool_choice",
+            _ if *format != Format::Text => "response_format",
+            _ if tools.is_empty() => return Ok(None),
+            ToolChoice::None => "tool_choice",
+            _ if !parallel_calls => "parallel_tool_calls",
+            _ if tools.iter().any(|tool| tool.strict) => "tools",
+            _ => return Ok(None),
+        };
+        let mut grammar =
+            Self { source: String::new(), parts: Vec::new(), field, longest_answer: usize::MAX };
+
+        let open = literal(markup.call_syntax.tags().open);
+        let repeats = *parallel_calls && !matches!(tool_choice, ToolChoice::Named(_));
+        let calls = if repeats { "(OPEN call)+" } else { "OPEN call" };
+        let gap = if markup.start == Start::Answer { "" } else { "GAP?" };
+        let start = match format {
+            _ if is_forced => calls.into(),
+            Format::Text if callable.is_empty() => "PROSE?".into(),
+            Format::Text if repeats => "(LEAD call)* PROSE?".into(),
+            Format::Text => "LEAD call | PROSE?".into(),
+            _ if callable.is_empty() => format!("{gap} {}", grammar.format(format)?),
+            _ => format!("{calls} | {gap} {}", grammar.format(format)?),
+        };
+        // The parser also takes an XML call that lacks its opening tag.
+        let has_short_form = markup.call_syntax == CallSyntax::Xml && !callable.is_empty();
+        let tags = [&markup.call_syntax.tags().open[1..], "function="];
+        let no_tag = not_starting_with(&tags[..1 + usize::from(has_short_form)], "<");
+        let mut rules = vec![
+            format!("start: {start}"),
+            format!("GAP: {GAP}"),
+            format!("OPEN: GAP? {open}"),
+            format!("PROSE: /([^<]+|<{no_tag})(<{no_tag})*/"),
+            format!("LEAD: PROSE? {open}"),
+            format!("any_object: {}", lark::json(&json!({ "type": "object" }))),
+            xml::terminals(),
+        ];
+        if !callable.is_empty() {
+            let calls = callable.iter().map(|&(index, tool)| grammar.call(index, tool, markup.call_syntax));
+            rules.push(format!("call: {}", one_of(&calls.collect::<Result<Vec<_>, _>>()?)));
+        }
+        grammar.source += &rules.join("\n");
+        Ok(Some(grammar))
+    }
+
+    fn format(&mut self, format: &Format) -> Result<String, PromptError> {
+        let Format::JsonSchema(schema) = format else { return Ok("any_object".into()) };
+        let part = Part::new("response_format.json_schema.schema".into(), None);
+        let json = lark::json(&self.vet(schema, &part)?.root);
+        self.parts.push(Part { alone: format!("start: {json}"), ..part });
+        Ok(json)
+    }
+
+    /// All that follows a call's opening tag.
+    fn call(&mut self, index: usize, tool: &Tool, syntax: CallSyntax) -> Result<String, PromptError> {
+        let (head, tail) = match syntax {
+            CallSyntax::Xml => (format!("\n<function={}>\n", tool.name), "</function>\n</tool_call>"),
+            CallSyntax::Json => (
+                format!("\n{{\"name\": {}, \"arguments\": ", Value::from(tool.name.as_str())),
+                "}\n</tool_call>",
+            ),
+            CallSyntax::Gemma => {
+                return Err(refusal(self.field, "this model's tool calls cannot be constrained"));
+            }
+        };
+        let arguments = match syntax {
+            _ if tool.strict => self.strict_arguments(index, tool, syntax)?,
+            CallSyntax::Xml => xml::ANY_PARAMETERS.into(),
+            _ => "any_object".into(),
+        };
+        Ok(format!("{} {arguments} {}", literal(&head), literal(tail)))
+    }
+
+    fn strict_arguments(
+        &mut self,
+        index: usize,
+        tool: &Tool,
+        syntax: CallSyntax,
+    ) -> Result<String, PromptError> {
+        let part = Part::new(format!("tools[{index}].function.parameters"), Some(tool));
+        let none = json!({ "additionalProperties": false });
+        let schema = self.vet(if tool.parameters.is_null() { &none } else { &tool.parameters }, &part)?;
+        let json = lark::json(&schema.detach(&schema.root, &["object"]));
+        let (rules, trial) = match syntax {
+            CallSyntax::Xml => {
+                let rules = xml::strict_parameters(index, &schema).map_err(|fault| part.fault(fault))?;
+                // The bare strings rely on what llguidance checks as it compiles the JSON form.
+                (rules, Some(format!("start: {json}")))
+            }
+            _ => (format!("arguments_{index}: {json}\n"), None),
+        };
+        self.source += &rules;
+        let alone = format!("start: arguments_{index} \".\"\n{rules}{}", xml::terminals());
+        self.parts.push(Part { alone, trial, ..part });
+        Ok(format!("arguments_{index}"))
+    }
+
+    fn vet(&mut self, schema: &Value, part: &Part) -> Result<Schema, PromptError> {
+        let schema = Schema::vet(schema).map_err(|fault| part.fault(fault))?;
+        self.longest_answer = self.longest_answer.min(schema.longest_string);
+        Ok(schema)
+    }
+}

@@ -1,0 +1,121 @@
+//! The engine's `Constraint` for one reply.
+
+use std::sync::Arc;
+
+use llguidance::Matcher;
+use riffle_engine::{Constraint, allow};
+
+use super::Compiled;
+use super::thinking::Phase;
+
+pub struct Guide {
+    rules: Arc<Compiled>,
+    matcher: Option<Matcher>,
+    now: Place,
+    /// Where it was before each token.
+    past: Vec<Place>,
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    phase: Phase,
+    /// What the matcher has taken.
+    answer_tokens: usize,
+    answer_bytes: usize,
+}
+
+impl Guide {
+    pub fn new(rules: Arc<Compiled>) -> Self {
+        let phase = rules.thinking.as_ref().map_or(Phase::Answer, |thinking| thinking.start);
+        // A shallow clone would share a lock, and the lexer's budget of states, with other replies.
+        let matcher = rules.matcher.as_ref().map(Matcher::deep_clone);
+        Self { rules, matcher, now: Place { phase, answer_tokens: 0, answer_bytes: 0 }, past: Vec::new() }
+    }
+
+    fn mask_answer(&mut self, mask: &mut Vec<u32>) -> Result<(), String> {
+        let Some(matcher) = &mut self.matcher else { return Ok(()) };
+        let allowed = matcher.compute_mask_or_eos().map_err(|error| error.to_string())?;
+        mask.extend_from_slice(allowed.as_slice());
+        // The real stop tokens take the place of the compiler's made-up one.
+        let end = self.rules.tokenizer.vocabulary();
+        if allowed.is_allowed(end as u32) {
+            mask[end / 32] &= !(1 << (end % 32));
+            self.rules.stop_tokens.iter().for_each(|&token| allow(mask, token));
+        }
+        Ok(())
+    }
+
+    fn next_phase(&self, token: u32) -> Phase {
+        let Some(thinking) = &self.rules.thinking else { return Phase::Answer };
+        match self.now.phase {
+            // Under a grammar only the opener starts the thinking: any other token is the answer's.
+            Phase::Opening(_) if self.matcher.is_some() => {
+                if thinking.opener == Some(token) {
+                    thinking.entered()
+                } else {
+                    Phase::Answer
+                }
+            }
+            phase => thinking.after(phase, token, &self.rules.tokenizer),
+        }
+    }
+}
+
+impl Constraint for Guide {
+    fn mask(&mut self, mask: &mut Vec<u32>) -> Result<(), String> {
+        let has_grammar = self.matcher.is_some();
+        match (self.now.phase, &self.rules.thinking) {
+            (Phase::Closing(index), Some(thinking)) => thinking.force(index, mask),
+            (Phase::Thinking { matched: matched @ 2.., .. }, Some(thinking)) if has_grammar => {
+                thinking.forbid_overshoot(matched, &self.rules.tokenizer, mask);
+            }
+            (Phase::Thinking { .. }, _) => {}
+            (Phase::Opening(_), Some(thinking)) if has_grammar => {
+                let opener = thinking.opener;
+                self.mask_answer(mask)?;
+                opener.into_iter().for_each(|token| allow(mask, token));
+            }
+            _ => self.mask_answer(mask)?,
+        }
+        Ok(())
+    }
+
+    /// A turn that ended inside the thinking would have no answer to hold to the grammar.
+    fn may_stop(&self) -> bool {
+        self.matcher.is_none() || !matches!(self.now.phase, Phase::Thinking { .. })
+    }
+
+    fn advance(&mut self, token: u32) -> Result<(), String> {
+        let before = self.now;
+        self.past.push(before);
+        self.now.phase = self.next_phase(token);
+        let is_answer =
+            self.now.phase == Phase::Answer && matches!(before.phase, Phase::Opening(_) | Phase::Answer);
+        if let Some(matcher) =
+            self.matcher.as_mut().filter(|_| is_answer && !self.rules.stop_tokens.contains(&token))
+        {
+            matcher.consume_token(token).map_err(|error| error.to_string())?;
+            self.now.answer_tokens += 1;
+            self.now.answer_bytes += self.rules.tokenizer.bytes(token).len();
+        }
+        match self.rules.longest_answer {
+            longest if self.now.answer_bytes > longest => {
+                Err(format!("it has outgrown a maxLength of {longest}"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn roll_back(&mut self, tokens: usize) -> Result<(), String> {
+        let kept = self.past.len().checked_sub(tokens).ok_or("it cannot go back past its start")?;
+        let then = self.past.drain(kept..).next().unwrap_or(self.now);
+        if let Some(matcher) = &mut self.matcher {
+            matcher
+                .rollback(self.now.answer_tokens - then.answer_tokens)
+                .map_err(|error| error.to_string())?;
+            matcher.invalidate_bias_cache();
+        }
+        self.now = then;
+        Ok(())
+    }
+}

@@ -1,0 +1,94 @@
+//! Holds a reply to its format, its tools and its thinking budget.
+//!
+//! `grammar` writes what the answer may be, from schemas that `schema` has vetted, and `compiler`
+//! hands that to llguidance. While the reply runs, a `guide` follows the `thinking` without any
+//! mask, and masks the answer.
+
+mod compiler;
+mod formats;
+mod grammar;
+mod guide;
+mod lark;
+mod raw_string;
+mod references;
+mod schema;
+mod thinking;
+mod xml;
+
+use std::fmt;
+use std::sync::Arc;
+
+use llguidance::Matcher;
+use riffle_engine::Constraint;
+
+use crate::{Chat, Conversation, Markup, PromptError, Start, Tokenizer};
+pub(crate) use compiler::Compiler;
+use grammar::Grammar;
+use guide::Guide;
+use thinking::Thinking;
+
+/// What the replies to one prompt must obey, compiled. Only clones are equal.
+#[derive(Clone)]
+pub struct Rules(Arc<Compiled>);
+
+struct Compiled {
+    /// `None` if the reply cannot think.
+    thinking: Option<Thinking>,
+    /// At the start of the answer. `None` if any answer will do.
+    matcher: Option<Matcher>,
+    /// Bytes. It stands in for string lengths too great for the grammar to count.
+    longest_answer: usize,
+    stop_tokens: Vec<u32>,
+    tokenizer: Arc<Tokenizer>,
+}
+
+impl Rules {
+    /// `None` if the conversation leaves the model free.
+    pub(crate) fn new(
+        chat: &Chat,
+        conversation: &Conversation,
+        markup: &Markup,
+    ) -> Result<Option<Self>, PromptError> {
+        let budget = conversation.thinking_budget.or(chat.settings.thinking_budget);
+        let tags = markup.thinking.filter(|_| markup.start != Start::Answer);
+        let grammar = Grammar::new(conversation, markup)?;
+        if grammar.is_none() && (budget.is_none() || tags.is_none()) {
+            return Ok(None);
+        }
+        let written = conversation.unfinished().map(|message| message.text()).unwrap_or_default();
+        let matcher = grammar.as_ref().map(|grammar| chat.compiler.compile(chat, grammar, &written));
+        Ok(Some(Self(Arc::new(Compiled {
+            matcher: matcher.transpose()?,
+            thinking: tags.map(|tags| Thinking::new(chat, tags, markup.start, budget)).transpose()?,
+            longest_answer: grammar.map_or(usize::MAX, |grammar| grammar.longest_answer),
+            stop_tokens: chat.stop_tokens.clone(),
+            tokenizer: Arc::clone(&chat.tokenizer),
+        }))))
+    }
+
+    /// Whether a grammar says where the reply ends, so that the stop tokens cannot be banned.
+    pub(crate) fn decides_the_end(&self) -> bool {
+        self.0.matcher.is_some()
+    }
+
+    /// For one reply.
+    pub fn constraint(&self) -> Box<dyn Constraint> {
+        Box::new(Guide::new(Arc::clone(&self.0)))
+    }
+}
+
+impl PartialEq for Rules {
+    fn eq(&self, other: &Self) -> bool {
+        Arc::ptr_eq(&self.0, &other.0)
+    }
+}
+
+impl fmt::Debug for Rules {
+    fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
+        formatter.debug_struct("Rules").finish_non_exhaustive()
+    }
+}
+
+fn refusal(field: impl Into<String>, problem: impl ToString) -> PromptError {
+    PromptError::Invalid { field: field.into(), problem: problem.to_string() }
+}

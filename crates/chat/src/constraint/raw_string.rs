@@ -1,0 +1,98 @@
+//! The strings that a schema allows, written bare, as XML calls write them.
+
+use llguidance::regex_to_lark;
+use serde_json::Value;
+
+use super::lark::{ANY, literal, one_of};
+use super::schema::Schema;
+
+/// Ends the walk through references that loop or fan out.
+const MAX_VISITS: usize = 500;
+
+/// A terminal, or `None` if the schema allows no string.
+pub fn terminal(schema: &Schema, part: &Value) -> Result<Option<String>, String> {
+    Walk { schema, visits: 0 }.strings(part)
+}
+
+struct Walk<'a> {
+    schema: &'a Schema,
+    visits: usize,
+}
+
+impl Walk<'_> {
+    fn strings(&mut self, part: &Value) -> Result<Option<String>, String> {
+        self.visits += 1;
+        if self.visits > MAX_VISITS {
+            return Err("has too many alternatives, or refers only to itself".into());
+        }
+        let allows_strings = match &part["type"] {
+            Value::Array(names) => names.iter().any(|name| name == "string"),
+            name => name.is_null() || name == "string",
+        };
+        if *part == false || !allows_strings {
+            return Ok(None);
+        }
+        // A string must match one option of each.
+        let mut conditions: Vec<Vec<String>> = own_conditions(part);
+        for inner in list(&part["allOf"]).iter().chain(self.schema.target(part)) {
+            conditions.push(self.strings(inner)?.into_iter().collect());
+        }
+        // llguidance has refused any `oneOf` whose options may overlap.
+        for options in ["anyOf", "oneOf"].iter().filter_map(|keyword| part[keyword].as_array()) {
+            conditions.push(
+                options
+                    .iter()
+                    .filter_map(|option| self.strings(option).transpose())
+                    .collect::<Result<_, _>>()?,
+            );
+        }
+        if conditions.iter().any(Vec::is_empty) {
+            return Ok(None);
+        }
+        let all: Vec<_> = conditions.iter().map(|options| one_of(options)).collect();
+        Ok(Some(if all.is_empty() { ANY.into() } else { format!("({})", all.join(" & ")) }))
+    }
+}
+
+fn own_conditions(part: &Value) -> Vec<Vec<String>> {
+    let literals = |values: &[Value]| values.iter().filter_map(Value::as_str).map(literal).collect();
+    let mut conditions = Vec::new();
+    conditions.extend(part.get("const").map(|value| literals(std::slice::from_ref(value))));
+    conditions.extend(part["enum"].as_array().map(|values| literals(values)));
+    conditions.extend(part["pattern"].as_str().map(search));
+    let (least, most) = (part["minLength"].as_u64(), part["maxLength"].as_u64());
+    if least.or(most).is_some() {
+        let most = most.map_or(String::new(), |most| most.to_string());
+        conditions.push(vec![format!("/(?s:.{{{},{most}}})/", least.unwrap_or(0))]);
+    }
+    conditions
+}
+
+fn list(value: &Value) -> &[Value] {
+    value.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// A schema's pattern may match anywhere, but a terminal must match the whole.
+fn search(pattern: &str) -> Vec<String> {
+    let whole = |branch: &str| {
+        let is_escaped = |before: &str| (before.len() - before.trim_end_matches('\\').len()) % 2 == 1;
+        let before = if branch.starts_with('^') { "" } else { "(?s:.*)" };
+        let after =
+            if branch.strip_suffix('$').is_some_and(|rest| !is_escaped(rest)) { "" } else { "(?s:.*)" };
+        format!("/{before}(?:{}){after}/", regex_to_lark(branch, "dw"))
+    };
+    let (mut depth, mut in_class, mut is_escaped) = (0, false, false);
+    let is_top_level_bar = |character: char| {
+        match character {
+            _ if std::mem::take(&mut is_escaped) => {}
+            '\\' => is_escaped = true,
+            '[' | ']' => in_class = character == '[',
+            _ if in_class => {}
+            '(' => depth += 1,
+            ')' => depth -= 1,
+            _ => return character == '|' && depth == 0,
+        }
+        false
+    };
+    pattern.split(is_top_level_bar).map(whole).collect()
+}

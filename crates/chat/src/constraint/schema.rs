@@ -1,0 +1,188 @@
+//! Vets a JSON Schema: each keyword is enforced, refused, or one that asserts nothing.
+
+use llguidance::derivre::{RegexAst, RegexBuilder};
+use llguidance::regex_to_lark;
+use serde_json::{Map, Value, json};
+
+use super::{formats, references};
+
+const MAX_DEPTH: usize = 64;
+const MAX_SUBSCHEMAS: usize = 10_000;
+/// Counting a string's characters costs the lexer new states at every one of them.
+const LONGEST_COUNTED_STRING: u64 = 100_000;
+const WIDEST_BOUND: f64 = 9e18;
+
+pub const NAMED_SUBSCHEMAS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
+pub const SUBSCHEMAS: [&str; 7] =
+    ["items", "prefixItems", "additionalItems", "additionalProperties", "allOf", "anyOf", "oneOf"];
+const COUNTS: [&str; 6] =
+    ["minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"];
+const BOUNDS: [&str; 5] = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"];
+#[rustfmt::skip]
+const UNSUPPORTED: [&str; 16] = [
+    "not", "if", "then", "else", "contains", "minContains", "maxContains", "uniqueItems", "propertyNames",
+    "dependencies", "dependentRequired", "dependentSchemas", "unevaluatedItems", "unevaluatedProperties",
+    "$dynamicRef", "$recursiveRef",
+];
+const TYPES: [&str; 7] = ["string", "null", "boolean", "integer", "number", "array", "object"];
+
+pub struct Schema {
+    /// With only the keywords that the grammar enforces.
+    pub root: Value,
+    pub has_references: bool,
+    /// The least `maxLength` that was left out as too great to count.
+    pub longest_string: usize,
+}
+
+/// `path` leads from the root, and is empty or starts with a dot.
+pub struct Fault {
+    pub path: String,
+    pub problem: String,
+}
+
+impl Fault {
+    pub fn new(path: &str, problem: impl Into<String>) -> Self {
+        Self { path: path.into(), problem: problem.into() }
+    }
+}
+
+#[derive(Default)]
+struct Vetter {
+    subschemas: usize,
+    /// Each one's path and JSON pointer.
+    references: Vec<(String, String)>,
+    longest_string: Option<usize>,
+}
+
+impl Schema {
+    pub fn vet(schema: &Value) -> Result<Self, Fault> {
+        let mut vetter = Vetter::default();
+        let root = vetter.schema(schema, "", 1)?;
+        references::check(&root, &vetter.references)?;
+        let longest_string = vetter.longest_string.unwrap_or(usize::MAX);
+        Ok(Self { root, has_references: !vetter.references.is_empty(), longest_string })
+    }
+
+    /// What the `$ref` of a part of this schema points to.
+    pub fn target(&self, part: &Value) -> Option<&Value> {
+        self.root.pointer(part["$ref"].as_str()?.strip_prefix('#')?)
+    }
+
+    /// A part that no longer needs its place in this schema, and allows only some types.
+    pub fn detach(&self, part: &Value, types: &[&str]) -> Value {
+        let mut detached = json!({ "allOf": [part, { "type": types }] });
+        if self.has_references {
+            detached["$defs"] = json!({ "root": self.root });
+            references::repoint(&mut detached);
+        }
+        detached
+    }
+}
+
+/// Gives a format as a pattern, and draws bounds in to those that llguidance can spell.
+fn simplify(mut keywords: Map<String, Value>) -> Value {
+    if let Some(regex) = keywords.shift_remove("format").and_then(|name| formats::regex(name.as_str()?)) {
+        let rest = keywords.shift_remove("allOf").map(|all| json!({ "allOf": all }));
+        let all = rest.into_iter().chain([json!({ "pattern": format!("^(?:{regex})$") })]);
+        keywords.insert("allOf".into(), all.collect());
+    }
+    for (keyword, sign) in
+        [("minimum", -1.0), ("exclusiveMinimum", -1.0), ("maximum", 1.0), ("exclusiveMaximum", 1.0)]
+    {
+        if let Some(bound) = keywords.get_mut(keyword)
+            && bound.as_f64().is_some_and(|bound| bound * sign > WIDEST_BOUND)
+        {
+            *bound = (sign * WIDEST_BOUND).into();
+        }
+    }
+    keywords.into()
+}
+
+impl Vetter {
+    fn schema(&mut self, schema: &Value, path: &str, depth: usize) -> Result<Value, Fault> {
+        self.subschemas += 1;
+        if depth > MAX_DEPTH {
+            return Err(Fault::new("", format!("is nested more than {MAX_DEPTH} schemas deep")));
+        }
+        if self.subschemas > MAX_SUBSCHEMAS {
+            return Err(Fault::new("", format!("holds more than {MAX_SUBSCHEMAS} schemas")));
+        }
+        let keywords = match schema {
+            Value::Bool(_) => return Ok(schema.clone()),
+            Value::Object(keywords) => keywords,
+            _ => return Err(Fault::new(path, "must be a schema: an object or a boolean")),
+        };
+        let mut kept = Map::new();
+        for (keyword, value) in keywords {
+            let path = format!("{path}.{keyword}");
+            let vetted = match value {
+                Value::Object(named) if NAMED_SUBSCHEMAS.contains(&keyword.as_str()) => {
+                    let vet = |(name, inner): (&String, _)| {
+                        Ok((name.clone(), self.schema(inner, &format!("{path}.{name}"), depth + 1)?))
+                    };
+                    Some(named.iter().map(vet).collect::<Result<_, _>>()?)
+                }
+                _ if !SUBSCHEMAS.contains(&keyword.as_str()) => {
+                    let is_kept = self.is_enforced(keyword, value, schema, &path, depth);
+                    is_kept.map_err(|problem| Fault::new(&path, problem))?.then(|| value.clone())
+                }
+                Value::Array(list) => {
+                    let vet = |(index, inner)| self.schema(inner, &format!("{path}[{index}]"), depth + 1);
+                    Some(list.iter().enumerate().map(vet).collect::<Result<_, _>>()?)
+                }
+                _ => Some(self.schema(value, &path, depth + 1)?),
+            };
+            kept.extend(vetted.map(|value| (keyword.clone(), value)));
+        }
+        Ok(simplify(kept))
+    }
+
+    /// For a keyword that holds no schemas. False if the grammar does not need it.
+    fn is_enforced(
+        &mut self,
+        keyword: &str,
+        value: &Value,
+        schema: &Value,
+        path: &str,
+        depth: usize,
+    ) -> Result<bool, String> {
+        let require =
+            |is_valid: bool, kind: &str| if is_valid { Ok(true) } else { Err(format!("must be {kind}")) };
+        let is_type = |name: &Value| TYPES.iter().any(|known| name == known);
+        let is_list_of =
+            |test: &dyn Fn(&Value) -> bool| value.as_array().is_some_and(|list| list.iter().all(test));
+        match (keyword, value) {
+            ("const", _) => Ok(true),
+            ("enum", _) => require(value.is_array(), "an array"),
+            ("required", _) => require(is_list_of(&Value::is_string), "an array of strings"),
+            ("type", _) => require(is_type(value) || is_list_of(&is_type), "one or more of JSON's types"),
+            ("$ref", Value::String(target)) if target == "#" || target.starts_with("#/") => {
+                self.references.push((path.into(), target[1..].into()));
+                Ok(true)
+            }
+            ("$ref", _) => Err("must point into this schema, as #/$defs/name does; none is fetched".into()),
+            ("$id", _) if depth > 1 => Err("is supported only at the root".into()),
+            ("pattern", Value::String(pattern)) => {
+                let compiled = RegexBuilder::new().mk(&RegexAst::SearchRegex(regex_to_lark(pattern, "dw")));
+                require(compiled.is_ok(), "a regular expression without look-arounds, \\b or back-references")
+            }
+            ("format", _) if schema["type"].as_str().is_some_and(|name| name != "string") => Ok(false),
+            ("format", Value::String(name)) if formats::regex(name).is_some() => Ok(true),
+            ("format", Value::String(name)) => Err(format!("the format {name:?} cannot be enforced")),
+            ("pattern" | "format", _) => require(false, "a string"),
+            ("maxLength", _) if value.as_u64().is_some_and(|length| length > LONGEST_COUNTED_STRING) => {
+                let length = value.as_u64().and_then(|length| usize::try_from(length).ok());
+                self.longest_string = self.longest_string.into_iter().chain(length).min();
+                Ok(false)
+            }
+            ("uniqueItems", Value::Bool(false)) => Ok(false),
+            ("propertyNames", _) if *value == json!({ "type": "string" }) => Ok(false),
+            _ if COUNTS.contains(&keyword) => require(value.is_u64(), "a count"),
+            // Draft 4 has booleans for the exclusive ones.
+            _ if BOUNDS.contains(&keyword) => require(value.is_number() || value.is_boolean(), "a number"),
+            _ if NAMED_SUBSCHEMAS.contains(&keyword) => require(false, "an object"),
+            _ if UNSUPPORTED.contains(&keyword) => Err("this keyword cannot be enforced".into()),
+            _ => Ok(false),
+        }
+    }
+}

@@ -1,0 +1,64 @@
+//! Constrained replies. The `jsonschema` crate judges them, and shares no code with the grammars.
+
+mod masks;
+mod refusals;
+mod samples;
+mod schemas;
+mod thinking;
+
+use riffle_chat::{CallSyntax, Chat, Conversation, Effort, Format, Message, Role, Tool, ToolChoice};
+use riffle_engine::Constraint;
+use serde_json::Value;
+
+use crate::fixtures;
+
+const SYNTAXES: [CallSyntax; 2] = [CallSyntax::Xml, CallSyntax::Json];
+
+fn chat(syntax: CallSyntax) -> Chat {
+    let chat = fixtures::chat(&fixtures::published_template(if syntax == CallSyntax::Xml {
+        "qwen3_8"
+    } else {
+        "smollm2"
+    }));
+    assert_eq!(chat.abilities().call_syntax, syntax);
+    chat
+}
+
+/// With thinking off.
+fn question() -> Conversation {
+    Conversation { effort: Some(Effort::None), ..Conversation::new(vec![Message::new(Role::User, "Hi")]) }
+}
+
+fn formatted(schema: Value) -> Conversation {
+    Conversation { format: Format::JsonSchema(schema), ..question() }
+}
+
+fn strict(name: &str, parameters: Value) -> Tool {
+    Tool { strict: true, ..Tool::new(name, "", parameters) }
+}
+
+fn forced(tool: Tool) -> Conversation {
+    Conversation { tool_choice: ToolChoice::Named(tool.name.clone()), tools: vec![tool], ..question() }
+}
+
+fn constraint(chat: &Chat, conversation: &Conversation) -> Box<dyn Constraint> {
+    chat.prompt(conversation).unwrap().rules.unwrap().constraint()
+}
+
+fn mask(constraint: &mut dyn Constraint) -> Vec<u32> {
+    let mut mask = Vec::new();
+    constraint.mask(&mut mask).unwrap();
+    mask
+}
+
+/// Whether the model may say `text` and then end its turn.
+fn allows(chat: &Chat, conversation: &Conversation, text: &str) -> bool {
+    let mut constraint = constraint(chat, conversation);
+    chat.tokenizer.encode(&format!("{text}<|im_end|>")).unwrap().into_iter().all(|token| {
+        let mask = mask(constraint.as_mut());
+        let is_in_mask = mask.is_empty()
+            || mask.get(token as usize / 32).is_some_and(|word| word >> (token % 32) & 1 == 1);
+        let is_banned = !constraint.may_stop() && chat.stop_tokens.contains(&token);
+        is_in_mask && !is_banned && constraint.advance(token).is_ok()
+    })
+}
