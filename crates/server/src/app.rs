@@ -19,7 +19,7 @@ use crate::error::ApiError;
 use crate::generate::generate;
 use crate::metrics::{self, Latencies};
 use crate::seal::Seal;
-use crate::{access, info, memory, status, tokens};
+use crate::{access, info, memory, scoring, status, tokens};
 
 /// The model behind the routes.
 pub struct Served {
@@ -107,6 +107,8 @@ pub fn router(app: Arc<App>) -> Router {
         .route("/v1/responses/{id}", get(store::retrieve).delete(store::delete))
         .route("/v1/messages", post(generate::<Messages>))
         .route("/v1/messages/count_tokens", post(anthropic::count_tokens))
+        .route("/v1/judgments", post(scoring::judgments))
+        .route("/v1/systemone", post(scoring::system_one))
         .route("/apply-template", post(chat::apply_template))
         .route("/props", get(info::props))
         .route("/completion", post(generate::<LlamaCompletion>))

@@ -13,6 +13,7 @@ mod info;
 mod memory;
 mod metrics;
 mod run;
+mod scoring;
 mod seal;
 mod serve;
 mod sockets;

@@ -12,7 +12,7 @@ mod openai;
 mod prompt;
 pub mod responses;
 mod sampling;
-mod scheduling;
+pub mod scheduling;
 
 use std::hash::{BuildHasher, RandomState};
 

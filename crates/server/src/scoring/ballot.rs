@@ -1,0 +1,112 @@
+//! Turns a question about a state into a prompt whose next token is the answer.
+
+use riffle_chat::{Conversation, Effort, Message, Prompt, PromptError, Role, Start, Tokenizer};
+use riffle_engine::Refusal;
+use serde_json::{Map, Value, json};
+use sha2::{Digest, Sha256};
+
+use crate::app::Served;
+use crate::error::{ApiError, Result};
+
+/// Changes whenever the prompt's wording does, since scores change with it.
+pub const PROMPT_VERSION: &str = "riffle-options-v1";
+const INSTRUCTION: &str = "The user sends a state, a question about it and some options. \
+    Pick the option that fits best, and reply with its letter code alone.";
+
+pub struct Ballot {
+    pub prompt: Prompt,
+    /// A token for each option.
+    pub labels: Vec<u32>,
+    pub sha256: String,
+}
+
+/// Writes the ballots about one state.
+pub struct Printer<'a> {
+    served: &'a Served,
+    state: Value,
+    cache_salt: Vec<u8>,
+    letters: Vec<u32>,
+    /// The tokens that every question about the state starts with.
+    shared: Vec<u32>,
+}
+
+impl<'a> Printer<'a> {
+    pub fn new(served: &'a Served, state: Value, cache_salt: Vec<u8>) -> Result<Self> {
+        let letters = letters(&served.chat.tokenizer);
+        let mut printer = Self { served, state, cache_salt, letters, shared: Vec::new() };
+        // The key "" is where this differs from any real ballot, so they share the state and no more.
+        let stub = printer.conversation(json!({ "": "" }));
+        printer.shared = served.chat.prompt(&stub).map_err(refuse)?.tokens;
+        Ok(printer)
+    }
+
+    /// Each option is an object. `field` is to blame if there are too many.
+    pub fn ballot(&self, question: Option<&Value>, options: Vec<Value>, field: &str) -> Result<Ballot> {
+        let (chat, context) = (&self.served.chat, self.served.engine.max_context());
+        let labels = self.letters.get(..options.len()).ok_or_else(|| {
+            ApiError::invalid(
+                field,
+                format!("this model can tell at most {} options apart", self.letters.len()),
+            )
+        })?;
+        let lettered = |(&label, option): (&u32, Value)| {
+            join(json!({ "letter": chat.tokenizer.decode(&[label]) }), option)
+        };
+        let options: Vec<_> = labels.iter().zip(options).map(lettered).collect();
+        let asked = question.map_or(json!({}), |question| json!({ "question": question }));
+        let conversation = self.conversation(join(asked, json!({ "options": options })));
+
+        let mut text = chat.render(&conversation).map_err(refuse)?;
+        let mut prompt = chat.prompt(&conversation).map_err(refuse)?;
+        // The server or the template may insist on thinking.
+        let open = prompt.markup.take().filter(|markup| markup.start == Start::Thinking);
+        if let Some(tags) = open.and_then(|markup| markup.thinking) {
+            let closing = format!("\n{}\n\n", tags.close);
+            prompt.tokens.extend(chat.tokenizer.encode(&closing).map_err(refuse)?);
+            text += &closing;
+        }
+        if prompt.tokens.len() >= context {
+            let refusal = Refusal::PromptTooLong { tokens: prompt.tokens.len(), context };
+            return Err(ApiError::from_refusal("state", refusal));
+        }
+        prompt.marks = vec![prompt.tokens.iter().zip(&self.shared).take_while(|(a, b)| a == b).count()];
+        Ok(Ballot { prompt, labels: labels.into(), sha256: format!("{:x}", Sha256::digest(text)) })
+    }
+
+    fn conversation(&self, rest: Value) -> Conversation {
+        let payload = join(json!({ "state": self.state }), rest).to_string();
+        let messages = vec![Message::new(Role::System, INSTRUCTION), Message::new(Role::User, payload)];
+        Conversation {
+            effort: Some(Effort::None),
+            template_variables: Map::from_iter([("enable_thinking".into(), false.into())]),
+            cache_salt: self.cache_salt.clone(),
+            ..Conversation::new(messages)
+        }
+    }
+}
+
+fn refuse(error: PromptError) -> ApiError {
+    ApiError::from_prompt("state", error)
+}
+
+fn join(mut first: Value, second: Value) -> Value {
+    if let (Value::Object(fields), Value::Object(more)) = (&mut first, second) {
+        fields.extend(more);
+    }
+    first
+}
+
+/// The tokens that spell A to Z, then AA, AB and so on.
+fn letters(tokenizer: &Tokenizer) -> Vec<u32> {
+    let is_code = |&id: &u32| {
+        let bytes = tokenizer.bytes(id);
+        (1..=3).contains(&bytes.len())
+            && bytes.iter().all(u8::is_ascii_uppercase)
+            && !tokenizer.is_control(id)
+    };
+    // Of two with one spelling the earlier is a byte fallback, which a model does not use for letters.
+    let mut letters: Vec<u32> = (0..tokenizer.vocabulary() as u32).rev().filter(is_code).collect();
+    letters.sort_by_key(|&id| (tokenizer.bytes(id).len(), tokenizer.bytes(id)));
+    letters.dedup_by_key(|id| tokenizer.bytes(*id));
+    letters
+}
