@@ -1,9 +1,11 @@
 //! Claude Code takes everything from variables and arguments.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::process::Command;
 
 use anyhow::Result;
+use serde_json::json;
 
 use super::{Agent, Endpoint};
 
@@ -26,12 +28,14 @@ const CLOUD_SWITCHES: [&str; 3] =
 
 fn connect(command: &mut Command, endpoint: &Endpoint, words: Vec<OsString>) -> Result<()> {
     let model = &endpoint.model;
-    command.env("ANTHROPIC_BASE_URL", endpoint.url()).env("ANTHROPIC_AUTH_TOKEN", endpoint.key());
-    command.env_remove("ANTHROPIC_API_KEY");
-    command.envs(MODEL_VARIABLES.map(|name| (name, &model.id)));
-    command.envs(CONTEXT_VARIABLES.map(|name| (name, model.context_length.to_string())));
-    command.envs(CLOUD_SWITCHES.map(|name| (name, "0")));
-    // Searching is done by Anthropic's servers. The list is first, or it would swallow a prompt.
+    let mut variables = BTreeMap::from([("ANTHROPIC_BASE_URL", endpoint.url())]);
+    variables.extend(MODEL_VARIABLES.map(|name| (name, model.id.clone())));
+    variables.extend(CONTEXT_VARIABLES.map(|name| (name, model.context_length.to_string())));
+    variables.extend(CLOUD_SWITCHES.map(|name| (name, "0".into())));
+    command.envs(&variables).env("ANTHROPIC_AUTH_TOKEN", endpoint.key()).env_remove("ANTHROPIC_API_KEY");
+    // `env` in a settings file beats real variables, and could send the conversation elsewhere.
+    command.args(["--settings", &json!({ "env": variables }).to_string()]);
+    // Searching is done by Anthropic's servers. As the last flag, this list would swallow a prompt.
     command.args(["--disallowedTools", "WebSearch", "--model", &model.id]);
     // Ask the user, rather than have the local model judge what is safe. A later flag wins.
     command.args(["--permission-mode", "default"]).args(words);

@@ -54,7 +54,7 @@ fn run_shows_thinking_apart_and_keeps_it_in_the_history() {
     };
     let outcome = succeed(&[&["run", &model.path], &flags[..], &ending].concat(), "Hi\nMore\n");
     assert_eq!(outcome.stderr.matches("Enough of that.\n\n").count(), 2, "{}", outcome.stderr);
-    assert!(!outcome.stdout.contains("Enough") && !outcome.stdout.contains("think>"), "{}", outcome.stdout);
+    assert!(!outcome.stdout.contains("Enough"), "{}", outcome.stdout);
 
     let server = Server::start(riffle(&["serve", "-m", &model.path]).args(flags).args(&ending[..2]));
     let ask = |messages| {

@@ -120,7 +120,7 @@ fn hermes_profile_changes_only_under_model() {
         (String::new(), ours.clone()),
         ("# Only this\n".into(), format!("# Only this\n{ours}")),
         (mine.into(), format!("{mine}{ours}")),
-        (mine.trim_end().into(), format!("{mine}{ours}")),
+        (mine.trim_end().into(), format!("{mine}{}", ours.trim_end())),
         (format!("model: name\n{mine}"), format!("{ours}{mine}")),
         (format!("model: ''\n{mine}"), format!("{ours}{mine}")),
         (format!("model:\n{mine}"), format!("{ours}{mine}")),

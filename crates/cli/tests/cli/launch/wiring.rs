@@ -13,7 +13,7 @@ fn claude_code_is_kept_from_every_other_provider() {
     let theirs = [("ANTHROPIC_API_KEY", "paid"), ("CLAUDE_CODE_USE_BEDROCK", "1"), ("EDITOR", "ed")];
     let launched = launch(machine.command(&["claude", "Hi"]).envs(theirs));
     assert_eq!(
-        launched.words.join(" "),
+        launched.words[2..].join(" "),
         "--disallowedTools WebSearch --model tiny --permission-mode default Hi"
     );
     for (name, value) in [
@@ -28,6 +28,12 @@ fn claude_code_is_kept_from_every_other_provider() {
     ] {
         assert_eq!(launched.variables[name], value);
     }
+    let settings: Value = serde_json::from_str(&launched.words[1]).unwrap();
+    assert_eq!(
+        (&*launched.words[0], &settings["env"]["ANTHROPIC_BASE_URL"]),
+        ("--settings", &json!(machine.url()))
+    );
+    assert_eq!(settings["env"].get("ANTHROPIC_AUTH_TOKEN"), None);
     assert!(!launched.variables.contains_key("ANTHROPIC_API_KEY"));
     assert_eq!(std::fs::read_dir(machine.home()).unwrap().count(), 0);
 }
