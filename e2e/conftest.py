@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import anthropic
 import openai
 import pytest
 from server import serve
@@ -29,6 +30,23 @@ def connect():
 
 
 @pytest.fixture(scope="session")
+def connect_anthropic():
+    """The same for Anthropic's types."""
+
+    def connect(server, key="unused"):
+        return anthropic.Anthropic(
+            base_url=server.url,
+            api_key=key,
+            max_retries=0,
+            timeout=120,
+            http_client=anthropic.DefaultHttpxClient(trust_env=False),
+            _strict_response_validation=True,
+        )
+
+    return connect
+
+
+@pytest.fixture(scope="session")
 def server():
     with serve() as server:
         yield server
@@ -37,6 +55,11 @@ def server():
 @pytest.fixture(scope="session")
 def client(connect, server):
     return connect(server)
+
+
+@pytest.fixture(scope="session")
+def anthropic_client(connect_anthropic, server):
+    return connect_anthropic(server)
 
 
 @pytest.fixture(scope="session")

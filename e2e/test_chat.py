@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 import openai
 import pytest
 from server import MODEL
+from trip import QUESTION, Trip
 
 STORY = [{"role": "user", "content": "Tell me a story."}]
 
@@ -52,6 +53,41 @@ def test_a_trailing_assistant_turn_is_continued(ask, reference):
     start, rest = reference["chat"]["reply"].split(" ", 1)
     messages = [*reference["chat"]["messages"], {"role": "assistant", "content": start}]
     assert content(ask(messages=messages)) == " " + rest
+
+
+def test_apply_template_gives_the_prompt_of_transformers(post, reference):
+    prompt = post("/apply-template", messages=reference["chat"]["messages"])["prompt"]
+    assert post("/tokenize", content=prompt)["tokens"] == reference["chat"]["prompt_tokens"]
+
+
+@pytest.fixture(params=["whole", "streamed"])
+def parse(client, request):
+    """Goes through the SDK's parser, and its accumulator too when streamed."""
+
+    def parse(**fields):
+        fields = {"model": MODEL, "messages": [QUESTION], "temperature": 0, "max_tokens": 100} | fields
+        if request.param == "whole":
+            return client.chat.completions.parse(**fields).choices[0]
+        with client.chat.completions.stream(**fields) as stream:
+            return stream.get_final_completion().choices[0]
+
+    return parse
+
+
+def test_a_schema_is_obeyed(parse):
+    assert isinstance(parse(response_format=Trip).message.parsed, Trip)
+
+
+def test_a_forced_call_is_made_and_its_result_is_read(parse):
+    tools = [openai.pydantic_function_tool(Trip, name="book")]
+    choice = parse(tools=tools, tool_choice={"type": "function", "function": {"name": "book"}})
+    (call,) = choice.message.tool_calls
+    assert (choice.finish_reason, call.function.name) == ("tool_calls", "book")
+    assert isinstance(call.function.parsed_arguments, Trip)
+
+    history = [QUESTION, choice.message, {"role": "tool", "tool_call_id": call.id, "content": "Booked."}]
+    after = parse(messages=history, tools=tools, tool_choice="none", response_format=Trip)
+    assert (after.finish_reason, after.message.tool_calls) == ("stop", None)
 
 
 def test_logprobs_spell_the_reply(ask):

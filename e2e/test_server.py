@@ -1,5 +1,6 @@
 import signal
 
+import anthropic
 import openai
 import pytest
 from server import MODEL, serve
@@ -18,11 +19,16 @@ def test_the_model_is_listed(client):
         client.models.retrieve("other")
 
 
-def test_flags_reach_the_server(connect):
+def test_flags_reach_the_server(connect, connect_anthropic):
     with serve("--api-key", "secret", "--max-context", "512", "--served-model-name", "small") as server:
         assert connect(server, "secret").models.retrieve("small").context_length == 512
         with pytest.raises(openai.AuthenticationError):
             connect(server, "wrong").models.list()
+        request = {"model": "small", "max_tokens": 1, "messages": [{"role": "user", "content": "Hi"}]}
+        assert connect_anthropic(server, "secret").messages.create(**request).model == "small"
+        with pytest.raises(anthropic.AuthenticationError) as refusal:
+            connect_anthropic(server, "wrong").messages.create(**request)
+        anthropic.types.ErrorResponse.model_validate(refusal.value.body)
 
 
 @pytest.mark.usefixtures("server")  # which has downloaded the model
