@@ -8,8 +8,8 @@ use super::{formats, references};
 
 const MAX_DEPTH: usize = 64;
 const MAX_SUBSCHEMAS: usize = 10_000;
-/// Counting a string's characters costs the lexer new states at every one of them.
-const LONGEST_COUNTED_STRING: u64 = 100_000;
+/// Counting a string's characters costs the lexer new states at each, and it runs out at about 40,000.
+const LONGEST_COUNTED_STRING: u64 = 32_768;
 const WIDEST_BOUND: f64 = 9e18;
 
 pub const NAMED_SUBSCHEMAS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];

@@ -94,9 +94,9 @@ fn long_strings_fit_large_bounds_and_never_exceed_them() {
         let asked = forced(strict("f", taking(json!({ "type": "string", "maxLength": bound }))));
         assert!(allows(&chat, &asked, &xml_call("f", &text)));
     }
-    let asked = formatted(json!({ "type": "string", "maxLength": 100_001 }));
+    let asked = formatted(json!({ "type": "string", "maxLength": 40_000 }));
     let quoted = |length| format!("\"{}\"", "a".repeat(length));
-    assert!(allows(&chat, &asked, &quoted(99_000)) && !allows(&chat, &asked, &quoted(100_002)));
+    assert!(allows(&chat, &asked, &quoted(39_000)) && !allows(&chat, &asked, &quoted(40_001)));
 }
 
 #[test]
