@@ -17,8 +17,12 @@ pub struct Asked {
     pub conversation: Conversation,
     messages_field: &'static str,
     format_field: String,
-    /// Where each tool has its schema.
-    tool_fields: Vec<String>,
+    tool_fields: Vec<ToolFields>,
+}
+
+struct ToolFields {
+    name: String,
+    schema: String,
 }
 
 impl Asked {
@@ -38,38 +42,14 @@ impl Asked {
 
     /// `fields` is where the tool was defined, and `schema` is the one of them that had its schema.
     pub fn add_tool(&mut self, tool: Tool, fields: &Fields, schema: &str) -> Result<()> {
-        if tool.name.is_empty() || tool.name.contains(['<', '>', '\n']) {
-            return Err(fields.invalid("name", "must not be empty, or hold <, > or a line break"));
-        }
         if self.conversation.tools.len() == MAX_TOOLS {
             return Err(ApiError::invalid("tools", format!("takes at most {MAX_TOOLS} tools")));
         }
-        if self.has_tool(&tool.name) {
+        if self.conversation.tools.iter().any(|other| other.name == tool.name) {
             return Err(fields.invalid("name", format!("there is already a tool named {:?}", tool.name)));
         }
         self.conversation.tools.push(tool);
-        self.tool_fields.push(fields.path(schema));
-        Ok(())
-    }
-
-    fn has_tool(&self, name: &str) -> bool {
-        self.conversation.tools.iter().any(|tool| tool.name == name)
-    }
-
-    /// After the tools have been added.
-    pub fn choose(&mut self, choice: ToolChoice) -> Result<()> {
-        match &choice {
-            ToolChoice::Named(name) if !self.has_tool(name) => {
-                return Err(ApiError::invalid("tool_choice", format!("there is no tool named {name:?}")));
-            }
-            ToolChoice::Required if self.conversation.tools.is_empty() => {
-                return Err(ApiError::invalid(
-                    "tool_choice",
-                    "asks for a call, but there is no tool to call",
-                ));
-            }
-            _ => self.conversation.tool_choice = choice,
-        }
+        self.tool_fields.push(ToolFields { name: fields.path("name"), schema: fields.path(schema) });
         Ok(())
     }
 
@@ -106,9 +86,11 @@ impl Asked {
             Some("messages") if self.messages_field != "messages" => self.messages_field,
             Some("response_format") => &self.format_field,
             Some("tools") => {
-                let tool =
-                    segments.next().and_then(|index| self.tool_fields.get(index.parse::<usize>().ok()?));
-                tool.map_or(field, String::as_str)
+                match segments.next().and_then(|index| self.tool_fields.get(index.parse::<usize>().ok()?)) {
+                    Some(tool) if field.ends_with("].function.name") => &tool.name,
+                    Some(tool) => &tool.schema,
+                    None => field,
+                }
             }
             _ => field,
         }

@@ -81,14 +81,14 @@ fn a_bad_message_is_named_by_its_path() {
         (json!("Hi"), ""),
         (json!({ "content": "Hi" }), ".role"),
         (json!({ "role": "robot", "content": "Hi" }), ".role"),
-        (json!({ "role": "tool", "content": "4" }), ".role"),
+        (json!({ "role": "tool", "content": "4", "tool_call_id": 4 }), ".tool_call_id"),
         (json!({ "role": "user" }), ".content"),
         (json!({ "role": "user", "content": 4 }), ".content"),
         (json!({ "role": "user", "content": ["Hi"] }), ".content[0]"),
         (json!({ "role": "user", "content": [{ "type": "text" }] }), ".content[0].text"),
         (json!({ "role": "user", "content": [{ "type": "image_url" }] }), ".content[0].type"),
         (json!({ "role": "assistant", "reasoning_content": 1 }), ".reasoning_content"),
-        (json!({ "role": "assistant", "tool_calls": [{}] }), ".tool_calls"),
+        (json!({ "role": "assistant", "tool_calls": [{}] }), ".tool_calls[0].function.name"),
     ];
     for (message, path) in cases {
         let messages = json!({ "messages": [{ "role": "user", "content": "Hi" }, message] });
@@ -99,15 +99,15 @@ fn a_bad_message_is_named_by_its_path() {
 #[test]
 fn a_missing_feature_is_refused_unless_it_is_switched_off() {
     let server = Server::saying("Hello");
-    let shared = json!({ "n": [2], "response_format": [{ "type": "json_object" }], "grammar": ["root"], "mirostat": [2] });
+    let shared = json!({ "n": [2], "grammar": ["root"], "mirostat": [2] });
     let off = json!({ "n": 1, "response_format": { "type": "text" }, "typical_p": 1.0, "tools": [], "echo": false });
     for route in ROUTES {
         assert_refuses(&server, route, &shared, "unsupported_parameter");
         assert_eq!(text(&server.whole(route, off.clone())), "Hello");
     }
-    let chat = json!({ "tools": [[{}]], "tool_choice": ["required"], "reasoning_effort": ["low"] });
+    let chat = json!({ "functions": [[{}]], "audio": [{}], "web_search_options": [{}] });
     assert_refuses(&server, CHAT, &chat, "unsupported_parameter");
-    let completions = json!({ "echo": [true], "suffix": ["x"], "prompt": [["a", "b"], [[1], [2]]] });
+    let completions = json!({ "response_format": [{ "type": "json_object" }], "echo": [true], "suffix": ["x"], "prompt": [["a", "b"], [[1], [2]]] });
     assert_refuses(&server, COMPLETIONS, &completions, "unsupported_parameter");
 }
 

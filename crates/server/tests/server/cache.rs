@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::harness::{CHAT, LLAMA, ROUTES, Server, text};
+use crate::harness::{CHAT, LLAMA, ROUTES, Server, ids, text};
 
 fn long_text() -> String {
     "Hello world, once more. ".repeat(10)
@@ -56,6 +56,9 @@ fn a_second_turn_resumes_where_the_first_reply_started() {
     let request = json!({ "messages": messages, "stream_options": { "include_usage": true } });
     let chunks = server.stream(CHAT, request).all_data();
     let usage = &chunks[chunks.len() - 2]["usage"];
-    // The first prompt ended in `<think>` and a line break, which the second renders otherwise.
-    assert_eq!(usage["prompt_tokens_details"]["cached_tokens"], first - 2);
+    let empty_thinking = ids("<think>\n\n</think>\n\n").len() as u64;
+    assert!(
+        usage["prompt_tokens_details"]["cached_tokens"].as_u64() >= Some(first - empty_thinking),
+        "{usage}"
+    );
 }

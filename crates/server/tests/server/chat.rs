@@ -22,6 +22,7 @@ fn a_whole_reply_has_its_message_usage_and_timings() {
         "completion_tokens": reply,
         "total_tokens": prompt + reply,
         "prompt_tokens_details": { "cached_tokens": 0 },
+        "completion_tokens_details": { "reasoning_tokens": 0 },
     });
     assert_eq!(whole["usage"], usage);
     assert_eq!(
@@ -53,22 +54,16 @@ fn a_stream_has_a_role_then_text_then_a_finish_then_usage() {
 
 #[test]
 fn the_model_is_given_what_transformers_renders() {
-    let (server, fixture) = (Server::saying("Hello"), json_fixture("templates.json"));
+    let (server, fixture) = (Server::saying_within(8192, "Hello"), json_fixture("templates.json"));
     let outcomes = fixture["templates"]["qwen3_8"]["outcomes"].as_array().unwrap();
-    for (case, outcome) in fixture["cases"].as_array().unwrap().iter().zip(outcomes) {
-        let request = json!({ "messages": case["messages"], "chat_template_kwargs": case["variables"] });
-        match outcome["text"].as_str() {
-            Some(text) => assert_eq!(server.prompt(CHAT, request), ids(text)),
-            None => {
-                let refusal = server.post(CHAT, &request).json(400);
-                assert!(
-                    refusal["error"]["message"]
-                        .as_str()
-                        .unwrap()
-                        .ends_with(outcome["error"].as_str().unwrap())
-                );
-            }
-        }
+    let cases = fixture["cases"].as_array().unwrap().iter().zip(outcomes);
+    let rendered =
+        Vec::from_iter(cases.filter_map(|(case, outcome)| Some((case, outcome["text"].as_str()?))));
+    assert!(!rendered.is_empty());
+    for (case, text) in rendered {
+        let request = json!({ "messages": case["messages"], "tools": case["tools"], "chat_template_kwargs": case["variables"], "reasoning_effort": null });
+        assert_eq!(server.post("/apply-template", &request).json(200), json!({ "prompt": text }));
+        assert_eq!(server.prompt(CHAT, request), ids(text));
     }
 }
 

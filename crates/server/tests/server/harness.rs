@@ -18,6 +18,10 @@ use crate::http::{self, Headers, PATIENCE, Response, Sent};
 pub const CHAT: &str = "/v1/chat/completions";
 pub const COMPLETIONS: &str = "/v1/completions";
 pub const LLAMA: &str = "/completion";
+pub const RESPONSES: &str = "/v1/responses";
+pub const MESSAGES: &str = "/v1/messages";
+pub const COUNT: &str = "/v1/messages/count_tokens";
+/// Those that take llama-server's fields and reply without named events.
 pub const ROUTES: [&str; 3] = [CHAT, COMPLETIONS, LLAMA];
 pub const CONTEXT: usize = 512;
 /// More than a scripted model can fill while a test runs.
@@ -63,10 +67,14 @@ pub fn fake_model(mut next: impl FnMut(&[u32]) -> u32 + Send + 'static) -> Box<d
     }))
 }
 
-/// The least that `route` accepts, with `more` on top.
+/// The least that `route` accepts for a reply without thinking, with `more` on top.
 pub fn body(route: &str, more: Value) -> Value {
+    let messages = json!([{ "role": "user", "content": "Hi" }]);
     let mut body = match route {
-        CHAT => json!({ "messages": [{ "role": "user", "content": "Hi" }] }),
+        CHAT => json!({ "messages": messages, "reasoning_effort": "none" }),
+        RESPONSES => json!({ "input": "Hi", "reasoning": { "effort": "none" } }),
+        MESSAGES => json!({ "messages": messages, "max_tokens": 400 }),
+        COUNT => json!({ "messages": messages }),
         _ => json!({ "prompt": "Q:" }),
     };
     body.as_object_mut().unwrap().extend(more.as_object().unwrap().clone());
@@ -134,9 +142,13 @@ impl Server {
     }
 
     pub fn saying(text: &str) -> Self {
+        Self::saying_within(CONTEXT, text)
+    }
+
+    pub fn saying_within(context: usize, text: &str) -> Self {
         let (next, sequences) = (recite(text), Arc::new(Mutex::new(Vec::new())));
         let seen = Arc::clone(&sequences);
-        let mut server = Self::scripted(CONTEXT, move |sequence| {
+        let mut server = Self::scripted(context, move |sequence| {
             seen.lock().unwrap().push(sequence.to_vec());
             next(sequence)
         });

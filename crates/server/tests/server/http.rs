@@ -88,10 +88,13 @@ impl Response {
     /// The next event's data, comments skipped. `[DONE]` comes as a string.
     pub fn data(&mut self) -> Option<Value> {
         let event = std::iter::from_fn(|| self.event()).find(|event| !event.starts_with(':'))?;
-        Some(match event.strip_prefix("data: ").unwrap() {
+        let (name, data) = event.split_once('\n').unwrap_or(("", &event));
+        let data: Value = match data.strip_prefix("data: ").unwrap() {
             "[DONE]" => "[DONE]".into(),
             json => serde_json::from_str(json).unwrap(),
-        })
+        };
+        assert_eq!(name.strip_prefix("event: "), data["type"].as_str(), "{event}");
+        Some(data)
     }
 
     pub fn all_data(mut self) -> Vec<Value> {

@@ -1,5 +1,6 @@
 //! The routes that generate nothing.
 
+use riffle_engine::Settings;
 use serde_json::json;
 
 use crate::harness::{CONTEXT, Server, TOKENIZER, ids, json_fixture};
@@ -21,10 +22,23 @@ fn the_model_is_listed_under_each_name() {
     assert_eq!(["id", "object", "owned_by"].map(|name| &model[name]), ["owner/model", "model", "riffle"]);
     assert_eq!([&model["context_length"], &model["max_model_len"]], [CONTEXT; 2]);
     assert_eq!([&alias["id"], &alias["root"]], ["alias", "owner/model"]);
+    let efforts = ["none", "low", "medium", "xhigh"];
+    assert_eq!(model["reasoning"], json!({ "thinks": true, "efforts": efforts, "default": "xhigh" }));
     for route in ["/v1/models/owner/model", "/v1/models/owner%2Fmodel"] {
         assert_eq!(server.get(route).json(200), *model);
     }
     assert_eq!(server.get("/v1/models/other").json(404)["error"]["code"], "model_not_found");
+}
+
+#[test]
+fn props_gives_the_context_the_lanes_and_the_template() {
+    let props =
+        Server::with_engine(Settings { max_running: 3, max_context: CONTEXT, ..Settings::default() }, |_| 0)
+            .get("/props")
+            .json(200);
+    assert_eq!([&props["default_generation_settings"]["n_ctx"], &props["total_slots"]], [CONTEXT, 3]);
+    assert_eq!(props["chat_template"], json_fixture("templates.json")["templates"]["qwen3_8"]["source"]);
+    assert_eq!(props["modalities"]["vision"], false);
 }
 
 #[test]

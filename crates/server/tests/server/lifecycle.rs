@@ -41,10 +41,11 @@ fn a_waiting_stream_shows_signs_of_life() {
     let mut running = server.stream(CHAT, json!({}));
     assert_eq!(running.data().unwrap()["choices"][0]["delta"]["role"], "assistant");
     assert_eq!(running.data().unwrap()["choices"][0]["delta"], json!({}));
-    let mut queued = server.stream(COMPLETIONS, json!({}));
-    assert!(queued.event().unwrap().starts_with(':'));
+    let [mut queued, mut llama] = [COMPLETIONS, LLAMA].map(|route| server.stream(route, json!({})));
+    assert_eq!(queued.data().unwrap()["choices"][0]["text"], "");
+    assert!(llama.event().unwrap().starts_with(':'));
     drop(step);
-    for stream in [running, queued] {
+    for stream in [running, queued, llama] {
         assert_eq!(stream.all_data().iter().map(text).collect::<String>(), "Hello");
     }
 }

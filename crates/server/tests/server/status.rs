@@ -25,7 +25,7 @@ fn status_counts_requests_tokens_and_memory() {
         "/requests/submitted": 1, "/requests/cancelled": 0, "/requests/failed": 0,
         "/metrics/prompt_tokens": 4, "/metrics/cached_tokens": 0, "/metrics/generated_tokens": 3,
         "/cache/hits": 0, "/cache/pages_running": 0, "/disk": null,
-        "/memory_limit_bytes": MEMORY_LIMIT, "/chat_template/later_system": "unsupported",
+        "/memory_limit_bytes": MEMORY_LIMIT, "/chat_template/later_system": "patched",
     });
     for (pointer, value) in expected.as_object().unwrap() {
         assert_eq!(status.pointer(pointer), Some(value), "{pointer}");
@@ -84,4 +84,11 @@ fn all_three_need_the_key() {
         assert_eq!(server.call(line, &[], b"").status, 401);
         assert_eq!(server.call(line, &[("x-api-key", "key")], b"").status, 200);
     }
+}
+
+#[test]
+fn a_reply_ended_by_a_stop_string_counts_as_completed() {
+    let server = Server::with_engine(Settings::default(), |_| 0);
+    server.whole(LLAMA, json!({ "stop": ["!!"] }));
+    assert_eq!(server.await_status("/requests/completed", 1)["requests"]["cancelled"], 0);
 }

@@ -24,7 +24,8 @@ use request::Request;
 pub struct Messages {
     id: String,
     model: String,
-    max_tokens: usize,
+    /// How long a reply the context has room for, if that is less than `max_tokens`.
+    room: Option<usize>,
     prompt_tokens: usize,
     has_started: bool,
     content: Content,
@@ -51,11 +52,13 @@ impl Dialect for Messages {
         scheduling::read(&mut fields, &mut generation)?;
         generation.max_tokens = max_tokens;
         generation.stop_strings.extend(sampling::stop_strings(&mut fields, "stop_sequences")?);
+        let prompt_tokens = generation.prompt.tokens.len();
         let dialect = Self {
             id: random_id("msg_"),
             model: model_name(served, &mut fields)?,
-            max_tokens,
-            prompt_tokens: generation.prompt.tokens.len(),
+            room: Some(served.engine.max_context().saturating_sub(prompt_tokens))
+                .filter(|&room| room < max_tokens),
+            prompt_tokens,
             has_started: false,
             content: Content::new(hides_thinking.then(|| app.seal().clone())),
         };
@@ -144,7 +147,7 @@ impl Messages {
     /// The `stop_reason` and the `stop_sequence`.
     fn stop<'a>(&self, summary: &'a Summary) -> (&'static str, Option<&'a str>) {
         match &summary.ending {
-            Ending::Length if summary.timings.reply_tokens < self.max_tokens => {
+            Ending::Length if self.room == Some(summary.timings.reply_tokens) => {
                 ("model_context_window_exceeded", None)
             }
             Ending::Length => ("max_tokens", None),

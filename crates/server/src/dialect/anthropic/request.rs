@@ -77,13 +77,14 @@ fn read_choice(fields: &mut Fields, asked: &mut Asked) -> Result<()> {
     }
     let mut choice = fields.object("tool_choice")?;
     asked.conversation.parallel_calls = !choice.flag("disable_parallel_tool_use")?;
-    asked.choose(match choice.required::<String>("type")?.as_str() {
+    asked.conversation.tool_choice = match choice.required::<String>("type")?.as_str() {
         "auto" => ToolChoice::Auto,
         "none" => ToolChoice::None,
         "any" => ToolChoice::Required,
         "tool" => ToolChoice::Named(choice.required("name")?),
         _ => return Err(choice.invalid("type", "must be auto, none, any or tool")),
-    })
+    };
+    Ok(())
 }
 
 fn read_format(fields: &mut Fields, name: &str, asked: &mut Asked) -> Result<()> {

@@ -68,12 +68,13 @@ fn read_tools(fields: &mut Fields, asked: &mut Asked) -> Result<()> {
         asked.add_tool(asked::function(&mut function, "parameters")?, &function, "parameters")?;
     }
     asked.conversation.parallel_calls = fields.optional("parallel_tool_calls")?.unwrap_or(true);
-    asked.choose(match fields.peek("tool_choice") {
+    asked.conversation.tool_choice = match fields.peek("tool_choice") {
         Some(Value::Object(_)) => {
             ToolChoice::Named(function_in(fields.object("tool_choice")?)?.required("name")?)
         }
         _ => asked::choice_word(fields)?,
-    })
+    };
+    Ok(())
 }
 
 fn function_in(mut wrapper: Fields) -> Result<Fields> {

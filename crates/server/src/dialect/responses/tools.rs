@@ -29,7 +29,7 @@ impl Origins {
             origins.add(tool, None, asked)?;
         }
         asked.conversation.parallel_calls = fields.optional("parallel_tool_calls")?.unwrap_or(true);
-        asked.choose(choice(fields)?)?;
+        asked.conversation.tool_choice = choice(fields)?;
         Ok(origins)
     }
 
