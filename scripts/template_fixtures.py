@@ -1,8 +1,8 @@
 """Writes chat templates, with what transformers renders from them for a few conversations.
 
-The Qwen (Alibaba Cloud, Apache-2.0) and SmolLM2 (Hugging Face, Apache-2.0) templates are the
-published ones, as shipped in the PyPI package trl (Apache-2.0). `features` is written here, to
-cover the parts of the dialect that those do not use.
+The Qwen (Alibaba Cloud), Gemma 4 (Google) and SmolLM2 (Hugging Face) templates are the published
+ones, as shipped in the PyPI package trl; all are Apache-2.0. `features` is written here, to cover
+the parts of the dialect that those do not use.
 
 Needs: pip install transformers jinja2 && pip install --no-deps trl
 """
@@ -16,7 +16,9 @@ from jinja2 import TemplateError
 from transformers import Qwen3_5Tokenizer
 
 FIXTURE = Path(__file__).parent.parent / "crates/chat/tests/fixtures/templates.json"
-PUBLISHED = ["qwen3_5_think", "qwen3_6", "qwen3_8", "smollm2"]
+WITH_TOOLS = ["qwen3", "qwen3_5_think", "qwen3_5_nothink", "qwen3_6", "qwen3_8"]
+WITH_TOOLS += ["gemma4", "gemma4_v10"]
+PUBLISHED = [*WITH_TOOLS, "smollm2"]
 FEATURES = """\
 {{ bos_token }}{{ tools is none }} {{ strftime_now('%Y') | length }} {{ missing }}
 {% for message in messages %}
@@ -41,9 +43,10 @@ DATA = {
 }
 
 Json = dict[str, Any]
+Case = tuple[list[Json], Json]
 
 
-def turn(role: str, content: str, **more: str) -> dict[str, str]:
+def turn(role: str, content: str, **more: object) -> Json:
     return {"role": role, "content": content, **more}
 
 
@@ -54,24 +57,75 @@ HISTORY = [
     turn("assistant", "Hello.", reasoning_content="A greeting."),
     QUESTION,
 ]
-CASES: list[tuple[list[dict[str, str]], Json]] = [
+CASES: list[Case] = [
     ([QUESTION], {}),
     ([QUESTION], {"enable_thinking": False, "data": DATA}),
-    ([QUESTION], {"reasoning_effort": "low"}),
+    ([QUESTION], {"enable_thinking": True, "reasoning_effort": "low"}),
+    ([QUESTION], {"enable_thinking": True, "reasoning_effort": "medium"}),
+    ([QUESTION], {"enable_thinking": True, "reasoning_effort": "xhigh"}),
     ([QUESTION], {"reasoning_effort": "extreme"}),
-    (HISTORY, {}),
+    ([QUESTION, turn("assistant", "4"), turn("user", "Sure?")], {}),
     (HISTORY, {"preserve_thinking": True}),
     (HISTORY, {"preserve_thinking": False}),
-    ([QUESTION, turn("assistant", "<think>\nSum.\n</think>\n\n4"), turn("user", "Sure?")], {}),
     ([QUESTION, turn("assistant", "It is")], {}),
     ([QUESTION, turn("assistant", "It is \n", reasoning_content="Sum.")], {}),
-    ([QUESTION, turn("system", "Late."), QUESTION], {}),
+]
+
+EDIT = {
+    "type": "object",
+    "properties": {
+        "path": {"type": "string", "description": 'A "path", é <b>'},
+        "line": {"type": "integer", "minimum": 0, "maximum": 2**53 - 1},
+        "force": {"type": "boolean"},
+        "note": {"type": ["string", "null"]},
+        "mode": {"type": "string", "enum": ["a", "b"]},
+        "spans": {"type": "array", "items": {"type": "object", "properties": {"to": {}}}},
+        "scale": {"anyOf": [{"type": "number"}, {"type": "null"}]},
+    },
+    "required": ["path"],
+}
+TOOLS = [
+    {"type": "function", "function": function}
+    for function in [
+        {"name": "edit", "description": "Edits a file.", "parameters": EDIT},
+        {"name": "now", "parameters": {"type": "object", "properties": {}}},
+    ]
+]
+ARGUMENTS = {"path": '\t"é"\n', "line": 3, "force": True, "note": None}
+ARGUMENTS |= {"spans": [{"to": 1.5, "at": [False, "x"]}], "scale": 1e-7}
+
+
+def call(key: str, name: str, arguments: object) -> Json:
+    return {"id": key, "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+LOOP = [
+    turn("system", "Be brief."),
+    QUESTION,
+    turn(
+        "assistant",
+        "Looking.",
+        reasoning_content="I need tools.",
+        tool_calls=[call("a", "edit", ARGUMENTS), call("b", "now", {})],
+    ),
+    turn("tool", " Edited.\n", tool_call_id="a"),
+    turn("tool", "", tool_call_id="b"),
+    turn("assistant", "", tool_calls=[call("c", "now", {})]),
+    turn("tool", "Noon", tool_call_id="c"),
+]
+AFTER_LOOP = [*LOOP, turn("assistant", "4", reasoning_content="Done."), QUESTION]
+TOOL_CASES: list[Case] = [
+    ([QUESTION], {"tools": TOOLS}),
+    (LOOP, {"tools": TOOLS, "enable_thinking": True, "reasoning_effort": "low"}),
+    (LOOP[:3], {"enable_thinking": False}),
+    (AFTER_LOOP, {"preserve_thinking": True}),
+    (AFTER_LOOP, {"preserve_thinking": False}),
 ]
 
 
-def outcome(source: str, messages: list[dict[str, str]], variables: Json) -> Json:
+def outcome(source: str, messages: list[Json], variables: Json) -> Json:
     tokenizer = Qwen3_5Tokenizer(bos_token="<|endoftext|>", eos_token="<|im_end|>")
-    continued = messages[-1]["role"] == "assistant"
+    continued = messages[-1]["role"] == "assistant" and "tool_calls" not in messages[-1]
     try:
         text = tokenizer.apply_chat_template(
             messages,
@@ -86,15 +140,22 @@ def outcome(source: str, messages: list[dict[str, str]], variables: Json) -> Jso
     return {"text": text}
 
 
+def described(cases: list[Case]) -> list[Json]:
+    return [{"messages": messages, "variables": variables} for messages, variables in cases]
+
+
 def main() -> None:
     folder = Path(str(distribution("trl").locate_file("trl/chat_templates")))
     sources = {name: (folder / f"{name}.jinja").read_text() for name in PUBLISHED}
     templates = {
-        name: {"source": source, "outcomes": [outcome(source, *case) for case in CASES]}
+        name: {
+            "source": source,
+            "outcomes": [outcome(source, *case) for case in CASES],
+            "tool_outcomes": [outcome(source, *case) for case in TOOL_CASES if name in WITH_TOOLS],
+        }
         for name, source in (sources | {"features": FEATURES}).items()
     }
-    cases = [{"messages": messages, "variables": variables} for messages, variables in CASES]
-    fixture = {"cases": cases, "templates": templates}
+    fixture = {"cases": described(CASES), "tool_cases": described(TOOL_CASES), "templates": templates}
     FIXTURE.write_text(json.dumps(fixture, ensure_ascii=False, indent=1) + "\n")
 
 

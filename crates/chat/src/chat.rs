@@ -4,15 +4,16 @@ use std::sync::Arc;
 use riffle_engine::{Priority, Sampling};
 use riffle_formats::{Checkpoint, Metadata};
 
+use crate::constraint::{Compiler, Rules};
 use crate::defaults::Defaults;
 use crate::template::{Rendered, Template};
 use crate::{
-    Abilities, CallSyntax, ChatSettings, Conversation, Error, Generation, Markup, Message, PromptError, Role,
-    Start, Support, Tags, Tokenizer, forks,
+    Abilities, CallSyntax, ChatSettings, Conversation, Error, Generation, Markup, PromptError, Support, Tags,
+    Tokenizer, forks, tool,
 };
 
 /// Control tokens that end a turn. A file's own EOS key often names only one of a model's two.
-const END_OF_TURN: [&str; 7] = [
+const END_OF_TURN: [&str; 9] = [
     "<|im_end|>",
     "<|endoftext|>",
     "<|eot_id|>",
@@ -20,7 +21,10 @@ const END_OF_TURN: [&str; 7] = [
     "<|end_of_text|>",
     "<|end|>",
     "<end_of_turn>",
+    "<turn|>",
+    "<|tool_response>",
 ];
+const LONGEST_THINKING_END: usize = 64;
 
 /// What one model needs to be talked to in text.
 pub struct Chat {
@@ -33,6 +37,7 @@ pub struct Chat {
     template: Result<Template, PromptError>,
     named_tokens: Vec<(&'static str, String)>,
     pub(crate) settings: ChatSettings,
+    pub(crate) compiler: Compiler,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -44,11 +49,13 @@ pub struct Prompt {
     pub cache_salt: Vec<u8>,
     /// `None` for a plain completion, whose reply is all content.
     pub markup: Option<Markup>,
+    /// `None` if the model may say anything.
+    pub rules: Option<Rules>,
 }
 
 impl Prompt {
     pub fn new(tokens: Vec<u32>) -> Self {
-        Self { tokens, marks: Vec::new(), cache_salt: Vec::new(), markup: None }
+        Self { tokens, marks: Vec::new(), cache_salt: Vec::new(), markup: None, rules: None }
     }
 }
 
@@ -78,7 +85,7 @@ impl Chat {
         stop_tokens.dedup();
 
         let template = match defaults.template {
-            Some(source) => Template::compile(&source, defaults.named_tokens.clone())
+            Some(source) => Template::compile(&source, &defaults.named_tokens)
                 .inspect_err(|error| tracing::warn!("{error}; only plain completions will work")),
             None => Err(PromptError::NoTemplate),
         };
@@ -89,28 +96,47 @@ impl Chat {
             template,
             named_tokens: defaults.named_tokens,
             settings: ChatSettings::default(),
+            compiler: Compiler::default(),
         }
     }
 
     /// Errors name the flag of the setting at fault.
     pub fn configure(&mut self, settings: ChatSettings) -> Result<(), Error> {
         if let Some(source) = &settings.template {
-            let template = Template::compile(source, self.named_tokens.clone());
+            let template = Template::compile(source, &self.named_tokens);
             self.template = Ok(template.map_err(|error| Error::invalid("--chat-template-file", error))?);
+        }
+        if let Some(text) = &settings.thinking_end_text {
+            self.check_thinking_end(text)
+                .map_err(|problem| Error::invalid("--thinking-end-text", problem))?;
         }
         self.settings = settings;
         Ok(())
     }
 
+    fn check_thinking_end(&self, text: &str) -> Result<(), String> {
+        let tags = self.template().ok().and_then(|template| template.thinking).unwrap_or(Tags::THINK);
+        if text.strip_suffix(tags.close).is_none_or(|before| before.contains(tags.close)) {
+            return Err(format!("must end with its only {}", tags.close));
+        }
+        match self.tokenizer.encode(text).map_err(|error| error.to_string())?.len() {
+            ..=LONGEST_THINKING_END => Ok(()),
+            length => Err(format!("has {length} tokens, but at most {LONGEST_THINKING_END} are allowed")),
+        }
+    }
+
     pub fn abilities(&self) -> Abilities {
-        Abilities {
-            thinks: false,
-            efforts: Vec::new(),
-            default_effort: None,
-            later_system: if self.takes_later_system() { Support::Native } else { Support::Unsupported },
-            tools: Support::Unsupported,
-            call_syntax: CallSyntax::Json,
-            template: self.template.as_ref().ok().map(|template| template.source.clone()),
+        match &self.template {
+            Ok(template) => template.abilities(&self.settings),
+            Err(_) => Abilities {
+                thinks: false,
+                efforts: Vec::new(),
+                default_effort: None,
+                later_system: Support::Unsupported,
+                tools: Support::Unsupported,
+                call_syntax: CallSyntax::Json,
+                template: None,
+            },
         }
     }
 
@@ -122,18 +148,15 @@ impl Chat {
     /// Only the template can write control tokens: in a message, their spelling is plain text.
     /// The template also decides whether the prompt starts with BOS.
     pub fn prompt(&self, conversation: &Conversation) -> Result<Prompt, PromptError> {
-        let tokens = self.encode(conversation)?;
+        let rendered = self.rendered(conversation)?;
+        let markup = self.template()?.markup(conversation, &rendered);
+        let rules = Rules::new(self, conversation, &markup)?;
+        let tokens = self.encode(&rendered, conversation)?;
         let marks = forks::marks(conversation, &tokens, &self.tokenizer, |messages| {
-            self.encode(&Conversation { messages, ..conversation.clone() }).ok()
+            let successor = Conversation { messages, ..conversation.clone() };
+            self.encode(&self.rendered(&successor).ok()?, conversation).ok()
         });
-        let thinks = self.render(conversation)?.ends_with("<think>\n");
-        let markup = Markup {
-            thinking: thinks.then_some(Tags::THINK),
-            start: if thinks { Start::Thinking } else { Start::Answer },
-            call_syntax: CallSyntax::Json,
-            tools: conversation.tools.clone(),
-        };
-        Ok(Prompt { tokens, marks, cache_salt: conversation.cache_salt.clone(), markup: Some(markup) })
+        Ok(Prompt { tokens, marks, cache_salt: conversation.cache_salt.clone(), markup: Some(markup), rules })
     }
 
     /// For a caller who writes the whole prompt: control tokens count, and BOS is added if expected.
@@ -142,22 +165,17 @@ impl Chat {
         Ok(Prompt { cache_salt, ..Prompt::new(self.tokenizer.bos().into_iter().chain(ids).collect()) })
     }
 
-    /// Whether the template renders a system message that is not the first.
-    pub fn takes_later_system(&self) -> bool {
-        const LATE: &str = "A late instruction";
-        let messages =
-            [(Role::User, "Hi"), (Role::Assistant, "Hello"), (Role::System, LATE), (Role::User, "Hi")];
-        let conversation = Conversation::new(messages.map(|(role, text)| Message::new(role, text)).into());
-        self.rendered(&conversation).is_ok_and(|rendered| rendered.text.contains(LATE))
+    fn template(&self) -> Result<&Template, PromptError> {
+        self.template.as_ref().map_err(Clone::clone)
     }
 
     fn rendered(&self, conversation: &Conversation) -> Result<Rendered, PromptError> {
-        self.template.as_ref().map_err(Clone::clone)?.render(conversation, &self.tokenizer)
+        tool::check(&conversation.tools, &conversation.tool_choice)?;
+        self.template()?.render(conversation, &self.settings, &self.tokenizer)
     }
 
-    fn encode(&self, conversation: &Conversation) -> Result<Vec<u32>, PromptError> {
-        let Rendered { text, quoted } = self.rendered(conversation)?;
-        self.tokenizer.encode_prompt(&text, &quoted, &conversation.cache_salt)
+    fn encode(&self, rendered: &Rendered, conversation: &Conversation) -> Result<Vec<u32>, PromptError> {
+        self.tokenizer.encode_prompt(&rendered.text, &rendered.quoted, &conversation.cache_salt)
     }
 
     /// A generation with the model's defaults, a fresh seed and no limit but the context.

@@ -4,6 +4,7 @@
 //! engine's events come back through a [`Reply`] as [`Update`]s. [`Chat`] ties them to one model.
 
 mod chat;
+mod constraint;
 mod conversation;
 mod defaults;
 mod effort;
@@ -11,17 +12,19 @@ mod error;
 mod forks;
 mod markup;
 mod reply;
+mod schema;
 mod settings;
 mod template;
 mod tokenizer;
 mod tool;
 
 pub use chat::{Chat, Prompt};
+pub use constraint::Rules;
 pub use conversation::{Conversation, Format, Message, Part, Role};
 pub use effort::Effort;
 pub use error::{Error, PromptError};
 pub use markup::{CallSyntax, Markup, Start, Tags};
-pub use reply::{Answer, Delta, Ending, Generation, Piece, Reply, Summary, Timings, Update};
+pub use reply::{Answer, Delta, Ending, Generation, Piece, Reader, Reply, Summary, Timings, Update};
 pub use settings::{Abilities, ChatSettings, Support};
 pub use tokenizer::Tokenizer;
 pub use tool::{Tool, ToolCall, ToolChoice};

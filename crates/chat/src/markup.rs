@@ -40,6 +40,12 @@ pub enum CallSyntax {
     Gemma,
 }
 
+impl Markup {
+    pub fn tool(&self, name: &str) -> Option<&Tool> {
+        self.tools.iter().find(|tool| tool.name == name)
+    }
+}
+
 impl Tags {
     pub const THINK: Self = Self { open: "<think>", close: "</think>" };
     pub const CHANNEL: Self = Self { open: "<|channel>thought", close: "<channel|>" };

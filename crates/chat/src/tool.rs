@@ -2,6 +2,11 @@
 
 use serde_json::Value;
 
+use crate::PromptError;
+
+/// In bytes, for a tool or a parameter. It bounds how long prose can be taken for a call.
+pub(crate) const LONGEST_NAME: usize = 256;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tool {
     pub name: String,
@@ -41,5 +46,30 @@ impl Tool {
             strict: false,
             deferred: false,
         }
+    }
+}
+
+/// Refuses tools that could not be called, and a choice that they cannot meet.
+pub(crate) fn check(tools: &[Tool], choice: &ToolChoice) -> Result<(), PromptError> {
+    let invalid = |field: String, problem: String| Err(PromptError::Invalid { field, problem });
+    let is_unwritable = |tool: &Tool| {
+        let name = &tool.name;
+        !(1..=LONGEST_NAME).contains(&name.len())
+            || name.trim() != name
+            || name.contains(['<', '>', '{', '"', '\n'])
+    };
+    if let Some(index) = tools.iter().position(is_unwritable) {
+        let problem =
+            format!("must be 1 to {LONGEST_NAME} bytes on one line, with no <, >, {{, quote or padding");
+        return invalid(format!("tools[{index}].function.name"), problem);
+    }
+    match choice {
+        ToolChoice::Required if tools.is_empty() => {
+            invalid("tool_choice".into(), "there are no tools to call".into())
+        }
+        ToolChoice::Named(name) if tools.iter().all(|tool| tool.name != *name) => {
+            invalid("tool_choice".into(), format!("there is no tool named {name:?}"))
+        }
+        _ => Ok(()),
     }
 }

@@ -1,6 +1,7 @@
 //! Turns the engine's events into text. Every route and the terminal chat read replies this way.
 
 mod delta;
+mod reader;
 mod stop;
 mod update;
 mod utf8;
@@ -10,9 +11,9 @@ use std::time::Duration;
 
 use riffle_engine::{Engine, Event, Failure, Finish, Priority, Refusal, Request, Sampling, Ticket, Token};
 
-use crate::{Chat, Prompt, Tokenizer};
+use crate::{Chat, Prompt, Rules, Tokenizer};
 pub use delta::{Answer, Delta};
-use stop::StopStrings;
+pub use reader::Reader;
 pub use update::{Ending, Piece, Summary, Timings, Update};
 use utf8::Utf8Decoder;
 
@@ -23,9 +24,9 @@ pub struct Generation {
     /// Clamped to the room that the prompt leaves in the context.
     pub max_tokens: usize,
     pub sampling: Sampling,
-    /// The reply ends just before the first of these to appear in it.
+    /// The reply ends just before the first of these to appear in its content.
     pub stop_strings: Vec<String>,
-    /// Bans the stop tokens.
+    /// Bans the stop tokens, unless a grammar needs them to end the reply.
     pub ignore_eos: bool,
     /// Report each token's log-probability, with this many of the likeliest alternatives.
     pub logprobs: Option<usize>,
@@ -42,7 +43,8 @@ pub struct Reply {
     ticket: Option<Ticket>,
     tokenizer: Arc<Tokenizer>,
     stop_tokens: Vec<u32>,
-    stop_strings: StopStrings,
+    reader: Reader,
+    reasoning_tokens: usize,
     decoder: Utf8Decoder,
     timings: Timings,
 }
@@ -58,7 +60,7 @@ impl Chat {
     ) -> Result<Reply, Refusal> {
         let Generation { prompt, max_tokens, mut sampling, stop_strings, ignore_eos, .. } = generation;
         let mut stop_tokens = self.stop_tokens.clone();
-        if ignore_eos {
+        if ignore_eos && !prompt.rules.as_ref().is_some_and(Rules::decides_the_end) {
             let possible = stop_tokens.drain(..).filter(|&id| (id as usize) < engine.vocabulary());
             sampling.logit_bias.extend(possible.map(|id| (id, f32::NEG_INFINITY)));
         }
@@ -69,6 +71,7 @@ impl Chat {
         let request = Request {
             sampling,
             stop_tokens: stop_tokens.clone(),
+            constraint: prompt.rules.as_ref().map(Rules::constraint),
             logprobs: generation.logprobs,
             marks: prompt.marks,
             cache: generation.cache,
@@ -81,7 +84,8 @@ impl Chat {
             ticket: Some(engine.submit(request, sink)?),
             tokenizer: Arc::clone(&self.tokenizer),
             stop_tokens,
-            stop_strings: StopStrings::new(stop_strings),
+            reader: Reader::new(prompt.markup, stop_strings),
+            reasoning_tokens: 0,
             decoder: Utf8Decoder::default(),
             timings,
         })
@@ -132,14 +136,17 @@ impl Reply {
     fn token(&mut self, Token { id, logprobs, elapsed }: Token) -> Vec<Update> {
         self.count_token(elapsed);
         let is_stop_token = self.stop_tokens.contains(&id);
-        let is_silent = is_stop_token || self.tokenizer.is_control(id);
-        let bytes = if is_silent { &[] } else { self.tokenizer.bytes(id) };
-        let (text, stop) = self.stop_strings.push(&self.decoder.push(bytes));
+        let bytes = self.tokenizer.bytes(id);
+        let is_silent = is_stop_token
+            || (self.tokenizer.is_control(id) && !self.reader.wants_control(&String::from_utf8_lossy(bytes)));
+        let was_thinking = self.reader.is_thinking();
+        let deltas = self.reader.push(&self.decoder.push(if is_silent { &[] } else { bytes }));
+        self.reasoning_tokens += usize::from(!is_stop_token && (was_thinking || self.reader.is_thinking()));
 
-        let deltas = content(&text);
+        let text = content(&deltas);
         let mut updates = vec![Update::Piece(Piece { token: id, deltas, text, logprobs, is_stop_token })];
-        if let Some(stop) = stop {
-            updates.push(self.end(Ending::StopString(stop), String::new()));
+        if let Some(stop) = self.reader.stopped_at.clone() {
+            updates.push(self.end(Ending::StopString(stop), Vec::new()));
         }
         updates
     }
@@ -153,20 +160,28 @@ impl Reply {
     }
 
     fn finish(&mut self, ending: Ending) -> Update {
-        let tail = self.stop_strings.release() + &self.decoder.finish();
-        self.end(ending, tail)
+        let mut deltas = self.reader.push(&self.decoder.finish());
+        deltas.extend(self.reader.finish(ending == Ending::StopToken));
+        let ending = match self.reader.stopped_at.clone() {
+            Some(stop) => Ending::StopString(stop),
+            // No client may take a call that is missing its end for a finished turn.
+            None if self.reader.is_in_call() => Ending::Length,
+            None => ending,
+        };
+        self.end(ending, deltas)
     }
 
-    fn end(&mut self, ending: Ending, tail: String) -> Update {
-        self.ticket = None;
-        let (deltas, timings) = (content(&tail), self.timings);
+    fn end(&mut self, ending: Ending, deltas: Vec<Delta>) -> Update {
+        if let Some(ticket) = self.ticket.take() {
+            ticket.finish();
+        }
         Update::Finished(Summary {
+            tail: content(&deltas),
             deltas,
-            tail,
+            ended_on_calls: ending == Ending::StopToken && self.reader.has_called(),
             ending,
-            ended_on_calls: false,
-            reasoning_tokens: 0,
-            timings,
+            reasoning_tokens: self.reasoning_tokens,
+            timings: self.timings,
         })
     }
 
@@ -176,6 +191,6 @@ impl Reply {
     }
 }
 
-fn content(text: &str) -> Vec<Delta> {
-    if text.is_empty() { Vec::new() } else { vec![Delta::Content(text.into())] }
+fn content(deltas: &[Delta]) -> String {
+    Answer::from_iter(deltas).content
 }

@@ -46,7 +46,7 @@ pub struct Summary {
 pub enum Ending {
     StopToken,
     StopString(String),
-    /// `max_tokens` or the end of the context.
+    /// `max_tokens` or the end of the context; or the model left a call unfinished.
     Length,
 }
 

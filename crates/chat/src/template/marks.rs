@@ -8,7 +8,7 @@ use serde_json::Value;
 
 use crate::Tokenizer;
 
-/// Follows the first character of a control token's spelling, so that the template's own searches
+/// Follows the first character of a reserved token's spelling, so that the template's own searches
 /// miss that token too.
 const QUOTE: char = '\u{FDD0}';
 /// Ends a message that the model is to continue.
@@ -19,8 +19,15 @@ const ESCAPE: char = '\u{FDD2}';
 #[derive(Default)]
 pub struct Rendered {
     pub text: String,
-    /// Where the caller's text spells a control token, in ascending order.
+    /// Where the caller's text spells a reserved token, in ascending order.
     pub quoted: Vec<usize>,
+}
+
+impl Rendered {
+    /// Whether the last thing in the text is this tag, written by the template.
+    pub fn ends_with_tag(&self, tag: &str) -> bool {
+        self.text.trim_end().strip_suffix(tag).is_some_and(|before| self.quoted.last() != Some(&before.len()))
+    }
 }
 
 pub struct End {
@@ -44,7 +51,7 @@ pub fn quote_all(value: &mut Value, tokenizer: &Tokenizer) {
 }
 
 fn quote(text: &str, tokenizer: &Tokenizer) -> String {
-    let mut controls = tokenizer.control_offsets(text).into_iter().peekable();
+    let mut controls = tokenizer.reserved_offsets(text).into_iter().peekable();
     let mut marked = String::with_capacity(text.len());
     for (offset, character) in text.char_indices() {
         marked.extend(is_mark(character).then_some(ESCAPE));

@@ -1,57 +1,100 @@
 //! Renders a conversation with the model's own Jinja template, as transformers does.
+//!
+//! What a template can do is found by rendering small conversations with it, since publishers
+//! rewrite their templates freely.
 
+mod efforts;
 mod environment;
+mod history;
+mod jinja;
+mod later_system;
 mod marks;
 mod tojson;
+mod tools;
+mod turns;
 
-use minijinja::value::Serde;
-use minijinja::{Environment, ErrorKind};
 use serde_json::{Map, Value, json};
 
-use crate::{Conversation, Message, PromptError, Tokenizer};
+use crate::{
+    Abilities, CallSyntax, ChatSettings, Conversation, Markup, Message, PromptError, Start, Support, Tags,
+    Tokenizer, ToolChoice,
+};
+use efforts::Efforts;
+use jinja::Jinja;
 pub use marks::Rendered;
-
-const NAME: &str = "chat_template";
+use turns::Turns;
 
 pub struct Template {
-    environment: Environment<'static>,
-    pub source: String,
+    source: String,
+    jinja: Jinja,
+    pub thinking: Option<Tags>,
+    efforts: Efforts,
+    later_system: Support,
+    /// `None` if tools need the built-in block.
+    call_syntax: Option<CallSyntax>,
+    /// Whether it rejects a conversation with no user message.
+    needs_query: bool,
 }
 
 impl Template {
-    pub fn compile(source: &str, named_tokens: Vec<(&'static str, String)>) -> Result<Self, PromptError> {
-        let broken = |error: minijinja::Error| PromptError::BrokenTemplate(error.to_string());
-        let mut environment = environment::like_transformers().map_err(broken)?;
-        for (name, text) in named_tokens {
-            environment.add_global(name, text);
+    pub fn compile(source: &str, named_tokens: &[(&'static str, String)]) -> Result<Self, PromptError> {
+        let own = Jinja::compile(source, named_tokens)?;
+        let (jinja, later_system) =
+            later_system::teach(own, source, |patched| Jinja::compile(patched, named_tokens).ok());
+        let thinking = [Tags::THINK, Tags::CHANNEL]
+            .into_iter()
+            .find(|tags| source.contains(tags.open) || source.contains(tags.close));
+        Ok(Self {
+            source: source.into(),
+            thinking,
+            efforts: Efforts::probe(&jinja, thinking),
+            later_system,
+            call_syntax: tools::probe_syntax(&jinja),
+            needs_query: jinja
+                .render(&json!({ "messages": [{ "role": "system", "content": "Hi" }] }))
+                .is_err(),
+            jinja,
+        })
+    }
+
+    pub fn abilities(&self, settings: &ChatSettings) -> Abilities {
+        let chosen = settings.forced_effort.or(settings.default_effort);
+        Abilities {
+            thinks: !self.efforts.known.is_empty(),
+            efforts: self.efforts.known.clone(),
+            default_effort: chosen.map_or(self.efforts.default, |effort| self.efforts.nearest(effort)),
+            later_system: self.later_system,
+            tools: if self.call_syntax.is_some() { Support::Native } else { Support::Patched },
+            call_syntax: self.call_syntax.unwrap_or(CallSyntax::Json),
+            template: Some(self.source.clone()),
         }
-        environment.add_template_owned(NAME, environment::plain_jinja(source)).map_err(broken)?;
-        Ok(Self { environment, source: source.into() })
     }
 
     pub fn render(
         &self,
         conversation: &Conversation,
+        settings: &ChatSettings,
         tokenizer: &Tokenizer,
     ) -> Result<Rendered, PromptError> {
-        let unfinished = conversation.unfinished();
-        let mut messages: Vec<Value> = conversation.messages.iter().map(message_variable).collect();
-        let mut variables = Map::from_iter(["tools", "documents"].map(|name| (name.to_owned(), Value::Null)));
-        variables.extend(conversation.template_variables.clone());
-        messages
-            .iter_mut()
-            .chain(variables.values_mut())
-            .for_each(|value| marks::quote_all(value, tokenizer));
+        let history = history::tidy(conversation, self.thinking, settings.restate_required_fields);
+        let mut turns = Turns::new(&history, conversation, settings.restate_required_fields, tokenizer);
+        turns.suit(self)?;
+        let unfinished = conversation.unfinished().and(history.last());
         if unfinished.is_some()
-            && let Some(Value::String(content)) = messages.last_mut().map(|last| &mut last["content"])
+            && let Some(Value::String(content)) = turns.messages.last_mut().map(|last| &mut last["content"])
         {
             marks::mark_end(content);
         }
-        variables.insert("messages".into(), messages.into());
-        variables.insert("add_generation_prompt".into(), unfinished.is_none().into());
 
-        let template = self.environment.get_template(NAME).map_err(rejected)?;
-        let (mut rendered, end) = marks::resolve(&template.render(Serde(&variables)).map_err(rejected)?);
+        let mut variables = Value::Object(self.options(conversation, &history, settings));
+        marks::quote_all(&mut variables, tokenizer);
+        if !turns.tools.is_empty() {
+            variables["tools"] = turns.tools.into();
+        }
+        variables["messages"] = turns.messages.into();
+        variables["add_generation_prompt"] = unfinished.is_none().into();
+
+        let (mut rendered, end) = marks::resolve(&self.jinja.render(&variables)?);
         if let Some(message) = unfinished {
             let Some(end) = end else {
                 return Err(PromptError::Rejected(
@@ -65,20 +108,37 @@ impl Template {
         }
         Ok(rendered)
     }
-}
 
-fn message_variable(message: &Message) -> Value {
-    let mut variable = json!({ "role": message.role.name(), "content": message.text() });
-    if let Some(reasoning) = &message.reasoning {
-        variable["reasoning_content"] = reasoning.as_str().into();
+    fn options(
+        &self,
+        conversation: &Conversation,
+        history: &[Message],
+        settings: &ChatSettings,
+    ) -> Map<String, Value> {
+        let mut options = conversation.template_variables.clone();
+        self.efforts.apply(&mut options, conversation, settings);
+        // Reasoning that comes back is in the cache already, and dropping it would lose the prefix.
+        let is_echoed = history.iter().flat_map(|message| &message.reasoning).any(|text| !text.is_empty());
+        if let Some(preserve) = conversation.preserve_thinking.or(is_echoed.then_some(true)) {
+            options.entry("preserve_thinking").or_insert(preserve.into());
+        }
+        options
     }
-    variable
-}
 
-fn rejected(error: minijinja::Error) -> PromptError {
-    PromptError::Rejected(match error.detail() {
-        // What `raise_exception` says is written for the user, and needs no line number.
-        Some(detail) if error.kind() == ErrorKind::InvalidOperation => detail.to_owned(),
-        _ => error.to_string(),
-    })
+    /// What to expect in the reply to `rendered`.
+    pub fn markup(&self, conversation: &Conversation, rendered: &Rendered) -> Markup {
+        let start = match self.thinking {
+            _ if conversation.unfinished().is_some() => Start::Answer,
+            Some(tags) if rendered.ends_with_tag(tags.open) => Start::Thinking,
+            Some(tags) if rendered.ends_with_tag(tags.close) => Start::Answer,
+            _ => Start::Turn,
+        };
+        let may_call = conversation.tool_choice != ToolChoice::None;
+        Markup {
+            thinking: self.thinking,
+            start,
+            call_syntax: self.call_syntax.unwrap_or(CallSyntax::Json),
+            tools: if may_call { conversation.tools.clone() } else { Vec::new() },
+        }
+    }
 }

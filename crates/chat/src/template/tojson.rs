@@ -32,6 +32,12 @@ pub fn tojson(value: &Value, ensure_ascii: Option<bool>, options: Kwargs) -> Res
     Ok(Style { ensure_ascii, indent, between_items, after_key }.value(&json, 0))
 }
 
+/// What the filter gives with no options.
+pub fn dumps(json: &Json) -> String {
+    Style { ensure_ascii: false, indent: None, between_items: ", ".into(), after_key: ": ".into() }
+        .value(json, 0)
+}
+
 impl Style {
     fn value(&self, json: &Json, depth: usize) -> String {
         match json {
@@ -73,7 +79,7 @@ impl Style {
 }
 
 /// Rust and Python switch to an exponent at the same sizes, but Python signs and pads it.
-fn float(number: f64) -> String {
+pub fn float(number: f64) -> String {
     let shortest = format!("{number:?}");
     match shortest.split_once('e').and_then(|(digits, power)| Some((digits, power.parse::<i32>().ok()?))) {
         Some((digits, power)) => format!("{digits}e{power:+03}"),

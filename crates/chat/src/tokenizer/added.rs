@@ -21,6 +21,18 @@ pub struct AddedToken {
     pub rstrip: bool,
 }
 
+/// Not control tokens, since replies are read for them, but just as able to fake a turn's structure.
+const TAGS: [&str; 6] =
+    ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"];
+
+impl AddedToken {
+    /// Only a template may write it. Other added tokens, such as Gemma's `<table>`, are ordinary text.
+    pub fn is_reserved(&self) -> bool {
+        let content = self.content.as_str();
+        self.control || TAGS.contains(&content) || content.starts_with("<|") || content.ends_with("|>")
+    }
+}
+
 pub struct AddedTokens {
     /// By ascending id, which is also the order of the finder's patterns.
     tokens: Vec<AddedToken>,
@@ -48,10 +60,15 @@ impl AddedTokens {
         self.tokens.binary_search_by_key(&id, |token| token.id).ok().map(|index| &self.tokens[index])
     }
 
-    pub fn control_offsets(&self, text: &str) -> Vec<usize> {
+    pub fn is_reserved(&self, id: u32) -> bool {
+        self.get(id).is_some_and(AddedToken::is_reserved)
+    }
+
+    /// Where the spellings of the chosen tokens start, in ascending order.
+    pub fn offsets(&self, text: &str, is_chosen: impl Fn(&AddedToken) -> bool) -> Vec<usize> {
         let (mut offsets, mut from) = (Vec::new(), 0);
         while let Some((found, token)) = self.find(text, from) {
-            offsets.extend(token.control.then_some(found.start));
+            offsets.extend(is_chosen(token).then_some(found.start));
             // A quoted token hides nothing, so another may start inside it.
             from = found.start + 1;
         }
@@ -62,7 +79,7 @@ impl AddedTokens {
     pub fn partition(&self, text: &str, quoted: &[usize]) -> Vec<(Range<usize>, Option<u32>)> {
         let (mut spans, mut done, mut from) = (Vec::new(), 0, 0);
         while let Some((Range { mut start, mut end }, token)) = self.find(text, from) {
-            if token.control && quoted.binary_search(&start).is_ok() {
+            if quoted.binary_search(&start).is_ok() {
                 from = start + 1;
                 continue;
             }

@@ -72,7 +72,7 @@ impl Tokenizer {
             ..AddedToken::default()
         });
         let added = AddedTokens::new(added.collect()).map_err(|error| Error::invalid(TOKENS, error))?;
-        merges.never_produce(|id| added.is_control(id));
+        merges.never_produce(|id| added.is_reserved(id));
 
         let adds_bos = metadata.boolean("tokenizer.ggml.add_bos_token")?.unwrap_or(adds_bos);
         let bos = token_id(metadata, "tokenizer.ggml.bos_token_id", texts.len())?.filter(|_| adds_bos);

@@ -42,7 +42,7 @@ impl Tokenizer {
 
         let bytes = token_bytes(&index, &added_tokens, spelling(&decoder)?)?;
         let added = AddedTokens::new(added_tokens).map_err(invalid)?;
-        merges.never_produce(|id| added.is_control(id));
+        merges.never_produce(|id| added.is_reserved(id));
         let bos = bos(&post_processor);
         Ok(Self { added, normalizer, splitter: pre_tokenizer, merges, bytes, bos, memo: Memo::default() })
     }

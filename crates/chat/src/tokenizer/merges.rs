@@ -91,10 +91,10 @@ impl Merges {
     }
 
     /// Keeps plain text from spelling a token that only the template may write.
-    pub fn never_produce(&mut self, is_control: impl Fn(u32) -> bool) {
-        self.characters.retain(|_, id| !is_control(*id));
-        self.pairs.retain(|_, merge| !is_control(merge.result));
-        self.whole_words.retain(|_, id| !is_control(*id));
+    pub fn never_produce(&mut self, is_reserved: impl Fn(u32) -> bool) {
+        self.characters.retain(|_, id| !is_reserved(*id));
+        self.pairs.retain(|_, merge| !is_reserved(merge.result));
+        self.whole_words.retain(|_, id| !is_reserved(*id));
     }
 
     pub fn encode(&self, word: &str, ids: &mut Vec<u32>) {

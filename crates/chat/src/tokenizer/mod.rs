@@ -55,11 +55,11 @@ impl Tokenizer {
 
     /// Reads the spelling of a control token as plain text.
     pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>, PromptError> {
-        let quoted = self.control_offsets(text);
+        let quoted = self.added.offsets(text, |token| token.control);
         self.encode_with(text, &quoted, |span, is_first, ids| self.encode_span(span, is_first, ids))
     }
 
-    /// Control tokens that start at the ascending offsets in `quoted` are read as plain text. Spans
+    /// Added tokens that start at the ascending offsets in `quoted` are read as plain text. Spans
     /// that were lately encoded under the same `salt` cost only a look-up.
     pub(crate) fn encode_prompt(
         &self,
@@ -116,9 +116,9 @@ impl Tokenizer {
         Ok(())
     }
 
-    /// Where the spelling of a control token starts in `text`, in ascending order.
-    pub(crate) fn control_offsets(&self, text: &str) -> Vec<usize> {
-        self.added.control_offsets(text)
+    /// Where the spelling of a token that only a template may write starts in `text`, ascending.
+    pub(crate) fn reserved_offsets(&self, text: &str) -> Vec<usize> {
+        self.added.offsets(text, added::AddedToken::is_reserved)
     }
 
     pub fn control_token(&self, text: &str) -> Option<u32> {

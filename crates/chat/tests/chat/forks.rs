@@ -21,7 +21,7 @@ fn answer(reasoning: Option<&str>) -> Message {
 }
 
 fn tool_result() -> Message {
-    user("<tool_response>\n42\n</tool_response>")
+    Message::new(Role::Tool, "42")
 }
 
 fn prompt(chat: &Chat, messages: &[Message], variables: &Value) -> Prompt {
@@ -109,9 +109,10 @@ fn a_tool_loop_marks_its_first_turn_only_if_the_next_query_rewrites_it() {
 }
 
 #[test]
-fn qwen_3_6_rewrites_a_tool_loop() {
+fn qwen_3_6_rewrites_a_tool_loop_if_it_drops_reasoning() {
     let messages = [system(), user("Begin."), answer(Some("Let me see.")), tool_result()];
-    assert_eq!(prompt(&chat(&published_template("qwen3_6")), &messages, &json!({})).marks.len(), 3);
+    let dropping = json!({ "preserve_thinking": false });
+    assert_eq!(prompt(&chat(&published_template("qwen3_6")), &messages, &dropping).marks.len(), 3);
 }
 
 #[test]
@@ -139,10 +140,4 @@ fn an_unusual_template_gets_the_marks_that_it_allows() {
 
     let fussy = chat("{% if messages | length != 3 %}{{ raise_exception('no') }}{% endif %}Hello world");
     assert_eq!(prompt(&fussy, &messages, &json!({})).marks, [0; 0]);
-}
-
-#[test]
-fn later_system_messages_depend_on_the_template() {
-    let answers = TEMPLATES.map(|name| chat(&published_template(name)).takes_later_system());
-    assert_eq!(answers, [false, false, false, true]);
 }

@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use riffle_chat::{Chat, Conversation, Message, PromptError, Role};
+use riffle_chat::{Chat, Conversation, Message, PromptError, Role, Tool, ToolCall};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -9,12 +9,13 @@ use crate::fixtures::{self, chat, header};
 #[derive(Deserialize)]
 struct Fixture {
     cases: Vec<Case>,
+    tool_cases: Vec<Case>,
     templates: BTreeMap<String, Template>,
 }
 
 #[derive(Deserialize)]
 struct Case {
-    messages: Vec<BTreeMap<String, String>>,
+    messages: Vec<Value>,
     variables: Map<String, Value>,
 }
 
@@ -22,6 +23,8 @@ struct Case {
 struct Template {
     source: String,
     outcomes: Vec<Outcome>,
+    /// Empty if it has no tools.
+    tool_outcomes: Vec<Outcome>,
 }
 
 #[derive(Deserialize)]
@@ -32,16 +35,50 @@ enum Outcome {
 }
 
 impl Case {
+    /// Uses the conversation's own fields wherever it has one for a variable.
     fn conversation(&self) -> Conversation {
-        let messages = self.messages.iter().map(|fields| {
-            let roles = [Role::System, Role::User, Role::Assistant];
-            let role = roles.into_iter().find(|role| role.name() == fields["role"]).unwrap();
-            Message {
-                reasoning: fields.get("reasoning_content").cloned(),
-                ..Message::new(role, &fields["content"])
-            }
-        });
-        Conversation { template_variables: self.variables.clone(), ..Conversation::new(messages.collect()) }
+        let mut variables = self.variables.clone();
+        let tools = variables.shift_remove("tools").unwrap_or_default();
+        let effort = variables.get("reasoning_effort").and_then(|name| name.as_str()?.parse().ok());
+        if effort.is_some() {
+            variables.retain(|name, _| name != "reasoning_effort" && name != "enable_thinking");
+        }
+        Conversation {
+            tools: each(&tools).map(|tool| &tool["function"]).map(tool).collect(),
+            effort,
+            preserve_thinking: variables.shift_remove("preserve_thinking").and_then(|flag| flag.as_bool()),
+            template_variables: variables,
+            ..Conversation::new(self.messages.iter().map(message).collect())
+        }
+    }
+}
+
+fn each(list: &Value) -> impl Iterator<Item = &Value> {
+    list.as_array().into_iter().flatten()
+}
+
+fn text(value: &Value) -> Option<String> {
+    value.as_str().map(Into::into)
+}
+
+fn tool(fields: &Value) -> Tool {
+    let description = text(&fields["description"]).unwrap_or_default();
+    Tool::new(text(&fields["name"]).unwrap(), description, fields["parameters"].clone())
+}
+
+fn message(fields: &Value) -> Message {
+    let roles = [Role::System, Role::User, Role::Assistant, Role::Tool];
+    let role = roles.into_iter().find(|role| role.name() == fields["role"]).unwrap();
+    let calls = each(&fields["tool_calls"]).map(|call| ToolCall {
+        id: text(&call["id"]).unwrap(),
+        name: text(&call["function"]["name"]).unwrap(),
+        arguments: call["function"]["arguments"].to_string(),
+    });
+    Message {
+        reasoning: text(&fields["reasoning_content"]),
+        calls: calls.collect(),
+        call_id: text(&fields["tool_call_id"]),
+        ..Message::new(role, text(&fields["content"]).unwrap())
     }
 }
 
@@ -51,12 +88,15 @@ fn greeting() -> Conversation {
 
 #[test]
 fn templates_render_as_in_transformers() {
-    let Fixture { cases, templates } = fixtures::json("templates.json");
-    assert_eq!(templates.len(), 5);
-    for (name, Template { source, outcomes }) in templates {
+    let Fixture { cases, tool_cases, templates } = fixtures::json("templates.json");
+    assert_eq!(templates.len(), 9);
+    for (name, Template { source, outcomes, tool_outcomes }) in templates {
         let chat = chat(&source);
         assert_eq!(outcomes.len(), cases.len());
-        for (number, (case, outcome)) in cases.iter().zip(outcomes).enumerate() {
+        let has_tools = name.starts_with("qwen") || name.starts_with("gemma");
+        assert_eq!(tool_outcomes.len(), if has_tools { tool_cases.len() } else { 0 });
+        let pairs = cases.iter().zip(outcomes).chain(tool_cases.iter().zip(tool_outcomes));
+        for (number, (case, outcome)) in pairs.enumerate() {
             let tokens = chat.prompt(&case.conversation()).map(|prompt| prompt.tokens);
             match outcome {
                 Outcome::Text(text) => {

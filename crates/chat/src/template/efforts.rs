@@ -1,0 +1,82 @@
+//! Which efforts a template tells apart, and which of them a conversation gets.
+
+use serde_json::{Map, Value, json};
+
+use super::jinja::Jinja;
+use crate::{ChatSettings, Conversation, Effort, Tags};
+
+const SWITCH: &str = "enable_thinking";
+const LEVEL: &str = "reasoning_effort";
+
+#[derive(Default)]
+pub struct Efforts {
+    /// Ascending. Empty if the model does not think.
+    pub known: Vec<Effort>,
+    /// What the template does unasked.
+    pub default: Option<Effort>,
+}
+
+impl Efforts {
+    pub fn probe(jinja: &Jinja, thinking: Option<Tags>) -> Self {
+        let render = |effort: Option<Effort>| {
+            let mut variables = json!({ "messages": [{ "role": "user", "content": "Hi" }] });
+            if let Some(effort) = effort {
+                variables[SWITCH] = (effort != Effort::None).into();
+                variables[LEVEL] = effort.name().into();
+            }
+            jinja.render(&variables).ok()
+        };
+        let mut prompts: Vec<(Effort, String)> =
+            Effort::ALL.into_iter().filter_map(|effort| Some((effort, render(Some(effort))?))).collect();
+
+        if let Some((_, high)) = prompts.iter().find(|(effort, _)| *effort == Effort::High).cloned() {
+            let ignores_level = prompts.iter().all(|(effort, text)| *effort == Effort::None || *text == high);
+            prompts.retain(|(effort, text)| !ignores_level || *effort == Effort::High || *text != high);
+        }
+        let opens_thinking = |text: &str| thinking.is_some_and(|tags| text.trim_end().ends_with(tags.open));
+        if matches!(&prompts[..], [(_, only)] if !opens_thinking(only)) {
+            return Self::default();
+        }
+        let unasked = render(None);
+        Self {
+            default: prompts
+                .iter()
+                .find(|(_, text)| Some(text) == unasked.as_ref())
+                .map(|(effort, _)| *effort),
+            known: prompts.into_iter().map(|(effort, _)| effort).collect(),
+        }
+    }
+
+    /// The least known effort that is enough, or else the greatest.
+    pub fn nearest(&self, wanted: Effort) -> Option<Effort> {
+        self.known.iter().find(|&&known| known >= wanted).or(self.known.last()).copied()
+    }
+
+    /// Sets the two variables. The first to speak wins: the forced effort, `variables` themselves,
+    /// the conversation, the default effort.
+    pub fn apply(
+        &self,
+        variables: &mut Map<String, Value>,
+        conversation: &Conversation,
+        settings: &ChatSettings,
+    ) {
+        variables.retain(|name, value| {
+            ![SWITCH, LEVEL].contains(&name.as_str())
+                || (settings.forced_effort.is_none() && !value.is_null())
+        });
+        let switched_on = variables.get(SWITCH) == Some(&Value::Bool(true));
+        let named = variables.get(LEVEL).and_then(|level| level.as_str()?.parse().ok());
+        if named.is_some() {
+            variables.shift_remove(LEVEL);
+        }
+        let mut wishes = [settings.forced_effort, named, conversation.effort, settings.default_effort]
+            .into_iter()
+            .flatten();
+        if let Some(effort) = wishes.find(|&effort| !(switched_on && effort == Effort::None)) {
+            let effort = self.nearest(effort).unwrap_or(effort);
+            variables.entry(SWITCH).or_insert((effort != Effort::None).into());
+            // A level that is not one of ours may still be the template's.
+            variables.entry(LEVEL).or_insert(effort.name().into());
+        }
+    }
+}

@@ -1,0 +1,84 @@
+//! Tidies the histories that agents produce into ones that a template expects.
+
+use super::tools;
+use crate::{Conversation, Message, Part, Role, Tags, Tool};
+
+/// Claude Code's first system block. It changes with each conversation, and means nothing here.
+const BILLING: &str = "x-anthropic-billing-header:";
+
+/// Each message comes back with a single text part.
+pub fn tidy(conversation: &Conversation, thinking: Option<Tags>, restate_required: bool) -> Vec<Message> {
+    let mut tidied: Vec<Message> = Vec::new();
+    for message in &conversation.messages {
+        let (mut text, mut reasoning) = (flatten(message, &conversation.tools, restate_required), None);
+        match message.role {
+            Role::System if text.trim().is_empty() && (!tidied.is_empty() || is_billed(message)) => continue,
+            Role::System if matches!(&tidied[..], [only] if only.role == Role::System) => {
+                let earlier = tidied.remove(0).text();
+                text = if earlier.is_empty() { text } else { format!("{earlier}\n\n{text}") };
+            }
+            Role::Assistant => {
+                reasoning = message.reasoning.clone();
+                if reasoning.is_none()
+                    && let Some((thought, answer)) = thinking.and_then(|tags| split_thinking(&text, tags))
+                {
+                    (reasoning, text) = (Some(thought.to_owned()), answer.to_owned());
+                }
+            }
+            _ => {}
+        }
+        let (calls, call_id) = (message.calls.clone(), message.call_id.clone());
+        tidied.push(Message { reasoning, calls, call_id, ..Message::new(message.role, text) });
+    }
+    order_results(&mut tidied);
+    tidied
+}
+
+fn is_billed(message: &Message) -> bool {
+    let is_billing = |part: &Part| matches!(part, Part::Text(text) if text.starts_with(BILLING));
+    message.role == Role::System && message.content.iter().any(is_billing)
+}
+
+fn flatten(message: &Message, tools: &[Tool], restate_required: bool) -> String {
+    let is_billed = is_billed(message);
+    let mut flat = String::new();
+    for part in &message.content {
+        match part {
+            // A proxy may have joined the blocks, so a sole part loses only its first line.
+            Part::Text(text) if is_billed && text.starts_with(BILLING) => {
+                flat.extend(
+                    text.split_once('\n').filter(|_| message.content.len() == 1).map(|(_, rest)| rest),
+                );
+            }
+            Part::Text(text) => flat += text,
+            Part::ToolReference(name) => {
+                if !flat.is_empty() && !flat.ends_with('\n') {
+                    flat.push('\n');
+                }
+                flat += &match tools.iter().find(|tool| tool.name == *name) {
+                    Some(tool) => tools::listing(&[tools::definition(tool, restate_required)]) + "\n",
+                    None => format!("The tool {name} is not available.\n"),
+                };
+            }
+        }
+    }
+    if is_billed { flat.trim_start().to_owned() } else { flat }
+}
+
+/// Some clients send thinking back inside the content, where its tags would be read as text.
+fn split_thinking(text: &str, tags: Tags) -> Option<(&str, &str)> {
+    let (thought, answer) = text.trim_start().strip_prefix(tags.open)?.split_once(tags.close)?;
+    Some((thought.trim_matches('\n'), answer.trim_start_matches('\n')))
+}
+
+/// Most templates show no call ids, so only its position says which call a result answers.
+fn order_results(messages: &mut [Message]) {
+    for group in messages.chunk_by_mut(|_, next| next.role == Role::Tool) {
+        if let [caller, results @ ..] = group {
+            results.sort_by_cached_key(|result| {
+                let answered = caller.calls.iter().position(|call| Some(&call.id) == result.call_id.as_ref());
+                answered.unwrap_or(usize::MAX)
+            });
+        }
+    }
+}

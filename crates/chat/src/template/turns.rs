@@ -1,0 +1,129 @@
+//! A template's `messages` and `tools`, with text standing in for whatever it cannot render.
+//!
+//! The caller's text is quoted first, so the tags that are added here are real ones.
+
+use serde_json::{Value, json};
+
+use super::{Template, later_system, marks, tools};
+use crate::{Conversation, Message, PromptError, Role, Support, Tokenizer};
+
+pub struct Turns {
+    pub messages: Vec<Value>,
+    /// Empty if the template has no use for them.
+    pub tools: Vec<Value>,
+}
+
+impl Turns {
+    pub fn new(
+        history: &[Message],
+        conversation: &Conversation,
+        restate_required: bool,
+        tokenizer: &Tokenizer,
+    ) -> Self {
+        let listed = conversation.tools.iter().filter(|tool| !tool.deferred);
+        let mut turns = Self {
+            messages: history.iter().map(|message| turn(message, conversation)).collect(),
+            tools: listed.map(|tool| tools::definition(tool, restate_required)).collect(),
+        };
+        turns
+            .messages
+            .iter_mut()
+            .chain(&mut turns.tools)
+            .for_each(|value| marks::quote_all(value, tokenizer));
+        turns
+    }
+
+    pub fn suit(&mut self, template: &Template) -> Result<(), PromptError> {
+        if template.needs_query && !self.messages.iter().any(|message| message["role"] == "user") {
+            self.messages.insert(self.leading_systems(), json!({ "role": "user", "content": "" }));
+        }
+        if template.call_syntax.is_none() {
+            self.spell_out_tools();
+        }
+        self.spell_out_orphans();
+        self.name_results();
+        for message in self.messages.iter_mut().skip(1).filter(|message| message["role"] == "system") {
+            match template.later_system {
+                Support::Native => {}
+                Support::Patched => message["role"] = later_system::ROLE.into(),
+                Support::Unsupported => {
+                    return Err(PromptError::Rejected("it takes a system message only at the start".into()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn leading_systems(&self) -> usize {
+        self.messages.iter().take_while(|message| message["role"] == "system").count()
+    }
+
+    fn spell_out_tools(&mut self) {
+        if !self.tools.is_empty() {
+            if self.leading_systems() == 0 {
+                self.messages.insert(0, json!({ "role": "system", "content": "" }));
+            }
+            append(&mut self.messages[0], "\n\n", &tools::built_in_block(&std::mem::take(&mut self.tools)));
+        }
+        for message in &mut self.messages {
+            let calls = message.as_object_mut().and_then(|fields| fields.shift_remove("tool_calls"));
+            for call in calls.iter().filter_map(Value::as_array).flatten() {
+                append(message, "\n", &tools::built_in_call(call));
+            }
+        }
+    }
+
+    /// Some templates show which function a result is from, and fail if its id does not tell them.
+    fn name_results(&mut self) {
+        for group in self.messages.chunk_by_mut(|_, next| next["role"] == "tool") {
+            let [caller, results @ ..] = group else { continue };
+            let calls = caller["tool_calls"].as_array().map_or(&[][..], Vec::as_slice);
+            for (position, result) in results.iter_mut().enumerate() {
+                let answered = calls.iter().find(|call| call["id"] == result["tool_call_id"]);
+                if let Some(call) = answered.or(calls.get(position)).or(calls.last()) {
+                    result["name"] = call["function"]["name"].clone();
+                }
+            }
+        }
+    }
+
+    /// Templates drop or garble a result that follows no call, so the user reports it.
+    fn spell_out_orphans(&mut self) {
+        let mut follows_orphan = false;
+        for message in std::mem::take(&mut self.messages) {
+            let is_awaited = |last: &Value| last["role"] == "tool" || last.get("tool_calls").is_some();
+            let is_orphan = message["role"] == "tool" && !self.messages.last().is_some_and(is_awaited);
+            if !is_orphan {
+                self.messages.push(message);
+            } else {
+                let result = tools::built_in_result(message["content"].as_str().unwrap_or_default());
+                match self.messages.last_mut().filter(|_| follows_orphan) {
+                    Some(last) => append(last, "\n", &result),
+                    None => self.messages.push(json!({ "role": "user", "content": result })),
+                }
+            }
+            follows_orphan = is_orphan;
+        }
+    }
+}
+
+fn turn(message: &Message, conversation: &Conversation) -> Value {
+    let mut turn = json!({ "role": message.role.name(), "content": message.text() });
+    if let Some(reasoning) = &message.reasoning {
+        turn["reasoning_content"] = reasoning.as_str().into();
+    }
+    if message.role == Role::Assistant && !message.calls.is_empty() {
+        turn["tool_calls"] =
+            message.calls.iter().map(|call| tools::call(call, &conversation.tools)).collect();
+    }
+    if let Some(id) = &message.call_id {
+        turn["tool_call_id"] = id.as_str().into();
+    }
+    turn
+}
+
+fn append(message: &mut Value, gap: &str, text: &str) {
+    if let Value::String(content) = &mut message["content"] {
+        content.extend([if content.is_empty() { "" } else { gap }, text]);
+    }
+}
