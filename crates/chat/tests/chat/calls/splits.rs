@@ -84,7 +84,7 @@ fn a_call_cut_anywhere_is_unfinished_or_has_all_its_arguments() {
             let read =
                 read_pieces(Reader::new(Some(markup(syntax, Start::Answer)), vec![]), [&text[..end]], false);
             assert_eq!(read.content, "");
-            assert!(read.calls.iter().all(|(_, arguments)| arguments.to_string() == whole), "{read:?}");
+            assert!(read.calls.iter().all(|call| call.1 == json!({ "s": "a\nb", "n": 12 })), "{read:?}");
             assert!(read.cut.is_none_or(|arguments| whole.starts_with(&arguments)));
         }
     }
