@@ -16,6 +16,8 @@ pub struct Tool {
     pub parameters: Value,
     /// Whether arguments are held to the schema.
     pub strict: bool,
+    /// A Lark grammar that holds its one argument, the string `input`.
+    pub input_grammar: Option<String>,
     /// Shown to the model only where a message refers to it, so that adding it keeps the prefix.
     pub deferred: bool,
 }
@@ -44,6 +46,7 @@ impl Tool {
             description: description.into(),
             parameters,
             strict: false,
+            input_grammar: None,
             deferred: false,
         }
     }

@@ -66,7 +66,7 @@ impl Grammar {
             _ if tools.is_empty() => return Ok(None),
             ToolChoice::None => "tool_choice",
             _ if !parallel_calls => "parallel_tool_calls",
-            _ if tools.iter().any(|tool| tool.strict) => "tools",
+            _ if tools.iter().any(|tool| tool.strict || tool.input_grammar.is_some()) => "tools",
             _ => return Ok(None),
         };
         let mut grammar =
@@ -126,11 +126,22 @@ impl Grammar {
             }
         };
         let arguments = match syntax {
+            _ if tool.input_grammar.is_some() => self.raw_input(index, tool, syntax)?,
             _ if tool.strict => self.strict_arguments(index, tool, syntax)?,
             CallSyntax::Xml => xml::ANY_PARAMETERS.into(),
             _ => "any_object".into(),
         };
         Ok(format!("{} {arguments} {}", literal(&head), literal(tail)))
+    }
+
+    fn raw_input(&mut self, index: usize, tool: &Tool, syntax: CallSyntax) -> Result<String, PromptError> {
+        let part = Part::new(format!("tools[{index}].function.parameters"), Some(tool));
+        let (Some(grammar), CallSyntax::Xml) = (&tool.input_grammar, syntax) else {
+            return Err(part.blame("a Lark grammar cannot be enforced on this model's JSON calls"));
+        };
+        self.source += &format!("input_{index}: %lark {{\n{grammar}\n}}\n");
+        self.parts.push(Part { alone: grammar.clone(), trial: Some(grammar.clone()), ..part });
+        Ok(format!("{} input_{index} END", literal("<parameter=input>\n")))
     }
 
     fn strict_arguments(

@@ -91,14 +91,16 @@ fn custom(fields: &mut Fields) -> Result<Tool> {
     if format.optional::<String>("type")?.as_deref() == Some("grammar") {
         let (syntax, grammar): (String, String) =
             (format.required("syntax")?, format.required("definition")?);
-        if syntax == "regex" {
-            tool.parameters["properties"]["input"]["pattern"] = format!("^(?:{grammar})$").into();
-            tool.strict = true;
-        } else {
-            add_paragraph(
-                &mut tool.description,
-                &format!("The input follows this {syntax} grammar:\n{grammar}"),
-            );
+        match syntax.as_str() {
+            "regex" => {
+                tool.parameters["properties"]["input"]["pattern"] = format!("^(?:{grammar})$").into();
+                tool.strict = true;
+            }
+            "lark" => {
+                add_paragraph(&mut tool.description, &format!("The input follows this grammar:\n{grammar}"));
+                tool.input_grammar = Some(grammar);
+            }
+            _ => return Err(format.invalid("syntax", "must be lark or regex")),
         }
     }
     Ok(tool)

@@ -9,7 +9,8 @@ fn each_kind_of_tool_is_answered_in_kind() {
     let patch = "*** Begin\n+\"a\\b\" 🦦\n*** End";
     let server = saying(&format!("{}\n{}", call("db__f", "n", "3"), call("patch", "input", patch)));
     let member = json!({ "type": "function", "name": "f", "parameters": schema_of_f() });
-    let grammar = json!({ "type": "grammar", "syntax": "lark", "definition": "start: hunk+" });
+    let definition = "start: \"*** Begin\\n\" hunk+ \"*** End\"\nhunk: /[+].*\\n/";
+    let grammar = json!({ "type": "grammar", "syntax": "lark", "definition": definition });
     let tools = json!({ "tools": [
         { "type": "web_search" },
         { "type": "namespace", "name": "db", "description": "The database", "tools": [member] },
@@ -33,7 +34,7 @@ fn each_kind_of_tool_is_answered_in_kind() {
     ]);
     let prompt = prompt_text(&server, RESPONSES, merge([tools, json!({ "input": input })]));
     let calls = format!("{}\n{}", call("db__f", "n", "3"), call("patch", "input", patch));
-    for text in ["The database", "start: hunk+", &calls, "three", "patched"] {
+    for text in ["The database", "hunk+", &calls, "three", "patched"] {
         assert!(prompt.contains(text), "{text} in {prompt}");
     }
     assert!(!prompt.contains("web_search"));
