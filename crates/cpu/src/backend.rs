@@ -2,8 +2,8 @@
 
 use riffle_formats::Tensor;
 use riffle_ops::{
-    AttentionInputs, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, ExpertShape,
-    Footprint, KvFormat, Mlp, Query, Result, Role, Rotary, Step,
+    AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape,
+    Footprint, KvFormat, KvInputs, Mlp, Query, Result, Role, Rotary, Step,
 };
 
 use crate::attention::{self, KvPages};
@@ -77,8 +77,10 @@ impl Backend for Cpu {
         });
     }
 
-    fn read(&mut self, buffer: &Buffer) -> Result<Vec<f32>> {
-        Ok((0..buffer.rows()).flat_map(|row| buffer.row(row)).copied().collect())
+    fn read_into(&mut self, buffer: &Buffer, out: &mut Vec<f32>) -> Result<()> {
+        out.clear();
+        (0..buffer.rows()).for_each(|row| out.extend(buffer.row(row)));
+        Ok(())
     }
 
     fn embed(&mut self, tokens: &[u32], table: &Matrix, out: &mut Buffer) {
@@ -91,6 +93,11 @@ impl Backend for Cpu {
 
     fn gather(&mut self, x: &Buffer, rows: &[usize], out: &mut Buffer) {
         out.fill(&mut self.pool, rows.len(), |row, out| out.copy_from_slice(x.row(rows[row])));
+    }
+
+    fn copy_rows(&mut self, x: &Buffer, moves: &[(usize, usize)], rows: usize, out: &mut Buffer) {
+        out.set_rows(rows);
+        moves.iter().for_each(|&(from, to)| out.row_mut(to).copy_from_slice(x.row(from)));
     }
 
     fn tap(&mut self, x: &Buffer, column: usize, out: &mut Buffer) {
@@ -134,11 +141,37 @@ impl Backend for Cpu {
     fn attention(
         &mut self,
         step: &Step,
-        inputs: AttentionInputs<Self>,
+        queries: &Buffer,
+        inputs: KvInputs<Self>,
         pages: &mut KvPages,
         out: &mut Buffer,
     ) {
-        pages.attend(self, step, &inputs, out);
+        pages.attend(self, step, queries, &inputs, out);
+    }
+
+    fn store_kv(&mut self, step: &Step, inputs: KvInputs<Self>, pages: &mut KvPages) {
+        pages.take_inputs(&mut self.pool, self.instructions, step, &inputs, None);
+    }
+
+    fn dynamic_conv(
+        &mut self,
+        step: &Step,
+        x: &Buffer,
+        adjustments: &Buffer,
+        conv: &DynamicConv<Self>,
+        out: &mut Buffer,
+    ) {
+        let (instructions, width) = (self.instructions, x.width());
+        out.fill(&mut self.pool, x.rows(), |row, out| {
+            if !conv.adds {
+                out.fill(0.0);
+            }
+            let span = step.spans().iter().find(|span| span.rows.contains(&row)).expect("x has the step's rows");
+            for (tap, base) in conv.base.chunks_exact(width).enumerate().take(row - span.rows.start + 1) {
+                let adjustments = &adjustments.row(row)[conv.column + tap * width / conv.group..];
+                vectorized!(instructions, s => rows::add_tap(s, out, base, adjustments, conv.group, x.row(row - tap)));
+            }
+        });
     }
 
     fn delta_net(

@@ -39,6 +39,18 @@ pub fn add_scaled<S: Simd>(s: S, sum: &mut [f32], factor: f32, x: &[f32]) {
     }
 }
 
+/// `sum += (base + the adjustment of each group) ⊙ x`
+#[inline(always)]
+pub fn add_tap<S: Simd>(s: S, sum: &mut [f32], base: &[f32], adjustments: &[f32], group: usize, x: &[f32]) {
+    for (index, sum) in sum.chunks_mut(group).enumerate() {
+        for at in (0..sum.len()).step_by(LANES) {
+            let weights = s.add(s.read(base, index * group + at), s.splat(adjustments[index]));
+            let total = s.mul_add(weights, s.read(x, index * group + at), s.read(sum, at));
+            s.write(sum, at, total);
+        }
+    }
+}
+
 pub fn logistic(x: f32) -> f32 {
     1.0 / (1.0 + (-x).exp())
 }

@@ -12,4 +12,4 @@ mod weights;
 
 pub use blueprint::{Blueprint, Demand, Traffic};
 pub use error::{Error, Result};
-pub use model::{Capacity, Model};
+pub use model::{Capacity, Choose, DraftShape, Model};

@@ -1,6 +1,6 @@
 //! What the engine sees of a loaded model, whatever its architecture and device.
 
-use riffle_ops::{Candidates, Query, Result, Step};
+use riffle_ops::{Candidate, Candidates, Query, Result, Step};
 
 /// The room that a model is loaded with. Nothing grows afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,23 @@ pub struct Capacity {
     pub tape_rows: usize,
 }
 
+/// A draft that was loaded with the model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DraftShape {
+    /// Such as `dflash2` or `mtp`.
+    pub kind: &'static str,
+    /// The most tokens that it proposes in a round.
+    pub depth: usize,
+    /// The rows that it would like each span of [`Model::propose`] to have.
+    pub rows: usize,
+    /// Whether each token costs a pass of its own. If not, they all come from one.
+    pub is_sequential: bool,
+}
+
+/// Given a span's index and the draft's best candidates for its next token, in no particular order,
+/// picks one of them, or ends that span's proposal.
+pub type Choose<'a> = dyn FnMut(usize, &mut [Candidate]) -> Option<u32> + 'a;
+
 pub trait Model: Send {
     fn vocabulary(&self) -> usize;
     fn capacity(&self) -> Capacity;
@@ -26,6 +43,20 @@ pub trait Model: Send {
 
     /// Advances a slot by the first `rows` rows of its last tentative span.
     fn commit(&mut self, slot: usize, rows: usize);
+
+    /// A draft's context is part of the pages and slots: `forward` and `commit` keep it up to date.
+    fn draft(&self) -> Option<DraftShape> {
+        None
+    }
+
+    /// Proposes up to `depth` tokens to follow each span's first token, which the model has yet to see.
+    ///
+    /// The span's other tokens are ignored. They only show how many places of its pages the draft may
+    /// use as scratch; with fewer rows than it would like, it proposes fewer tokens than that. Nothing
+    /// that a later step reads is changed. It allocates nothing.
+    fn propose(&mut self, _step: &Step, _depth: usize, _choose: &mut Choose) -> Result<()> {
+        Ok(())
+    }
 
     /// The size of one exported page, over all layers.
     fn page_bytes(&self) -> usize;

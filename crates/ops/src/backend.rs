@@ -1,8 +1,8 @@
 use riffle_formats::Tensor;
 
 use crate::{
-    AttentionInputs, AttentionShape, Candidates, DeltaInputs, DeltaShape, DeltaWeights, ExpertShape,
-    KvFormat, Mlp, Query, Rotary, Step,
+    AttentionShape, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape, KvFormat,
+    KvInputs, Mlp, Query, Rotary, Step,
 };
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -83,12 +83,20 @@ pub trait Backend: Send + Sized + 'static {
 
     /// Sets a buffer to whole rows of `values`.
     fn write(&mut self, values: &[f32], out: &mut Self::Buffer);
-    fn read(&mut self, buffer: &Self::Buffer) -> Result<Vec<f32>>;
+    /// Replaces `out` with all the rows of a buffer.
+    fn read_into(&mut self, buffer: &Self::Buffer, out: &mut Vec<f32>) -> Result<()>;
+
+    fn read(&mut self, buffer: &Self::Buffer) -> Result<Vec<f32>> {
+        let mut values = Vec::new();
+        self.read_into(buffer, &mut values).map(|()| values)
+    }
 
     fn embed(&mut self, tokens: &[u32], table: &Self::Matrix, out: &mut Self::Buffer);
     /// For each position, the cosines of its rotary angles and then the sines.
     fn rotations(&mut self, positions: &[[u32; 3]], rotary: &Rotary, out: &mut Self::Buffer);
     fn gather(&mut self, x: &Self::Buffer, rows: &[usize], out: &mut Self::Buffer);
+    /// Gives `out` this many rows, and copies each `(from, to)` row. The others keep what they last held.
+    fn copy_rows(&mut self, x: &Self::Buffer, moves: &[(usize, usize)], rows: usize, out: &mut Self::Buffer);
     /// Copies `x` into a wider buffer, from `column` on. This is how a draft sees chosen layers.
     fn tap(&mut self, x: &Self::Buffer, column: usize, out: &mut Self::Buffer);
     fn rms_norm(&mut self, x: &Self::Buffer, weight: &Self::Vector, epsilon: f32, out: &mut Self::Buffer);
@@ -109,12 +117,26 @@ pub trait Backend: Send + Sized + 'static {
         sum: &mut Self::Buffer,
     );
 
-    /// Norms and rotates queries and keys, stores keys and values, attends causally and applies the gate.
+    /// Norms and rotates queries and keys, stores keys and values, attends, and applies the gate.
     fn attention(
         &mut self,
         step: &Step,
-        inputs: AttentionInputs<'_, Self>,
+        queries: &Self::Buffer,
+        inputs: KvInputs<'_, Self>,
         pages: &mut Self::KvPages,
+        out: &mut Self::Buffer,
+    );
+
+    /// The part of [`attention`](Backend::attention) that rows need if they are only to be looked back on.
+    fn store_kv(&mut self, step: &Step, inputs: KvInputs<'_, Self>, pages: &mut Self::KvPages);
+
+    /// `out[i] = Σₜ (base[t] + adjustments[i][t]) ⊙ x[i − t]`
+    fn dynamic_conv(
+        &mut self,
+        step: &Step,
+        x: &Self::Buffer,
+        adjustments: &Self::Buffer,
+        conv: &DynamicConv<Self>,
         out: &mut Self::Buffer,
     );
 

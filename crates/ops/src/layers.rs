@@ -1,6 +1,8 @@
 //! The shapes, weights and inputs of the coarse operations.
 
-use crate::Backend;
+use std::ops::Range;
+
+use crate::{Backend, Span};
 
 /// Rotary position embedding, with an axis for each pair of dimensions (M-RoPE).
 #[derive(Clone, Debug, PartialEq)]
@@ -30,6 +32,27 @@ pub enum Pairing {
     Neighbours,
 }
 
+/// Which keys a query sees.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Reach {
+    /// If not, it also sees the later rows of its span, and so depends on how the sequence was cut.
+    pub causal: bool,
+    /// It sees the keys that are fewer than this many tokens away.
+    pub window: usize,
+}
+
+impl Reach {
+    pub const CAUSAL: Self = Self { causal: true, window: usize::MAX };
+
+    /// As indices in the sequence.
+    #[inline]
+    pub fn keys(&self, span: &Span, row: usize) -> Range<usize> {
+        let index = span.index_of(row);
+        let ahead = if self.causal { 1 } else { self.window.min(span.rows.end - row) };
+        (index + 1).saturating_sub(self.window)..index + ahead
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct AttentionShape {
     pub heads: usize,
@@ -40,6 +63,7 @@ pub struct AttentionShape {
     pub pairing: Pairing,
     /// Each head's query is followed by a gate for its output.
     pub gated: bool,
+    pub reach: Reach,
 }
 
 impl AttentionShape {
@@ -76,8 +100,7 @@ pub struct HeadNorms<B: Backend> {
     pub epsilon: f32,
 }
 
-pub struct AttentionInputs<'a, B: Backend> {
-    pub queries: &'a B::Buffer,
+pub struct KvInputs<'a, B: Backend> {
     pub keys: &'a B::Buffer,
     pub values: &'a B::Buffer,
     pub rotations: &'a B::Buffer,
@@ -148,6 +171,19 @@ pub struct DeltaInputs<'a, B: Backend> {
     pub alpha: &'a B::Buffer,
     /// `[rows, value_heads]`
     pub beta: &'a B::Buffer,
+}
+
+/// A short convolution over a span's rows, whose kernel each row adjusts for every group of channels.
+pub struct DynamicConv<B: Backend> {
+    /// `[taps, channels]`, the row's own tap first. Rows before the span count as 0.
+    pub base: B::Vector,
+    pub taps: usize,
+    /// Channels that share an adjustment.
+    pub group: usize,
+    /// Where its `[taps, groups]` start in a row of adjustments.
+    pub column: usize,
+    /// Add to the output instead of replacing it.
+    pub adds: bool,
 }
 
 /// `down · (silu(gate · x) ⊙ up · x)`

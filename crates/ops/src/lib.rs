@@ -10,8 +10,8 @@ mod step;
 
 pub use backend::{Backend, Error, Footprint, Result, Role};
 pub use layers::{
-    AttentionInputs, AttentionShape, DeltaInputs, DeltaShape, DeltaWeights, ExpertShape, HeadNorms,
-    HeadOrder, KV_SCALE_GROUP, KvFormat, Mlp, Pairing, Rotary, choose_experts,
+    AttentionShape, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape, HeadNorms, HeadOrder,
+    KV_SCALE_GROUP, KvFormat, KvInputs, Mlp, Pairing, Reach, Rotary, choose_experts,
 };
 pub use logits::{Adjustment, Candidate, Candidates, Query};
 pub use scalar::Scalar;

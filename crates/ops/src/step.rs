@@ -88,6 +88,11 @@ impl Step {
         &self.spans
     }
 
+    /// Every row, with its span.
+    pub fn rows(&self) -> impl Iterator<Item = (&Span, usize)> {
+        self.spans.iter().flat_map(|span| span.rows.clone().map(move |row| (span, row)))
+    }
+
     pub fn pages(&self, span: &Span) -> &[u32] {
         &self.pages[span.pages.clone()]
     }

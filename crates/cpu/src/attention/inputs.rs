@@ -1,9 +1,10 @@
 //! Norms and rotates a step's queries and keys, and stores its keys and values.
 
-use riffle_ops::{AttentionInputs, AttentionShape, KvFormat, PAGE_TOKENS, Pairing, Step};
+use riffle_ops::{AttentionShape, KvFormat, KvInputs, PAGE_TOKENS, Pairing, Step};
 
 use super::KvPages;
 use super::format::{change_basis, store, with_format};
+use crate::buffer::Buffer;
 use crate::isa::{Instructions, vectorized};
 use crate::memory::Shared;
 use crate::pool::Pool;
@@ -11,18 +12,18 @@ use crate::simd::Simd;
 use crate::{Cpu, rows};
 
 impl KvPages {
-    /// Fills `queries` as `[kv_head, row, head of its group, dim]`, scaled for the softmax.
-    pub(super) fn take_inputs(
+    /// Given queries, also fills their slice as `[kv_head, row, head of its group, dim]`, scaled for the softmax.
+    pub(crate) fn take_inputs(
         &mut self,
         pool: &mut Pool,
         instructions: Instructions,
         step: &Step,
-        inputs: &AttentionInputs<Cpu>,
-        queries: &mut [f32],
+        inputs: &KvInputs<Cpu>,
+        queries: Option<(&Buffer, &mut [f32])>,
     ) {
         let Self { shape, format, dim, page_bytes, .. } = *self;
         let (head_dim, head_bytes) = (shape.head_dim, page_bytes / shape.kv_heads);
-        let (pages, queries) = (Shared::new(&mut self.bytes), Shared::new(queries));
+        let (pages, queries) = (Shared::new(&mut self.bytes), queries.map(|(x, out)| (x, Shared::new(out))));
         let touched = || {
             step.spans().iter().flat_map(|span| {
                 let end = span.index_of(span.rows.end).div_ceil(PAGE_TOKENS);
@@ -45,15 +46,16 @@ impl KvPages {
             for row in span.rows.clone().filter(|&row| span.index_of(row) / PAGE_TOKENS == index) {
                 let turn = Turn { shape, format, rotations: inputs.rotations.row(row) };
                 let [key, value] = [inputs.keys, inputs.values].map(|x| &x.row(row)[kv_head * head_dim..][..head_dim]);
-                let first = (kv_head * step.tokens().len() + row) * shape.group();
-                // SAFETY: and so has each row's group of queries.
-                let group = unsafe { queries.part(first * dim, shape.group() * dim) };
                 vectorized!(instructions, s => {
                     turn.apply(s, key, inputs.norms.map(|norms| (&*norms.key, norms.epsilon)), &mut entry[..dim]);
                     entry[dim..][..head_dim].copy_from_slice(value);
                     with_format!(format, E => store::<_, E>(s, entry, span.index_of(row) % PAGE_TOKENS, page));
+                    let Some((queries, prepared)) = queries else { return };
+                    let first = (kv_head * step.tokens().len() + row) * shape.group();
+                    // SAFETY: each row's group of queries has one task too.
+                    let group = unsafe { prepared.part(first * dim, shape.group() * dim) };
                     for (head, out) in (kv_head * shape.group()..).zip(group.chunks_exact_mut(dim)) {
-                        let query = &inputs.queries.row(row)[head * shape.query_stride()..][..head_dim];
+                        let query = &queries.row(row)[head * shape.query_stride()..][..head_dim];
                         turn.apply(s, query, inputs.norms.map(|norms| (&*norms.query, norms.epsilon)), out);
                         rows::scale(s, out, (head_dim as f32).sqrt().recip());
                     }

@@ -1,5 +1,7 @@
 //! A few queries against one segment of keys, folded into their running softmax.
 
+use std::ops::Range;
+
 use super::format::{Stored, TILE};
 use crate::dense::accumulate;
 use crate::rows::{add_scaled, scale};
@@ -61,22 +63,22 @@ pub struct Segment<'a> {
 }
 
 impl Segment<'_> {
-    /// `queries` is `[T, dim]`, already scaled. `visible` counts each one's keys here, in rising order.
+    /// `queries` is `[T, dim]`, already scaled. `visible` has each one's keys here, the last ending last.
     pub fn attend<S: Simd, E: Stored, const T: usize>(
         &self,
         s: S,
         queries: &[f32],
-        visible: &[usize],
+        visible: &[Range<usize>],
         partials: &mut [f32],
     ) {
         s.vectorize(
             #[inline(always)]
             || {
-                let keys = visible[T - 1];
+                let keys = visible[T - 1].end;
                 let mut weights = [[0.0; SEGMENT]; T];
                 self.score::<S, E, T>(s, queries, keys, &mut weights);
                 for (row, partial) in partials.chunks_exact_mut(Partial::len(self.dim)).enumerate() {
-                    softmax(s, &mut weights[row][..keys.next_multiple_of(TILE)], visible[row], partial);
+                    softmax(s, &mut weights[row][..keys.next_multiple_of(TILE)], &visible[row], partial);
                 }
                 self.add_values::<S, E, T>(s, &weights, keys, partials);
             },
@@ -173,8 +175,9 @@ fn prefetch_tile<E: Stored>(page: &[u8], tile: usize) {
 
 /// Turns scores into weights on the partial's scale, and counts them into it.
 #[inline(always)]
-fn softmax<S: Simd>(s: S, scores: &mut [f32], visible: usize, partial: &mut [f32]) {
-    scores[visible..].fill(f32::NEG_INFINITY);
+fn softmax<S: Simd>(s: S, scores: &mut [f32], visible: &Range<usize>, partial: &mut [f32]) {
+    scores[..visible.start].fill(f32::NEG_INFINITY);
+    scores[visible.end..].fill(f32::NEG_INFINITY);
     let scores = scores.as_chunks_mut().0;
     let mut peaks = s.splat(f32::MIN);
     for scores in &*scores {

@@ -1,4 +1,4 @@
-//! Causal attention over paged keys and values.
+//! Attention over paged keys and values.
 //!
 //! The query heads that share a KV head go through it together. Segments of keys are dealt in turn to
 //! a fixed number of *strands*; each strand keeps its own softmax, and the strands are merged in order.
@@ -10,7 +10,7 @@ mod kernel;
 
 use std::ops::Range;
 
-use riffle_ops::{AttentionInputs, AttentionShape, KvFormat, PAGE_TOKENS, Result, Span, Step};
+use riffle_ops::{AttentionShape, KvFormat, KvInputs, PAGE_TOKENS, Result, Span, Step};
 
 use crate::Cpu;
 use crate::buffer::{Buffer, SharedRows};
@@ -42,6 +42,8 @@ struct Block<'a> {
     table: &'a [u32],
     rows: Range<usize>,
     kv_head: usize,
+    /// Those that any of its rows sees.
+    keys: Range<usize>,
 }
 
 impl KvPages {
@@ -71,16 +73,17 @@ impl KvPages {
         &mut self,
         cpu: &mut Cpu,
         step: &Step,
-        inputs: &AttentionInputs<Cpu>,
+        x: &Buffer,
+        inputs: &KvInputs<Cpu>,
         out: &mut Buffer,
     ) {
         let (rows, instructions) = (step.tokens().len(), cpu.instructions);
-        assert!(inputs.queries.rows() == rows && out.width() == self.shape.heads * self.shape.head_dim);
+        assert!(x.rows() == rows && out.width() == self.shape.heads * self.shape.head_dim);
         let (queries, partials) = cpu.activations.split_at_mut(rows * self.shape.heads * self.dim);
-        self.take_inputs(&mut cpu.pool, instructions, step, inputs, queries);
+        self.take_inputs(&mut cpu.pool, instructions, step, inputs, Some((x, queries)));
 
         out.set_rows(rows);
-        let job = Job { pages: self, step, queries, gates: inputs.queries, out: out.shared() };
+        let job = Job { pages: self, step, queries, gates: x, out: out.shared() };
         let (blocks, len) = (job.blocks().count(), Partial::len(self.dim));
         let longest = step.spans().iter().map(|span| span.past + span.rows.len()).max().unwrap_or(0);
         let strands = STRANDS.min(longest.div_ceil(SEGMENT));
@@ -94,7 +97,7 @@ impl KvPages {
                 let (merged, strand) = scratch[..2 * size].split_at_mut(size);
                 vectorized!(instructions, s => {
                     job.strand(s, &block, 0, merged);
-                    for index in 1..STRANDS.min(block.keys().div_ceil(SEGMENT)) {
+                    for index in 1..STRANDS.min(block.keys.end.div_ceil(SEGMENT)) {
                         job.strand(s, &block, index, strand);
                         merge(s, merged, strand, len);
                     }
@@ -133,13 +136,6 @@ fn merge<S: Simd>(s: S, partials: &mut [f32], others: &[f32], len: usize) {
     }
 }
 
-impl Block<'_> {
-    /// As many as its last row sees.
-    fn keys(&self) -> usize {
-        self.span.index_of(self.rows.end)
-    }
-}
-
 struct Job<'a> {
     pages: &'a KvPages,
     step: &'a Step,
@@ -155,11 +151,10 @@ impl<'a> Job<'a> {
         let size = (BLOCK_QUERIES / shape.group()).max(1);
         (0..shape.kv_heads).flat_map(move |kv_head| {
             step.spans().iter().flat_map(move |span| {
-                span.rows.clone().step_by(size).map(move |first| Block {
-                    span,
-                    table: step.pages(span),
-                    rows: first..span.rows.end.min(first + size),
-                    kv_head,
+                span.rows.clone().step_by(size).map(move |first| {
+                    let rows = first..span.rows.end.min(first + size);
+                    let keys = shape.reach.keys(span, first).start..shape.reach.keys(span, rows.end - 1).end;
+                    Block { span, table: step.pages(span), rows, kv_head, keys }
                 })
             })
         })
@@ -173,7 +168,7 @@ impl<'a> Job<'a> {
     /// The block's head of each page in the segment at `start`, and how many pages there are.
     fn segment_pages(&self, block: &Block, start: usize) -> ([&'a [u8]; SEGMENT / PAGE_TOKENS], usize) {
         let (mut pages, size) = ([&[][..]; _], self.pages.page_bytes / self.pages.shape.kv_heads);
-        let count = block.keys().saturating_sub(start).min(SEGMENT).div_ceil(PAGE_TOKENS);
+        let count = block.keys.end.saturating_sub(start).min(SEGMENT).div_ceil(PAGE_TOKENS);
         for (index, page) in pages[..count].iter_mut().enumerate() {
             *page =
                 &self.pages.page(block.table[start / PAGE_TOKENS + index])[block.kv_head * size..][..size];
@@ -191,15 +186,20 @@ impl<'a> Job<'a> {
         let len = Partial::len(dim);
         partials.chunks_exact_mut(len).for_each(Partial::clear);
         let tile = queries.len().div_ceil(queries.len().div_ceil(S::TILE_ROWS));
-        for start in (strand * SEGMENT..block.keys()).step_by(STRANDS * SEGMENT) {
-            let next = Some(start + STRANDS * SEGMENT).filter(|&next| next < block.keys());
+        for start in (strand * SEGMENT..block.keys.end).step_by(STRANDS * SEGMENT) {
+            if start + SEGMENT <= block.keys.start {
+                continue;
+            }
+            let next = Some(start + STRANDS * SEGMENT).filter(|&next| next < block.keys.end);
             let (pages, count) = self.segment_pages(block, start);
             let (next_pages, next_count) = self.segment_pages(block, next.unwrap_or((strand + 1) * SEGMENT));
             let segment = Segment { pages: &pages[..count], next_pages: &next_pages[..next_count], dim };
             for (index, partials) in partials.chunks_mut(tile * len).enumerate() {
-                let visible: [usize; 8] = std::array::from_fn(|query| {
-                    let row = block.rows.start + (index * tile + query) / group;
-                    (block.span.index_of(row) + 1).saturating_sub(start).min(SEGMENT)
+                let visible: [Range<usize>; 8] = std::array::from_fn(|query| {
+                    let row = (block.rows.start + (index * tile + query) / group).min(block.rows.end - 1);
+                    let keys = self.pages.shape.reach.keys(block.span, row);
+                    let within = |key: usize| key.saturating_sub(start).min(SEGMENT);
+                    within(keys.start)..within(keys.end)
                 });
                 let queries = &self.queries[(queries.start + index * tile) * dim..];
                 with_rows!(S, partials.len() / len, T => segment.attend::<S, E, T>(s, queries, &visible, partials));

@@ -1,7 +1,7 @@
 //! Geometry from GGUF metadata.
 
 use riffle_formats::{Gguf, Metadata};
-use riffle_ops::{AttentionShape, DeltaShape, ExpertShape, HeadOrder, Pairing};
+use riffle_ops::{AttentionShape, DeltaShape, ExpertShape, HeadOrder, Pairing, Reach};
 
 use super::keys::{Keys, MAX_CONTEXT, MAX_LAYERS};
 use super::rope::{self, Rope, Scaling};
@@ -99,6 +99,7 @@ fn attention(keys: &Keys, architecture: Architecture, hidden: usize) -> Result<A
     keys.only("attention.causal", Metadata::boolean, true)?;
     let rotated = if architecture.is_qwen() { keys.size(ROTATED)? } else { keys.size_or(ROTATED, head_dim)? };
     Ok(AttentionShape {
+        reach: Reach::CAUSAL,
         heads,
         kv_heads: if keys.has(KV_HEADS) { keys.divisor(KV_HEADS, heads, HEADS)? } else { heads },
         head_dim,

@@ -1,7 +1,7 @@
 //! Geometry from a Hugging Face `config.json`. Defaults are those of transformers.
 
 use riffle_formats::{Folder, Metadata};
-use riffle_ops::{AttentionShape, DeltaShape, ExpertShape, HeadOrder, Pairing};
+use riffle_ops::{AttentionShape, DeltaShape, ExpertShape, HeadOrder, Pairing, Reach};
 
 use super::keys::{Keys, MAX_CONTEXT, MAX_LAYERS, flatten};
 use super::rope::{self, Rope, Scaling};
@@ -114,7 +114,15 @@ fn attention(keys: &Keys, architecture: Architecture, hidden: usize) -> Result<A
     };
     let kv_heads = if keys.has(KV_HEADS) { keys.divisor(KV_HEADS, heads, HEADS)? } else { heads };
     let gated = architecture.is_qwen();
-    Ok(AttentionShape { heads, kv_heads, head_dim, rotary_pairs, pairing: Pairing::Halves, gated })
+    Ok(AttentionShape {
+        heads,
+        kv_heads,
+        head_dim,
+        rotary_pairs,
+        pairing: Pairing::Halves,
+        gated,
+        reach: Reach::CAUSAL,
+    })
 }
 
 /// Transformers 5 renamed this group.

@@ -1,6 +1,6 @@
 //! Grouped-query attention. Qwen's also norms each head and gates its output.
 
-use riffle_ops::{AttentionInputs, Backend, HeadNorms, Step};
+use riffle_ops::{Backend, HeadNorms, KvInputs, Step};
 
 use crate::Result;
 use crate::weights::{Group, Loader, Part};
@@ -55,8 +55,8 @@ impl<B: Backend> Attention<B> {
     ) {
         let AttentionScratch { rotations, queries, keys, values, heads } = scratch;
         backend.matmul(x, &mut [(&self.query, queries), (&self.key, keys), (&self.value, values)]);
-        let inputs = AttentionInputs { queries, keys, values, rotations, norms: self.norms.as_ref() };
-        backend.attention(step, inputs, &mut self.pages, heads);
+        let inputs = KvInputs { keys, values, rotations, norms: self.norms.as_ref() };
+        backend.attention(step, queries, inputs, &mut self.pages, heads);
         backend.matmul_add(heads, &self.out, sum);
     }
 }

@@ -4,8 +4,8 @@ use std::ops::Range;
 
 use super::{MAX_ROWS, Random, assert_close, assert_same_bits, buffer_of};
 use crate::{
-    AttentionInputs, AttentionShape, Backend, DeltaInputs, DeltaShape, DeltaWeights, HeadNorms, HeadOrder,
-    KvFormat, PAGE_TOKENS, Pairing, Place, Scalar, Step,
+    AttentionShape, Backend, DeltaInputs, DeltaShape, DeltaWeights, HeadNorms, HeadOrder, KvFormat, KvInputs,
+    PAGE_TOKENS, Pairing, Place, Reach, Scalar, Step,
 };
 
 const LENGTHS: [usize; 2] = [600, 37];
@@ -104,13 +104,14 @@ pub fn attention<B: Backend>(backend: &mut B) {
             }
             let (step, [queries, keys, values, rotations]) = &inputs.step(b, ranges, [home, 1], false);
             let norms = shape.gated.then_some(&norms);
-            b.attention(
-                step,
-                AttentionInputs { queries, keys, values, rotations, norms },
-                &mut pages,
-                &mut out,
-            );
-            b.read(&out).unwrap()
+            b.attention(step, queries, KvInputs { keys, values, rotations, norms }, &mut pages, &mut out);
+            let outputs = b.read(&out).unwrap();
+            if moving {
+                // Later steps then see only what `store_kv` has stored.
+                b.store_kv(step, KvInputs { keys: values, values: keys, rotations, norms }, &mut pages);
+                b.store_kv(step, KvInputs { keys, values, rotations, norms }, &mut pages);
+            }
+            outputs
         })
     }
 
@@ -119,12 +120,33 @@ pub fn attention<B: Backend>(backend: &mut B) {
     let formats = [(KvFormat::F32, 1e-5), (KvFormat::Bf16, 4e-3), (KvFormat::Int8, 4e-3)];
     for (heads, kv_heads, head_dim, rotary_pairs, gated) in shapes {
         let pairing = if gated { Pairing::Halves } else { Pairing::Neighbours };
-        let shape = AttentionShape { heads, kv_heads, head_dim, rotary_pairs, pairing, gated };
+        let shape =
+            AttentionShape { heads, kv_heads, head_dim, rotary_pairs, pairing, gated, reach: Reach::CAUSAL };
         for (format, tolerance) in formats {
             let case = format!("{shape:?} {format:?}");
             let whole = run(backend, shape, format, WHOLE, false);
             assert_close(&whole, &run(&mut Scalar, shape, format, WHOLE, false), tolerance, &case);
             assert_same_bits(&run(backend, shape, format, RAGGED, true), &whole, &case);
+        }
+    }
+
+    for (causal, window) in
+        [(true, 1), (true, 33), (true, 300), (false, 5), (false, 257), (false, usize::MAX)]
+    {
+        let (reach, pairing) = (Reach { causal, window }, Pairing::Halves);
+        let shape = AttentionShape {
+            heads: 4,
+            kv_heads: 2,
+            head_dim: 16,
+            rotary_pairs: 8,
+            pairing,
+            gated: true,
+            reach,
+        };
+        let (case, ragged) = (format!("{reach:?}"), run(backend, shape, KvFormat::F32, RAGGED, false));
+        assert_close(&ragged, &run(&mut Scalar, shape, KvFormat::F32, RAGGED, false), 1e-5, &case);
+        if causal {
+            assert_same_bits(&ragged, &run(backend, shape, KvFormat::F32, WHOLE, false), &case);
         }
     }
 }

@@ -1,12 +1,13 @@
 use super::{MAX_ROWS, Random, assert_close, buffer_of};
-use crate::{Adjustment, Backend, Candidate, Candidates, Query, Rotary, Scalar};
+use crate::{Adjustment, Backend, Candidate, Candidates, DynamicConv, Place, Query, Rotary, Scalar, Step};
 
 pub fn row_operations<B: Backend>(backend: &mut B) {
-    fn run<B: Backend>(backend: &mut B, rows: usize, width: usize) -> [(&'static str, Vec<f32>); 6] {
+    fn run<B: Backend>(backend: &mut B, rows: usize, width: usize) -> [(&'static str, Vec<f32>); 8] {
         let mut random = Random::new(4);
         let mut input = |width, peak| buffer_of(backend, width, &random.values(rows * width, peak));
         let (x, row_gate) = (input(width, 3.0), input(1, 3.0));
         let (mut gate, mut extreme_gate) = (input(width, 8.0), input(width, 200.0));
+        let (adjustments, mut copied) = (input(4 * width, 1.0), input(width, 1.0));
         let weight = backend.vector(&random.values(width, 2.0)).unwrap();
         let [mut normed, mut gathered, mut taps, mut rotations] =
             [width, width, 2 * width, 6].map(|width| backend.buffer(MAX_ROWS, width).unwrap());
@@ -17,6 +18,22 @@ pub fn row_operations<B: Backend>(backend: &mut B) {
         backend.gather(&x, &[rows - 1, 0, rows / 2], &mut gathered);
         backend.tap(&x, width, &mut taps);
         backend.tap(&normed, 0, &mut taps);
+        backend.copy_rows(&x, &[(rows - 1, 0), (0, rows / 2)], rows, &mut copied);
+        let (mut step, mut convolved) = (Step::default(), backend.buffer(MAX_ROWS, width).unwrap());
+        for (slot, tokens) in vec![0; rows].chunks(4).enumerate() {
+            step.push(tokens, Place { past: 3, pages: &[0], slot, tentative: false }, 0);
+        }
+        for (column, adds) in [(0, false), (width, true)] {
+            let base = backend.vector(&random.values(3 * width, 1.0)).unwrap();
+            let group = if width.is_multiple_of(8) { 8 } else { 1 };
+            backend.dynamic_conv(
+                &step,
+                &x,
+                &adjustments,
+                &DynamicConv { base, taps: 3, group, column, adds },
+                &mut convolved,
+            );
+        }
         let rotary = Rotary { frequencies: vec![1.0, 0.1, 1e-5], axes: vec![0, 2, 1] };
         backend.rotations(&[[0, 0, 0], [5, 200_000, 9]], &rotary, &mut rotations);
         [
@@ -25,6 +42,8 @@ pub fn row_operations<B: Backend>(backend: &mut B) {
             ("swiglu where exp overflows", extreme_gate),
             ("gather", gathered),
             ("tap", taps),
+            ("copy_rows", copied),
+            ("dynamic_conv", convolved),
             ("rotations", rotations),
         ]
         .map(|(name, buffer)| (name, backend.read(&buffer).unwrap()))

@@ -1,7 +1,9 @@
+use std::ops::Range;
+
 use half::bf16;
 
-use super::{Scalar, add_scaled, dot, logistic, rms_normed};
-use crate::{AttentionInputs, AttentionShape, KV_SCALE_GROUP, KvFormat, PAGE_TOKENS, Pairing, Step};
+use super::{Buffer, Scalar, add_scaled, dot, logistic, rms_normed};
+use crate::{AttentionShape, KV_SCALE_GROUP, KvFormat, KvInputs, PAGE_TOKENS, Pairing, Step};
 
 pub struct Pages {
     shape: AttentionShape,
@@ -19,14 +21,19 @@ impl Pages {
         Self { shape, format, pages: vec![vec![0.0; page_len(shape)]; pages] }
     }
 
-    pub(super) fn attend(&mut self, step: &Step, inputs: &AttentionInputs<Scalar>) -> Vec<Vec<f32>> {
-        let rows = step.spans().iter().flat_map(|span| span.rows.clone().map(move |row| (span, row)));
-        rows.map(|(span, row)| {
-            let (table, index) = (step.pages(span), span.index_of(row));
-            self.store(inputs, row, table, index);
-            (0..self.shape.heads).flat_map(|head| self.head_output(inputs, row, head, table, index)).collect()
-        })
-        .collect()
+    pub(super) fn store(&mut self, step: &Step, inputs: &KvInputs<Scalar>) {
+        step.rows().for_each(|(span, row)| self.store_row(inputs, row, step.pages(span), span.index_of(row)));
+    }
+
+    pub(super) fn attend(&self, step: &Step, queries: &Buffer, inputs: &KvInputs<Scalar>) -> Vec<Vec<f32>> {
+        let outputs = step.rows().map(|(span, row)| {
+            let (table, seen) = (step.pages(span), self.shape.reach.keys(span, row));
+            let heads = queries.rows[row].chunks(self.shape.query_stride()).enumerate();
+            heads
+                .flat_map(|(head, query)| self.head_output(inputs, row, (head, query), table, seen.clone()))
+                .collect()
+        });
+        outputs.collect()
     }
 
     /// The page and offset of a token's key, which its value follows.
@@ -35,7 +42,7 @@ impl Pages {
         (table[index / PAGE_TOKENS] as usize, entry * 2 * self.shape.head_dim)
     }
 
-    fn store(&mut self, inputs: &AttentionInputs<Scalar>, row: usize, table: &[u32], index: usize) {
+    fn store_row(&mut self, inputs: &KvInputs<Scalar>, row: usize, table: &[u32], index: usize) {
         let dim = self.shape.head_dim;
         let heads = inputs.keys.rows[row].chunks(dim).zip(inputs.values.rows[row].chunks(dim));
         for (kv_head, (key, value)) in heads.enumerate() {
@@ -49,18 +56,18 @@ impl Pages {
 
     fn head_output(
         &self,
-        inputs: &AttentionInputs<Scalar>,
+        inputs: &KvInputs<Scalar>,
         row: usize,
-        head: usize,
+        (head, query): (usize, &[f32]),
         table: &[u32],
-        index: usize,
+        seen: Range<usize>,
     ) -> Vec<f32> {
-        let (dim, stride) = (self.shape.head_dim, self.shape.query_stride());
-        let (query, gate) = inputs.queries.rows[row][head * stride..][..stride].split_at(dim);
+        let dim = self.shape.head_dim;
+        let (query, gate) = query.split_at(dim);
         let query = inputs.norms.map_or(query.into(), |norms| rms_normed(query, &norms.query, norms.epsilon));
         let query = self.rotated(query, &inputs.rotations.rows[row]);
 
-        let entries: Vec<_> = (0..=index)
+        let entries: Vec<_> = seen
             .map(|seen| self.locate(table, seen, head / self.shape.group()))
             .map(|(page, at)| self.pages[page][at..][..2 * dim].split_at(dim))
             .collect();

@@ -7,8 +7,8 @@ mod delta;
 use riffle_formats::{Tensor, blocks};
 
 use crate::{
-    AttentionInputs, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, ExpertShape,
-    Footprint, KvFormat, Mlp, Query, Result, Role, Rotary, Step, choose_experts,
+    AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape,
+    Footprint, KvFormat, KvInputs, Mlp, Query, Result, Role, Rotary, Step, choose_experts,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -115,8 +115,9 @@ impl Backend for Scalar {
         out.set(values.chunks(out.width).map(Vec::from));
     }
 
-    fn read(&mut self, buffer: &Buffer) -> Result<Vec<f32>> {
-        Ok(buffer.rows.concat())
+    fn read_into(&mut self, buffer: &Buffer, out: &mut Vec<f32>) -> Result<()> {
+        *out = buffer.rows.concat();
+        Ok(())
     }
 
     fn embed(&mut self, tokens: &[u32], table: &Vec<Tensor>, out: &mut Buffer) {
@@ -130,6 +131,11 @@ impl Backend for Scalar {
 
     fn gather(&mut self, x: &Buffer, rows: &[usize], out: &mut Buffer) {
         out.set(rows.iter().map(|&row| x.rows[row].clone()));
+    }
+
+    fn copy_rows(&mut self, x: &Buffer, moves: &[(usize, usize)], rows: usize, out: &mut Buffer) {
+        out.rows.resize(rows, vec![0.0; out.width]);
+        moves.iter().for_each(|&(from, to)| out.rows[to].copy_from_slice(&x.rows[from]));
     }
 
     fn tap(&mut self, x: &Buffer, column: usize, out: &mut Buffer) {
@@ -181,11 +187,39 @@ impl Backend for Scalar {
     fn attention(
         &mut self,
         step: &Step,
-        inputs: AttentionInputs<Self>,
+        queries: &Buffer,
+        inputs: KvInputs<Self>,
         pages: &mut Self::KvPages,
         out: &mut Buffer,
     ) {
-        out.set(pages.attend(step, &inputs).into_iter());
+        pages.store(step, &inputs);
+        out.set(pages.attend(step, queries, &inputs).into_iter());
+    }
+
+    fn store_kv(&mut self, step: &Step, inputs: KvInputs<Self>, pages: &mut Self::KvPages) {
+        pages.store(step, &inputs);
+    }
+
+    fn dynamic_conv(
+        &mut self,
+        step: &Step,
+        x: &Buffer,
+        adjustments: &Buffer,
+        conv: &DynamicConv<Self>,
+        out: &mut Buffer,
+    ) {
+        if !conv.adds {
+            out.rows = vec![vec![0.0; x.width]; x.rows.len()];
+        }
+        for (span, row) in step.rows() {
+            for tap in 0..conv.taps.min(row - span.rows.start + 1) {
+                for (channel, out) in out.rows[row].iter_mut().enumerate() {
+                    let index = tap * x.width + channel;
+                    let weight = conv.base[index] + adjustments.rows[row][conv.column + index / conv.group];
+                    *out += weight * x.rows[row - tap][channel];
+                }
+            }
+        }
     }
 
     fn delta_net(
