@@ -32,5 +32,5 @@ pub use request::{
     Busy, Event, Failure, Finish, Logprobs, Priority, Progress, Refusal, Request, Sampling, Token,
 };
 pub use residence::Reload;
-pub use settings::{Settings, StateFormat};
+pub use settings::{Settings, Speculation, StateFormat};
 pub use stats::Stats;

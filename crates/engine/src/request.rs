@@ -144,6 +144,10 @@ pub struct Token {
     pub logprobs: Option<Logprobs>,
     /// Since the request started to run.
     pub elapsed: Duration,
+    /// Guesses that have been checked for this request so far.
+    pub drafted: usize,
+    /// Those of them that are in the reply so far.
+    pub accepted: usize,
 }
 
 /// From the raw logits: before bias, penalties and temperature.

@@ -22,6 +22,7 @@ pub struct Settings {
     /// How long a reloadable engine does nothing before it drops its model.
     pub idle_release: Option<Duration>,
     pub disk: Option<Disk>,
+    pub speculation: Speculation,
 }
 
 impl Default for Settings {
@@ -37,8 +38,18 @@ impl Default for Settings {
             state_format: StateFormat::Fp32,
             idle_release: None,
             disk: None,
+            speculation: Speculation::default(),
         }
     }
+}
+
+/// The model's own draft is used whenever it has one. With under two tape rows, nothing is drafted.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Speculation {
+    /// Guess by looking up the latest tokens in the prompt and the reply.
+    pub ngrams: bool,
+    /// Draft and verify in full, whatever it costs. The model's draft then goes before n-grams.
+    pub verify_all: bool,
 }
 
 /// How snapshots hold recurrent state.

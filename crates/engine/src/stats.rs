@@ -26,6 +26,14 @@ pub struct Stats {
     pub prefill_seconds: f64,
     pub decode_seconds: f64,
 
+    /// Guesses that the model checked, from its draft or from n-grams.
+    pub drafted_tokens: u64,
+    pub accepted_tokens: u64,
+    /// How often a request had guesses checked. Each round also gives one token that was not guessed.
+    pub draft_rounds: u64,
+    /// Spent in the model's draft. It is part of `decode_seconds`.
+    pub draft_seconds: f64,
+
     pub pages_total: usize,
     /// Held by running requests.
     pub pages_running: usize,

@@ -4,7 +4,7 @@
 #[cfg(test)]
 mod tests;
 
-use riffle_model::Demand;
+use riffle_model::{Capacity, Demand};
 use riffle_ops::PAGE_TOKENS;
 
 use crate::cache::MAX_POINTS;
@@ -18,12 +18,12 @@ const STAGED_PAGES: usize = 32;
 
 /// The ways to run, from the best to the smallest. The first that has room for its context is taken.
 const TIERS: [Tier; 6] = [
-    Tier { context: 32 << 10, lanes: usize::MAX, rows: usize::MAX, snapshots: 4 },
-    Tier { context: 16 << 10, lanes: 4, rows: 256, snapshots: 4 },
-    Tier { context: 8 << 10, lanes: 2, rows: 128, snapshots: 2 },
-    Tier { context: 4 << 10, lanes: 1, rows: 128, snapshots: 2 },
-    Tier { context: 2 << 10, lanes: 1, rows: 64, snapshots: 1 },
-    Tier { context: 256, lanes: 1, rows: 32, snapshots: 0 },
+    Tier { context: 32 << 10, lanes: usize::MAX, rows: usize::MAX, tape_rows: usize::MAX, snapshots: 4 },
+    Tier { context: 16 << 10, lanes: 4, rows: 256, tape_rows: 8, snapshots: 4 },
+    Tier { context: 8 << 10, lanes: 2, rows: 128, tape_rows: 8, snapshots: 2 },
+    Tier { context: 4 << 10, lanes: 1, rows: 128, tape_rows: 8, snapshots: 2 },
+    Tier { context: 2 << 10, lanes: 1, rows: 64, tape_rows: 8, snapshots: 1 },
+    Tier { context: 256, lanes: 1, rows: 32, tape_rows: 0, snapshots: 0 },
 ];
 
 /// The least context and snapshots, and the most lanes and rows.
@@ -31,6 +31,7 @@ struct Tier {
     context: usize,
     lanes: usize,
     rows: usize,
+    tape_rows: usize,
     snapshots: usize,
 }
 
@@ -53,6 +54,18 @@ pub struct Shape {
     pub lanes: usize,
     /// Rows in a step.
     pub rows: usize,
+    /// Rows that a reply may have in a step: `TAPE_ROWS` to speculate, 0 not to.
+    pub tape_rows: usize,
+}
+
+impl Shape {
+    pub const TAPE_ROWS: usize = 16;
+
+    pub fn capacity(self, pages: usize) -> Capacity {
+        let Self { lanes, rows, tape_rows } = self;
+        let outputs = (lanes * tape_rows).min(rows).max(lanes);
+        Capacity { rows, outputs, pages, slots: lanes, tape_rows }
+    }
 }
 
 /// In bytes.
@@ -114,8 +127,11 @@ impl MemoryPlan {
     ) -> Result<Result<Self, Shortfall>, E> {
         let mut shortfall = Shortfall { least_limit: usize::MAX, longest_context: None };
         for tier in &TIERS {
-            let shape =
-                Shape { lanes: tier.lanes.min(wishes.shape.lanes), rows: tier.rows.min(wishes.shape.rows) };
+            let shape = Shape {
+                lanes: tier.lanes.min(wishes.shape.lanes),
+                rows: tier.rows.min(wishes.shape.rows),
+                tape_rows: tier.tape_rows.min(wishes.shape.tape_rows),
+            };
             let draft = Draft { wishes, costs, shape, demand: demand(shape)?, snapshots: tier.snapshots };
             let least =
                 if wishes.context_is_auto { tier.context.min(wishes.context) } else { wishes.context };

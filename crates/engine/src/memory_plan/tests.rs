@@ -12,7 +12,7 @@ const WISHES: Wishes = Wishes {
     limit_is_auto: true,
     context: 256 * K,
     context_is_auto: true,
-    shape: Shape { lanes: 4, rows: 512 },
+    shape: Shape { lanes: 4, rows: 512, tape_rows: 0 },
     has_disk: false,
 };
 
@@ -50,17 +50,30 @@ fn the_cache_shrinks_first_then_the_context_with_lanes_and_rows() {
         let plan = plan(within(limit), COSTS, large).unwrap();
         assert_eq!(
             (plan.context, plan.shape, plan.pages, plan.bytes.snapshots, plan.cache_is_cut),
-            (context, Shape { lanes, rows }, pages, snapshots * COSTS.snapshot, cache_is_cut),
+            (context, Shape { lanes, rows, tape_rows: 0 }, pages, snapshots * COSTS.snapshot, cache_is_cut),
             "{limit}"
         );
     }
 }
 
 #[test]
+fn room_for_speculation_shrinks_with_the_lanes_and_goes_last() {
+    let shape = Shape { tape_rows: Shape::TAPE_ROWS, ..WISHES.shape };
+    for (limit, expected) in [(18_936, (64, 16)), (18_168, (32, 8)), (16_628, (8, 8)), (16_390, (1, 0))] {
+        let capacity = plan(Wishes { shape, ..within(limit) }, COSTS, large).unwrap().shape.capacity(1);
+        assert_eq!((capacity.outputs, capacity.tape_rows), expected);
+    }
+    assert_eq!(WISHES.shape.capacity(1).outputs, 4);
+}
+
+#[test]
 fn a_context_that_was_asked_for_is_kept_or_refused() {
     let wishes = |limit| Wishes { context: 100_000, context_is_auto: false, ..within(limit) };
     let tight = plan(wishes(19_507), COSTS, large).unwrap();
-    assert_eq!((tight.context, tight.pages, tight.shape), (100_000, 3125, Shape { lanes: 1, rows: 32 }));
+    assert_eq!(
+        (tight.context, tight.pages, tight.shape),
+        (100_000, 3125, Shape { lanes: 1, rows: 32, tape_rows: 0 })
+    );
     for (limit, longest_context) in [(19_506, Some(99_968)), (16_383, Some(32)), (16_382, None), (0, None)] {
         let shortfall = Shortfall { least_limit: 19_507 * MIB, longest_context };
         assert_eq!(plan(wishes(limit), COSTS, large), Err(shortfall));

@@ -211,7 +211,7 @@ impl Sequence {
         }
         self.lease.push(id);
         self.sampler.count_latest(self.lease.tokens());
-        (self.sink)(Event::Token(Token { id, logprobs, elapsed }));
+        (self.sink)(Event::Token(Token { id, logprobs, elapsed, drafted: 0, accepted: 0 }));
         if self.stop_tokens.contains(&id) {
             self.end(Ending::Finished(Finish::StopToken));
         } else if !self.has_room() {
