@@ -1,14 +1,16 @@
 //! A model before it is loaded: everything that can be known from headers.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use riffle_formats::{Checkpoint, DType};
+use riffle_formats::{Checkpoint, DType, Tensor};
 use riffle_ops::{Backend, Footprint, KvFormat};
 
 use crate::config::{Config, MixerKind};
 use crate::decoder::Decoder;
-use crate::weights::{Kind, Loader, Part, Weights};
-use crate::{Capacity, Error, Model, Result};
+use crate::draft::{Draft, Plan};
+use crate::weights::{Kind, Loader, Part, Weight, Weights};
+use crate::{Capacity, DraftShape, Error, Model, Result};
 
 /// Reading a mapped tensor brings this much of its neighbours in with it.
 const READ_AROUND: usize = 128 << 10;
@@ -16,9 +18,26 @@ const READ_AROUND: usize = 128 << 10;
 /// A checkpoint that is known to be runnable. It is cheap to clone, and can be loaded more than once.
 #[derive(Clone, Debug)]
 pub struct Blueprint {
+    /// Where an MTP layer is looked for.
+    tensors: Arc<BTreeMap<String, Tensor>>,
     config: Arc<Config>,
     weights: Arc<Weights>,
     to_q8_0: bool,
+    draft: Option<Arc<Plan>>,
+    keeps_draft_exact: bool,
+}
+
+/// What tells one published model from another, and so which draft is its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Geometry {
+    /// Its GGUF name, whatever the source.
+    pub architecture: &'static str,
+    /// Without any MTP layer.
+    pub layers: usize,
+    pub hidden: usize,
+    pub vocabulary: usize,
+    /// 0 in a dense model.
+    pub experts: usize,
 }
 
 /// What one token costs, leaving out attention and the recurrence.
@@ -48,7 +67,44 @@ impl Blueprint {
     pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
         let config = Config::read(checkpoint)?;
         let weights = Weights::find(&config, checkpoint.tensors())?;
-        Ok(Self { config: config.into(), weights: weights.into(), to_q8_0: false })
+        Ok(Self {
+            tensors: checkpoint.tensors().clone().into(),
+            config: config.into(),
+            weights: weights.into(),
+            to_q8_0: false,
+            draft: None,
+            keeps_draft_exact: false,
+        })
+    }
+
+    /// Adds a DFlash, DSpark or stand-alone MTP draft, once its headers are seen to fit this model.
+    pub fn with_draft(&self, checkpoint: &Checkpoint) -> Result<Self> {
+        Ok(self.with_plan(Plan::read(checkpoint, &self.config)?))
+    }
+
+    /// Adds the model's own MTP layer as its draft, if it has one.
+    pub fn with_mtp(&self) -> Result<Option<Self>> {
+        Ok(Plan::inside(&self.tensors, &self.config)?.map(|plan| self.with_plan(plan)))
+    }
+
+    /// Keeps a draft's float matrices as they are. Otherwise DFlash's are loaded as Q8_0.
+    pub fn exact_draft(&self) -> Self {
+        Self { keeps_draft_exact: true, ..self.clone() }
+    }
+
+    pub fn draft(&self) -> Option<DraftShape> {
+        self.draft.as_deref().map(Plan::shape)
+    }
+
+    pub fn geometry(&self) -> Geometry {
+        let config = &self.config;
+        Geometry {
+            architecture: config.architecture.name(),
+            layers: config.mixers.len(),
+            hidden: config.hidden,
+            vocabulary: config.vocabulary,
+            experts: config.experts.map_or(0, |shape| shape.experts),
+        }
     }
 
     /// The architecture's GGUF name, whatever the source.
@@ -75,9 +131,10 @@ impl Blueprint {
 
     /// The size of the weights in their loaded types, before any padding by a back end.
     pub fn weight_bytes(&self) -> usize {
-        self.weights.iter().map(|(_, weight)| weight.bytes(self.to_q8_0)).sum()
+        self.all_weights().map(|(weight, to_q8_0)| weight.bytes(to_q8_0)).sum()
     }
 
+    /// Of the model alone, without its draft.
     pub fn traffic(&self) -> Traffic {
         let mut traffic = Traffic::default();
         for (part, weight) in self.weights.iter() {
@@ -98,18 +155,23 @@ impl Blueprint {
 
     /// The size of one page of keys and values, over all layers.
     pub fn page_bytes(&self, backend: &impl Backend, format: KvFormat) -> usize {
-        self.sum_over_mixers(|mixer| match mixer {
-            MixerKind::Attention => backend.page_bytes(self.config.attention, format),
-            MixerKind::Delta(_) => 0,
-        })
+        let draft = self.draft.iter().flat_map(|plan| plan.attentions());
+        let draft: usize = draft.map(|shape| backend.page_bytes(shape, format)).sum();
+        draft
+            + self.sum_over_mixers(|mixer| match mixer {
+                MixerKind::Attention => backend.page_bytes(self.config.attention, format),
+                MixerKind::Delta(_) => 0,
+            })
     }
 
     /// The size of one sequence's recurrent state, over all layers.
     pub fn state_bytes(&self, backend: &impl Backend) -> usize {
-        self.sum_over_mixers(|mixer| match mixer {
-            MixerKind::Attention => 0,
-            MixerKind::Delta(shape) => backend.state_len(shape) * size_of::<f32>(),
-        })
+        let draft = self.draft.as_deref().map_or(0, Plan::state_len) * size_of::<f32>();
+        draft
+            + self.sum_over_mixers(|mixer| match mixer {
+                MixerKind::Attention => 0,
+                MixerKind::Delta(shape) => backend.state_len(shape) * size_of::<f32>(),
+            })
     }
 
     /// Rehearses [`load`](Self::load) on a back end like this one, with `capacity.rows` as its most rows.
@@ -118,7 +180,8 @@ impl Blueprint {
         let mut backend = backend.rehearsal(capacity.rows)?;
         let mut loader = Loader { is_rehearsal: true, ..self.loader(&mut backend, capacity, kv_format) };
         Decoder::load(&mut loader, &self.weights)?;
-        let loading = loader.peak.saturating_add(self.weights.iter().count() * READ_AROUND);
+        self.load_draft(&mut loader)?;
+        let loading = loader.peak.saturating_add(self.all_weights().count() * READ_AROUND);
         let Footprint { weights, total } = backend.footprint();
         Ok(Demand { weights, working: total - weights, loading })
     }
@@ -132,10 +195,35 @@ impl Blueprint {
         if capacity.rows > backend.max_rows() {
             return Err(Error::Rows { rows: capacity.rows, limit: backend.max_rows() });
         }
-        let decoder = Decoder::load(&mut self.loader(&mut backend, capacity, kv_format), &self.weights)?;
+        let mut loader = self.loader(&mut backend, capacity, kv_format);
+        let decoder = Decoder::load(&mut loader, &self.weights)?;
+        let draft = self.load_draft(&mut loader)?;
         // Each was released when it was read, and then brought back in part by reading its neighbours.
-        self.weights.iter().for_each(|(_, weight)| weight.release());
-        Ok(Box::new(decoder.on(backend)))
+        self.all_weights().for_each(|(weight, _)| weight.release());
+        Ok(Box::new(decoder.on(backend, draft)))
+    }
+
+    fn with_plan(&self, plan: Plan) -> Self {
+        Self { draft: Some(plan.into()), ..self.clone() }
+    }
+
+    fn quantizes(&self, plan: &Plan) -> bool {
+        !self.keeps_draft_exact && (self.to_q8_0 || plan.is_quantized_by_default())
+    }
+
+    /// The draft's too, each with whether it is quantized at load.
+    fn all_weights(&self) -> impl Iterator<Item = (&Weight, bool)> {
+        let draft = self
+            .draft
+            .iter()
+            .flat_map(|plan| plan.weights().into_iter().map(|weight| (weight, self.quantizes(plan))));
+        self.weights.iter().map(|(_, weight)| (weight, self.to_q8_0)).chain(draft)
+    }
+
+    fn load_draft<B: Backend>(&self, loader: &mut Loader<B>) -> Result<Option<Box<dyn Draft<B>>>> {
+        let Some(plan) = &self.draft else { return Ok(None) };
+        loader.to_q8_0 = self.quantizes(plan);
+        plan.load(loader).map(Some)
     }
 
     fn loader<'a, B>(&'a self, backend: &'a mut B, capacity: Capacity, kv_format: KvFormat) -> Loader<'a, B> {

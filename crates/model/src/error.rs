@@ -11,6 +11,8 @@ pub enum Error {
     Tensor { name: String, problem: String },
     #[error("this is {0}, not a language model: give the model that it belongs to")]
     Accessory(&'static str),
+    #[error("this is not a draft: it has neither DFlash's tensors nor a stand-alone MTP layer")]
+    NotADraft,
     #[error("cannot quantize to {0} at load: only Q8_0 is supported")]
     Quantize(DType),
     #[error("steps of {rows} rows are beyond the back end's limit of {limit}")]

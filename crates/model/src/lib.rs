@@ -6,10 +6,11 @@
 mod blueprint;
 mod config;
 mod decoder;
+mod draft;
 mod error;
 mod model;
 mod weights;
 
-pub use blueprint::{Blueprint, Demand, Traffic};
+pub use blueprint::{Blueprint, Demand, Geometry, Traffic};
 pub use error::{Error, Result};
 pub use model::{Capacity, Choose, DraftShape, Model};

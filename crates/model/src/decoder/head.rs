@@ -6,14 +6,14 @@ use crate::Result;
 use crate::weights::{Group, Loader, Part, Weight};
 
 pub struct Head<B: Backend> {
-    norm: B::Vector,
+    pub norm: B::Vector,
     epsilon: f32,
     pub matrix: B::Matrix,
     /// `[outputs, hidden]`
     asking: B::Buffer,
     normed: B::Buffer,
     /// `[outputs, vocabulary]`
-    logits: B::Buffer,
+    pub logits: B::Buffer,
 }
 
 impl<B: Backend> Head<B> {

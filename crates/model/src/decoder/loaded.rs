@@ -1,4 +1,4 @@
-//! A decoder with its back end, as the engine sees it. An export is each layer's part, in order.
+//! A decoder with its back end, as the engine sees it. An export is each layer's part, then the draft's.
 
 use riffle_ops::{Backend, Candidates, Query, Result, Step};
 
@@ -6,11 +6,13 @@ use super::Decoder;
 use super::attention::Attention;
 use super::delta::Delta;
 use super::layer::Mixer;
-use crate::{Capacity, Model};
+use crate::draft::Draft;
+use crate::{Capacity, Choose, DraftShape, Model};
 
 pub struct Loaded<B: Backend> {
     // Fields drop in order, and weights may need the back end that made them.
     pub(super) decoder: Decoder<B>,
+    pub(super) draft: Option<Box<dyn Draft<B>>>,
     pub(super) backend: B,
 }
 
@@ -42,12 +44,30 @@ impl<B: Backend> Model for Loaded<B> {
     fn forward(&mut self, step: &Step, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
         let Capacity { rows, outputs, .. } = self.capacity();
         assert!(step.tokens().len() <= rows && step.outputs().len() <= outputs, "the step is over capacity");
-        let logits = self.decoder.record(&mut self.backend, step);
+        let logits = self.decoder.record(&mut self.backend, step, &mut self.draft);
         self.backend.submit(logits, queries, answers)
     }
 
     fn commit(&mut self, slot: usize, rows: usize) {
         self.decoder.deltas().for_each(|delta| delta.commit(&mut self.backend, slot, rows));
+        if let Some(draft) = &mut self.draft {
+            draft.commit(&mut self.backend, slot, rows);
+        }
+    }
+
+    fn draft(&self) -> Option<DraftShape> {
+        self.draft.as_ref().map(|draft| draft.shape())
+    }
+
+    fn propose(&mut self, step: &Step, depth: usize, choose: &mut Choose) -> Result<()> {
+        let Capacity { rows, outputs, .. } = self.capacity();
+        assert!(step.tokens().len() <= rows.min(outputs), "the step is over capacity");
+        match &mut self.draft {
+            Some(draft) if depth > 0 && !step.spans().is_empty() => {
+                draft.propose(&mut self.backend, self.decoder.lend(), step, depth, choose)
+            }
+            _ => Ok(()),
+        }
     }
 
     fn page_bytes(&self) -> usize {
@@ -55,7 +75,7 @@ impl<B: Backend> Model for Loaded<B> {
             Mixer::Attention(attention) => attention.page_bytes,
             Mixer::Delta(_) => 0,
         });
-        bytes.sum()
+        bytes.chain(self.draft.as_ref().map(|draft| draft.page_bytes())).sum()
     }
 
     fn export_page(&mut self, page: u32, mut out: &mut [u8]) -> Result<()> {
@@ -65,7 +85,7 @@ impl<B: Backend> Model for Loaded<B> {
             (part, out) = out.split_at_mut(attention.page_bytes);
             self.backend.export_page(&attention.pages, page, part)?;
         }
-        Ok(())
+        self.draft.as_mut().map_or(Ok(()), |draft| draft.export_page(&mut self.backend, page, out))
     }
 
     fn import_page(&mut self, mut bytes: &[u8], page: u32) {
@@ -75,6 +95,9 @@ impl<B: Backend> Model for Loaded<B> {
             (part, bytes) = bytes.split_at(attention.page_bytes);
             self.backend.import_page(part, &mut attention.pages, page);
         }
+        if let Some(draft) = &mut self.draft {
+            draft.import_page(&mut self.backend, bytes, page);
+        }
     }
 
     fn state_len(&self) -> usize {
@@ -82,7 +105,7 @@ impl<B: Backend> Model for Loaded<B> {
             Mixer::Attention(_) => 0,
             Mixer::Delta(delta) => delta.state_len,
         });
-        lengths.sum()
+        lengths.chain(self.draft.as_ref().map(|draft| draft.state_len())).sum()
     }
 
     fn export_state(&mut self, slot: usize, mut out: &mut [f32]) -> Result<()> {
@@ -92,7 +115,7 @@ impl<B: Backend> Model for Loaded<B> {
             (part, out) = out.split_at_mut(delta.state_len);
             self.backend.export_state(&delta.states, slot, part)?;
         }
-        Ok(())
+        self.draft.as_mut().map_or(Ok(()), |draft| draft.export_state(&mut self.backend, slot, out))
     }
 
     fn import_state(&mut self, mut values: &[f32], slot: usize) {
@@ -101,6 +124,9 @@ impl<B: Backend> Model for Loaded<B> {
             let part;
             (part, values) = values.split_at(delta.state_len);
             self.backend.import_state(part, &mut delta.states, slot);
+        }
+        if let Some(draft) = &mut self.draft {
+            draft.import_state(&mut self.backend, values, slot);
         }
     }
 }

@@ -10,9 +10,10 @@ mod loaded;
 use riffle_ops::{Backend, Rotary, Step};
 
 use head::Head;
-use layer::{Layer, Scratch};
+pub use layer::{Layer, Scratch};
 use loaded::Loaded;
 
+use crate::draft::{Draft, Target};
 use crate::weights::{Loader, Part, Weights};
 use crate::{Capacity, Result};
 
@@ -51,18 +52,36 @@ impl<B: Backend> Decoder<B> {
         })
     }
 
-    /// Joins the decoder to the back end that it was loaded on.
-    pub fn on(self, backend: B) -> Loaded<B> {
-        Loaded { backend, decoder: self }
+    /// Joins the decoder to its draft, and to the back end that they were loaded on.
+    pub fn on(self, backend: B, draft: Option<Box<dyn Draft<B>>>) -> Loaded<B> {
+        Loaded { backend, decoder: self, draft }
+    }
+
+    fn lend(&mut self) -> Target<'_, B> {
+        Target {
+            embedding: self.embedding.as_ref().unwrap_or(&self.head.matrix),
+            final_norm: &self.head.norm,
+            output: &self.head.matrix,
+            rotary: &self.rotary,
+            residual: &self.residual,
+            scratch: &mut self.scratch,
+            logits: &mut self.head.logits,
+        }
     }
 
     /// Records a step, and gives the buffer that will hold the logits of its outputs.
-    fn record(&mut self, backend: &mut B, step: &Step) -> &B::Buffer {
+    fn record(&mut self, backend: &mut B, step: &Step, draft: &mut Option<Box<dyn Draft<B>>>) -> &B::Buffer {
         let embedding = self.embedding.as_ref().unwrap_or(&self.head.matrix);
         backend.embed(step.tokens(), embedding, &mut self.residual);
         backend.rotations(step.positions(), &self.rotary, &mut self.scratch.attention.rotations);
-        for layer in &mut self.layers {
+        for (index, layer) in self.layers.iter_mut().enumerate() {
             layer.record(backend, step, &mut self.scratch, &mut self.residual);
+            if let Some(draft) = draft {
+                draft.see(backend, index, &self.residual);
+            }
+        }
+        if let Some(draft) = draft {
+            draft.update(backend, self.lend(), step);
         }
         self.head.record(backend, &self.residual, step.outputs())
     }

@@ -1,0 +1,68 @@
+//! A draft before it is loaded: its headers, checked against its target's.
+
+use std::collections::BTreeMap;
+
+use riffle_formats::{Checkpoint, Tensor};
+use riffle_ops::{AttentionShape, Backend};
+
+use super::{Draft, mtp};
+use crate::config::Config;
+use crate::weights::{Loader, Weight};
+use crate::{DraftShape, Error, Result};
+
+#[derive(Debug)]
+pub enum Plan {
+    Mtp(mtp::Plan),
+}
+
+impl Plan {
+    /// A draft in a checkpoint of its own.
+    pub fn read(checkpoint: &Checkpoint, target: &Config) -> Result<Self> {
+        mtp::Plan::sidecar(checkpoint, target)?.map(Self::Mtp).ok_or(Error::NotADraft)
+    }
+
+    /// The MTP layer in the target's own checkpoint, if there is one.
+    pub fn inside(tensors: &BTreeMap<String, Tensor>, target: &Config) -> Result<Option<Self>> {
+        Ok(mtp::Plan::inside(tensors, target)?.map(Self::Mtp))
+    }
+
+    pub fn shape(&self) -> DraftShape {
+        match self {
+            Self::Mtp(plan) => plan.shape(),
+        }
+    }
+
+    /// Whether its float matrices are quantized at load even when the target's are not.
+    pub fn is_quantized_by_default(&self) -> bool {
+        match self {
+            Self::Mtp(_) => false,
+        }
+    }
+
+    pub fn weights(&self) -> Vec<&Weight> {
+        match self {
+            Self::Mtp(plan) => plan.weights(),
+        }
+    }
+
+    /// The layers that it adds to a page.
+    pub fn attentions(&self) -> Vec<AttentionShape> {
+        match self {
+            Self::Mtp(plan) => plan.attentions(),
+        }
+    }
+
+    /// The values that it adds to a slot.
+    pub fn state_len(&self) -> usize {
+        match self {
+            Self::Mtp(plan) => plan.state_len(),
+        }
+    }
+
+    /// `loader.config` is the target's.
+    pub fn load<B: Backend>(&self, loader: &mut Loader<B>) -> Result<Box<dyn Draft<B>>> {
+        match self {
+            Self::Mtp(plan) => plan.load(loader),
+        }
+    }
+}
