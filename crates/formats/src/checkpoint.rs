@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::{Folder, Gguf, Result, Tensor};
+use crate::{Folder, Gguf, Integers, Result, Tensor};
 
 /// A model on disk. Opening one reads its headers and maps the rest.
 #[derive(Debug)]
@@ -27,6 +27,14 @@ impl Checkpoint {
         match self {
             Self::Gguf(gguf) => gguf.tensors(),
             Self::Folder(folder) => folder.tensors(),
+        }
+    }
+
+    /// The I32 and I64 tensors, and masks of booleans, which `tensors` leaves out.
+    pub fn integers(&self) -> &BTreeMap<String, Integers> {
+        match self {
+            Self::Gguf(gguf) => gguf.integers(),
+            Self::Folder(folder) => folder.integers(),
         }
     }
 

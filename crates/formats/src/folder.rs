@@ -7,8 +7,9 @@ use std::path::{Path, PathBuf};
 use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use serde_json::Value;
 
+use crate::integers::Width;
 use crate::tensor::Storage;
-use crate::{DType, Error, Result, Tensor};
+use crate::{DType, Error, Integers, Result, Tensor};
 
 const INDEX: &str = "model.safetensors.index.json";
 
@@ -18,12 +19,18 @@ pub struct Folder {
     config: Value,
     files: Vec<PathBuf>,
     tensors: BTreeMap<String, Tensor>,
+    integers: BTreeMap<String, Integers>,
 }
 
 impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
-        let mut folder =
-            Self { path: path.into(), config: Value::Null, files: Vec::new(), tensors: BTreeMap::new() };
+        let mut folder = Self {
+            path: path.into(),
+            config: Value::Null,
+            files: Vec::new(),
+            tensors: BTreeMap::new(),
+            integers: BTreeMap::new(),
+        };
         folder.config =
             folder.json("config.json")?.ok_or_else(|| Error::file(path, "the folder has no config.json"))?;
         for name in folder.shard_names()? {
@@ -38,6 +45,11 @@ impl Folder {
 
     pub fn tensors(&self) -> &BTreeMap<String, Tensor> {
         &self.tensors
+    }
+
+    /// The I32 and I64 tensors, and masks of booleans, which `tensors` leaves out.
+    pub fn integers(&self) -> &BTreeMap<String, Integers> {
+        &self.integers
     }
 
     pub fn files(&self) -> &[PathBuf] {
@@ -87,18 +99,28 @@ impl Folder {
             })?;
         for (name, info) in header.tensors().into_iter().collect::<BTreeMap<_, _>>() {
             let refuse = |problem: &str| Error::file(&path, format!("tensor {name} {problem}"));
-            let dtype = match info.dtype {
-                Dtype::F32 => DType::F32,
-                Dtype::F16 => DType::F16,
-                Dtype::BF16 => DType::BF16,
-                other => return Err(refuse(&format!("is {other}; only BF16, F16 and F32 are supported"))),
-            };
-            let start = size_of::<u64>() + header_bytes + info.data_offsets.0;
-            let tensor = Tensor::within(&storage, start, dtype, info.shape.clone())
-                .map_err(|problem| refuse(&problem))?;
-            if self.tensors.insert(name.clone(), tensor).is_some() {
+            if self.tensors.contains_key(&name) || self.integers.contains_key(&name) {
                 return Err(refuse("is in two files"));
             }
+            let start = size_of::<u64>() + header_bytes + info.data_offsets.0;
+            let mut floats = |dtype| {
+                Tensor::within(&storage, start, dtype, info.shape.clone())
+                    .map(|tensor| _ = self.tensors.insert(name.clone(), tensor))
+            };
+            let mut integers = |width| {
+                Integers::within(&storage, start, width, info.shape.clone())
+                    .map(|tensor| _ = self.integers.insert(name.clone(), tensor))
+            };
+            let added = match info.dtype {
+                Dtype::F32 => floats(DType::F32),
+                Dtype::F16 => floats(DType::F16),
+                Dtype::BF16 => floats(DType::BF16),
+                Dtype::I32 => integers(Width::I32),
+                Dtype::I64 => integers(Width::I64),
+                Dtype::BOOL => integers(Width::Bool),
+                other => Err(format!("is {other}; only BF16, F16 and F32 weights are supported")),
+            };
+            added.map_err(|problem| refuse(&problem))?;
         }
         self.files.push(path);
         Ok(())

@@ -6,6 +6,7 @@ mod dtype;
 mod error;
 mod folder;
 mod gguf;
+mod integers;
 mod tensor;
 
 pub use checkpoint::Checkpoint;
@@ -13,4 +14,5 @@ pub use dtype::DType;
 pub use error::{Error, Result};
 pub use folder::Folder;
 pub use gguf::{Gguf, Metadata, Value, write_gguf};
+pub use integers::Integers;
 pub use tensor::Tensor;

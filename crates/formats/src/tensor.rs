@@ -31,6 +31,16 @@ impl Storage {
         }
     }
 
+    /// `bytes` is `None` if counting them overflowed.
+    pub(crate) fn range(&self, start: usize, bytes: Option<usize>) -> Result<Range<usize>, String> {
+        let end = bytes.and_then(|bytes| bytes.checked_add(start)).ok_or("is impossibly large")?;
+        let size = self.bytes().len();
+        if end > size {
+            return Err(format!("ends at byte {end} of {size}: the file is truncated"));
+        }
+        Ok(start..end)
+    }
+
     /// Takes a mapped range out of resident memory. A later read brings it back from the file.
     pub(crate) fn release(&self, range: Range<usize>) {
         #[cfg(unix)]
@@ -69,17 +79,11 @@ impl Tensor {
         if !columns.is_multiple_of(dtype.block_len()) {
             return Err(format!("has rows of {columns}, which are not whole {dtype} blocks"));
         }
-        let end = shape
+        let bytes = shape
             .iter()
             .try_fold(1usize, |count, &size| count.checked_mul(size))
-            .and_then(|count| (count / dtype.block_len()).checked_mul(dtype.block_bytes()))
-            .and_then(|bytes| bytes.checked_add(start))
-            .ok_or("is impossibly large")?;
-        let size = storage.bytes().len();
-        if end > size {
-            return Err(format!("ends at byte {end} of {size}: the file is truncated"));
-        }
-        Ok(Self { dtype, shape, storage: storage.clone(), range: start..end })
+            .and_then(|count| (count / dtype.block_len()).checked_mul(dtype.block_bytes()));
+        Ok(Self { dtype, shape, storage: storage.clone(), range: storage.range(start, bytes)? })
     }
 
     /// # Panics

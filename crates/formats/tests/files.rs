@@ -112,7 +112,8 @@ fn a_split_file_opens_from_any_part_and_names_a_missing_one() {
 }
 
 fn safetensors(name: &str, dtype: &str, data: &[u8]) -> Vec<u8> {
-    let header = format!(r#"{{"{name}":{{"dtype":"{dtype}","shape":[2],"data_offsets":[0,4]}}}}"#);
+    let end = data.len().max(4);
+    let header = format!(r#"{{"{name}":{{"dtype":"{dtype}","shape":[2],"data_offsets":[0,{end}]}}}}"#);
     [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
 }
 
@@ -137,4 +138,28 @@ fn a_sharded_folder_opens_and_its_faults_are_named() {
     let checkpoint = Checkpoint::open(dir.path()).unwrap();
     assert_eq!(checkpoint.tensors()["x"].to_f32(), [1.0, -2.0]);
     assert_eq!(checkpoint.tensors()["y"].to_f32(), [1.0, 0.5]);
+}
+
+#[test]
+fn integer_tensors_are_read_apart_from_weights() {
+    let dir = tempdir().unwrap();
+    let write = |name: &str, bytes: &[u8]| fs::write(dir.path().join(name), bytes).unwrap();
+    let values = |name: &str| {
+        let checkpoint = Checkpoint::open(&dir.path().join(name)).unwrap();
+        assert!(checkpoint.tensors().is_empty());
+        checkpoint.integers()["ids"].values()
+    };
+    let narrow = [(-7i32).to_le_bytes(), 248_319i32.to_le_bytes()].concat();
+    let wide = [(-7i64).to_le_bytes(), 248_319i64.to_le_bytes()].concat();
+    write("config.json", b"{}");
+    for (name, id, data) in [("I32", 26, narrow), ("I64", 27, wide)] {
+        write("model.safetensors", &safetensors("ids", name, &data));
+        assert_eq!(values("model.safetensors"), [-7, 248_319]);
+
+        let retyped = patched(gguf(&[], &["ids"]), b"ids", 20, &[id]);
+        let header = &patched(retyped, b"ids", 4, &[1])[..96];
+        write("m.gguf", &[header, &data].concat());
+        assert_eq!(values("m.gguf"), [-7, 248_319]);
+        assert!(refusal(&[header, &data[1..]].concat()).contains("truncated"));
+    }
 }

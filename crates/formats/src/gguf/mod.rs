@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 pub use metadata::{Metadata, Value};
 pub use writer::write_gguf;
 
-use crate::{Error, Result, Tensor};
+use crate::{Error, Integers, Result, Tensor};
 
 const MAGIC: &[u8; 4] = b"GGUF";
 const DEFAULT_ALIGNMENT: usize = 32;
@@ -19,6 +19,7 @@ const DEFAULT_ALIGNMENT: usize = 32;
 pub struct Gguf {
     metadata: Metadata,
     tensors: BTreeMap<String, Tensor>,
+    integers: BTreeMap<String, Integers>,
     files: Vec<PathBuf>,
 }
 
@@ -51,7 +52,7 @@ impl Gguf {
         for index in 1..count {
             whole.absorb(read_part(index)?)?;
         }
-        let found = whole.tensors.len();
+        let found = whole.tensors.len() + whole.integers.len();
         match whole.metadata.integer("split.tensors.count")? {
             Some(promised) if promised != found as i64 => {
                 Err(Error::file(path, format!("the parts hold {found} tensors, but should hold {promised}")))
@@ -68,16 +69,25 @@ impl Gguf {
         &self.tensors
     }
 
+    /// The I32 and I64 tensors, which `tensors` leaves out.
+    pub fn integers(&self) -> &BTreeMap<String, Integers> {
+        &self.integers
+    }
+
     pub fn files(&self) -> &[PathBuf] {
         &self.files
     }
 
+    fn has(&self, name: &str) -> bool {
+        self.tensors.contains_key(name) || self.integers.contains_key(name)
+    }
+
     fn absorb(&mut self, part: Self) -> Result<()> {
-        for (name, tensor) in part.tensors {
-            if self.tensors.insert(name.clone(), tensor).is_some() {
-                return Err(Error::file(&part.files[0], format!("tensor {name} is in two parts")));
-            }
+        if let Some(name) = part.tensors.keys().chain(part.integers.keys()).find(|name| self.has(name)) {
+            return Err(Error::file(&part.files[0], format!("tensor {name} is in two parts")));
         }
+        self.tensors.extend(part.tensors);
+        self.integers.extend(part.integers);
         self.files.extend(part.files);
         Ok(())
     }

@@ -1,26 +1,26 @@
 //! Parses one GGUF file's header, trusting none of it.
 
-use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::Arc;
 
 use super::{DEFAULT_ALIGNMENT, Gguf, MAGIC, Metadata, Value};
+use crate::integers::Width;
 use crate::tensor::Storage;
-use crate::{DType, Error, Result, Tensor};
+use crate::{DType, Error, Integers, Result, Tensor};
 
 const ARRAY: u32 = 9;
+const I32_TENSOR: u32 = 26;
+const I64_TENSOR: u32 = 27;
 const MAX_DIMENSIONS: u32 = 4;
 /// Vocabularies, the longest arrays in use, stay under a million entries.
 const MAX_ARRAY_LEN: usize = 1 << 24;
 const TRUNCATED: &str = "the header runs past the end: the file is truncated or damaged";
 
 pub(super) fn read(path: &Path) -> Result<Gguf> {
-    let storage = Storage::map(path)?;
-    let (metadata, tensors) = parse(&storage).map_err(|problem| Error::file(path, problem))?;
-    Ok(Gguf { metadata, tensors, files: vec![path.into()] })
+    parse(&Storage::map(path)?, path).map_err(|problem| Error::file(path, problem))
 }
 
-fn parse(storage: &Arc<Storage>) -> Result<(Metadata, BTreeMap<String, Tensor>), String> {
+fn parse(storage: &Arc<Storage>, path: &Path) -> Result<Gguf, String> {
     let mut cursor = Cursor { rest: storage.bytes() };
     cursor.preamble()?;
     let (tensor_count, key_count) = (cursor.size()?, cursor.size()?);
@@ -39,15 +39,22 @@ fn parse(storage: &Arc<Storage>) -> Result<(Metadata, BTreeMap<String, Tensor>),
     let header_bytes = storage.bytes().len() - cursor.rest.len();
     storage.release(0..header_bytes);
     let data_start = header_bytes.next_multiple_of(alignment(&metadata)?);
-    let mut tensors = BTreeMap::new();
-    for Entry { name, shape, dtype, offset } in entries {
-        let tensor = Tensor::within(storage, data_start.saturating_add(offset), dtype, shape)
-            .map_err(|problem| format!("tensor {name} {problem}"))?;
-        if tensors.insert(name.clone(), tensor).is_some() {
+    let (tensors, integers) = Default::default();
+    let mut file = Gguf { metadata, tensors, integers, files: vec![path.into()] };
+    for Entry { name, shape, element, offset } in entries {
+        if file.has(&name) {
             return Err(format!("tensor {name} appears twice"));
         }
+        let start = data_start.saturating_add(offset);
+        let added = match element {
+            Element::Weight(dtype) => Tensor::within(storage, start, dtype, shape)
+                .map(|tensor| _ = file.tensors.insert(name.clone(), tensor)),
+            Element::Integer(width) => Integers::within(storage, start, width, shape)
+                .map(|tensor| _ = file.integers.insert(name.clone(), tensor)),
+        };
+        added.map_err(|problem| format!("tensor {name} {problem}"))?;
     }
-    Ok((metadata, tensors))
+    Ok(file)
 }
 
 pub(super) fn alignment(metadata: &Metadata) -> Result<usize, String> {
@@ -64,8 +71,13 @@ pub(super) fn alignment(metadata: &Metadata) -> Result<usize, String> {
 struct Entry {
     name: String,
     shape: Vec<usize>,
-    dtype: DType,
+    element: Element,
     offset: usize,
+}
+
+enum Element {
+    Weight(DType),
+    Integer(Width),
 }
 
 struct Cursor<'a> {
@@ -155,9 +167,13 @@ impl Cursor<'_> {
         }
         let mut shape = (0..dimensions).map(|_| self.size()).collect::<Result<Vec<_>, _>>()?;
         shape.reverse();
-        let id = self.u32()?;
-        let dtype = DType::from_id(id)
-            .ok_or_else(|| format!("tensor {name} has ggml type {id}, which is not supported"))?;
-        Ok(Entry { name, shape, dtype, offset: self.size()? })
+        let element = match self.u32()? {
+            I32_TENSOR => Element::Integer(Width::I32),
+            I64_TENSOR => Element::Integer(Width::I64),
+            id => DType::from_id(id)
+                .map(Element::Weight)
+                .ok_or_else(|| format!("tensor {name} has ggml type {id}, which is not supported"))?,
+        };
+        Ok(Entry { name, shape, element, offset: self.size()? })
     }
 }
