@@ -66,6 +66,9 @@ impl Blueprint {
     /// Checks every key and every tensor's shape, without touching a weight.
     pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
         let config = Config::read(checkpoint)?;
+        if let Some(name) = checkpoint.integers().keys().find(|name| !config.sets_aside(name)) {
+            return Err(Error::tensor(name, "holds integers, which have no place in a language model"));
+        }
         let weights = Weights::find(&config, checkpoint.tensors())?;
         Ok(Self {
             tensors: checkpoint.tensors().clone().into(),
@@ -183,7 +186,8 @@ impl Blueprint {
         self.load_draft(&mut loader)?;
         let loading = loader.peak.saturating_add(self.all_weights().count() * READ_AROUND);
         let Footprint { weights, total } = backend.footprint();
-        Ok(Demand { weights, working: total - weights, loading })
+        let on_host = self.draft.as_deref().map_or(0, Plan::host_bytes);
+        Ok(Demand { weights: weights + on_host, working: total - weights, loading })
     }
 
     pub fn load<B: Backend>(

@@ -24,6 +24,7 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) const DRAFT: Self = Self::Accessory("a DFlash or DSpark draft");
     pub(crate) const STANDALONE_MTP: Self = Self::Accessory("a stand-alone MTP draft layer");
 
     pub(crate) fn key(key: impl Into<String>, problem: impl Into<String>) -> Self {

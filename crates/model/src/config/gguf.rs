@@ -8,7 +8,25 @@ use super::rope::{self, Rope, Scaling};
 use super::{Architecture, Config, MixerKind, Source, hybrid_mixers, mixers_by_interval};
 use crate::{Error, Result};
 
+/// MTP layers are counted as blocks, after the model's own layers.
+const MTP: &str = "nextn_predict_layers";
+
 pub fn read(file: &Gguf) -> Result<Config> {
+    if any_tensor(file, ".nextn.") && (!any_tensor(file, "blk.0.") || any_tensor(file, "blk.0.nextn.")) {
+        return Err(Error::STANDALONE_MTP);
+    }
+    geometry(file, |keys, blocks| if keys.has(MTP) { keys.within(MTP, 0..=blocks - 1) } else { Ok(0) })
+}
+
+pub fn read_mtp(file: &Gguf) -> Result<Option<Config>> {
+    any_tensor(file, ".nextn.").then(|| geometry(file, |keys, blocks| keys.within(MTP, 1..=blocks))).transpose()
+}
+
+fn any_tensor(file: &Gguf, part_of_name: &str) -> bool {
+    file.tensors().keys().any(|name| name.contains(part_of_name))
+}
+
+fn geometry(file: &Gguf, mtp_layers: impl Fn(&Keys, usize) -> Result<usize>) -> Result<Config> {
     let root = Keys::new(file.metadata());
     let architecture = architecture(&root)?;
     // Such a file's blocks decode without complaint, and the model then talks gibberish.
@@ -16,7 +34,8 @@ pub fn read(file: &Gguf) -> Result<Config> {
         return Err(Error::key(key, "marks weights with Prism's transform, which is not supported"));
     }
     let keys = root.group(architecture.name());
-    let (layers, blocks) = layers_and_blocks(file, &keys)?;
+    let blocks = keys.within("block_count", 1..=MAX_LAYERS)?;
+    let layers = blocks - mtp_layers(&keys, blocks)?;
     let hidden = keys.size("embedding_length")?;
     let context = keys.within("context_length", 1..=MAX_CONTEXT)?;
     if keys
@@ -58,24 +77,13 @@ fn architecture(root: &Keys) -> Result<Architecture> {
     let name = root.get(KEY, Metadata::string)?.ok_or_else(|| root.missing(KEY))?;
     match (name, root.get("general.type", Metadata::string)?) {
         ("clip", _) | (_, Some("mmproj")) => Err(Error::Accessory("a vision projector (mmproj)")),
+        ("dflash" | "dspark", _) => Err(Error::DRAFT),
         (_, Some("adapter")) => Err(Error::Accessory("a LoRA adapter")),
         _ => Architecture::ALL
             .into_iter()
             .find(|architecture| architecture.name() == name)
             .ok_or_else(|| root.unsupported(KEY, name, &Architecture::ALL.map(Architecture::name))),
     }
-}
-
-/// MTP layers are counted as blocks, after the model's own layers.
-fn layers_and_blocks(file: &Gguf, keys: &Keys) -> Result<(usize, usize)> {
-    const MTP: &str = "nextn_predict_layers";
-    let any_tensor = |part| file.tensors().keys().any(|name| name.contains(part));
-    if any_tensor(".nextn.") && (!any_tensor("blk.0.") || any_tensor("blk.0.nextn.")) {
-        return Err(Error::STANDALONE_MTP);
-    }
-    let blocks = keys.within("block_count", 1..=MAX_LAYERS)?;
-    let mtp = if keys.has(MTP) { keys.within(MTP, 0..=blocks - 1)? } else { 0 };
-    Ok((blocks - mtp, blocks))
 }
 
 /// No key records it.

@@ -17,6 +17,9 @@ const MODEL_TYPES: [(&str, Architecture); 5] = [
 ];
 
 pub fn read(folder: &Folder) -> Result<Config> {
+    if folder.tensors().contains_key("hidden_norm.weight") {
+        return Err(Error::DRAFT);
+    }
     let mut metadata = Metadata::default();
     flatten(folder.config(), "", &mut metadata);
     let root = Keys::new(&metadata);

@@ -5,10 +5,11 @@ mod hugging_face;
 mod keys;
 mod rope;
 
-use riffle_formats::Checkpoint;
+use riffle_formats::{Checkpoint, Gguf};
 use riffle_ops::{AttentionShape, DeltaShape, ExpertShape};
 
-pub use rope::Rope;
+pub use keys::{Keys, MAX_CONTEXT, MAX_LAYERS, flatten};
+pub use rope::{DEFAULT_BASE, Rope, Scaling, pairs as rotary_pairs};
 
 use crate::Result;
 
@@ -52,7 +53,7 @@ pub enum MixerKind {
     Delta(DeltaShape),
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Config {
     pub architecture: Architecture,
     pub source: Source,
@@ -81,6 +82,15 @@ impl Config {
         }
     }
 
+    /// The geometry of a GGUF that holds an MTP layer, with or without the layers before it.
+    pub fn read_mtp(file: &Gguf) -> Result<Option<Self>> {
+        gguf::read_mtp(file)
+    }
+
+    pub fn sets_aside(&self, tensor: &str) -> bool {
+        self.set_aside.iter().any(|prefix| tensor.starts_with(prefix))
+    }
+
     /// The shape that all DeltaNet layers share, if there are any.
     pub fn delta(&self) -> Option<DeltaShape> {
         self.mixers.iter().find_map(|mixer| match *mixer {
@@ -96,7 +106,7 @@ fn hybrid_mixers(shape: DeltaShape, recurrent: impl IntoIterator<Item = bool>) -
 }
 
 /// Both kinds of file use this key when they do not list their layers.
-fn mixers_by_interval(keys: &keys::Keys, shape: DeltaShape, layers: usize) -> Result<Vec<MixerKind>> {
+fn mixers_by_interval(keys: &Keys, shape: DeltaShape, layers: usize) -> Result<Vec<MixerKind>> {
     let interval = keys.size_or("full_attention_interval", ATTENTION_INTERVAL)?;
     Ok(hybrid_mixers(shape, (1..=layers).map(|number| !number.is_multiple_of(interval))))
 }

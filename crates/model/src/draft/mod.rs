@@ -3,8 +3,10 @@
 //! A draft's keys and values are further layers of the target's pages, and the rest of its context is
 //! part of the target's slots. Whatever caches, suspends or restores a sequence carries them unawares.
 
+mod dflash;
 mod mtp;
 mod plan;
+mod trimmed;
 
 use riffle_ops::{Backend, Result, Rotary, Step};
 

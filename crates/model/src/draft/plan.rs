@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use riffle_formats::{Checkpoint, Tensor};
 use riffle_ops::{AttentionShape, Backend};
 
+use super::dflash::{self, Dflash};
 use super::{Draft, mtp};
 use crate::config::Config;
 use crate::weights::{Loader, Weight};
@@ -12,12 +13,16 @@ use crate::{DraftShape, Error, Result};
 
 #[derive(Debug)]
 pub enum Plan {
+    Dflash(dflash::Plan),
     Mtp(mtp::Plan),
 }
 
 impl Plan {
     /// A draft in a checkpoint of its own.
     pub fn read(checkpoint: &Checkpoint, target: &Config) -> Result<Self> {
+        if let Some(plan) = dflash::Plan::read(checkpoint, target)? {
+            return Ok(Self::Dflash(plan));
+        }
         mtp::Plan::sidecar(checkpoint, target)?.map(Self::Mtp).ok_or(Error::NotADraft)
     }
 
@@ -28,6 +33,7 @@ impl Plan {
 
     pub fn shape(&self) -> DraftShape {
         match self {
+            Self::Dflash(plan) => plan.config.shape(),
             Self::Mtp(plan) => plan.shape(),
         }
     }
@@ -35,19 +41,30 @@ impl Plan {
     /// Whether its float matrices are quantized at load even when the target's are not.
     pub fn is_quantized_by_default(&self) -> bool {
         match self {
+            Self::Dflash(_) => true,
             Self::Mtp(_) => false,
         }
     }
 
     pub fn weights(&self) -> Vec<&Weight> {
         match self {
+            Self::Dflash(plan) => plan.weights(),
             Self::Mtp(plan) => plan.weights(),
+        }
+    }
+
+    /// The weights that it reads without a back end.
+    pub fn host_bytes(&self) -> usize {
+        match self {
+            Self::Dflash(plan) => plan.host_bytes(),
+            Self::Mtp(_) => 0,
         }
     }
 
     /// The layers that it adds to a page.
     pub fn attentions(&self) -> Vec<AttentionShape> {
         match self {
+            Self::Dflash(plan) => plan.config.attentions.clone(),
             Self::Mtp(plan) => plan.attentions(),
         }
     }
@@ -55,6 +72,7 @@ impl Plan {
     /// The values that it adds to a slot.
     pub fn state_len(&self) -> usize {
         match self {
+            Self::Dflash(_) => 0,
             Self::Mtp(plan) => plan.state_len(),
         }
     }
@@ -62,6 +80,7 @@ impl Plan {
     /// `loader.config` is the target's.
     pub fn load<B: Backend>(&self, loader: &mut Loader<B>) -> Result<Box<dyn Draft<B>>> {
         match self {
+            Self::Dflash(plan) => Ok(Box::new(Dflash::load(loader, plan)?)),
             Self::Mtp(plan) => plan.load(loader),
         }
     }

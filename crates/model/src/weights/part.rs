@@ -10,6 +10,8 @@ pub enum Kind {
     Experts,
     /// A matrix that is never quantized at load: it is small, and its errors change which experts run.
     Router,
+    /// A draft's matrix that is only looked up. It is never quantized at load, and so stays in its file.
+    Table,
     Vector,
     /// Qwen's own checkpoints store it less one.
     Norm,
@@ -21,7 +23,7 @@ pub enum Kind {
 
 impl Kind {
     pub fn is_matrix(self) -> bool {
-        matches!(self, Self::Matrix | Self::Experts | Self::Router)
+        matches!(self, Self::Matrix | Self::Experts | Self::Router | Self::Table)
     }
 }
 
@@ -81,6 +83,13 @@ parts! {
     SharedGate:    Matrix,    "ffn_gate_shexp.weight",      "mlp.shared_expert.gate_proj.weight";
     SharedUp:      Matrix,    "ffn_up_shexp.weight",        "mlp.shared_expert.up_proj.weight";
     SharedDown:    Matrix,    "ffn_down_shexp.weight",      "mlp.shared_expert.down_proj.weight";
+
+    MtpProjection: Matrix,    "nextn.eh_proj.weight",          "mtp.fc.weight";
+    MtpTokenNorm:  Norm,      "nextn.enorm.weight",            "mtp.pre_fc_norm_embedding.weight";
+    MtpStateNorm:  Norm,      "nextn.hnorm.weight",            "mtp.pre_fc_norm_hidden.weight";
+    MtpOutputNorm: Norm,      "nextn.shared_head_norm.weight", "mtp.norm.weight";
+    MtpEmbedding:  Matrix,    "nextn.embed_tokens.weight",     "mtp.embed_tokens.weight";
+    MtpOutput:     Matrix,    "nextn.shared_head_head.weight", "mtp.lm_head.weight";
 }
 
 impl Part {
@@ -105,6 +114,10 @@ impl Part {
                 _ => format!("blk.{layer}.{gguf}"),
             },
             (Source::HuggingFace { .. }, None) if self == Self::Output => hugging_face.into(),
+            (Source::HuggingFace { .. }, _) if hugging_face.starts_with("mtp.") => hugging_face.into(),
+            (Source::HuggingFace { .. }, Some(layer)) if layer == config.mixers.len() => {
+                format!("mtp.layers.0.{hugging_face}")
+            }
             (Source::HuggingFace { prefix }, None) => format!("{prefix}{hugging_face}"),
             (Source::HuggingFace { prefix }, Some(layer)) => format!("{prefix}layers.{layer}.{hugging_face}"),
         }

@@ -13,6 +13,15 @@ pub struct Weight {
 }
 
 impl Weight {
+    pub fn single(kind: Kind, tensor: &Tensor) -> Self {
+        Self { kind, stack: vec![tensor.slice_rows(0..tensor.rows())] }
+    }
+
+    /// As it is stored. Of experts, the first.
+    pub fn tensor(&self) -> &Tensor {
+        &self.stack[0]
+    }
+
     pub fn values(&self) -> usize {
         self.stack.len() * self.stack[0].rows() * self.stack[0].columns()
     }
