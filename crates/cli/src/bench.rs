@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use riffle_model::{Capacity, Model, Traffic};
+use riffle_model::{Capacity, DraftShape, Model, Traffic};
 use riffle_ops::conformance::Random;
 use riffle_ops::{Candidates, PAGE_TOKENS, Place, Query, Step};
 
@@ -35,6 +35,9 @@ pub struct Args {
     /// Timed rounds, after one to warm up; the median is shown
     #[arg(long, value_name = "N", default_value = "3", value_parser = values::count(1..=1024))]
     rounds: usize,
+    /// Also time this draft, and run the steps of several rows as its verification
+    #[arg(long, value_name = "MODEL")]
+    draft_model: Option<String>,
     #[command(flatten)]
     load: LoadArgs,
 }
@@ -53,12 +56,18 @@ pub fn bench(args: Args) -> Result<()> {
     let decodes = args.rows.iter().cloned().flatten().map(|rows| Work::Decode { rows, steps: args.steps });
     let table: Vec<_> = prefill.into_iter().chain(decodes).collect();
     let outputs = args.rows.iter().map(|rows| *rows.end()).fold(1, usize::max);
-    let pages = (args.depth + args.prompt_tokens.max(outputs * args.steps)).div_ceil(PAGE_TOKENS);
 
-    let plan = Plan::new(&args.model, &args.load)?;
+    let mut plan = Plan::new(&args.model, &args.load)?;
+    if let Some(name) = &args.draft_model {
+        plan.blueprint = plan.read_draft(name)?.0;
+    }
+    let draft = plan.blueprint.draft();
+    let outputs = outputs.max(draft.map_or(0, |draft| draft.rows));
+    let pages = (args.depth + args.prompt_tokens.max(outputs * args.steps)).div_ceil(PAGE_TOKENS);
+    let tape_rows = if draft.is_some() { outputs } else { 0 };
     let (description, traffic) = (plan.describe(), plan.blueprint.traffic());
     let mut driver =
-        Driver::new(plan.load(Capacity { rows: STEP_ROWS, outputs, pages, slots: 1, tape_rows: 0 })?);
+        Driver::new(plan.load(Capacity { rows: STEP_ROWS, outputs, pages, slots: 1, tape_rows })?);
     let mut out = io::stdout();
     writeln!(out, "{description}\ndepth {}, median of {} rounds\n", args.depth, args.rounds)?;
     writeln!(out, "{:<16}{:>12}{:>12}{:>12}{:>12}", "test", "ms/step", "tok/s", "GB/s", "GMAC/s")?;
@@ -66,11 +75,7 @@ pub fn bench(args: Args) -> Result<()> {
     driver.time(Work::Prefill { tokens: args.depth }, 0)?;
     for work in table {
         // Every round starts at the same position. Recurrent state runs on, which costs the same.
-        driver.time(work, args.depth)?;
-        let mut times =
-            (0..args.rounds).map(|_| driver.time(work, args.depth)).collect::<Result<Vec<_>>>()?;
-        times.sort_unstable();
-        let median = (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2;
+        let median = median(args.rounds, || driver.time(work, args.depth))?;
         let [milliseconds, tokens, gigabytes, gigamacs] = work.rates(traffic, median);
         writeln!(
             out,
@@ -78,7 +83,19 @@ pub fn bench(args: Args) -> Result<()> {
             work.name()
         )?;
     }
+    if let Some(draft) = draft {
+        let milliseconds = median(args.rounds, || driver.time_draft(draft, args.depth))?.as_secs_f64() * 1e3;
+        writeln!(out, "{:<16}{milliseconds:>12.2}", format!("draft {}", draft.depth))?;
+    }
     Ok(())
+}
+
+/// After one round to warm up.
+fn median(rounds: usize, mut time: impl FnMut() -> Result<Duration>) -> Result<Duration> {
+    time()?;
+    let mut times = (0..rounds).map(|_| time()).collect::<Result<Vec<_>>>()?;
+    times.sort_unstable();
+    Ok((times[(rounds - 1) / 2] + times[rounds / 2]) / 2)
 }
 
 impl Work {
@@ -140,14 +157,26 @@ impl Driver {
         for (rows, outputs) in work.steps() {
             let tokens: Vec<_> =
                 (0..rows).map(|_| self.random.below(self.model.vocabulary()) as u32).collect();
+            let tentative = self.model.draft().is_some() && rows > 1 && rows == outputs;
             self.step.clear();
-            self.step.push(&tokens, Place { past, pages: &self.pages, slot: 0, tentative: false }, outputs);
+            self.step.push(&tokens, Place { past, pages: &self.pages, slot: 0, tentative }, outputs);
             let began = Instant::now();
             self.model.forward(&self.step, &self.queries[..outputs], &mut self.answers[..outputs])?;
+            if tentative {
+                self.model.commit(0, rows);
+            }
             time += began.elapsed();
             past += rows;
         }
         Ok(time)
+    }
+
+    fn time_draft(&mut self, draft: DraftShape, past: usize) -> Result<Duration> {
+        self.step.clear();
+        self.step.push(&vec![0; draft.rows], Place { past, pages: &self.pages, slot: 0, tentative: true }, 0);
+        let began = Instant::now();
+        self.model.propose(&self.step, draft.depth, &mut |_, candidates| Some(candidates.first()?.token))?;
+        Ok(began.elapsed())
     }
 }
 

@@ -46,13 +46,14 @@ struct Session<'a> {
 
 pub fn run(args: Args) -> Result<()> {
     let chat_settings = args.chat.settings()?;
-    let plan = Plan::new(&args.model, &args.load)?;
+    let mut plan = Plan::new(&args.model, &args.load)?;
     let chat = plan.chat(chat_settings)?;
     // A model that cannot chat should say so before its weights load.
     chat.prompt(&Conversation::new(vec![Message::new(Role::User, "Hello")]))?;
     // A turn may arrive before the engine has let go of the last.
-    let engine =
-        plan.start(&args.engine, Settings { max_running: 1, queue_size: 2, ..Settings::default() })?.engine;
+    let settings = Settings { max_running: 1, queue_size: 2, ..Settings::default() };
+    plan.choose_draft(&args.engine, &settings);
+    let engine = plan.start(&args.engine, settings)?.engine;
     let mut session = Session { args: &args, chat, engine, history: Vec::new() };
     match args.prompt.as_deref() {
         Some("-") => session.answer(&io::read_to_string(io::stdin()).context("cannot read standard input")?),

@@ -134,7 +134,6 @@ fn load(args: &Args) -> Result<(Served, Option<Disk>)> {
         std::mem::swap(&mut name, first);
     }
     let chat = plan.chat(chat_settings)?;
-    let cache = DiskCache::open(&args.disk, &plan, args.engine.state_format);
     let lanes = args.max_concurrent_requests.0.unwrap_or(DEFAULT_LANES);
     let queue_size = args.queue_size.unwrap_or(DEFAULT_QUEUE.max(lanes));
     let settings = riffle_engine::Settings {
@@ -143,9 +142,11 @@ fn load(args: &Args) -> Result<(Served, Option<Disk>)> {
         request_timeout: args.request_timeout.0,
         decode_share: args.decode_share,
         idle_release: args.idle_release.0,
-        disk: cache.disk.clone(),
         ..Default::default()
     };
+    plan.choose_draft(&args.engine, &settings);
+    let cache = DiskCache::open(&args.disk, &plan, args.engine.state_format);
+    let settings = riffle_engine::Settings { disk: cache.disk.clone(), ..settings };
     let Started { engine, memory_limit } = plan.start(&args.engine, settings)?;
     cache.log();
     let (engine, memory_limit) = (Arc::new(engine), memory_limit as u64);

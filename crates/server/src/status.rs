@@ -50,6 +50,10 @@ fn work(stats: &Stats) -> Value {
         "generated_tokens": stats.generated_tokens,
         "prefill_seconds": stats.prefill_seconds,
         "decode_seconds": stats.decode_seconds,
+        "drafted_tokens": stats.drafted_tokens,
+        "accepted_tokens": stats.accepted_tokens,
+        "draft_rounds": stats.draft_rounds,
+        "draft_seconds": stats.draft_seconds,
         "suspensions": stats.suspensions,
     })
 }

@@ -133,8 +133,9 @@ impl Reply {
         }
     }
 
-    fn token(&mut self, Token { id, logprobs, elapsed }: Token) -> Vec<Update> {
+    fn token(&mut self, Token { id, logprobs, elapsed, drafted, accepted }: Token) -> Vec<Update> {
         self.count_token(elapsed);
+        (self.timings.drafted_tokens, self.timings.accepted_tokens) = (drafted, accepted);
         let is_stop_token = self.stop_tokens.contains(&id);
         let bytes = self.tokenizer.bytes(id);
         let is_silent = is_stop_token

@@ -57,6 +57,9 @@ pub struct Timings {
     pub cached_tokens: usize,
     /// A stop token included.
     pub reply_tokens: usize,
+    /// Guesses that were checked, and those of them that are in the reply.
+    pub drafted_tokens: usize,
+    pub accepted_tokens: usize,
     /// From the start of work to the first token.
     pub prefill: Duration,
     /// From the first token to the last.

@@ -5,8 +5,9 @@ use std::ffi::OsString;
 use clap::{Arg, ArgAction, ArgMatches};
 
 /// llama-server writes these with one dash, which would read as several one-letter flags.
-const ONE_DASH: [(&str, &str); 13] = [
+const ONE_DASH: [(&str, &str); 14] = [
     ("-hf", "--model"),
+    ("-md", "--draft-model"),
     ("-np", "--max-concurrent-requests"),
     ("-rea", "--reasoning"),
     ("-b", "--batch-size"),

@@ -5,6 +5,7 @@ use std::time::Instant;
 use anyhow::Result;
 use riffle_engine::{Engine, Settings, StateFormat};
 
+use super::draft::DraftArgs;
 use super::{Plan, memory};
 use crate::args::values::{self, Auto, MAX_CONTEXT};
 use crate::machine;
@@ -22,9 +23,8 @@ pub struct EngineArgs {
     /// How the cache stores recurrent state; bf16 is half the size, but not exact
     #[arg(long, value_name = "FORMAT", default_value = "fp32", value_parser = values::state_format())]
     pub state_format: StateFormat,
-    /// Speculative decoding; there are no drafts, so auto is off
-    #[arg(long, default_value = "auto", value_parser = ["auto", "off"])]
-    draft: String,
+    #[command(flatten)]
+    pub(super) draft: DraftArgs,
 }
 
 pub struct Started {
@@ -40,6 +40,7 @@ impl Plan {
         machine::trim_heap();
         let budget = memory::Budget::plan(&self, args, &settings)?;
         budget.log();
+        self.log_draft(args.draft.speculation());
         let (capacity, trained, max_context) =
             (budget.capacity(), self.blueprint.context(), budget.plan.context);
         if max_context > trained {
@@ -59,6 +60,7 @@ impl Plan {
             max_running: capacity.slots,
             snapshot_bytes: budget.plan.bytes.snapshots,
             state_format: args.state_format,
+            speculation: args.draft.speculation(),
             ..settings
         };
         Ok(Started {

@@ -29,6 +29,10 @@ impl Files {
         checkpoint.files().iter().map(open).collect::<Result<_>>().map(Self)
     }
 
+    pub fn extend(&mut self, others: Self) {
+        self.0.extend(others.0);
+    }
+
     /// A file that was overwritten in place would load other weights under the old headers.
     pub fn check_unchanged(&self) -> Result<()> {
         for (path, file, then) in &self.0 {

@@ -3,7 +3,7 @@
 use anyhow::{Result, anyhow};
 use riffle_engine::{Costs, MemoryPlan, Settings, Shape, Shortfall, StateFormat, Wishes};
 use riffle_model::{Capacity, Demand};
-use riffle_ops::PAGE_TOKENS;
+use riffle_ops::{Candidate, PAGE_TOKENS};
 
 use super::{EngineArgs, Plan, STEP_ROWS};
 use crate::args::values::{MAX_CONTEXT, Size};
@@ -17,7 +17,9 @@ const TOKENIZING: usize = 384;
 /// For each token of the context and each place in the queue: the prompt as text and as tokens.
 const QUEUED_TOKEN: usize = 24;
 /// For each token of the vocabulary and each lane: a sampler that keeps them all.
-const SAMPLING: usize = 32;
+const SAMPLING: usize = 20;
+/// And for each row of logits.
+const CANDIDATE: usize = size_of::<Candidate>();
 /// A page's entries in the prefix tree and the pool.
 const PAGE_RECORD: usize = 512;
 /// A file's entries in the disk cache's index and in a listing of its folder.
@@ -34,12 +36,13 @@ pub struct Budget {
 impl Budget {
     pub fn plan(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Self> {
         let limit = args.max_memory.0.map_or_else(machine::memory, Limit::chosen);
+        let tape_rows = if args.draft.speculation().ngrams { Shape::TAPE_ROWS } else { 0 };
         let wishes = Wishes {
             limit: limit.bytes,
             limit_is_auto: args.max_memory.0.is_none(),
             context: args.max_context.0.unwrap_or(model.blueprint.context().min(MAX_CONTEXT)),
             context_is_auto: args.max_context.0.is_none(),
-            shape: Shape { lanes: settings.max_running, rows: STEP_ROWS },
+            shape: Shape { lanes: settings.max_running, rows: STEP_ROWS, tape_rows },
             has_disk: settings.disk.is_some(),
         };
         let costs = costs(model, args, settings);
@@ -54,7 +57,7 @@ impl Budget {
     }
 
     pub fn capacity(&self) -> Capacity {
-        capacity(self.plan.shape, self.plan.pages)
+        self.plan.shape.capacity(self.plan.pages)
     }
 
     pub fn log(&self) {
@@ -65,7 +68,7 @@ impl Budget {
             "Memory: at most {peak} of {limit}: weights {weights}, working {working}, process {process}, \
              keys and values {keys}, snapshots {snapshots}"
         );
-        let (Shape { lanes, rows }, tokens) = (shape, pages * PAGE_TOKENS);
+        let (Shape { lanes, rows, tape_rows }, tokens) = (shape, pages * PAGE_TOKENS);
         tracing::info!(
             "Capacity: context {context}, concurrent requests {lanes}, step rows {rows}, cached tokens {tokens}"
         );
@@ -74,6 +77,7 @@ impl Budget {
             ("the context", wishes.context, context),
             ("concurrent requests", wishes.shape.lanes, lanes),
             ("step rows", wishes.shape.rows, rows),
+            ("verified rows", wishes.shape.tape_rows, tape_rows),
         ];
         let cuts = sizes.iter().filter(|(_, wished, got)| got < wished);
         let cuts = cuts.map(|(what, wished, got)| format!("{what} from {wished} to {got}"));
@@ -90,13 +94,11 @@ impl Budget {
     }
 }
 
-fn capacity(Shape { lanes, rows }: Shape, pages: usize) -> Capacity {
-    Capacity { rows, outputs: lanes, pages, slots: lanes, tape_rows: 0 }
-}
-
 fn demand(model: &Plan, shape: Shape) -> riffle_model::Result<Demand> {
-    let demand = model.blueprint.demand(&model.backend, capacity(shape, 0), model.kv_format)?;
-    Ok(Demand { working: demand.working + shape.lanes * model.blueprint.vocabulary() * SAMPLING, ..demand })
+    let demand = model.blueprint.demand(&model.backend, shape.capacity(0), model.kv_format)?;
+    let sampling =
+        (shape.lanes * SAMPLING + shape.capacity(0).outputs * CANDIDATE) * model.blueprint.vocabulary();
+    Ok(Demand { working: demand.working + sampling, ..demand })
 }
 
 fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Costs {

@@ -3,6 +3,7 @@
 
 mod chat;
 mod disk;
+mod draft;
 mod engine;
 mod identity;
 mod memory;
@@ -71,6 +72,10 @@ pub struct Plan {
     pub blueprint: Blueprint,
     checkpoint: Option<Checkpoint>,
     files: Files,
+    /// For a draft, whose revision is its own.
+    hub: riffle_hub::Options,
+    /// Held back until the start is sure to go ahead.
+    warnings: Vec<String>,
     cpu: riffle_cpu::Settings,
     /// Answers questions, and never holds a model.
     backend: Cpu,
@@ -102,6 +107,8 @@ impl Plan {
             blueprint,
             checkpoint: Some(checkpoint),
             files,
+            hub: riffle_hub::Options { revision: None, ..hub },
+            warnings: Vec::new(),
             cpu,
             backend,
             kv_format: args.kv_format,

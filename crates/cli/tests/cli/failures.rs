@@ -91,7 +91,7 @@ fn bad_arguments_exit_2_and_name_the_flag() {
         ("serve -m ./x -np 1000", "--max-concurrent-requests"),
         ("serve -m ./x --kv-format q4", "--kv-format"),
         ("serve -m ./x --quantize q4_k", "--quantize"),
-        ("serve -m ./x --draft mtp", "--draft"),
+        ("serve -m ./x --draft eagle", "--draft"),
         ("serve -m ./x --cpu-isa z80", "--cpu-isa"),
         ("serve -m ./x --api-key=", "--api-key"),
         ("serve -m ./x --max-request-size 0", "--max-request-size"),

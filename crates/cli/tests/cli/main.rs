@@ -4,6 +4,7 @@ mod bench;
 mod chat;
 #[cfg(unix)]
 mod disk;
+mod drafts;
 mod failures;
 #[cfg(unix)]
 mod launch;

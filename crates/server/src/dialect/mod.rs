@@ -104,5 +104,7 @@ fn timings(timings: &Timings) -> Value {
         "predicted_ms": timings.decode.as_secs_f64() * 1000.0,
         "predicted_per_token_ms": per_token_ms(timings.decode_rate()),
         "predicted_per_second": timings.decode_rate(),
+        "draft_n": timings.drafted_tokens,
+        "draft_n_accepted": timings.accepted_tokens,
     })
 }

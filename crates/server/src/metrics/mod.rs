@@ -55,6 +55,10 @@ impl Scrape {
         self.counter("cached_tokens", "Prompt tokens found in the cache", stats.cached_tokens);
         self.counter("computed_tokens", "Tokens prefilled", stats.computed_tokens);
         self.counter("generated_tokens", "Tokens sampled", stats.generated_tokens);
+        self.counter("drafted_tokens", "Guessed tokens that were checked", stats.drafted_tokens);
+        self.counter("accepted_tokens", "Guessed tokens that were right", stats.accepted_tokens);
+        self.counter("draft_rounds", "Times that a request had guesses checked", stats.draft_rounds);
+        self.0.register("draft_seconds", "Time spent in the draft", ConstCounter::new(stats.draft_seconds));
         self.0.register("prefill_seconds", "Time spent on prompts", ConstCounter::new(stats.prefill_seconds));
         self.0.register("decode_seconds", "Time spent on replies", ConstCounter::new(stats.decode_seconds));
     }
