@@ -19,7 +19,9 @@ pub fn read(file: &Gguf) -> Result<Config> {
 }
 
 pub fn read_mtp(file: &Gguf) -> Result<Option<Config>> {
-    any_tensor(file, ".nextn.").then(|| geometry(file, |keys, blocks| keys.within(MTP, 1..=blocks))).transpose()
+    any_tensor(file, ".nextn.")
+        .then(|| geometry(file, |keys, blocks| keys.within(MTP, 1..=blocks)))
+        .transpose()
 }
 
 fn any_tensor(file: &Gguf, part_of_name: &str) -> bool {

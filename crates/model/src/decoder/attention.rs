@@ -59,6 +59,19 @@ impl<B: Backend> Attention<B> {
         backend.attention(step, queries, inputs, &mut self.pages, heads);
         backend.matmul_add(heads, &self.out, sum);
     }
+
+    pub fn store_kv(
+        &mut self,
+        backend: &mut B,
+        step: &Step,
+        x: &B::Buffer,
+        scratch: &mut AttentionScratch<B>,
+    ) {
+        let AttentionScratch { rotations, keys, values, .. } = scratch;
+        backend.matmul(x, &mut [(&self.key, keys), (&self.value, values)]);
+        let inputs = KvInputs { keys, values, rotations, norms: self.norms.as_ref() };
+        backend.store_kv(step, inputs, &mut self.pages);
+    }
 }
 
 impl<B: Backend> AttentionScratch<B> {

@@ -55,6 +55,22 @@ impl<B: Backend> Layer<B> {
         backend.rms_norm(x, &self.ffn_norm, self.epsilon, normed);
         self.ffn.add(backend, normed, ffn, x);
     }
+
+    /// All that an attention layer must do for rows whose output nothing reads.
+    pub fn store_kv(&mut self, backend: &mut B, step: &Step, scratch: &mut Scratch<B>, x: &B::Buffer) {
+        backend.rms_norm(x, &self.mixer_norm, self.epsilon, &mut scratch.normed);
+        self.attention_mut().store_kv(backend, step, &scratch.normed, &mut scratch.attention);
+    }
+
+    pub fn attention(&self) -> &Attention<B> {
+        let Mixer::Attention(attention) = &self.mixer else { panic!("not an attention layer") };
+        attention
+    }
+
+    pub fn attention_mut(&mut self) -> &mut Attention<B> {
+        let Mixer::Attention(attention) = &mut self.mixer else { panic!("not an attention layer") };
+        attention
+    }
 }
 
 impl<B: Backend> Scratch<B> {

@@ -21,12 +21,18 @@ pub struct Inventory<'a> {
 
 impl<'a> Inventory<'a> {
     pub fn new(config: &'a Config, tensors: &'a BTreeMap<String, Tensor>) -> Self {
-        let set_aside = |name: &str| {
-            name.ends_with(SAVED_FREQUENCIES)
-                || config.set_aside.iter().any(|prefix| name.starts_with(prefix))
-        };
+        Self::of(config, tensors, |name| !config.sets_aside(name))
+    }
+
+    /// Of the tensors whose names are `wanted`.
+    pub fn of(
+        config: &'a Config,
+        tensors: &'a BTreeMap<String, Tensor>,
+        wanted: impl Fn(&str) -> bool,
+    ) -> Self {
         let unclaimed = tensors.iter().map(|(name, tensor)| (name.as_str(), tensor));
-        let unclaimed = unclaimed.filter(|(name, _)| !set_aside(name)).collect();
+        let unclaimed =
+            unclaimed.filter(|(name, _)| wanted(name) && !name.ends_with(SAVED_FREQUENCIES)).collect();
         Self { config, unclaimed, layer: None, taken: Group::new() }
     }
 

@@ -2,6 +2,7 @@
 
 mod inventory;
 mod loader;
+pub mod mtp;
 mod part;
 mod weight;
 

@@ -1,0 +1,84 @@
+//! An MTP layer before it is loaded.
+
+use std::collections::BTreeMap;
+
+use riffle_formats::{Checkpoint, Tensor};
+use riffle_ops::{AttentionShape, Backend};
+
+use super::{Carry, DEPTH, Head, Input, Mtp, Rounds, sidecar};
+use crate::config::{Config, MixerKind};
+use crate::decoder::Layer;
+use crate::draft::Draft;
+use crate::weights::{self, Group, Loader, Part, Weight};
+use crate::{DraftShape, Result};
+
+#[derive(Debug)]
+pub struct Plan {
+    /// Of the file that holds the layer. Its geometry is the target's, but its conventions may not be.
+    config: Box<Config>,
+    weights: Group,
+    /// FastMTP's `d2t`.
+    tokens_of_rows: Option<Vec<u32>>,
+}
+
+impl Plan {
+    /// The layer in another GGUF than the target's.
+    pub fn sidecar(checkpoint: &Checkpoint, target: &Config) -> Result<Option<Self>> {
+        let Checkpoint::Gguf(file) = checkpoint else { return Ok(None) };
+        let Some(config) = Config::read_mtp(file)? else { return Ok(None) };
+        sidecar::check_fit(&config, target)?;
+        let tokens_of_rows = sidecar::tokens_of_rows(file, target.vocabulary)?;
+        let weights = weights::mtp::sidecar(&config, file.tensors(), tokens_of_rows.as_ref().map(Vec::len))?;
+        Ok(Some(Self { config: config.into(), weights, tokens_of_rows }))
+    }
+
+    pub fn inside(tensors: &BTreeMap<String, Tensor>, target: &Config) -> Result<Option<Self>> {
+        let plan = |weights| Self { config: target.clone().into(), weights, tokens_of_rows: None };
+        Ok(weights::mtp::inside(target, tensors)?.map(plan))
+    }
+
+    pub fn shape(&self) -> DraftShape {
+        let kind = if self.tokens_of_rows.is_some() { "fastmtp" } else { "mtp" };
+        DraftShape { kind, depth: DEPTH, rows: DEPTH + 1, is_sequential: true }
+    }
+
+    pub fn weights(&self) -> Vec<&Weight> {
+        self.weights.values().collect()
+    }
+
+    pub fn attentions(&self) -> Vec<AttentionShape> {
+        vec![self.config.attention]
+    }
+
+    pub fn state_len(&self) -> usize {
+        self.config.hidden
+    }
+
+    pub fn load<B: Backend>(&self, target: &mut Loader<B>) -> Result<Box<dyn Draft<B>>> {
+        let (config, context) = (&*self.config, target.config.context);
+        let loader = &mut Loader { backend: &mut *target.backend, config, ..*target };
+        let any = |parts: [Part; 2]| parts.iter().find_map(|part| self.weights.get(part));
+        let mtp = Mtp {
+            shape: self.shape(),
+            epsilon: target.config.epsilon,
+            head: any([Part::MtpOutput, Part::Output]).map(|head| self.head(loader, head)).transpose()?,
+            input: Input::load(loader, &self.weights)?,
+            layer: Layer::load(loader, &self.weights, MixerKind::Attention)?,
+            final_norm: any([Part::MtpOutputNorm, Part::OutputNorm])
+                .map(|norm| loader.vector(norm))
+                .transpose()?,
+            carry: Carry::new(loader)?,
+            rounds: Rounds::new(loader.capacity, context, self.tokens_of_rows.clone()),
+            before: loader.rows(config.hidden)?,
+            after: loader.rows(config.hidden)?,
+            residual: loader.rows(config.hidden)?,
+        };
+        target.peak = loader.peak;
+        Ok(Box::new(mtp))
+    }
+
+    fn head<B: Backend>(&self, loader: &mut Loader<B>, weight: &Weight) -> Result<Head<B>> {
+        let (spans, rows) = (Rounds::most_spans(loader.capacity), weight.values() / self.config.hidden);
+        Ok(Head { matrix: loader.matrix(weight)?, logits: loader.backend.buffer(spans, rows)? })
+    }
+}

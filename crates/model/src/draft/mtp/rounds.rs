@@ -1,0 +1,117 @@
+//! The host's side of a proposal: which spans are still going, and the one row that each runs next.
+
+use riffle_ops::{Backend, Candidates, PAGE_TOKENS, Place, Query, Result, Step};
+
+use crate::{Capacity, Choose};
+
+/// More than the top-k that requests usually sample from.
+const CANDIDATES: usize = 64;
+/// Top-k lets its list grow past twice the size before it prunes.
+const CANDIDATE_ROOM: usize = 4 * CANDIDATES;
+
+pub struct Rounds {
+    /// The token that each row of a trimmed head scores.
+    tokens_of_rows: Option<Vec<u32>>,
+    step: Step,
+    /// For each row of `step`, its span in the caller's step, and its token.
+    going: Vec<(usize, u32)>,
+    /// Tokens that each of them has so far, and the most that any may have.
+    proposed: usize,
+    depth: usize,
+    queries: Vec<Query>,
+    answers: Vec<Candidates>,
+    moves: Vec<(usize, usize)>,
+}
+
+impl Rounds {
+    pub fn most_spans(capacity: Capacity) -> usize {
+        capacity.slots.min(capacity.outputs)
+    }
+
+    pub fn new(capacity: Capacity, context: usize, tokens_of_rows: Option<Vec<u32>>) -> Self {
+        let spans = Self::most_spans(capacity);
+        // A step allocates until it has once been as large as it can get.
+        let pages = vec![0; capacity.pages.min(context.div_ceil(PAGE_TOKENS)).max(1)];
+        let mut step = Step::default();
+        for slot in 0..spans {
+            step.push(
+                &[0],
+                Place { past: pages.len() * PAGE_TOKENS - 1, pages: &pages, slot, tentative: true },
+                0,
+            );
+        }
+        let answer = |_| Candidates { best: Vec::with_capacity(CANDIDATE_ROOM), ..Candidates::default() };
+        Self {
+            tokens_of_rows,
+            step,
+            going: Vec::with_capacity(spans),
+            proposed: 0,
+            depth: 0,
+            queries: vec![Query { keep: CANDIDATES, ..Query::default() }; spans],
+            answers: (0..spans).map(answer).collect(),
+            moves: Vec::with_capacity(spans),
+        }
+    }
+
+    /// It has no spans once every proposal has ended.
+    pub fn step(&self) -> &Step {
+        &self.step
+    }
+
+    pub fn start(&mut self, asked: &Step, depth: usize) {
+        (self.proposed, self.depth) = (0, depth);
+        self.going.clear();
+        for (index, span) in asked.spans().iter().enumerate() {
+            if self.has_room(asked, index) {
+                self.going.push((index, asked.tokens()[span.rows.start]));
+            }
+        }
+        self.fill_step(asked);
+    }
+
+    /// Has a token chosen from each row of `logits`. Gives the old and new rows of the spans that go on.
+    pub fn advance<B: Backend>(
+        &mut self,
+        backend: &mut B,
+        logits: &B::Buffer,
+        asked: &Step,
+        choose: &mut Choose,
+    ) -> Result<&[(usize, usize)]> {
+        let rows = self.going.len();
+        backend.submit(logits, &self.queries[..rows], &mut self.answers[..rows])?;
+        self.proposed += 1;
+        self.moves.clear();
+        for row in 0..rows {
+            let (index, candidates) = (self.going[row].0, &mut self.answers[row].best);
+            if let Some(tokens) = &self.tokens_of_rows {
+                candidates
+                    .iter_mut()
+                    .for_each(|candidate| candidate.token = tokens[candidate.token as usize]);
+            }
+            // Broken weights can leave nothing but NaN.
+            let chosen = if candidates.is_empty() { None } else { choose(index, candidates) };
+            if let Some(token) = chosen.filter(|_| self.has_room(asked, index)) {
+                self.going[self.moves.len()] = (index, token);
+                self.moves.push((row, self.moves.len()));
+            }
+        }
+        self.going.truncate(self.moves.len());
+        self.fill_step(asked);
+        Ok(&self.moves)
+    }
+
+    /// A span has a row for its first token, and one for each that may be proposed.
+    fn has_room(&self, asked: &Step, index: usize) -> bool {
+        self.proposed < self.depth.min(asked.spans()[index].rows.len() - 1)
+    }
+
+    fn fill_step(&mut self, asked: &Step) {
+        self.step.clear();
+        for (row, &(index, token)) in self.going.iter().enumerate() {
+            let span = &asked.spans()[index];
+            let (past, pages) = (span.past + self.proposed, asked.pages(span));
+            self.step.push(&[token], Place { past, pages, slot: span.slot, tentative: true }, 0);
+            self.step.positions_mut()[row] = asked.positions()[span.rows.start + self.proposed];
+        }
+    }
+}
