@@ -22,10 +22,10 @@ class Server:
 
 
 @contextmanager
-def serve(*flags: str) -> Iterator[Server]:
+def serve(*flags: str, model: str = MODEL) -> Iterator[Server]:
     # The developer's own settings must not reach the server under test.
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("RIFFLE_", "SPLASH_"))}
-    command = [BINARY, "serve", "--model", MODEL, "--port", "0", *flags]
+    command = [BINARY, "serve", "--model", model, "--port", "0", *flags]
     with (
         tempfile.NamedTemporaryFile() as log,
         subprocess.Popen(command, stdout=log, stderr=log, env=environment) as process,
