@@ -19,6 +19,7 @@ from statistics import median
 from bench_server import BINARY, Json, serve
 
 ROUNDS = 5
+LENGTH: Json = {"max_tokens": 256}
 SOURCE = '''def mean(values):
     """Return the arithmetic mean of a list of numbers."""
     if not values:
@@ -45,16 +46,21 @@ PROSE = "Write a long story about a lighthouse keeper who finds a letter."
 # Tokens a round on Qwen3.8-27B, from the draft's model card.
 PUBLISHED = {"GSM8K": 5.46, "HumanEval": 4.39, "MT-Bench": 4.10}
 
+# A name, a prompt, the least ratio, and more fields for the request.
+Case = tuple[str, str, float, Json]
 
-def compare(model: str, cases: list[tuple[str, str, float, Json]], *flags: str) -> bool:
+
+def compare(model: str, cases: list[Case], *flags: str) -> bool:
     """Two servers take turns, and the median of the rounds' ratios counts."""
     met = True
     with serve(model, "--draft", "off", *flags) as plain, serve(model, *flags) as drafted:
         for name, prompt, goal, fields in cases:
             ratios = []
             for seed in range(ROUNDS):
-                body = {"messages": [{"role": "user", "content": prompt}], "max_tokens": 256, "seed": seed}
-                slow, fast = (s.call("/v1/chat/completions", body | fields) for s in (plain, drafted))
+                body: Json = {"messages": [{"role": "user", "content": prompt}], "seed": seed}
+                slow, fast = (
+                    s.call("/v1/chat/completions", body | LENGTH | fields) for s in (plain, drafted)
+                )
                 if slow["choices"] != fast["choices"]:
                     raise RuntimeError(f"{name}: the draft changed the answer")
                 rates = [reply["timings"]["predicted_per_second"] for reply in (slow, fast)]
@@ -70,8 +76,9 @@ def compare(model: str, cases: list[tuple[str, str, float, Json]], *flags: str) 
 
 
 def text(model: str) -> bool:
-    cases = [("rewrite", REWRITE, 1.4, {"temperature": 0}), ("prose", PROSE, 0.97, {"temperature": 0.8})]
-    return compare(model, cases, "--quantize", "q8_0")
+    rewrite: Case = ("rewrite", REWRITE, 1.4, {"temperature": 0})
+    prose: Case = ("prose", PROSE, 0.97, {"temperature": 0.8})
+    return compare(model, [rewrite, prose], "--quantize", "q8_0")
 
 
 def useless(model: str) -> bool:

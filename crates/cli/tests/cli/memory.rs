@@ -40,7 +40,7 @@ fn the_plan_is_logged_before_the_weights_load() {
     let lines: Vec<_> = server.log.lines().collect();
     assert!(lines[0].contains("Memory: at most ") && lines[0].contains("of 2048MiB (--max-memory): weights"));
     assert!(lines[1].contains("context 1000, concurrent requests 3, step rows 512"), "{}", server.log);
-    assert!(lines[2].contains("Loaded") && !server.log.contains("shrank"), "{}", server.log);
+    assert!(lines[3].contains("Loaded") && !server.log.contains("shrank"), "{}", server.log);
     assert_eq!(server.status()["memory_limit_bytes"], 2048 * MIB);
 }
 
