@@ -4,12 +4,13 @@
 mod fixture;
 
 use std::alloc::{GlobalAlloc, Layout, System};
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use riffle_cpu::{Cpu, Settings};
-use riffle_formats::DType;
+use riffle_formats::{Checkpoint, DType};
 use riffle_model::{Blueprint, Capacity};
-use riffle_ops::{Candidates, KvFormat, Place, Query, Step};
+use riffle_ops::{Candidate, Candidates, KvFormat, Place, Query, Step};
 
 const CAPACITY: Capacity = Capacity { rows: 64, outputs: 8, pages: 32, slots: 2, tape_rows: 4 };
 
@@ -50,15 +51,34 @@ fn steps() -> Vec<Step> {
     [1, 60, 7, 33, 60].into_iter().cycle().take(25).enumerate().map(step).collect()
 }
 
+/// Both sequences ask for a proposal after a step. The one that checks drafts kept two rows of it.
+fn proposal_after(step: &Step) -> Step {
+    let pages: Vec<u32> = (0..CAPACITY.pages as u32).collect();
+    let (prompt_pages, draft_pages) = pages.split_at(28);
+    let mut proposal = Step::default();
+    for (span, pages) in step.spans().iter().zip([draft_pages, prompt_pages]) {
+        let past = span.past + if span.tentative { 2 } else { span.rows.len() };
+        proposal.push(&[5; 4], Place { past, pages, slot: span.slot, tentative: true }, 0);
+    }
+    proposal
+}
+
 fn allocations_once_warm(blueprint: &Blueprint, kv_format: KvFormat) -> usize {
     let cpu = Cpu::new(Settings { threads: 2, max_rows: CAPACITY.rows, ..Settings::default() }).unwrap();
     let mut model = blueprint.load(cpu, CAPACITY, kv_format).unwrap();
     let queries = vec![Query { keep: 5, raw_top: Some(2), ..Query::default() }; 5];
     let mut answers = vec![Candidates::default(); 5];
-    let steps = steps();
-    let mut run = |step| {
+    let steps: Vec<_> = steps().into_iter().map(|step| (proposal_after(&step), step)).collect();
+    let mut run = |(proposal, step): &(Step, Step)| {
         model.forward(step, &queries, &mut answers).unwrap();
         model.commit(1, 2);
+        let mut proposed = 0;
+        let mut choose = |_, candidates: &mut [Candidate]| {
+            proposed += 1;
+            Some(candidates[0].token)
+        };
+        model.propose(proposal, 3, &mut choose).unwrap();
+        assert_eq!(proposed, if model.draft().is_some() { 6 } else { 0 });
     };
     // The first step, which is the smallest, grows the answers. Nothing else has any growing to do.
     run(&steps[0]);
@@ -68,10 +88,22 @@ fn allocations_once_warm(blueprint: &Blueprint, kv_format: KvFormat) -> usize {
     ALLOCATIONS.load(Ordering::Relaxed) - before
 }
 
+fn blueprints() -> Vec<(&'static str, Blueprint)> {
+    let read = |name| fixture::read(&fixture::gguf(name)).unwrap();
+    let with_draft = |target, path: &Path| read(target).with_draft(&Checkpoint::open(path).unwrap()).unwrap();
+    let drafted = [
+        ("MTP", read("mtp-moe").with_mtp().unwrap().unwrap()),
+        ("FastMTP", with_draft("mtp", &fixture::folder("mtp").join("fast.gguf"))),
+        ("DFlash 2", with_draft("qwen35", &fixture::gguf("dflash2"))),
+        ("DFlash", with_draft("qwen35", &fixture::gguf("dflash"))),
+        ("DSpark", with_draft("qwen35", &fixture::gguf("dspark"))),
+    ];
+    fixture::NAMES.map(|name| (name, read(name))).into_iter().chain(drafted).collect()
+}
+
 #[test]
 fn a_step_allocates_nothing() {
-    for name in fixture::NAMES {
-        let float = fixture::read(&fixture::gguf(name)).unwrap();
+    for (name, float) in blueprints() {
         for blueprint in [float.quantize(DType::Q8_0).unwrap(), float] {
             for kv_format in [KvFormat::Int8, KvFormat::Bf16, KvFormat::F32] {
                 assert_eq!(allocations_once_warm(&blueprint, kv_format), 0, "{name}, {kv_format:?}");

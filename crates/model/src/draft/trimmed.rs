@@ -28,10 +28,10 @@ impl Trimmed {
             let taken = usize::try_from(token).ok().and_then(|token| is_taken.get_mut(token));
             match taken.map(|taken| std::mem::replace(taken, true)) {
                 Some(false) => Ok(token as u32),
-                Some(true) => Err(Error::tensor(TABLE, format!("has token {token} twice"))),
+                Some(true) => Err(Error::tensor(TABLE, format!("holds token {token} twice"))),
                 None => Err(Error::tensor(
                     TABLE,
-                    format!("has token {token}, but the model has only {vocabulary}"),
+                    format!("holds {token}, which is not one of the model's {vocabulary} tokens"),
                 )),
             }
         };

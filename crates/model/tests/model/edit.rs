@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
+use std::path::Path;
 
 use riffle_formats::{Folder, Gguf, Metadata, Tensor, write_gguf};
 use riffle_model::{Blueprint, Result};
@@ -11,6 +12,7 @@ use tempfile::TempDir;
 use crate::fixture;
 
 pub type Tensors = BTreeMap<String, Tensor>;
+type Read = fn(&Path) -> Result<Blueprint>;
 
 /// Keeps its files for as long as the blueprint maps them.
 pub struct Edited {
@@ -37,23 +39,31 @@ pub fn zeros(shape: &[usize]) -> Tensor {
 }
 
 pub fn gguf(name: &str, edit: impl FnOnce(&mut Metadata, &mut Tensors)) -> Edited {
+    gguf_read_by(name, edit, fixture::read)
+}
+
+pub fn gguf_read_by(name: &str, edit: impl FnOnce(&mut Metadata, &mut Tensors), read: Read) -> Edited {
     let original = Gguf::open(&fixture::gguf(name)).unwrap();
     let (mut metadata, mut tensors) = (original.metadata().clone(), original.tensors().clone());
     edit(&mut metadata, &mut tensors);
     let files = TempDir::new().unwrap();
     let path = files.path().join("edited.gguf");
     write_gguf(File::create(&path).unwrap(), &metadata, &tensors).unwrap();
-    Edited { read: fixture::read(&path), _files: files }
+    Edited { read: read(&path), _files: files }
 }
 
 pub fn folder(name: &str, edit: impl FnOnce(&mut Json, &mut Tensors)) -> Edited {
+    folder_read_by(name, edit, fixture::read)
+}
+
+pub fn folder_read_by(name: &str, edit: impl FnOnce(&mut Json, &mut Tensors), read: Read) -> Edited {
     let original = Folder::open(&fixture::folder(name)).unwrap();
     let (mut config, mut tensors) = (original.config().clone(), original.tensors().clone());
     edit(&mut config, &mut tensors);
     let files = TempDir::new().unwrap();
     fs::write(files.path().join("config.json"), config.to_string()).unwrap();
     fs::write(files.path().join("model.safetensors"), safetensors(&tensors)).unwrap();
-    Edited { read: fixture::read(files.path()), _files: files }
+    Edited { read: read(files.path()), _files: files }
 }
 
 fn safetensors(tensors: &Tensors) -> Vec<u8> {

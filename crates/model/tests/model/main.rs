@@ -1,7 +1,9 @@
 //! The fixtures come from `scripts/model_fixtures.py`.
 
+mod dflash;
 mod edit;
 mod fixture;
+mod mtp;
 mod reference;
 mod refused_folders;
 mod refused_ggufs;

@@ -1,0 +1,105 @@
+//! A draft changes nothing for its target, and proposes the same however the work was scheduled.
+
+use riffle_model::Model;
+use riffle_ops::{KvFormat, Place, Step};
+
+use super::{Block, NAMES, drafted, edited_folder, propose, target};
+use crate::run::{CAPACITY, PAGES, assert_identical, cpu, feed, load, place, tokens};
+
+const ALL: usize = usize::MAX;
+
+fn block(model: &dyn Model, slot: usize, past: usize) -> Block {
+    (7, model.draft().unwrap().rows, place(slot, past))
+}
+
+fn alone(model: &mut dyn Model, slot: usize, past: usize) -> Vec<Vec<f32>> {
+    let block = block(model, slot, past);
+    propose(model, &[block], ALL).remove(0)
+}
+
+#[test]
+fn the_targets_logits_are_the_same_with_a_draft_at_work() {
+    let text = tokens(0, 70);
+    let plain = feed(&mut *load(&target(), cpu(2)), &text, place(0, 0));
+    for name in NAMES {
+        let model = &mut *load(&drafted(name), cpu(2));
+        let mut found = Vec::new();
+        for chunk in text.chunks(7) {
+            found.extend(feed(model, chunk, Place { tentative: true, ..place(0, found.len()) }));
+            model.commit(0, chunk.len());
+            assert_eq!(alone(model, 0, found.len()).len(), model.draft().unwrap().depth);
+        }
+        assert_identical(&found, &plain, name);
+    }
+}
+
+#[test]
+fn proposals_do_not_depend_on_chunks_threads_or_batch_mates() {
+    let texts = [tokens(1, 45), tokens(2, 3), tokens(3, 62)];
+    for name in NAMES {
+        let (whole, chunked) = (&mut *load(&drafted(name), cpu(1)), &mut *load(&drafted(name), cpu(2)));
+        let mut blocks = Vec::new();
+        for (slot, text) in texts.iter().enumerate() {
+            feed(whole, text, place(slot, 0));
+            for (index, chunk) in text.chunks(11).enumerate() {
+                feed(chunked, chunk, place(slot, 11 * index));
+            }
+            blocks.push(block(whole, slot, text.len()));
+        }
+        blocks[0].1 = 2;
+        for (block, together) in blocks.iter().zip(propose(chunked, &blocks, ALL)) {
+            assert_identical(&together, &propose(whole, &[*block], ALL)[0], name);
+        }
+    }
+}
+
+#[test]
+fn exported_pages_carry_the_drafts_context() {
+    for name in NAMES {
+        for format in [KvFormat::Int8, KvFormat::F32] {
+            let [mut from, mut to] = [(); 2].map(|()| drafted(name).load(cpu(1), CAPACITY, format).unwrap());
+            feed(&mut *from, &tokens(0, 35), place(0, 0));
+            let mut bytes = vec![0; from.page_bytes()];
+            for (&source, &destination) in PAGES[0].iter().zip(&PAGES[1]).take(2) {
+                from.export_page(source, &mut bytes).unwrap();
+                to.import_page(&bytes, destination);
+            }
+            assert_identical(&alone(&mut *to, 1, 35), &alone(&mut *from, 0, 35), name);
+        }
+    }
+}
+
+#[test]
+fn a_proposal_ends_at_the_depth_at_the_spans_end_or_when_told() {
+    for name in NAMES {
+        let model = &mut *load(&drafted(name), cpu(1));
+        feed(model, &tokens(0, 9), place(0, 0));
+        feed(model, &tokens(1, 9), place(1, 0));
+        let (shape, whole, block) = (model.draft().unwrap(), alone(model, 0, 9), block(model, 0, 9));
+        assert_identical(&propose(model, &[block], 2)[0], &whole[..2], name);
+        assert!(propose(model, &[block], 0)[0].is_empty());
+        assert_eq!(propose(model, &[(7, 1, place(0, 9))], ALL)[0].len(), usize::from(name == "dspark"));
+
+        let mut step = Step::default();
+        (0..2).for_each(|slot| step.push(&vec![7; shape.rows], place(slot, 9), 0));
+        let mut asked = [0; 2];
+        let ended = model.propose(&step, ALL, &mut |span, candidates| {
+            asked[span] += 1;
+            (span == 1 || asked[span] < 2).then_some(candidates[0].token)
+        });
+        ended.unwrap();
+        assert_eq!(asked, [2, shape.depth], "{name}");
+    }
+}
+
+#[test]
+fn a_draft_that_computes_nan_proposes_nothing() {
+    for (tensor, shape) in [("norm.weight", &[32][..]), ("candidate_selector.successor_codebook", &[50, 32])]
+    {
+        let nan = riffle_formats::Tensor::from_f32(shape, &vec![f32::NAN; shape.iter().product()]);
+        let broken = edited_folder("dflash2", |_, tensors| _ = tensors.insert(tensor.into(), nan));
+        let model = &mut *load(&broken.blueprint().exact_draft(), cpu(1));
+        feed(model, &tokens(0, 9), place(0, 0));
+        assert!(alone(model, 0, 9).is_empty(), "{tensor}");
+    }
+}
