@@ -1,7 +1,7 @@
 //! How grammars and budgets reach sampling, without the engine knowing text.
 
-/// Narrows down the next token of a reply. It sees each token of the reply once, and none of the
-/// prompt, however often the request is suspended.
+/// Narrows down the next token of a reply. It keeps each token of the reply once, and none of the
+/// prompt, however often the request is suspended. It is also advanced through guesses, and rolled back.
 ///
 /// It runs on the engine's thread. An error or a panic fails its own request, and no other.
 pub trait Constraint: Send {
@@ -14,7 +14,8 @@ pub trait Constraint: Send {
         true
     }
 
-    /// Takes a token that the mask allowed, or would have if it had been asked for.
+    /// Takes a token that the mask allowed, or would have if it had been asked for. Even if it errs, it
+    /// counts as an advance to roll back.
     fn advance(&mut self, token: u32) -> Result<(), String>;
 
     /// Undoes the last `tokens` advances.

@@ -2,8 +2,8 @@
 //!
 //! An [`Engine`] hands each [`Request`] to its thread, where the `worker` repeats three moves: the
 //! `scheduler` plans a step, the model runs it, and the scheduler applies the answers through
-//! `sampling`. The `cache` owns the pages, and keeps finished work in them and on `disk`. The worker
-//! owns the clock and the model, and lends them out.
+//! `sampling`. The `cache` owns the pages, and keeps finished work in them and on `disk`. `speculation`
+//! adds rows for guessed tokens. The worker owns the clock and the model, and lends them out.
 
 mod board;
 mod cache;
@@ -19,6 +19,7 @@ mod residence;
 mod sampling;
 mod scheduler;
 mod settings;
+mod speculation;
 mod stats;
 #[cfg(feature = "testing")]
 pub mod testing;

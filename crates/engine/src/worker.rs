@@ -1,7 +1,7 @@
 //! The engine's thread: the one place where scheduler, model and clock meet.
 
 use std::sync::{Arc, mpsc};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use crate::board::Board;
 use crate::cache::{Effort, World};
@@ -110,15 +110,16 @@ impl Worker {
     /// Says whether the model ran.
     fn step(&mut self) -> Result<bool, String> {
         let Some(model) = self.residence.model() else { return Ok(false) };
-        self.scheduler.plan(&mut self.batch, &mut World { model, now: self.board.now() });
+        let clock = || self.board.now();
+        self.scheduler.plan(&mut self.batch, &mut World { model, now: clock() }, &clock);
         self.board.publish(Stats { is_loaded: true, ..self.scheduler.stats() });
         self.scheduler.say_goodbyes();
         if self.batch.is_empty() {
             return Ok(false);
         }
-        let began = Instant::now();
+        let began = clock();
         contain(|| self.batch.run(model).map_err(|error| error.to_string()))?;
-        self.scheduler.apply(&mut self.batch, began.elapsed(), &mut World { model, now: self.board.now() });
+        self.scheduler.apply(&mut self.batch, clock() - began, &mut World { model, now: clock() }, &clock);
         Ok(true)
     }
 

@@ -7,7 +7,7 @@ use std::sync::mpsc;
 
 use client::{Reply, collect, disk, run, submit};
 use riffle_cpu::Cpu;
-use riffle_engine::{Engine, Event, Request, Sampling, Settings, StateFormat, Ticket};
+use riffle_engine::{Engine, Event, Request, Sampling, Settings, Speculation, StateFormat, Ticket};
 use riffle_formats::Checkpoint;
 use riffle_model::{Blueprint, Capacity, Model};
 use riffle_ops::KvFormat;
@@ -103,6 +103,26 @@ fn cached() {
         case.check_cached(&engine, &text(1, 150), 149);
         case.check_cached(&engine, &[&turn[..], &text(2, 20)].concat(), 189);
         case.check_cached(&engine, &[&turn[..70], &text((turn[70] + 1) % 50, 20)].concat(), 70);
+    }
+}
+
+#[test]
+fn with_ngrams_verified_together_and_then_cached() {
+    // Greedy replies soon loop, so that guesses are both right and wrong.
+    let looping = |prompt: &[u32]| {
+        let sampling = Sampling { frequency_penalty: 0.01, ..Sampling::default() };
+        Request { sampling, max_tokens: 200, ..request(prompt) }
+    };
+    for case in Case::all() {
+        let speculation = Speculation { ngrams: true, verify_all: true };
+        let capacity = Capacity { outputs: 32, tape_rows: 16, ..ROOMY };
+        let engine = case.start(capacity, Settings { speculation, ..Settings::default() });
+        let prompts = [text(1, 150), text(2, 7), text(3, 65)];
+        let replies = prompts.each_ref().map(|prompt| submit(&engine, looping(prompt))).map(collect);
+        replies.iter().zip(&prompts).for_each(|(reply, prompt)| case.check(reply, looping(prompt)));
+        case.check_cached(&engine, &[&prompts[0][..], &replies[0].tokens, &text(4, 20)].concat(), 349);
+        let stats = engine.stats();
+        assert!((20..stats.drafted_tokens).contains(&stats.accepted_tokens), "{case:?} {stats:?}");
     }
 }
 

@@ -68,6 +68,10 @@ impl Lease {
         self.chain.tokens.push(token);
     }
 
+    pub fn pop(&mut self) {
+        self.chain.tokens.pop();
+    }
+
     pub fn pages(&self) -> &[u32] {
         &self.pages
     }

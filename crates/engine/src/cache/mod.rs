@@ -7,7 +7,8 @@
 //! to `spill`; while there is no model it will `park`.
 //!
 //! Rows are only ever appended to a page, and by one request. So a point may end inside a page that
-//! is still being filled, and whoever resumes there copies that page.
+//! is still being filled, and whoever resumes there copies that page. The rows of wrong guesses are
+//! written over, but no point ever includes them.
 
 mod chain;
 mod evict;

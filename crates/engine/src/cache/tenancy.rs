@@ -42,10 +42,27 @@ impl Cache {
         let missing = lease.tokens().len().div_ceil(PAGE_TOKENS) - lease.pages.len();
         let fits = missing <= self.spare_pages();
         if fits {
-            self.free_pages(missing, world);
-            lease.pages.extend((0..missing).map_while(|_| self.pages.take()));
+            self.extend(lease, missing, world);
         }
         fits
+    }
+
+    /// How many tokens a request would have room for with every spare page.
+    pub fn reach(&self, lease: &Lease) -> usize {
+        (lease.pages.len() + self.spare_pages()) * PAGE_TOKENS
+    }
+
+    /// Finds room for up to `rows` after what a request has computed, and says for how many.
+    pub fn borrow(&mut self, lease: &mut Lease, rows: usize, world: &mut World) -> usize {
+        let end = self.reach(lease).min(lease.computed + rows);
+        self.extend(lease, end.div_ceil(PAGE_TOKENS).saturating_sub(lease.pages.len()), world);
+        end - lease.computed
+    }
+
+    /// Takes back the borrowed pages that its tokens have not come to need.
+    pub fn give_back(&mut self, lease: &mut Lease) {
+        let needed = lease.tokens().len().div_ceil(PAGE_TOKENS).min(lease.pages.len());
+        lease.pages.drain(needed..).for_each(|page| self.pages.release(page));
     }
 
     /// Takes back a request's pages. If its slot and pages are `sound`, the work stays cached.
@@ -80,6 +97,11 @@ impl Cache {
             leader.add_junction(len);
         }
         leader.stop_for(len).filter(|&stop| stop > found.len)
+    }
+
+    fn extend(&mut self, lease: &mut Lease, pages: usize, world: &mut World) {
+        self.free_pages(pages, world);
+        lease.pages.extend((0..pages).map_while(|_| self.pages.take()));
     }
 
     /// Puts a point's state in the slot, and its partly filled page in the buffer.

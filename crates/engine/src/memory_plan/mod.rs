@@ -15,6 +15,8 @@ const AUTO_CACHE_BYTES: usize = 2 << 30;
 const MAX_CACHED_CONTEXTS: usize = 64;
 /// Pages that may be on their way to or from the disk for each snapshot that may be.
 const STAGED_PAGES: usize = 32;
+/// With every lane busy each has outputs for this many rows, the usual block of a draft.
+const BLOCK_ROWS: usize = 8;
 
 /// The ways to run, from the best to the smallest. The first that has room for its context is taken.
 const TIERS: [Tier; 6] = [
@@ -63,7 +65,7 @@ impl Shape {
 
     pub fn capacity(self, pages: usize) -> Capacity {
         let Self { lanes, rows, tape_rows } = self;
-        let outputs = (lanes * tape_rows).min(rows).max(lanes);
+        let outputs = (lanes * tape_rows.min(BLOCK_ROWS)).max(tape_rows).min(rows).max(lanes);
         Capacity { rows, outputs, pages, slots: lanes, tape_rows }
     }
 }

@@ -59,7 +59,7 @@ fn the_cache_shrinks_first_then_the_context_with_lanes_and_rows() {
 #[test]
 fn room_for_speculation_shrinks_with_the_lanes_and_goes_last() {
     let shape = Shape { tape_rows: Shape::TAPE_ROWS, ..WISHES.shape };
-    for (limit, expected) in [(18_936, (64, 16)), (18_168, (32, 8)), (16_628, (8, 8)), (16_390, (1, 0))] {
+    for (limit, expected) in [(18_936, (32, 16)), (18_168, (32, 8)), (16_628, (8, 8)), (16_390, (1, 0))] {
         let capacity = plan(Wishes { shape, ..within(limit) }, COSTS, large).unwrap().shape.capacity(1);
         assert_eq!((capacity.outputs, capacity.tape_rows), expected);
     }

@@ -16,12 +16,16 @@ use crate::{Logprobs, Sampling};
 use filters::Scale;
 use penalties::Penalties;
 
+/// Room for the candidates of a draft, which gives only its best few.
+const DRAFT_CANDIDATES: usize = 64;
+
 pub struct Sampler {
     sampling: Sampling,
     /// How many candidates to ask for.
     keep: usize,
     logprobs: Option<usize>,
     penalties: Penalties,
+    drafted: Vec<Candidate>,
 }
 
 impl Sampler {
@@ -40,7 +44,8 @@ impl Sampler {
             (true, top_k) => top_k.min(vocabulary),
         };
         let penalties = Penalties::new(&sampling, prompt, limit.min(vocabulary));
-        Self { sampling, keep, logprobs: logprobs.map(|count| count.min(vocabulary)), penalties }
+        let logprobs = logprobs.map(|count| count.min(vocabulary));
+        Self { sampling, keep, logprobs, penalties, drafted: Vec::with_capacity(DRAFT_CANDIDATES) }
     }
 
     pub fn ask(&self, query: &mut Query) {
@@ -64,6 +69,26 @@ impl Sampler {
         self.penalties.count_latest(history);
     }
 
+    pub fn uncount_latest(&mut self, history: &[u32]) {
+        self.penalties.uncount_latest(history);
+    }
+
+    /// What `choose` would give if a draft's candidates were the model's, and that token's probability
+    /// among them. The noise is the same, so where the two distributions are close so are their draws.
+    pub fn guess(&mut self, candidates: &[Candidate], query: &Query, position: usize) -> Option<(u32, f64)> {
+        let mut drafted = std::mem::take(&mut self.drafted);
+        drafted.clear();
+        drafted.extend(candidates.iter().filter_map(|&candidate| adjusted(candidate, query)));
+        drafted.sort_unstable_by(Candidate::best_first);
+        let peak = drafted.first().map_or(0.0, |best| best.logit);
+        let weight = |candidate: &Candidate| f64::from(candidate.logit - peak).exp();
+        let total: f64 = drafted.iter().map(weight).sum();
+        drafted.truncate(self.keep);
+        let chosen = self.draw(&mut drafted, position);
+        self.drafted = drafted;
+        chosen.map(|chosen| (chosen.token, weight(&chosen) / total))
+    }
+
     fn draw(&self, candidates: &mut Vec<Candidate>, position: usize) -> Option<Candidate> {
         let Sampling { temperature, min_p, top_p, seed, .. } = self.sampling;
         let best = candidates.iter().copied().min_by(Candidate::best_first)?;
@@ -78,6 +103,22 @@ impl Sampler {
         filters::top_p(candidates, scale, top_p);
         gumbel::draw(candidates, scale, seed, position)
     }
+}
+
+/// Whether a token is neither masked nor banned.
+pub fn permits(query: &Query, token: u32) -> bool {
+    adjusted(Candidate { token, logit: 0.0, raw: 0.0 }, query).is_some()
+}
+
+/// As the back end would treat it, had it come from the model.
+fn adjusted(mut candidate: Candidate, query: &Query) -> Option<Candidate> {
+    let Candidate { token, logit, .. } = candidate;
+    if let Ok(index) = query.adjustments.binary_search_by_key(&token, |entry| entry.token) {
+        let Adjustment { repetition, bias, .. } = query.adjustments[index];
+        candidate.logit = bias + if logit > 0.0 { logit / repetition } else { logit * repetition };
+    }
+    let is_masked = query.mask.get(token as usize / 32).is_some_and(|word| word >> (token % 32) & 1 == 0);
+    (!is_masked && candidate.logit > f32::NEG_INFINITY).then_some(candidate)
 }
 
 pub fn ban(token: u32, query: &mut Query) {

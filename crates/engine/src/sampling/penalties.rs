@@ -17,11 +17,11 @@ pub struct Penalties {
     window: usize,
 }
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, PartialEq)]
 struct Tally {
     bias: f32,
-    in_reply: u32,
-    in_window: u32,
+    in_reply: i32,
+    in_window: i32,
 }
 
 impl Penalties {
@@ -37,7 +37,7 @@ impl Penalties {
             tallies.entry(token).or_default().in_window += 1;
         }
         let mut penalties = Self {
-            tallies: tallies.into_iter().collect(),
+            tallies: tallies.into_iter().filter(|(_, tally)| *tally != Tally::default()).collect(),
             presence: sampling.presence_penalty,
             frequency: sampling.frequency_penalty,
             repetition,
@@ -51,13 +51,12 @@ impl Penalties {
 
     /// Takes note of the last token of `history`, which has just joined the reply.
     pub fn count_latest(&mut self, history: &[u32]) {
-        let Some((&latest, _)) = history.split_last().filter(|_| self.are_on()) else { return };
-        let tally = self.tally(latest);
-        tally.in_reply += 1;
-        tally.in_window += 1;
-        if let Some(&expired) = history.iter().nth_back(self.window) {
-            self.tally(expired).in_window -= 1;
-        }
+        self.count(history, 1);
+    }
+
+    /// Undoes `count_latest` for the same history.
+    pub fn uncount_latest(&mut self, history: &[u32]) {
+        self.count(history, -1);
     }
 
     pub fn write(&self, out: &mut Vec<Adjustment>) {
@@ -74,11 +73,25 @@ impl Penalties {
         self.presence != 0.0 || self.frequency != 0.0 || self.window > 0
     }
 
-    fn tally(&mut self, token: u32) -> &mut Tally {
+    fn count(&mut self, history: &[u32], by: i32) {
+        let Some(&latest) = history.last().filter(|_| self.are_on()) else { return };
+        self.adjust(latest, by, by);
+        if let Some(&expired) = history.iter().nth_back(self.window) {
+            self.adjust(expired, 0, -by);
+        }
+    }
+
+    /// An empty tally is dropped, so that a guess that is taken back leaves no trace.
+    fn adjust(&mut self, token: u32, in_reply: i32, in_window: i32) {
         let index = self.tallies.binary_search_by_key(&token, |&(token, _)| token).unwrap_or_else(|index| {
             self.tallies.insert(index, (token, Tally::default()));
             index
         });
-        &mut self.tallies[index].1
+        let tally = &mut self.tallies[index].1;
+        tally.in_reply += in_reply;
+        tally.in_window += in_window;
+        if *tally == Tally::default() {
+            self.tallies.remove(index);
+        }
     }
 }

@@ -104,7 +104,7 @@ impl Scheduler {
         for other in &mut self.waiting {
             other.standing.overtakes += usize::from(other.standing.arrival < sequence.standing.arrival);
         }
-        sequence.start(world.now);
+        sequence.start(world.now, self.drafting.uses_ngrams);
         match self.cache.open(&mut sequence.lease, slot, found, world) {
             Ok(()) if sequence.lease.is_restoring() => {}
             Ok(()) => sequence.announce(false, &mut self.stats),

@@ -1,32 +1,40 @@
 //! A step with its questions and answers, reused from one step to the next.
 
+use std::time::Duration;
+
 use riffle_model::{Capacity, Model};
 use riffle_ops::{Candidates, PAGE_TOKENS, Place, Query, Step};
 
 use super::{Ending, Sequence};
+use crate::speculation::MAX_GUESSES;
 
 /// A search for the best k holds up to 2k candidates and a few more, how many depending on the logits.
 const SEARCH_SLACK: usize = 128;
 
 pub struct Batch {
     pub(super) step: Step,
-    /// Its first rows and spans, one for each reply. The rest are prompts.
+    /// Its first spans, and their rows. The rest are prompts.
+    pub(super) replies: usize,
     pub(super) reply_rows: usize,
+    pub(super) drafting_took: Duration,
     max_rows: usize,
+    block_rows: usize,
     queries: Vec<Query>,
     answers: Vec<Candidates>,
 }
 
 impl Batch {
-    pub fn new(Capacity { rows, outputs, pages, .. }: Capacity) -> Self {
-        // Grows the step's page table, so that a lengthening reply does not have to.
-        let mut step = Step::default();
-        let place =
-            Place { past: pages * PAGE_TOKENS - 1, pages: &vec![0; pages], slot: 0, tentative: false };
-        step.push(&[0], place, 0);
-        step.clear();
-        let (queries, answers) = (vec![Query::default(); outputs], vec![Candidates::default(); outputs]);
-        Self { step, reply_rows: 0, max_rows: rows, queries, answers }
+    pub fn new(capacity: Capacity) -> Self {
+        Self {
+            step: grown_step(capacity),
+            replies: 0,
+            reply_rows: 0,
+            drafting_took: Duration::ZERO,
+            max_rows: capacity.rows,
+            block_rows: capacity.tape_rows.max(1),
+            queries: vec![Query::default(); capacity.outputs],
+            answers: vec![Candidates::default(); capacity.outputs],
+        }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -40,7 +48,13 @@ impl Batch {
 
     pub(super) fn clear(&mut self) {
         self.step.clear();
-        self.reply_rows = 0;
+        (self.replies, self.reply_rows) = (0, 0);
+        self.drafting_took = Duration::ZERO;
+    }
+
+    /// For other uses, until the first sequence is added.
+    pub(super) fn idle_query(&mut self) -> &mut Query {
+        &mut self.queries[0]
     }
 
     pub(super) fn rows(&self) -> usize {
@@ -53,26 +67,48 @@ impl Batch {
 
     /// The rows and the depth of the longest span of a prompt.
     pub(super) fn largest_chunk(&self) -> Option<(usize, usize)> {
-        self.step.spans()[self.reply_rows..].iter().map(|span| (span.rows.len(), span.past)).max()
+        self.step.spans()[self.replies..].iter().map(|span| (span.rows.len(), span.past)).max()
     }
 
-    /// Adds the first `rows` of a sequence's pending tokens, which may be none. If its constraint
-    /// fails, it ends instead.
+    /// Adds the first `rows` of a sequence's pending tokens, which may be none, and its guesses. If its
+    /// constraint fails, it ends instead.
     pub(super) fn add(&mut self, sequence: &mut Sequence, slot: u32, rows: usize) {
-        if rows == 0 {
+        if rows == 0 || sequence.ending.is_some() {
             return;
         }
-        let samples = rows == sequence.pending().len() && sequence.has_room();
-        if samples {
-            let output = self.step.outputs().len();
-            let (query, candidates) = (&mut self.queries[output], &mut self.answers[output].best);
-            if let Err(failure) = sequence.ask(query) {
-                return sequence.end(Ending::Interrupted(failure));
-            }
-            candidates.clear();
-            candidates.reserve(2 * query.keep + SEARCH_SLACK + query.adjustments.capacity());
+        if rows < sequence.pending().len() || !sequence.has_room() {
+            return self.step.push(&sequence.pending()[..rows], sequence.place(slot, false), 0);
         }
-        self.step.push(&sequence.pending()[..rows], sequence.place(slot), usize::from(samples));
+        let first = self.step.outputs().len();
+        match sequence.ask(&mut self.queries[first]) {
+            Ok(()) => sequence.ask_ahead(&mut self.queries[first..]),
+            Err(failure) => sequence.end(Ending::Interrupted(failure)),
+        }
+        if sequence.ending.is_some() {
+            return;
+        }
+        let outputs = 1 + sequence.guesses.len();
+        self.reserve(first);
+        if outputs == 1 {
+            return self.step.push(sequence.pending(), sequence.place(slot, false), 1);
+        }
+        let mut block = [sequence.pending()[0]; 1 + MAX_GUESSES];
+        block[1..outputs].copy_from_slice(sequence.guesses.tokens());
+        self.step.push(&block[..outputs], sequence.place(slot, true), outputs);
+    }
+
+    /// Gives the outputs that a reply's block may come to use the room that its first one needs. Memory
+    /// that no guess ever uses is not touched.
+    fn reserve(&mut self, first: usize) {
+        let Query { keep, ref adjustments, .. } = self.queries[first];
+        let adjustments = adjustments.capacity();
+        for (query, answer) in
+            self.queries.iter_mut().zip(&mut self.answers).skip(first).take(self.block_rows)
+        {
+            query.adjustments.reserve_exact(adjustments.saturating_sub(query.adjustments.len()));
+            answer.best.clear();
+            answer.best.reserve(2 * keep + SEARCH_SLACK + adjustments);
+        }
     }
 
     /// How many rows a slot had in the step, if any, and the answers to those that asked for logits.
@@ -81,4 +117,13 @@ impl Batch {
         let outputs_before = |row| self.step.outputs().partition_point(|&output| output < row);
         Some((rows.len(), &mut self.answers[outputs_before(rows.start)..outputs_before(rows.end)]))
     }
+}
+
+/// An empty step that has already grown, so that longer replies and more guesses do not make it.
+pub(super) fn grown_step(Capacity { rows, pages, .. }: Capacity) -> Step {
+    let (mut step, pages) = (Step::default(), vec![0; pages.max(rows.div_ceil(PAGE_TOKENS))]);
+    let place = Place { past: pages.len() * PAGE_TOKENS - rows, pages: &pages, slot: 0, tentative: false };
+    step.push(&vec![0; rows], place, rows);
+    step.clear();
+    step
 }

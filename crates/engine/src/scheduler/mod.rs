@@ -1,12 +1,14 @@
-//! Decides whose rows go into each step. It has no clock and runs no model.
+//! Decides whose rows go into each step. It is lent its clock and its model.
 //!
 //! A request waits until `admission` finds it a slot, and pages for its prompt. Each `batch` has a row
-//! for every reply and as many rows of prompts as `pace` allows. A reply takes more pages as it grows;
-//! when none is left the most junior request is suspended, and later resumes from what the cache has
-//! kept. The most senior fits alone and is never suspended for that, which is why every request ends.
+//! for every reply, more for its guesses from `drafting`, and as many rows of prompts as `pace` allows.
+//! A reply takes more pages as it grows; when none is left the most junior request is suspended, and
+//! later resumes from what the cache has kept. The most senior fits alone and is never suspended for
+//! that, which is why every request ends.
 
 mod admission;
 mod batch;
+mod drafting;
 mod pace;
 mod rows;
 mod sequence;
@@ -19,17 +21,22 @@ use riffle_model::Model;
 
 use crate::cache::{Cache, Effort, Restored, Store, World};
 use crate::pool::Pool;
+use crate::residence::contain;
 use crate::{Failure, Settings, Stats};
 pub use batch::Batch;
+use drafting::Drafting;
 use pace::Pace;
-use sequence::Ending;
 pub use sequence::Sequence;
+use sequence::{Books, Ending};
 
 /// What the disk may add to the gap between two steps, when replies are flowing and when none is.
 const SPILL_BESIDE_REPLIES: Effort = Effort { bytes: 128 << 20, patience: Duration::from_millis(100) };
 const SPILL_ALONE: Effort = Effort { bytes: 2 << 30, patience: Duration::from_secs(2) };
 const RESTORE_BYTES_BESIDE_REPLIES: usize = 32 << 20;
 const RESTORE_BYTES_ALONE: usize = 256 << 20;
+
+/// For timing the draft and commits.
+pub type Clock<'a> = &'a dyn Fn() -> Duration;
 
 pub struct Scheduler {
     pub cache: Cache,
@@ -39,6 +46,7 @@ pub struct Scheduler {
     ended: Vec<Sequence>,
     slots: Pool,
     pace: Pace,
+    drafting: Drafting,
     /// Whether anything has happened that could let a waiting request in.
     should_admit: bool,
     arrivals: u64,
@@ -63,6 +71,7 @@ impl Scheduler {
             ended: Vec::new(),
             slots: Pool::new(lanes),
             pace: Pace::new(settings.decode_share),
+            drafting: Drafting::new(model, settings.speculation),
             should_admit: false,
             arrivals: 0,
             stats: Stats::default(),
@@ -82,7 +91,7 @@ impl Scheduler {
     }
 
     /// Fills `batch` with the next step. It is empty if no request is left, or while one is restored.
-    pub fn plan(&mut self, batch: &mut Batch, world: &mut World) {
+    pub fn plan(&mut self, batch: &mut Batch, world: &mut World, clock: Clock) {
         let has_replies = self.running.iter().any(|running| running.sequence.is_decoding());
         self.cache.allow_spills(if has_replies { SPILL_BESIDE_REPLIES } else { SPILL_ALONE });
         self.retire(world);
@@ -92,26 +101,40 @@ impl Scheduler {
             self.retire(world);
         }
         self.restore(if has_replies { RESTORE_BYTES_BESIDE_REPLIES } else { RESTORE_BYTES_ALONE }, world);
+        batch.clear();
+        self.guess(batch, world, clock);
         self.fill(batch);
     }
 
     /// Takes the answers to the step last planned.
-    pub fn apply(&mut self, batch: &mut Batch, took: Duration, world: &mut World) {
-        let reply_share = batch.reply_rows as f64 / batch.rows() as f64;
-        self.stats.decode_seconds += took.as_secs_f64() * reply_share;
-        self.stats.prefill_seconds += took.as_secs_f64() * (1.0 - reply_share);
-        self.stats.computed_tokens += (batch.rows() - batch.reply_rows) as u64;
-        self.pace.record(batch, took);
+    pub fn apply(&mut self, batch: &mut Batch, took: Duration, world: &mut World, clock: Clock) {
+        let controller = &mut self.drafting.controller;
+        if batch.reply_rows == batch.rows() {
+            controller.record_step(batch.rows(), took);
+        }
+        let mut books = Books { now: world.now, stats: &mut self.stats, controller };
+        let mut overhead = batch.drafting_took;
         for Running { sequence, slot } in &mut self.running {
             let Some((rows, answers)) = batch.result(*slot) else { continue };
-            let (was_decoding, before) = (sequence.is_decoding(), sequence.lease.tokens().len());
-            sequence.advance(rows, answers, world.now);
-            self.stats.generated_tokens += (sequence.lease.tokens().len() - before) as u64;
+            let (was_decoding, was_tentative) = (sequence.is_decoding(), sequence.guesses.len() > 0);
+            let kept = sequence.advance(rows, answers, &mut books);
+            self.cache.give_back(&mut sequence.lease);
+            if was_tentative {
+                let took = commit(sequence, *slot, kept, world, clock);
+                books.controller.record_commit(took);
+                overhead += took;
+            }
             if !was_decoding && sequence.ending.is_none() {
                 self.cache.save_if_due(&mut sequence.lease, *slot, world);
                 self.should_admit = true;
             }
         }
+        let reply_share = batch.reply_rows as f64 / batch.rows() as f64;
+        self.stats.decode_seconds += took.as_secs_f64() * reply_share + overhead.as_secs_f64();
+        self.stats.draft_seconds += batch.drafting_took.as_secs_f64();
+        self.stats.prefill_seconds += took.as_secs_f64() * (1.0 - reply_share);
+        self.stats.computed_tokens += (batch.rows() - batch.reply_rows) as u64;
+        self.pace.record(batch, took + overhead);
         self.retire(world);
     }
 
@@ -198,4 +221,18 @@ impl Scheduler {
         self.slots.put_back(slot);
         sequence
     }
+}
+
+/// Brings a slot's recurrent state up to the rows that stand, and returns the time that it took.
+fn commit(sequence: &mut Sequence, slot: u32, rows: usize, world: &mut World, clock: Clock) -> Duration {
+    let began = clock();
+    let outcome = contain(|| {
+        world.model.commit(slot as usize, rows);
+        Ok(())
+    });
+    if let Err(cause) = outcome {
+        // This overrides any other ending, which would have the state cached.
+        sequence.ending = Some(Ending::Broken(Failure::Engine(cause)));
+    }
+    clock() - began
 }

@@ -9,14 +9,13 @@ const MAX_PASSES: usize = 8;
 
 impl Scheduler {
     pub(super) fn fill(&mut self, batch: &mut Batch) {
-        batch.clear();
         self.running.sort_unstable_by_key(|running| urgency(&running.sequence));
         for Running { sequence, slot } in &mut self.running {
             if sequence.is_decoding() {
                 batch.add(sequence, *slot, 1);
             }
         }
-        batch.reply_rows = batch.rows();
+        (batch.replies, batch.reply_rows) = (batch.step.spans().len(), batch.rows());
 
         let is_starved = |running: &Running| running.sequence.standing.passes >= MAX_PASSES;
         let is_restoring = |running: &Running| running.sequence.lease.is_restoring();

@@ -1,9 +1,12 @@
 //! The scheduler and the cache, one step at a time, with a fake model, clock and disk.
 
 mod constraints;
+mod control;
 mod eviction;
+mod machine;
 mod order;
 mod prefixes;
 mod rig;
 mod simulation;
+mod speculation;
 mod tier;

@@ -1,19 +1,26 @@
 //! Does the worker's job, and audits the cache after every step.
 
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::Duration;
 
-use riffle_model::{Capacity, Model};
+use riffle_model::{Capacity, DraftShape, Model};
 use riffle_ops::PAGE_TOKENS;
 
+use super::machine::Machine;
 use crate::cache::memory_store::MemoryStore;
 use crate::cache::{Cache, Store, World};
 use crate::dice::Dice;
 use crate::scheduler::{Batch, Scheduler, Sequence};
-use crate::testing::{FakeModel, chaotic_logits};
-use crate::{Event, Request, Settings, Ticket};
+use crate::testing::{FakeModel, Work, chaotic_logits};
+use crate::{Event, Request, Settings, Speculation, Ticket, Token};
 
 pub const VOCABULARY: usize = 40;
+pub const BLOCK_DRAFT: DraftShape = DraftShape { kind: "block", depth: 7, rows: 8, is_sequential: false };
+pub const SEQUENTIAL_DRAFT: DraftShape =
+    DraftShape { kind: "sequential", is_sequential: true, ..BLOCK_DRAFT };
+
+/// Writes the logits that follow a sequence.
+pub type Script = fn(&[u32], &mut [f32]) -> riffle_ops::Result<()>;
 
 #[derive(Clone)]
 pub struct Plan {
@@ -24,13 +31,32 @@ pub struct Plan {
     /// Besides the disk's staging. The rest of the settings are the defaults.
     pub snapshots: usize,
     pub store: Option<MemoryStore>,
+    /// Without a machine, only steps take time.
     pub row_time: Duration,
+    pub machine: Option<Machine>,
+    pub script: Script,
+    pub draft: Option<(DraftShape, Script)>,
+    pub tape_rows: usize,
+    pub speculation: Speculation,
 }
 
 impl Default for Plan {
     fn default() -> Self {
         let row_time = Duration::from_micros(100);
-        Self { rows: 512, pages: 1024, slots: 4, state_len: 4, snapshots: 64, store: None, row_time }
+        Self {
+            rows: 512,
+            pages: 1024,
+            slots: 4,
+            state_len: 4,
+            snapshots: 64,
+            store: None,
+            row_time,
+            machine: None,
+            script: chaotic_logits,
+            draft: None,
+            tape_rows: 0,
+            speculation: Speculation::default(),
+        }
     }
 }
 
@@ -40,6 +66,8 @@ pub struct Rig {
     plan: Plan,
     model: Box<dyn Model>,
     batch: Batch,
+    /// The time that the model has worked.
+    worked: Arc<Mutex<Duration>>,
 }
 
 pub struct Client {
@@ -59,24 +87,46 @@ pub struct Served {
 
 impl Plan {
     pub fn start(&self) -> Rig {
-        let model = self.model();
+        let worked = Arc::default();
+        let model = self.model(&worked);
         let store = self.store.clone().map(|store| Box::new(store) as Box<dyn Store>);
         let staging = if store.is_some() { 2 * model.page_bytes().max(4 * self.state_len) } else { 0 };
-        let settings =
-            Settings { snapshot_bytes: self.snapshots * 4 * self.state_len + staging, ..Settings::default() };
+        let settings = Settings {
+            snapshot_bytes: self.snapshots * 4 * self.state_len + staging,
+            speculation: self.speculation,
+            ..Settings::default()
+        };
         Rig {
             scheduler: Scheduler::new(model.as_ref(), &settings, store),
             now: Duration::ZERO,
             plan: self.clone(),
             batch: Batch::new(model.capacity()),
             model,
+            worked,
         }
     }
 
-    fn model(&self) -> Box<dyn Model> {
-        let Self { rows, pages, slots, .. } = *self;
-        let capacity = Capacity { rows, outputs: slots, pages, slots, tape_rows: 0 };
-        Box::new(FakeModel::new(VOCABULARY, capacity, chaotic_logits).with_state_len(self.state_len))
+    fn model(&self, worked: &Arc<Mutex<Duration>>) -> Box<dyn Model> {
+        let Self { rows, pages, slots, tape_rows, row_time, machine, .. } = *self;
+        let capacity = Capacity { rows, outputs: slots * tape_rows.clamp(1, 8), pages, slots, tape_rows };
+        let (worked, mut dice) = (Arc::clone(worked), Dice::new(1));
+        let meter = move |work| {
+            let mut worked = worked.lock().unwrap();
+            let took = match (machine, work) {
+                (Some(machine), _) => machine.time(work, *worked, &mut dice),
+                // A few rows cost as much as one.
+                (None, Work::Step { rows }) => row_time * rows.max(8) as u32,
+                (None, _) => Duration::ZERO,
+            };
+            *worked += took;
+        };
+        let model = FakeModel::new(VOCABULARY, capacity, self.script)
+            .with_state_len(self.state_len)
+            .with_meter(meter);
+        match self.draft {
+            Some((shape, script)) => Box::new(model.with_draft(shape, script)),
+            None => Box::new(model),
+        }
     }
 }
 
@@ -91,17 +141,14 @@ impl Rig {
     }
 
     pub fn step(&mut self) -> Spans {
-        self.scheduler.plan(&mut self.batch, &mut World { model: self.model.as_mut(), now: self.now });
+        let (model, clock) = (self.model.as_mut(), || *self.worked.lock().unwrap());
+        self.scheduler.plan(&mut self.batch, &mut World { model, now: self.now }, &clock);
         if !self.batch.is_empty() {
-            self.batch.run(self.model.as_mut()).unwrap();
-            // A few rows cost as much as one.
-            let took = self.plan.row_time * self.batch.rows().max(8) as u32;
+            let began = clock();
+            self.batch.run(model).unwrap();
+            let took = clock() - began;
             self.now += took;
-            self.scheduler.apply(
-                &mut self.batch,
-                took,
-                &mut World { model: self.model.as_mut(), now: self.now },
-            );
+            self.scheduler.apply(&mut self.batch, took, &mut World { model, now: self.now }, &clock);
         }
         self.scheduler.say_goodbyes();
         let leases: Vec<_> = self.scheduler.running.iter().map(|running| &running.sequence.lease).collect();
@@ -149,9 +196,27 @@ impl Rig {
 
     pub fn replace_model(&mut self) {
         self.with_cache(Cache::park);
-        self.model = self.plan.model();
+        self.model = self.plan.model(&self.worked);
         self.scheduler.cache.unpark(self.model.as_mut());
     }
+}
+
+/// The events that scheduling may not change.
+pub fn reply(client: &Client) -> Vec<Event> {
+    let (mut reply, mut furthest) = (Vec::new(), None);
+    for event in client.events.try_iter() {
+        match event {
+            Event::Progress(progress) => {
+                assert!(reply.is_empty() && furthest < Some(progress.processed), "progress went back");
+                furthest = Some(progress.processed);
+            }
+            Event::Token(token) => {
+                reply.push(Event::Token(Token { elapsed: Duration::ZERO, drafted: 0, accepted: 0, ..token }))
+            }
+            ending => reply.push(ending),
+        }
+    }
+    reply
 }
 
 /// Texts with different seeds, all below the vocabulary's size, differ from their first token.

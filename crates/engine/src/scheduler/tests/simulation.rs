@@ -1,14 +1,15 @@
-//! Random conversations, cancellations, shortages and disk faults, against each request run alone.
+//! Random conversations, cancellations, shortages and disk faults, against each request run alone and undrafted.
 
 use std::time::Duration;
 
 use riffle_ops::PAGE_TOKENS;
 
-use super::rig::{Client, Plan, Rig, VOCABULARY};
+use super::rig::{BLOCK_DRAFT, Client, Plan, Rig, SEQUENTIAL_DRAFT, Script, VOCABULARY, reply};
 use crate::cache::Effort;
 use crate::cache::memory_store::MemoryStore;
 use crate::dice::Dice;
-use crate::{Event, Failure, Priority, Request, Sampling, Token};
+use crate::testing::chaotic_logits;
+use crate::{Event, Failure, Priority, Request, Sampling, Speculation};
 
 /// Often goes on from an earlier prompt and its reply, or from some way into them.
 fn random_prompt(dice: &mut Dice, histories: &[Vec<u32>], context: usize) -> Vec<u32> {
@@ -55,20 +56,9 @@ fn random_request(prompt: Vec<u32>, seed: u64) -> Request {
     }
 }
 
-/// The events that scheduling may not change.
-fn reply(client: &Client) -> Vec<Event> {
-    let (mut reply, mut furthest) = (Vec::new(), None);
-    for event in client.events.try_iter() {
-        match event {
-            Event::Progress(progress) => {
-                assert!(reply.is_empty() && furthest < Some(progress.processed), "progress went back");
-                furthest = Some(progress.processed);
-            }
-            Event::Token(token) => reply.push(Event::Token(Token { elapsed: Duration::ZERO, ..token })),
-            ending => reply.push(ending),
-        }
-    }
-    reply
+/// The model's own logits, but for one place in five.
+fn fair_draft(sequence: &[u32], logits: &mut [f32]) -> riffle_ops::Result<()> {
+    chaotic_logits(&sequence[usize::from(sequence.len().is_multiple_of(5))..], logits)
 }
 
 fn reply_alone(request: Request, pages: usize) -> Vec<Event> {
@@ -106,8 +96,8 @@ fn disturb(dice: &mut Dice, rig: &mut Rig, store: &MemoryStore) {
 
 #[test]
 fn every_request_ends_with_the_reply_it_gets_alone_and_nothing_leaks() {
-    let mut seen = [0; 7];
-    for seed in 0..300 {
+    let mut seen = [0; 9];
+    for seed in 0..400 {
         let (mut dice, store) = (Dice::new(seed), MemoryStore::default());
         store.contents().is_temporary = dice.below(2) == 0;
         let plan = Plan {
@@ -118,6 +108,12 @@ fn every_request_ends_with_the_reply_it_gets_alone_and_nothing_leaks() {
             snapshots: dice.pick(&[0, 1, 2, 5, 200]),
             store: (dice.below(3) > 0).then(|| store.clone()),
             row_time: Duration::from_millis(dice.pick(&[0, 1, 20])),
+            tape_rows: dice.pick(&[0, 2, 5, 16, 16]),
+            draft: dice
+                .pick(&[None, Some(BLOCK_DRAFT), Some(SEQUENTIAL_DRAFT)])
+                .zip(Some(fair_draft as Script)),
+            speculation: Speculation { ngrams: dice.below(3) > 0, verify_all: dice.below(2) == 0 },
+            ..Plan::default()
         };
         let (mut rig, rarity) = (plan.start(), dice.pick(&[2, 25, 100]));
         let (mut histories, mut clients) = (Vec::new(), Vec::<(Client, Vec<Event>)>::new());
@@ -165,6 +161,8 @@ fn every_request_ends_with_the_reply_it_gets_alone_and_nothing_leaks() {
             stats.disk_hits,
             stats.evictions,
             damaged,
+            stats.accepted_tokens,
+            stats.drafted_tokens - stats.accepted_tokens,
         ];
         seen.iter_mut().zip(counts).for_each(|(seen, count)| *seen += count);
     }

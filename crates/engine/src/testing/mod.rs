@@ -1,10 +1,13 @@
 //! A model without weights, for testing the engine and whatever drives it.
 
-use riffle_model::{Capacity, Model};
+mod draft;
+
+use riffle_model::{Capacity, Choose, DraftShape, Model};
 use riffle_ops::conformance::Random;
 use riffle_ops::{Candidates, PAGE_TOKENS, Query, Result, Span, Step};
 
 use crate::{Engine, Settings};
+use draft::FakeDraft;
 
 const DIGEST_BYTES: usize = 4;
 
@@ -39,6 +42,15 @@ pub struct FakeModel<F> {
     tapes: Vec<Vec<u32>>,
     sequence: Vec<u32>,
     logits: Vec<f32>,
+    draft: Option<FakeDraft>,
+    meter: Box<dyn FnMut(Work) + Send>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Work {
+    Step { rows: usize },
+    DraftPass,
+    Commit,
 }
 
 impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
@@ -50,9 +62,11 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
             pages: vec![[u32::MAX; PAGE_TOKENS]; capacity.pages],
             digests: vec![u32::MAX; capacity.slots],
             state_len: DIGEST_BYTES,
-            tapes: vec![Vec::new(); capacity.slots],
+            tapes: (0..capacity.slots).map(|_| Vec::with_capacity(capacity.tape_rows)).collect(),
             sequence: Vec::with_capacity(capacity.pages * PAGE_TOKENS),
             logits: vec![0.0; vocabulary],
+            draft: None,
+            meter: Box::new(|_| ()),
         }
     }
 
@@ -61,26 +75,37 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
         Self { state_len, ..self }
     }
 
-    /// Stores a span's rows, and reads its whole sequence back.
-    fn extend(&mut self, step: &Step, span: &Span) {
-        let (pages, tokens) = (step.pages(span), &step.tokens()[span.rows.clone()]);
-        for (index, &token) in (span.past..).zip(tokens) {
+    /// `meter` is told of each piece of work, so that it can move a clock.
+    pub fn with_meter(self, meter: impl FnMut(Work) + Send + 'static) -> Self {
+        Self { meter: Box::new(meter), ..self }
+    }
+
+    /// Stores tokens in a span's places, and reads its whole sequence back.
+    fn read_back(&mut self, step: &Step, span: &Span, tokens: impl Iterator<Item = u32>) {
+        let (pages, end) = (step.pages(span), span.past + span.rows.len());
+        for (index, token) in (span.past..end).zip(tokens) {
             self.pages[pages[index / PAGE_TOKENS] as usize][index % PAGE_TOKENS] = token;
         }
         self.sequence.clear();
         self.sequence.extend(pages.iter().flat_map(|&page| self.pages[page as usize]));
-        self.sequence.truncate(span.past + tokens.len());
+        self.sequence.truncate(end);
 
         let state = &mut self.digests[span.slot];
         if span.past == 0 || self.state_len == 0 {
             *state = digest(0, &self.sequence[..span.past]);
         }
         assert_eq!(*state, digest(0, &self.sequence[..span.past]), "the slot and the pages disagree");
+    }
+
+    fn extend(&mut self, step: &Step, span: &Span) {
+        let tokens = &step.tokens()[span.rows.clone()];
+        self.read_back(step, span, tokens.iter().copied());
+        self.tapes[span.slot].clear();
         if span.tentative {
             assert!(tokens.len() <= self.capacity.tape_rows);
-            tokens.clone_into(&mut self.tapes[span.slot]);
+            self.tapes[span.slot].extend(tokens);
         } else {
-            *state = digest(*state, tokens);
+            self.digests[span.slot] = digest(self.digests[span.slot], tokens);
         }
     }
 }
@@ -111,6 +136,7 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()> + Send> Model for FakeModel<F> {
         assert!((1..=self.capacity.rows).contains(&step.tokens().len()));
         assert!(step.outputs().len() <= self.capacity.outputs);
         assert!(queries.len() == step.outputs().len() && answers.len() == queries.len());
+        (self.meter)(Work::Step { rows: step.tokens().len() });
         for span in step.spans() {
             self.extend(step, span);
             for (output, &row) in step.outputs().iter().enumerate().filter(|(_, row)| span.rows.contains(row))
@@ -124,6 +150,16 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()> + Send> Model for FakeModel<F> {
 
     fn commit(&mut self, slot: usize, rows: usize) {
         self.digests[slot] = digest(self.digests[slot], &self.tapes[slot][..rows]);
+        self.tapes[slot].clear();
+        (self.meter)(Work::Commit);
+    }
+
+    fn draft(&self) -> Option<DraftShape> {
+        self.draft.as_ref().map(|draft| draft.shape)
+    }
+
+    fn propose(&mut self, step: &Step, depth: usize, choose: &mut Choose) -> Result<()> {
+        self.run_draft(step, depth, choose)
     }
 
     fn page_bytes(&self) -> usize {

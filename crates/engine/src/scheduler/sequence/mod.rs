@@ -1,16 +1,21 @@
 //! One request from arrival to its last event.
 
+mod answers;
+mod lookahead;
+
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use riffle_ops::{Candidates, Place, Query};
+use riffle_ops::{Place, Query};
 
 use super::admission::Standing;
 use crate::cache::Lease;
 use crate::engine::Farewell;
 use crate::residence::contain;
 use crate::sampling::{Sampler, ban, labels};
-use crate::{Constraint, Event, Failure, Finish, Progress, Request, Stats, Ticket, Token};
+use crate::speculation::{Guesser, Guesses};
+use crate::{Constraint, Event, Failure, Finish, Progress, Request, Stats, Ticket};
+pub use answers::Books;
 
 pub type Sink = Box<dyn FnMut(Event) + Send>;
 
@@ -18,9 +23,16 @@ pub struct Sequence {
     pub(super) lease: Lease,
     pub(super) standing: Standing,
     pub(super) ending: Option<Ending>,
+    pub(super) guesser: Guesser,
+    /// Those that have rows in the step being planned or run.
+    pub(super) guesses: Guesses,
+    /// How many of the lease's latest tokens are guesses, while it looks ahead.
+    supposed: usize,
+    drafted: usize,
+    accepted: usize,
     prompt_len: usize,
     /// The most tokens that prompt and reply may have together.
-    limit: usize,
+    pub(super) limit: usize,
     sampler: Sampler,
     constraint: Option<Box<dyn Constraint>>,
     labels: Vec<u32>,
@@ -67,6 +79,11 @@ impl Sequence {
             lease: Lease::new(request.prompt, limit, request.marks, salt),
             standing: Standing { priority: request.priority, ..Standing::default() },
             ending: None,
+            guesser: Guesser::default(),
+            guesses: Guesses::default(),
+            supposed: 0,
+            drafted: 0,
+            accepted: 0,
             prompt_len,
             limit,
             stop_tokens: request.stop_tokens,
@@ -105,17 +122,15 @@ impl Sequence {
         self.ending.is_some()
     }
 
-    pub(super) fn place(&self, slot: u32) -> Place<'_> {
-        Place {
-            past: self.lease.computed(),
-            pages: self.lease.pages(),
-            slot: slot as usize,
-            tentative: false,
-        }
+    pub(super) fn place(&self, slot: u32, tentative: bool) -> Place<'_> {
+        Place { past: self.lease.computed(), pages: self.lease.pages(), slot: slot as usize, tentative }
     }
 
-    pub(super) fn start(&mut self, now: Duration) {
+    pub(super) fn start(&mut self, now: Duration, uses_ngrams: bool) {
         self.started.get_or_insert(now);
+        if uses_ngrams && self.limit > self.prompt_len + 2 {
+            self.guesser.index(self.lease.tokens(), self.limit);
+        }
     }
 
     /// Tells its client and `stats` where it starts from, unless it is resuming after a suspension.
@@ -149,23 +164,6 @@ impl Sequence {
         Ok(())
     }
 
-    /// Takes the result of a step that computed `rows` of its pending tokens.
-    pub(super) fn advance(&mut self, rows: usize, answers: &mut [Candidates], now: Duration) {
-        let elapsed = now - self.started.unwrap_or(now);
-        self.lease.advance(rows);
-        let processed = self.lease.computed().min(self.prompt_len);
-        if let Some(last) = self.reported.filter(|last| processed > last.processed) {
-            self.report(Progress { processed, elapsed, ..last });
-        }
-        match answers {
-            [answer, ..] if !self.labels.is_empty() => self.score(answer),
-            [answer, ..] => self.sample(answer, elapsed),
-            // It asked for no tokens.
-            [] if self.pending().is_empty() => self.end(Ending::Finished(Finish::Length)),
-            [] => {}
-        }
-    }
-
     /// The first ending stands.
     pub(super) fn end(&mut self, ending: Ending) {
         self.ending.get_or_insert(ending);
@@ -192,30 +190,5 @@ impl Sequence {
     ) -> Result<(), Failure> {
         let Some(constraint) = &mut self.constraint else { return Ok(()) };
         contain(|| work(constraint.as_mut())).map_err(Failure::Constraint)
-    }
-
-    fn score(&mut self, answer: &Candidates) {
-        let Some(logits) = labels::logits(&self.labels, answer) else {
-            return self.end(Ending::Broken(Failure::NoCandidate));
-        };
-        (self.sink)(Event::Logits(logits));
-        self.end(Ending::Finished(Finish::Length));
-    }
-
-    fn sample(&mut self, answer: &mut Candidates, elapsed: Duration) {
-        let Some((id, logprobs)) = self.sampler.choose(answer, self.lease.tokens().len()) else {
-            return self.end(Ending::Broken(Failure::NoCandidate));
-        };
-        if let Err(failure) = self.with_constraint(|constraint| constraint.advance(id)) {
-            return self.end(Ending::Interrupted(failure));
-        }
-        self.lease.push(id);
-        self.sampler.count_latest(self.lease.tokens());
-        (self.sink)(Event::Token(Token { id, logprobs, elapsed, drafted: 0, accepted: 0 }));
-        if self.stop_tokens.contains(&id) {
-            self.end(Ending::Finished(Finish::StopToken));
-        } else if !self.has_room() {
-            self.end(Ending::Finished(Finish::Length));
-        }
     }
 }

@@ -1,0 +1,119 @@
+//! The controller against the simulated clocks of several machines.
+
+use riffle_model::DraftShape;
+use riffle_ops::Result;
+
+use super::machine::{AVX2, AVX512, GPU, Machine};
+use super::rig::{BLOCK_DRAFT, Plan, SEQUENTIAL_DRAFT, Script, VOCABULARY, text};
+use crate::testing::chaotic_logits;
+use crate::{Request, Speculation};
+
+const MACHINES: [Machine; 3] = [AVX512, AVX2, GPU];
+const PROMPT: usize = 200;
+
+/// A number below 100 that depends on the whole sequence, and not as the model's logits do.
+fn roll(sequence: &[u32]) -> usize {
+    crate::dice::Dice::new(
+        sequence.iter().fold(7, |sum: u64, &token| sum.wrapping_mul(31) ^ u64::from(token)),
+    )
+    .below(100)
+}
+
+/// A draft that is the model for this percentage of tokens, and otherwise its opposite.
+fn right<const PERCENT: usize>(sequence: &[u32], logits: &mut [f32]) -> Result<()> {
+    chaotic_logits(sequence, logits)?;
+    if roll(sequence) >= PERCENT {
+        logits.iter_mut().for_each(|logit| *logit = -*logit);
+    }
+    Ok(())
+}
+
+fn right_only_later(sequence: &[u32], logits: &mut [f32]) -> Result<()> {
+    if sequence.len() < PROMPT + 300 { right::<0>(sequence, logits) } else { right::<90>(sequence, logits) }
+}
+
+/// A model that repeats its prompt over and over, with an edit for every fifty tokens or so.
+fn rewriting(sequence: &[u32], logits: &mut [f32]) -> Result<()> {
+    chaotic_logits(sequence, logits)?;
+    if roll(sequence) >= 2 {
+        logits[sequence[sequence.len() % PROMPT] as usize % VOCABULARY] = 10.0;
+    }
+    Ok(())
+}
+
+fn plan(machine: Machine, draft: Option<(DraftShape, Script)>) -> Plan {
+    let speculation = Speculation { ngrams: true, verify_all: false };
+    Plan { machine: Some(machine), draft, speculation, tape_rows: 16, ..Plan::default() }
+}
+
+/// The seconds that `lanes` replies take together, and those that the draft took.
+fn seconds(plan: &Plan, lanes: usize, tokens: usize) -> (f64, f64) {
+    let mut rig = plan.start();
+    let _clients: Vec<_> =
+        (0..lanes).map(|seed| rig.submit(Request::new(text(seed, PROMPT), tokens))).collect();
+    rig.finish();
+    let stats = rig.scheduler.stats();
+    (stats.decode_seconds, stats.draft_seconds)
+}
+
+fn speed_up(plan: &Plan, lanes: usize, tokens: usize) -> f64 {
+    seconds(&Plan { tape_rows: 0, ..plan.clone() }, lanes, tokens).0 / seconds(plan, lanes, tokens).0
+}
+
+/// The speed-up of always verifying whichever number of rows turns out best, from one source.
+fn best_fixed(plan: &Plan, lanes: usize, tokens: usize) -> f64 {
+    let speculation = Speculation { ngrams: plan.draft.is_none(), verify_all: true };
+    let fixed = |tape_rows| speed_up(&Plan { tape_rows, speculation, ..plan.clone() }, lanes, tokens);
+    [2, 3, 4, 6, 8, 12, 16].map(fixed).into_iter().fold(1.0, f64::max)
+}
+
+#[test]
+fn it_comes_close_to_the_best_fixed_depth_for_each_machine_draft_and_load() {
+    for machine in MACHINES {
+        for (shape, draft_pass) in [(BLOCK_DRAFT, 0.25), (SEQUENTIAL_DRAFT, 0.12)] {
+            for (script, lanes) in [(right::<85> as Script, 1), (right::<55>, 1), (right::<85>, 4)] {
+                let plan = plan(Machine { draft_pass, ..machine }, Some((shape, script)));
+                let (actual, best) = (speed_up(&plan, lanes, 800), best_fixed(&plan, lanes, 800));
+                println!("{} {} {lanes}: {actual:.3} of {best:.3}", machine.name, shape.kind);
+                assert!(
+                    actual > 0.97 && actual > 0.95 * best,
+                    "{machine:?} {shape:?} {lanes}: {actual} of {best}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_useless_draft_and_useless_ngrams_cost_under_three_percent() {
+    for machine in MACHINES {
+        let drafts = [SEQUENTIAL_DRAFT, BLOCK_DRAFT].map(|shape| Some((shape, right::<0> as Script)));
+        for draft in drafts.into_iter().chain([None]) {
+            for (draft_pass, lanes) in [(0.45, 1), (0.1, 1), (0.45, 3)] {
+                let actual = speed_up(&plan(Machine { draft_pass, ..machine }, draft), lanes, 256);
+                println!("{} {draft_pass} {lanes}: {actual:.3}", machine.name);
+                assert!(actual > 0.97, "{machine:?} {draft:?} {draft_pass} {lanes}: {actual}");
+            }
+        }
+    }
+}
+
+#[test]
+fn a_draft_that_was_given_up_on_is_taken_up_again() {
+    let plan = plan(Machine { draft_pass: 0.2, ..GPU }, Some((BLOCK_DRAFT, right_only_later)));
+    let actual = speed_up(&plan, 1, 2000);
+    assert!(actual > 2.0, "{actual}");
+}
+
+#[test]
+fn a_rewrite_is_copied_as_fast_as_by_the_best_fixed_depth_and_spares_the_draft() {
+    for machine in MACHINES {
+        let copying = Plan { script: rewriting, ..plan(machine, None) };
+        let (actual, best) = (speed_up(&copying, 1, 600), best_fixed(&copying, 1, 600));
+        println!("{}: {actual:.3} of {best:.3}", machine.name);
+        assert!(actual > 1.8 && actual > 0.95 * best, "{machine:?}: {actual} of {best}");
+    }
+    let drafting = Plan { script: rewriting, ..plan(AVX512, Some((BLOCK_DRAFT, rewriting))) };
+    let alone = Plan { speculation: Speculation::default(), ..drafting.clone() };
+    assert!(seconds(&drafting, 1, 600).1 < seconds(&alone, 1, 600).1 * 0.7);
+}

@@ -1,0 +1,51 @@
+//! The fake model's draft.
+
+use riffle_model::{Choose, DraftShape};
+use riffle_ops::{Candidates, Query, Result, Step};
+
+use super::{FakeModel, Work};
+
+type WriteLogits = dyn FnMut(&[u32], &mut [f32]) -> Result<()> + Send;
+
+pub(super) struct FakeDraft {
+    pub shape: DraftShape,
+    write_logits: Box<WriteLogits>,
+    query: Query,
+    answer: Candidates,
+}
+
+impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
+    /// `write_logits` is given a whole sequence, with what has been proposed so far.
+    pub fn with_draft(
+        self,
+        shape: DraftShape,
+        write_logits: impl FnMut(&[u32], &mut [f32]) -> Result<()> + Send + 'static,
+    ) -> Self {
+        let (write_logits, query) = (Box::new(write_logits), Query { keep: 16, ..Query::default() });
+        let answer = Candidates { best: Vec::with_capacity(self.logits.len()), ..Candidates::default() };
+        Self { draft: Some(FakeDraft { shape, write_logits, query, answer }), ..self }
+    }
+
+    /// Writes over all the scratch that it is shown, so that misplaced scratch is found out.
+    pub(super) fn run_draft(&mut self, step: &Step, depth: usize, choose: &mut Choose) -> Result<()> {
+        assert!(step.tokens().len() <= self.capacity.rows.min(self.capacity.outputs));
+        let mut passes = 1;
+        for (index, span) in step.spans().iter().enumerate() {
+            self.read_back(step, span, std::iter::repeat(u32::MAX));
+            self.sequence.truncate(span.past);
+            self.sequence.push(step.tokens()[span.rows.start]);
+            let draft = self.draft.as_mut().expect("there is no draft to ask");
+            assert!(depth <= draft.shape.depth && span.rows.len() <= draft.shape.rows);
+            for pass in 1..=depth.min(span.rows.len() - 1) {
+                passes = passes.max(if draft.shape.is_sequential { pass } else { 1 });
+                (draft.write_logits)(&self.sequence, &mut self.logits)?;
+                draft.query.answer(&self.logits, &mut draft.answer);
+                let Some(token) = choose(index, &mut draft.answer.best) else { break };
+                assert!(draft.answer.best.iter().any(|candidate| candidate.token == token));
+                self.sequence.push(token);
+            }
+        }
+        (0..passes).for_each(|_| (self.meter)(Work::DraftPass));
+        Ok(())
+    }
+}
