@@ -1,0 +1,42 @@
+//! The fixtures come from `scripts/mtp_fixtures.py`.
+
+mod files;
+mod golden;
+mod reference;
+mod state;
+
+use std::path::Path;
+
+use riffle_formats::Checkpoint;
+use riffle_model::{Blueprint, Result};
+
+use crate::fixture;
+
+/// FastMTP's `d2t` is I32 in the first and I64 in the second.
+const NAMES: [&str; 2] = ["mtp", "mtp-moe"];
+
+fn target(name: &str) -> Blueprint {
+    fixture::read(&fixture::gguf(name)).unwrap()
+}
+
+fn inside(target: &Blueprint) -> Blueprint {
+    target.with_mtp().unwrap().expect("the model has an MTP layer")
+}
+
+fn beside(target: &Blueprint, sidecar: &Path) -> Result<Blueprint> {
+    target.with_draft(&Checkpoint::open(sidecar).unwrap())
+}
+
+/// The layer from each place where it can be, with a target from each kind of file.
+fn sources(name: &str) -> Vec<(String, Blueprint)> {
+    let folder = fixture::folder(name);
+    let mut sources = Vec::new();
+    for (kind, target) in [("GGUF", target(name)), ("safetensors", fixture::read(&folder).unwrap())] {
+        sources.push((format!("{name}, inside {kind}"), inside(&target)));
+        for file in ["sidecar.gguf", "fast.gguf"] {
+            sources
+                .push((format!("{name}, {file} with {kind}"), beside(&target, &folder.join(file)).unwrap()));
+        }
+    }
+    sources
+}
