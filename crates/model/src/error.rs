@@ -11,6 +11,8 @@ pub enum Error {
     Tensor { name: String, problem: String },
     #[error("this is {0}, not a language model: give the model that it belongs to")]
     Accessory(&'static str),
+    #[error("this is not a draft: it has neither DFlash's tensors nor a stand-alone MTP layer")]
+    NotADraft,
     #[error("cannot quantize to {0} at load: only Q8_0 is supported")]
     Quantize(DType),
     #[error("steps of {rows} rows are beyond the back end's limit of {limit}")]
@@ -22,6 +24,7 @@ pub enum Error {
 }
 
 impl Error {
+    pub(crate) const DRAFT: Self = Self::Accessory("a DFlash or DSpark draft");
     pub(crate) const STANDALONE_MTP: Self = Self::Accessory("a stand-alone MTP draft layer");
 
     pub(crate) fn key(key: impl Into<String>, problem: impl Into<String>) -> Self {

@@ -1,7 +1,7 @@
 //! Geometry from a Hugging Face `config.json`. Defaults are those of transformers.
 
 use riffle_formats::{Folder, Metadata};
-use riffle_ops::{AttentionShape, DeltaShape, ExpertShape, HeadOrder, Pairing};
+use riffle_ops::{AttentionShape, DeltaShape, ExpertShape, HeadOrder, Pairing, Reach};
 
 use super::keys::{Keys, MAX_CONTEXT, MAX_LAYERS, flatten};
 use super::rope::{self, Rope, Scaling};
@@ -17,6 +17,9 @@ const MODEL_TYPES: [(&str, Architecture); 5] = [
 ];
 
 pub fn read(folder: &Folder) -> Result<Config> {
+    if folder.tensors().contains_key("hidden_norm.weight") {
+        return Err(Error::DRAFT);
+    }
     let mut metadata = Metadata::default();
     flatten(folder.config(), "", &mut metadata);
     let root = Keys::new(&metadata);
@@ -114,7 +117,15 @@ fn attention(keys: &Keys, architecture: Architecture, hidden: usize) -> Result<A
     };
     let kv_heads = if keys.has(KV_HEADS) { keys.divisor(KV_HEADS, heads, HEADS)? } else { heads };
     let gated = architecture.is_qwen();
-    Ok(AttentionShape { heads, kv_heads, head_dim, rotary_pairs, pairing: Pairing::Halves, gated })
+    Ok(AttentionShape {
+        heads,
+        kv_heads,
+        head_dim,
+        rotary_pairs,
+        pairing: Pairing::Halves,
+        gated,
+        reach: Reach::CAUSAL,
+    })
 }
 
 /// Transformers 5 renamed this group.
