@@ -16,6 +16,9 @@ pub struct Trimmed(Arc<[u32]>);
 impl Trimmed {
     /// A GGUF holds the tokens themselves, and safetensors hold each token less its row.
     pub fn read(checkpoint: &Checkpoint, vocabulary: usize) -> Result<Option<Self>> {
+        if let Some(floats) = checkpoint.tensors().get(TABLE) {
+            return Err(Error::tensor(TABLE, format!("is {}, but should be I32 or I64", floats.dtype())));
+        }
         let Some(table) = checkpoint.integers().get(TABLE) else { return Ok(None) };
         if !matches!(table.shape(), &[rows] if (1..=vocabulary).contains(&rows)) {
             let problem = format!("has shape {:?}, but should list 1 to {vocabulary} tokens", table.shape());

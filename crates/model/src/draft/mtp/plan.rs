@@ -9,6 +9,7 @@ use super::{Carry, DEPTH, Head, Input, Mtp, Rounds, sidecar};
 use crate::config::{Config, MixerKind};
 use crate::decoder::Layer;
 use crate::draft::Draft;
+use crate::draft::trimmed::Trimmed;
 use crate::weights::{self, Group, Loader, Part, Weight};
 use crate::{DraftShape, Result};
 
@@ -18,7 +19,7 @@ pub struct Plan {
     config: Box<Config>,
     weights: Group,
     /// FastMTP's `d2t`.
-    tokens_of_rows: Option<Vec<u32>>,
+    trimmed: Option<Trimmed>,
 }
 
 impl Plan {
@@ -27,18 +28,18 @@ impl Plan {
         let Checkpoint::Gguf(file) = checkpoint else { return Ok(None) };
         let Some(config) = Config::read_mtp(file)? else { return Ok(None) };
         sidecar::check_fit(&config, target)?;
-        let tokens_of_rows = sidecar::tokens_of_rows(file, target.vocabulary)?;
-        let weights = weights::mtp::sidecar(&config, file.tensors(), tokens_of_rows.as_ref().map(Vec::len))?;
-        Ok(Some(Self { config: config.into(), weights, tokens_of_rows }))
+        let trimmed = Trimmed::read(checkpoint, target.vocabulary)?;
+        let weights = weights::mtp::sidecar(&config, file.tensors(), trimmed.as_ref().map(Trimmed::rows))?;
+        Ok(Some(Self { config: config.into(), weights, trimmed }))
     }
 
     pub fn inside(tensors: &BTreeMap<String, Tensor>, target: &Config) -> Result<Option<Self>> {
-        let plan = |weights| Self { config: target.clone().into(), weights, tokens_of_rows: None };
+        let plan = |weights| Self { config: target.clone().into(), weights, trimmed: None };
         Ok(weights::mtp::inside(target, tensors)?.map(plan))
     }
 
     pub fn shape(&self) -> DraftShape {
-        let kind = if self.tokens_of_rows.is_some() { "fastmtp" } else { "mtp" };
+        let kind = if self.trimmed.is_some() { "fastmtp" } else { "mtp" };
         DraftShape { kind, depth: DEPTH, rows: DEPTH + 1, is_sequential: true }
     }
 
@@ -68,7 +69,7 @@ impl Plan {
                 .map(|norm| loader.vector(norm))
                 .transpose()?,
             carry: Carry::new(loader)?,
-            rounds: Rounds::new(loader.capacity, context, self.tokens_of_rows.clone()),
+            rounds: Rounds::new(loader.capacity, context, self.trimmed.clone()),
             before: loader.rows(config.hidden)?,
             after: loader.rows(config.hidden)?,
             residual: loader.rows(config.hidden)?,

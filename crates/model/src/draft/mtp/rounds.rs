@@ -2,6 +2,7 @@
 
 use riffle_ops::{Backend, Candidates, PAGE_TOKENS, Place, Query, Result, Step};
 
+use crate::draft::trimmed::Trimmed;
 use crate::{Capacity, Choose};
 
 /// More than the top-k that requests usually sample from.
@@ -10,8 +11,7 @@ const CANDIDATES: usize = 64;
 const CANDIDATE_ROOM: usize = 4 * CANDIDATES;
 
 pub struct Rounds {
-    /// The token that each row of a trimmed head scores.
-    tokens_of_rows: Option<Vec<u32>>,
+    trimmed: Option<Trimmed>,
     step: Step,
     /// For each row of `step`, its span in the caller's step, and its token.
     going: Vec<(usize, u32)>,
@@ -28,7 +28,7 @@ impl Rounds {
         capacity.slots.min(capacity.outputs)
     }
 
-    pub fn new(capacity: Capacity, context: usize, tokens_of_rows: Option<Vec<u32>>) -> Self {
+    pub fn new(capacity: Capacity, context: usize, trimmed: Option<Trimmed>) -> Self {
         let spans = Self::most_spans(capacity);
         // A step allocates until it has once been as large as it can get.
         let pages = vec![0; capacity.pages.min(context.div_ceil(PAGE_TOKENS)).max(1)];
@@ -42,7 +42,7 @@ impl Rounds {
         }
         let answer = |_| Candidates { best: Vec::with_capacity(CANDIDATE_ROOM), ..Candidates::default() };
         Self {
-            tokens_of_rows,
+            trimmed,
             step,
             going: Vec::with_capacity(spans),
             proposed: 0,
@@ -83,10 +83,8 @@ impl Rounds {
         self.moves.clear();
         for row in 0..rows {
             let (index, candidates) = (self.going[row].0, &mut self.answers[row].best);
-            if let Some(tokens) = &self.tokens_of_rows {
-                candidates
-                    .iter_mut()
-                    .for_each(|candidate| candidate.token = tokens[candidate.token as usize]);
+            if let Some(trimmed) = &self.trimmed {
+                trimmed.translate(candidates);
             }
             // Broken weights can leave nothing but NaN.
             let chosen = if candidates.is_empty() { None } else { choose(index, candidates) };

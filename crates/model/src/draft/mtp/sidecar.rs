@@ -1,11 +1,7 @@
 //! The checks on an MTP layer that comes in a GGUF of its own.
 
-use riffle_formats::Gguf;
-
 use crate::config::Config;
 use crate::{Error, Result};
-
-const TOKEN_MAP: &str = "d2t";
 
 /// The layer runs in the target's buffers and with its rotations, so nothing about them may differ.
 pub fn check_fit(sidecar: &Config, target: &Config) -> Result<()> {
@@ -47,26 +43,4 @@ fn geometry(config: &Config) -> Vec<(&'static str, String)> {
     }
     let sizes = sizes.into_iter().map(|(key, size)| (key, size.to_string()));
     sizes.chain([("rope.freq_base", config.rope.base.to_string())]).collect()
-}
-
-/// FastMTP's head has rows for the commoner tokens only. This is the token of each, if the file has such a map.
-pub fn tokens_of_rows(file: &Gguf, vocabulary: usize) -> Result<Option<Vec<u32>>> {
-    let refuse = |problem: String| Error::tensor(TOKEN_MAP, problem);
-    if let Some(floats) = file.tensors().get(TOKEN_MAP) {
-        return Err(refuse(format!("is {}, but should be I32 or I64", floats.dtype())));
-    }
-    let Some(map) = file.integers().get(TOKEN_MAP) else { return Ok(None) };
-    if !matches!(map.shape(), [len] if (1..=vocabulary).contains(len)) {
-        return Err(refuse(format!("has shape {:?}, but should list 1 to {vocabulary} tokens", map.shape())));
-    }
-    let mut seen = vec![false; vocabulary];
-    let token = |id: i64| match usize::try_from(id).ok().and_then(|index| seen.get_mut(index)) {
-        None => Err(refuse(format!("holds {id}, which is not one of the model's {vocabulary} tokens"))),
-        Some(true) => Err(refuse(format!("holds token {id} twice"))),
-        Some(is_seen) => {
-            *is_seen = true;
-            Ok(id as u32)
-        }
-    };
-    map.values().into_iter().map(token).collect::<Result<_>>().map(Some)
 }
