@@ -108,9 +108,13 @@ fn cached() {
 
 #[test]
 fn with_ngrams_verified_together_and_then_cached() {
-    // Greedy replies soon loop, so that guesses are both right and wrong.
-    let looping = |prompt: &[u32]| {
-        let sampling = Sampling { frequency_penalty: 0.01, ..Sampling::default() };
+    // With three tokens to choose from, guesses are often right and often wrong.
+    let narrow = |prompt: &[u32]| {
+        let sampling = Sampling {
+            frequency_penalty: 0.01,
+            logit_bias: vec![(1, 99.0), (2, 99.0), (3, 99.0)],
+            ..Sampling::default()
+        };
         Request { sampling, max_tokens: 200, ..request(prompt) }
     };
     for case in Case::all() {
@@ -118,8 +122,8 @@ fn with_ngrams_verified_together_and_then_cached() {
         let capacity = Capacity { outputs: 32, tape_rows: 16, ..ROOMY };
         let engine = case.start(capacity, Settings { speculation, ..Settings::default() });
         let prompts = [text(1, 150), text(2, 7), text(3, 65)];
-        let replies = prompts.each_ref().map(|prompt| submit(&engine, looping(prompt))).map(collect);
-        replies.iter().zip(&prompts).for_each(|(reply, prompt)| case.check(reply, looping(prompt)));
+        let replies = prompts.each_ref().map(|prompt| submit(&engine, narrow(prompt))).map(collect);
+        replies.iter().zip(&prompts).for_each(|(reply, prompt)| case.check(reply, narrow(prompt)));
         case.check_cached(&engine, &[&prompts[0][..], &replies[0].tokens, &text(4, 20)].concat(), 349);
         let stats = engine.stats();
         assert!((20..stats.drafted_tokens).contains(&stats.accepted_tokens), "{case:?} {stats:?}");

@@ -74,7 +74,6 @@ fn it_comes_close_to_the_best_fixed_depth_for_each_machine_draft_and_load() {
             for (script, lanes) in [(right::<85> as Script, 1), (right::<55>, 1), (right::<85>, 4)] {
                 let plan = plan(Machine { draft_pass, ..machine }, Some((shape, script)));
                 let (actual, best) = (speed_up(&plan, lanes, 800), best_fixed(&plan, lanes, 800));
-                println!("{} {} {lanes}: {actual:.3} of {best:.3}", machine.name, shape.kind);
                 assert!(
                     actual > 0.97 && actual > 0.95 * best,
                     "{machine:?} {shape:?} {lanes}: {actual} of {best}"
@@ -91,7 +90,6 @@ fn a_useless_draft_and_useless_ngrams_cost_under_three_percent() {
         for draft in drafts.into_iter().chain([None]) {
             for (draft_pass, lanes) in [(0.45, 1), (0.1, 1), (0.45, 3)] {
                 let actual = speed_up(&plan(Machine { draft_pass, ..machine }, draft), lanes, 256);
-                println!("{} {draft_pass} {lanes}: {actual:.3}", machine.name);
                 assert!(actual > 0.97, "{machine:?} {draft:?} {draft_pass} {lanes}: {actual}");
             }
         }
@@ -110,7 +108,6 @@ fn a_rewrite_is_copied_as_fast_as_by_the_best_fixed_depth_and_spares_the_draft()
     for machine in MACHINES {
         let copying = Plan { script: rewriting, ..plan(machine, None) };
         let (actual, best) = (speed_up(&copying, 1, 600), best_fixed(&copying, 1, 600));
-        println!("{}: {actual:.3} of {best:.3}", machine.name);
         assert!(actual > 1.8 && actual > 0.95 * best, "{machine:?}: {actual} of {best}");
     }
     let drafting = Plan { script: rewriting, ..plan(AVX512, Some((BLOCK_DRAFT, rewriting))) };

@@ -7,7 +7,6 @@ use crate::testing::Work;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
-    pub name: &'static str,
     /// Rows that share one unpacking of the weights, and what each further such tile costs.
     pub tile: (usize, f64),
     pub row: f64,
@@ -16,11 +15,10 @@ pub struct Machine {
 }
 
 /// 8 rows cost about 1.3 steps and 16 about 2.4.
-pub const AVX512: Machine =
-    Machine { name: "avx512", tile: (8, 0.75), row: 0.043, commit: 0.04, draft_pass: 0.25 };
+pub const AVX512: Machine = Machine { tile: (8, 0.75), row: 0.043, commit: 0.04, draft_pass: 0.25 };
 /// 8 rows cost about 3 steps.
-pub const AVX2: Machine = Machine { name: "avx2", tile: (4, 0.6), row: 0.2, ..AVX512 };
-pub const GPU: Machine = Machine { name: "gpu", tile: (64, 0.0), row: 0.003, commit: 0.02, ..AVX512 };
+pub const AVX2: Machine = Machine { tile: (4, 0.6), row: 0.2, ..AVX512 };
+pub const GPU: Machine = Machine { tile: (64, 0.0), row: 0.003, commit: 0.02, ..AVX512 };
 
 impl Machine {
     /// With jitter, a rare hiccup, and a slow drift as of a growing context.
