@@ -18,7 +18,7 @@ from statistics import median
 
 from bench_server import BINARY, Json, serve
 
-ROUNDS = 5
+ROUNDS = 15
 LENGTH: Json = {"max_tokens": 256}
 SOURCE = '''def mean(values):
     """Return the arithmetic mean of a list of numbers."""
@@ -51,16 +51,16 @@ Case = tuple[str, str, float, Json]
 
 
 def compare(model: str, cases: list[Case], *flags: str) -> bool:
-    """Two servers take turns, and the median of the rounds' ratios counts."""
+    """Two servers take turns to go first, and the median of the rounds' ratios counts."""
     met = True
     with serve(model, "--draft", "off", *flags) as plain, serve(model, *flags) as drafted:
         for name, prompt, goal, fields in cases:
             ratios = []
             for seed in range(ROUNDS):
                 body: Json = {"messages": [{"role": "user", "content": prompt}], "seed": seed}
-                slow, fast = (
-                    s.call("/v1/chat/completions", body | LENGTH | fields) for s in (plain, drafted)
-                )
+                turn = 1 if seed % 2 else -1
+                servers = (plain, drafted)[::turn]
+                slow, fast = [s.call("/v1/chat/completions", body | LENGTH | fields) for s in servers][::turn]
                 if slow["choices"] != fast["choices"]:
                     raise RuntimeError(f"{name}: the draft changed the answer")
                 rates = [reply["timings"]["predicted_per_second"] for reply in (slow, fast)]
@@ -130,7 +130,8 @@ def cost(model: str) -> bool:
     with tempfile.TemporaryDirectory() as folder:
         write_random_draft(Path(folder))
         flags = ["--draft-model", folder, "--rows", "1-8", "--prompt-tokens", "0", "--depth", "128"]
-        table = subprocess.check_output([BINARY, "bench", model, *flags, "--steps", "2"], text=True)
+        flags += ["--steps", "1", "--rounds", str(ROUNDS)]
+        table = subprocess.check_output([BINARY, "bench", model, *flags], text=True)
     lines = {line[:16].strip(): float(line[16:28]) for line in table.splitlines()[4:]}
     steps = {name: milliseconds / lines["decode"] for name, milliseconds in lines.items()}
     print(f"a plain step takes {lines['decode']:.0f} ms")

@@ -73,10 +73,18 @@ pub fn bench(args: Args) -> Result<()> {
     writeln!(out, "{:<16}{:>12}{:>12}{:>12}{:>12}", "test", "ms/step", "tok/s", "GB/s", "GMAC/s")?;
 
     driver.time(Work::Prefill { tokens: args.depth }, 0)?;
-    for work in table {
-        // Every round starts at the same position. Recurrent state runs on, which costs the same.
-        let median = median(args.rounds, || driver.time(work, args.depth))?;
-        let [milliseconds, tokens, gigabytes, gigamacs] = work.rates(traffic, median);
+    // Every round goes through all the lines, so that a machine whose speed drifts treats them alike.
+    // Each starts at the same position. Recurrent state runs on, which costs the same.
+    let mut round = || -> Result<Vec<Duration>> {
+        let mut times =
+            table.iter().map(|&work| driver.time(work, args.depth)).collect::<Result<Vec<_>>>()?;
+        times.extend(draft.map(|draft| driver.time_draft(draft, args.depth)).transpose()?);
+        Ok(times)
+    };
+    round()?;
+    let rounds = (0..args.rounds).map(|_| round()).collect::<Result<Vec<_>>>()?;
+    for (line, work) in table.iter().enumerate() {
+        let [milliseconds, tokens, gigabytes, gigamacs] = work.rates(traffic, median(&rounds, line));
         writeln!(
             out,
             "{:<16}{milliseconds:>12.2}{tokens:>12.2}{gigabytes:>12.2}{gigamacs:>12.2}",
@@ -84,18 +92,16 @@ pub fn bench(args: Args) -> Result<()> {
         )?;
     }
     if let Some(draft) = draft {
-        let milliseconds = median(args.rounds, || driver.time_draft(draft, args.depth))?.as_secs_f64() * 1e3;
+        let milliseconds = median(&rounds, table.len()).as_secs_f64() * 1e3;
         writeln!(out, "{:<16}{milliseconds:>12.2}", format!("draft {}", draft.depth))?;
     }
     Ok(())
 }
 
-/// After one round to warm up.
-fn median(rounds: usize, mut time: impl FnMut() -> Result<Duration>) -> Result<Duration> {
-    time()?;
-    let mut times = (0..rounds).map(|_| time()).collect::<Result<Vec<_>>>()?;
+fn median(rounds: &[Vec<Duration>], line: usize) -> Duration {
+    let mut times: Vec<_> = rounds.iter().map(|round| round[line]).collect();
     times.sort_unstable();
-    Ok((times[(rounds - 1) / 2] + times[rounds / 2]) / 2)
+    (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2
 }
 
 impl Work {
