@@ -56,13 +56,11 @@ class Case:
         return "markov_rank" in self.keys
 
 
-# Speculators trains with a window that is measured from the anchor, where inference measures it from each
-# row. So DSpark's window is longer than the context.
 CASES = {
     "dflash2": Case(8, [SLIDING, SLIDING], 6, SELECTOR),
     "dflash": Case(6, [SLIDING, FULL], 12),
     "dspark": Case(5, [FULL, FULL], 128, {"markov_rank": 32, "sample_from_anchor": True}, trimmed=True),
-    "dspark-masks": Case(4, [FULL, SLIDING], 128, {"markov_rank": 12, "sample_from_anchor": False}),
+    "dspark-masks": Case(4, [FULL, SLIDING], 9, {"markov_rank": 12, "sample_from_anchor": False}),
 }
 GGUF_NAMES = {
     "embed_tokens": "token_embd",

@@ -39,15 +39,21 @@ pub struct Reach {
     pub causal: bool,
     /// It sees the keys that are fewer than this many tokens away.
     pub window: usize,
+    /// Instead, every row of a span sees the same `window` keys before it, and the span has no window.
+    pub anchored: bool,
 }
 
 impl Reach {
-    pub const CAUSAL: Self = Self { causal: true, window: usize::MAX };
+    pub const CAUSAL: Self = Self { causal: true, window: usize::MAX, anchored: false };
 
     /// As indices in the sequence.
     #[inline]
     pub fn keys(&self, span: &Span, row: usize) -> Range<usize> {
         let index = span.index_of(row);
+        if self.anchored {
+            let end = if self.causal { index + 1 } else { span.index_of(span.rows.end) };
+            return span.past.saturating_sub(self.window)..end;
+        }
         let ahead = if self.causal { 1 } else { self.window.min(span.rows.end - row) };
         (index + 1).saturating_sub(self.window)..index + ahead
     }

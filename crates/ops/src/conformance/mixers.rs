@@ -130,10 +130,17 @@ pub fn attention<B: Backend>(backend: &mut B) {
         }
     }
 
-    for (causal, window) in
-        [(true, 1), (true, 33), (true, 300), (false, 5), (false, 257), (false, usize::MAX)]
-    {
-        let (reach, pairing) = (Reach { causal, window }, Pairing::Halves);
+    for (causal, window, anchored) in [
+        (true, 1, false),
+        (true, 33, false),
+        (true, 300, false),
+        (true, 40, true),
+        (false, 5, false),
+        (false, 257, false),
+        (false, usize::MAX, false),
+        (false, 3, true),
+    ] {
+        let (reach, pairing) = (Reach { causal, window, anchored }, Pairing::Halves);
         let shape = AttentionShape {
             heads: 4,
             kv_heads: 2,
@@ -145,7 +152,7 @@ pub fn attention<B: Backend>(backend: &mut B) {
         };
         let (case, ragged) = (format!("{reach:?}"), run(backend, shape, KvFormat::F32, RAGGED, false));
         assert_close(&ragged, &run(&mut Scalar, shape, KvFormat::F32, RAGGED, false), 1e-5, &case);
-        if causal {
+        if causal && !anchored {
             assert_same_bits(&ragged, &run(backend, shape, KvFormat::F32, WHOLE, false), &case);
         }
     }

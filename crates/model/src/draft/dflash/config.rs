@@ -49,10 +49,15 @@ pub struct Block {
 impl DflashConfig {
     /// `None` if the checkpoint is something else.
     pub fn read(checkpoint: &Checkpoint, target: &Config) -> Result<Option<Self>> {
-        match checkpoint {
-            Checkpoint::Gguf(file) => gguf::read(file, target),
-            Checkpoint::Folder(folder) => hugging_face::read(folder, target),
+        let mut config = match checkpoint {
+            Checkpoint::Gguf(file) => gguf::read(file, target)?,
+            Checkpoint::Folder(folder) => hugging_face::read(folder, target)?,
+        };
+        if let Some(Self { variant: Variant::Dspark { .. }, attentions, .. }) = &mut config {
+            // That is how it is trained.
+            attentions.iter_mut().for_each(|shape| shape.reach.anchored = true);
         }
+        Ok(config)
     }
 
     pub fn shape(&self) -> DraftShape {
@@ -128,7 +133,8 @@ pub fn attentions(keys: &Keys, names: [&str; 3], reaches: Vec<Reach>) -> Result<
 
 /// Unless the file says which all layers are, those that slide are causal and the rest are not.
 pub fn reach(slides: bool, window: Option<usize>, causal: Option<bool>) -> Reach {
-    Reach { causal: causal.unwrap_or(slides), window: window.filter(|_| slides).unwrap_or(usize::MAX) }
+    let window = window.filter(|_| slides).unwrap_or(usize::MAX);
+    Reach { causal: causal.unwrap_or(slides), window, anchored: false }
 }
 
 pub fn plain_rope(base: f32) -> Rope {
