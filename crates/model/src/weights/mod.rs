@@ -13,6 +13,7 @@ use riffle_ops::{DeltaShape, ExpertShape};
 
 use inventory::Inventory;
 pub use loader::Loader;
+pub(crate) use part::parts;
 pub use part::{Kind, Part};
 pub use weight::Weight;
 

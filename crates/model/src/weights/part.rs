@@ -27,6 +27,7 @@ impl Kind {
     }
 }
 
+/// Declares a `Part` enum from a table of kinds and names. A DFlash draft has a table of its own.
 macro_rules! parts {
     ($($part:ident: $kind:ident, $gguf:literal, $hugging_face:literal;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -40,9 +41,15 @@ macro_rules! parts {
                     $(Self::$part => (Kind::$kind, $gguf, $hugging_face),)*
                 }
             }
+
+            pub fn kind(self) -> Kind {
+                self.entry().0
+            }
         }
     };
 }
+
+pub(crate) use parts;
 
 parts! {
     Embedding:     Matrix,    "token_embd.weight",          "embed_tokens.weight";
@@ -93,10 +100,6 @@ parts! {
 }
 
 impl Part {
-    pub fn kind(self) -> Kind {
-        self.entry().0
-    }
-
     /// The gate, up and down matrices that every row goes through.
     pub fn mlp(config: &Config) -> [Self; 3] {
         match config.experts {

@@ -1,23 +1,6 @@
 //! The name table: what each of a draft's weights is called in a GGUF and in safetensors.
 
-use crate::weights::Kind;
-
-macro_rules! parts {
-    ($($part:ident: $kind:ident, $gguf:literal, $safetensors:literal;)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-        pub enum Part {
-            $($part,)*
-        }
-
-        impl Part {
-            const fn entry(self) -> (Kind, &'static str, &'static str) {
-                match self {
-                    $(Self::$part => (Kind::$kind, $gguf, $safetensors),)*
-                }
-            }
-        }
-    };
-}
+use crate::weights::{Kind, parts};
 
 // Its norms are plain vectors: unlike the target's, they are never stored less one.
 parts! {
@@ -55,10 +38,6 @@ impl Part {
     /// What surrounds each half of a layer: its norm, its base kernels, and the matrix that adjusts them.
     pub const AROUND_ATTENTION: [Self; 3] = [Self::AttentionNorm, Self::AttentionBase, Self::AttentionTuner];
     pub const AROUND_FFN: [Self; 3] = [Self::FfnNorm, Self::FfnBase, Self::FfnTuner];
-
-    pub fn kind(self) -> Kind {
-        self.entry().0
-    }
 
     pub fn name(self, is_gguf: bool, layer: Option<usize>) -> String {
         let (_, gguf, safetensors) = self.entry();
