@@ -2,15 +2,20 @@
 
 use std::ops::Range;
 
-use super::{MAX_ROWS, Random, assert_close, assert_same_bits, buffer_of};
+use super::{MAX_ROWS, Random, assert_close, assert_same_bits, buffer_of, full_or_brief};
 use crate::{
     AttentionShape, Backend, DeltaInputs, DeltaShape, DeltaWeights, HeadNorms, HeadOrder, KvFormat, KvInputs,
     PAGE_TOKENS, Pairing, Place, Reach, Scalar, Step,
 };
 
-const LENGTHS: [usize; 2] = [600, 37];
-const TABLE_PAGES: u32 = LENGTHS[0].div_ceil(PAGE_TOKENS) as u32;
+const MAX_TOKENS: usize = 600;
+const TABLE_PAGES: u32 = MAX_TOKENS.div_ceil(PAGE_TOKENS) as u32;
 const TAPE_ROWS: usize = 8;
+
+/// The tokens of two sequences. A brief run can afford a long one only where a token is `cheap`.
+fn lengths(cheap: bool) -> [usize; 2] {
+    [full_or_brief(MAX_TOKENS, if cheap { 300 } else { 70 }), 37]
+}
 
 /// Four inputs for every token of two sequences: `[sequence][input]`, each `[tokens, width]`.
 struct Inputs {
@@ -19,9 +24,9 @@ struct Inputs {
 }
 
 impl Inputs {
-    fn new(widths: [usize; 4], peaks: [f32; 4]) -> Self {
+    fn new(lengths: [usize; 2], widths: [usize; 4], peaks: [f32; 4]) -> Self {
         let mut random = Random::new(6);
-        let values = LENGTHS.map(|tokens| [0, 1, 2, 3].map(|i| random.values(tokens * widths[i], peaks[i])));
+        let values = lengths.map(|tokens| [0, 1, 2, 3].map(|i| random.values(tokens * widths[i], peaks[i])));
         Self { widths, values }
     }
 
@@ -56,11 +61,15 @@ fn table(home: usize) -> Vec<u32> {
 }
 
 /// Runs both sequences in steps of the given sizes, and returns their outputs one after the other.
-fn in_chunks(sizes: &[usize], mut run: impl FnMut(&[Range<usize>; 2]) -> Vec<f32>) -> Vec<f32> {
+fn in_chunks(
+    lengths: [usize; 2],
+    sizes: &[usize],
+    mut run: impl FnMut(&[Range<usize>; 2]) -> Vec<f32>,
+) -> Vec<f32> {
     let (mut done, mut outputs) = ([0, 0], [Vec::new(), Vec::new()]);
     let mut sizes = sizes.iter().cycle();
-    while done != LENGTHS {
-        let ranges = [0, 1].map(|s| done[s]..LENGTHS[s].min(done[s] + sizes.next().unwrap()));
+    while done != lengths {
+        let ranges = [0, 1].map(|s| done[s]..lengths[s].min(done[s] + sizes.next().unwrap()));
         if ranges.iter().all(Range::is_empty) {
             continue;
         }
@@ -87,14 +96,15 @@ pub fn attention<B: Backend>(backend: &mut B) {
     ) -> Vec<f32> {
         let widths =
             [shape.heads * shape.query_stride(), shape.kv_width(), shape.kv_width(), 2 * shape.rotary_pairs];
-        let inputs = Inputs::new(widths, [3.0, 3.0, 1.0, 1.0]);
+        let lengths = lengths(shape.heads == 1);
+        let inputs = Inputs::new(lengths, widths, [3.0, 3.0, 1.0, 1.0]);
         let mut random = Random::new(7);
         let [query, key] = [(); 2].map(|()| b.vector(&random.values(shape.head_dim, 3.0)).unwrap());
         let norms = HeadNorms { query, key, epsilon: 1e-3 };
         let mut pages = b.kv_pages(shape, format, 3 * TABLE_PAGES as usize).unwrap();
         let mut out = b.buffer(MAX_ROWS, shape.heads * shape.head_dim).unwrap();
         let (mut home, mut bytes) = (0, vec![0; b.page_bytes(shape, format)]);
-        in_chunks(sizes, |ranges| {
+        in_chunks(lengths, sizes, |ranges| {
             if moving {
                 for (from, to) in table(home).into_iter().zip(table(2 - home)) {
                     b.export_page(&pages, from, &mut bytes).unwrap();
@@ -171,7 +181,9 @@ pub fn delta_net<B: Backend>(backend: &mut B) {
     fn run<B: Backend>(b: &mut B, shape: DeltaShape, sizes: &[usize], way: Way) -> Vec<f32> {
         let DeltaShape { value_heads, value_dim, conv_taps, .. } = shape;
         let width = shape.value_width();
-        let inputs = Inputs::new([shape.channels(), width, value_heads, value_heads], [2.0, 3.0, 4.0, 3.0]);
+        let lengths = lengths(value_heads == 1);
+        let inputs =
+            Inputs::new(lengths, [shape.channels(), width, value_heads, value_heads], [2.0, 3.0, 4.0, 3.0]);
         let mut random = Random::new(8);
         let rates: Vec<_> = random.values(value_heads, 3.0).iter().map(|x| -(x - 3.0).exp()).collect();
         let [conv, alpha_bias, norm] = [conv_taps * shape.channels(), value_heads, value_dim]
@@ -184,7 +196,7 @@ pub fn delta_net<B: Backend>(backend: &mut B) {
         let mut values = random.values(b.state_len(shape), 1.0);
         (0..3).for_each(|slot| b.import_state(&values, &mut states, slot));
         let mut home = 0;
-        in_chunks(sizes, |ranges| {
+        in_chunks(lengths, sizes, |ranges| {
             if way == Way::Moving {
                 b.export_state(&states, home, &mut values).unwrap();
                 home = 2 - home;
@@ -192,7 +204,7 @@ pub fn delta_net<B: Backend>(backend: &mut B) {
             }
             let tentative = way == Way::Tentative;
             let run =
-                [0, 1].map(|s| ranges[s].start..LENGTHS[s].min(ranges[s].end + 2 * usize::from(tentative)));
+                [0, 1].map(|s| ranges[s].start..lengths[s].min(ranges[s].end + 2 * usize::from(tentative)));
             let (step, [mixed, gate, alpha, beta]) = &inputs.step(b, &run, [home, 1], tentative);
             b.delta_net(step, DeltaInputs { mixed, gate, alpha, beta }, &weights, &mut states, &mut out);
             for span in step.spans().iter().filter(|span| span.tentative) {

@@ -2,6 +2,7 @@
 //!
 //! The back end must take steps of [`MAX_ROWS`] rows.
 
+mod extremes;
 mod mixers;
 mod products;
 mod random;
@@ -15,6 +16,11 @@ pub use rows::{row_operations, selection};
 use crate::Backend;
 
 pub const MAX_ROWS: usize = 320;
+
+/// Emulators are hundreds of times slower, so they set `RIFFLE_TEST_BRIEF` and get the smaller of two sizes.
+pub fn full_or_brief<T>(full: T, brief: T) -> T {
+    if std::env::var_os("RIFFLE_TEST_BRIEF").is_some() { brief } else { full }
+}
 
 fn buffer_of<B: Backend>(backend: &mut B, width: usize, values: &[f32]) -> B::Buffer {
     let mut buffer = backend.buffer(MAX_ROWS, width).unwrap();

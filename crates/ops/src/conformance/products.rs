@@ -1,47 +1,75 @@
 use riffle_formats::{DType, Tensor};
 
-use super::{MAX_ROWS, Random, assert_close, assert_same_bits, buffer_of};
+use super::{MAX_ROWS, Random, assert_close, assert_same_bits, buffer_of, extremes, full_or_brief};
 use crate::{Backend, ExpertShape, Mlp, Role, Scalar};
 
 /// A few hundred roundings of 2⁻²⁴ each, which is what summing a long row costs.
 const FLOAT_SUMS: f32 = 2e-5;
 
-/// `[matrix · x, start + matrix · x]`
-fn products<B: Backend>(backend: &mut B, weights: &Tensor, x: &[f32], start: &[f32]) -> [Vec<f32>; 2] {
+/// Enough for any back end's path for many rows, and no multiple of a tile.
+const MANY_ROWS: usize = 41;
+
+/// Gives `[matrix · x, start + matrix · x]` for any `x` and `start`, packing the matrix only once.
+fn multiplier<B: Backend>(backend: &mut B, weights: &Tensor) -> impl FnMut(&[f32], &[f32]) -> [Vec<f32>; 2] {
     let matrix = backend.matrix(std::slice::from_ref(weights), Role::Product).unwrap();
-    let x = buffer_of(backend, weights.columns(), x);
-    let [mut first, mut second, mut sum] = [(); 3].map(|()| buffer_of(backend, weights.rows(), start));
-    backend.matmul(&x, &mut [(&matrix, &mut first), (&matrix, &mut second)]);
-    backend.matmul_add(&x, &matrix, &mut sum);
-    let [first, second, sum] = [first, second, sum].map(|buffer| backend.read(&buffer).unwrap());
-    assert_same_bits(&first, &second, "two products of one call");
-    [first, sum]
+    let mut input = backend.buffer(MANY_ROWS, weights.columns()).unwrap();
+    let mut outputs = [(); 3].map(|()| backend.buffer(MANY_ROWS, weights.rows()).unwrap());
+    move |x, start| {
+        backend.write(x, &mut input);
+        outputs.iter_mut().for_each(|out| backend.write(start, out));
+        let [first, second, sum] = &mut outputs;
+        backend.matmul(&input, &mut [(&matrix, first), (&matrix, second)]);
+        backend.matmul_add(&input, &matrix, sum);
+        let [first, second, sum] = outputs.each_ref().map(|buffer| backend.read(buffer).unwrap());
+        assert_same_bits(&first, &second, "two products of one call");
+        [first, sum]
+    }
+}
+
+fn reference_product(weights: &Tensor, x: &[f32]) -> Vec<f32> {
+    let x = buffer_of(&mut Scalar, weights.columns(), x);
+    let mut out = buffer_of(&mut Scalar, weights.rows(), &[]);
+    Scalar.matmul(&x, &mut [(&vec![weights.clone()], &mut out)]);
+    Scalar.read(&out).unwrap()
+}
+
+/// Holds all of `x` to the reference, and each smaller count of its last rows to the same bits.
+fn check_products<B: Backend>(backend: &mut B, weights: &Tensor, x: &[f32], counts: &[usize], case: &str) {
+    let (outputs, inputs) = (weights.rows(), weights.columns());
+    let case = format!("{case} {} [{outputs}, {inputs}]", weights.dtype());
+    let start = Random::new(9).values(MANY_ROWS * outputs, 1.0);
+    let mut multiply = multiplier(backend, weights);
+    let (all, product) = (multiply(x, &start), reference_product(weights, x));
+    let sum: Vec<_> = start.iter().zip(&product).map(|(start, product)| start + product).collect();
+    assert_close(&all[0], &product, FLOAT_SUMS, &case);
+    assert_close(&all[1], &sum, FLOAT_SUMS, &case);
+    for rows in counts {
+        let skipped = MANY_ROWS - rows;
+        for (some, all) in multiply(&x[skipped * inputs..], &start[skipped * outputs..]).iter().zip(&all) {
+            assert_same_bits(some, &all[skipped * outputs..], &format!("{case}, {rows} rows"));
+        }
+    }
 }
 
 /// Every type, at and around the edges of any likely tile, with the same bits for every row count.
 pub fn matmul<B: Backend>(backend: &mut B) {
-    const ROWS: usize = 41;
     let mut random = Random::new(1);
+    let every: &[usize] = &(0..=19).chain([24, 25, 32, 33]).collect::<Vec<_>>();
     for &dtype in DType::ALL {
         let block = dtype.block_len();
-        let long = (1024 + 7usize).next_multiple_of(block);
-        for (outputs, inputs) in
-            [(1, block), (15, 3 * block), (16, 256), (17, 512), (32, 256), (33, long), (97, 256)]
-        {
-            let case = format!("{dtype} [{outputs}, {inputs}]");
-            let weights = random.matrix(dtype, outputs, inputs);
-            let (x, start) = (random.whole_bytes(ROWS, inputs), random.values(ROWS * outputs, 1.0));
-            let all = products(backend, &weights, &x, &start);
-            for (actual, expected) in all.iter().zip(products(&mut Scalar, &weights, &x, &start)) {
-                assert_close(actual, &expected, FLOAT_SUMS, &case);
-            }
-            for rows in (0..=19).chain([24, 25, 32, 33]) {
-                let skipped = ROWS - rows;
-                let some = products(backend, &weights, &x[skipped * inputs..], &start[skipped * outputs..]);
-                for (some, all) in some.iter().zip(&all) {
-                    assert_same_bits(some, &all[skipped * outputs..], &format!("{case}, {rows} rows"));
-                }
-            }
+        // Longer than the piece that even the smallest type keeps in a cache.
+        let long = (2304 + 7usize).next_multiple_of(block);
+        let full = [(1, block), (15, 3 * block), (16, 256), (17, 512), (32, 256), (33, long), (97, 256)];
+        let brief = [(33, (256 + 7usize).next_multiple_of(block), every), (3, long, &[1, 9])];
+        for &(outputs, inputs, counts) in full_or_brief(&full.map(|(o, i)| (o, i, every))[..], &brief) {
+            let (weights, x) = (random.matrix(dtype, outputs, inputs), random.whole_bytes(MANY_ROWS, inputs));
+            check_products(backend, &weights, &x, counts, "random");
+        }
+        // Sums in narrow integers overflow here first.
+        if let Some(weights) = extremes::matrix(dtype) {
+            let peaks = [1.0, -1.0].into_iter().cycle().take(MANY_ROWS);
+            let x: Vec<_> = peaks.flat_map(|peak| vec![peak; weights.columns()]).collect();
+            check_products(backend, &weights, &x, every, "extreme");
         }
         rounding_stays_within_half_a_step(backend, &random.matrix(dtype, 20, 512), &mut random);
     }
@@ -52,9 +80,8 @@ fn rounding_stays_within_half_a_step<B: Backend>(backend: &mut B, weights: &Tens
     let block = weights.dtype().block_len();
     let peaks = [0.0, 1e-3, 1.0, 50.0];
     let x: Vec<_> = (0..512 / block).flat_map(|index| random.values(block, peaks[(index + 3) % 4])).collect();
-    let start = vec![0.0; weights.rows()];
-    let ([actual, _], [expected, _]) =
-        (products(backend, weights, &x, &start), products(&mut Scalar, weights, &x, &start));
+    let [actual, _] = multiplier(backend, weights)(&x, &vec![0.0; weights.rows()]);
+    let expected = reference_product(weights, &x);
     let half_step = |x: &[f32]| x.iter().fold(0f32, |peak, x| peak.max(x.abs())) / 254.0;
     for (row, weights_row) in weights.to_f32().chunks(512).enumerate() {
         // Independent roundings add in squares; five times their root sum is over eight deviations.
@@ -105,7 +132,7 @@ pub fn experts<B: Backend>(backend: &mut B) {
         ([DType::Q8_0, DType::Q8_0, DType::Q5_1], 96, 64, 1e-2),
     ];
     for (types, hidden, width, tolerance) in cases {
-        for (experts, used) in [(1, 1), (7, 3), (40, 8)] {
+        for (experts, used) in [(1, 1), (7, 3), (40, 8)].into_iter().take(full_or_brief(3, 2)) {
             let shape = ExpertShape { experts, used, hidden, width };
             let stacks = [(types[0], width, hidden), (types[1], width, hidden), (types[2], hidden, width)]
                 .map(|(dtype, rows, columns)| {

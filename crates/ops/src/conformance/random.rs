@@ -1,6 +1,8 @@
 use half::{bf16, f16};
 use riffle_formats::{DType, Tensor, blocks};
 
+use super::full_or_brief;
+
 /// Seeded test data.
 pub struct Random(u64);
 
@@ -49,7 +51,7 @@ impl Random {
                 self.values(count, 1.0).into_iter().flat_map(|x| bf16::from_f32(x).to_le_bytes()).collect()
             }
             _ => {
-                let pool: Vec<_> = (0..count.min(61)).map(|_| self.block(dtype)).collect();
+                let pool: Vec<_> = (0..count.min(full_or_brief(61, 7))).map(|_| self.block(dtype)).collect();
                 (0..count).flat_map(|_| pool[self.below(pool.len())].clone()).collect()
             }
         };
