@@ -8,6 +8,7 @@
 mod attention;
 mod backend;
 mod buffer;
+mod cores;
 mod delta;
 mod dense;
 mod isa;
@@ -36,10 +37,9 @@ pub struct Settings {
 }
 
 impl Default for Settings {
-    /// A thread for each physical core that the process may use.
+    /// A thread for each physical performance core that the process may use.
     fn default() -> Self {
-        let allowed = std::thread::available_parallelism().map_or(1, usize::from);
-        Self { threads: allowed.min(num_cpus::get_physical()), max_rows: 512, isa: None }
+        Self { threads: cores::usable().min(MAX_THREADS), max_rows: 512, isa: None }
     }
 }
 
