@@ -45,6 +45,10 @@ impl Backend for Cpu {
         Ok(matrix)
     }
 
+    fn packed_bytes(&self, matrix: &Tensor) -> usize {
+        Matrix::packed_bytes(matrix)
+    }
+
     fn vector(&mut self, values: &[f32]) -> Result<Memory<f32>> {
         let mut vector = self.arena.allocate(values.len())?;
         self.weight_bytes += size_of_val(values);

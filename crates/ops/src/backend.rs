@@ -20,6 +20,8 @@ pub enum Error {
 pub enum Role {
     /// Products, and perhaps look-ups too.
     Product,
+    /// The same results from the bytes where they lie, however slowly, so that no copy takes memory.
+    InPlace,
     Lookup,
 }
 
@@ -69,6 +71,10 @@ pub trait Backend: Send + Sized + 'static {
 
     /// `stack` is one matrix, or one for each expert, all of one shape and type.
     fn matrix(&mut self, stack: &[Tensor], role: Role) -> Result<Self::Matrix>;
+    /// What a matrix like this one takes as a [`Role::Product`].
+    fn packed_bytes(&self, matrix: &Tensor) -> usize {
+        matrix.bytes().len()
+    }
     fn vector(&mut self, values: &[f32]) -> Result<Self::Vector>;
     fn buffer(&mut self, max_rows: usize, width: usize) -> Result<Self::Buffer>;
     fn kv_pages(&mut self, shape: AttentionShape, format: KvFormat, pages: usize) -> Result<Self::KvPages>;

@@ -34,12 +34,6 @@ impl Drop for Weights {
     }
 }
 
-/// Packing would make these types much larger, and people choose them because memory is short.
-fn stays_mapped(dtype: DType) -> bool {
-    use DType::*;
-    matches!(dtype, IQ1_S | IQ1_M | IQ2_XXS | IQ2_XS | IQ2_S | IQ3_XXS | TQ1_0)
-}
-
 impl Matrix {
     pub(crate) fn new(cpu: &mut Cpu, stack: &[Tensor], role: Role) -> Result<Self> {
         let (dtype, rows, columns) = (stack[0].dtype(), stack[0].rows(), stack[0].columns());
@@ -48,15 +42,19 @@ impl Matrix {
                 .iter()
                 .all(|other| (other.dtype(), other.rows(), other.columns()) == (dtype, rows, columns))
         );
-        let weights = if role == Role::Lookup || stays_mapped(dtype) {
+        let weights = if role == Role::Product {
+            Weights::Packed(pack_stack(cpu, stack)?)
+        } else {
             let bytes = stack.len() * stack[0].bytes().len();
             cpu.arena.count(bytes);
             cpu.weight_bytes += bytes;
             Weights::Mapped(stack.into())
-        } else {
-            Weights::Packed(pack_stack(cpu, stack)?)
         };
         Ok(Self { dtype, rows, columns, weights })
+    }
+
+    pub(crate) fn packed_bytes(matrix: &Tensor) -> usize {
+        matrix.rows().div_ceil(PANEL) * panel_bytes(matrix.dtype(), matrix.columns())
     }
 
     pub(super) fn panels(&self) -> usize {
@@ -78,7 +76,7 @@ impl Matrix {
 fn pack_stack(cpu: &mut Cpu, stack: &[Tensor]) -> Result<Memory<u8>> {
     let (dtype, rows, columns) = (stack[0].dtype(), stack[0].rows(), stack[0].columns());
     let (panels, size, piece) = (rows.div_ceil(PANEL), panel_bytes(dtype, columns), piece_columns(dtype));
-    let mut packed = cpu.arena.allocate(stack.len() * panels * size)?;
+    let mut packed = cpu.arena.allocate(stack.len() * Matrix::packed_bytes(&stack[0]))?;
     cpu.weight_bytes += packed.len();
     if cpu.is_rehearsal {
         return Ok(packed);
