@@ -66,8 +66,8 @@ pub fn bench(args: Args) -> Result<()> {
     let pages = (args.depth + args.prompt_tokens.max(outputs * args.steps)).div_ceil(PAGE_TOKENS);
     let tape_rows = if draft.is_some() { outputs } else { 0 };
     let (description, traffic) = (plan.describe(), plan.blueprint.traffic());
-    let mut driver =
-        Driver::new(plan.load(Capacity { rows: STEP_ROWS, outputs, pages, slots: 1, tape_rows })?);
+    let capacity = Capacity { rows: STEP_ROWS, outputs, pages, slots: 1, tape_rows };
+    let mut driver = Driver::new(plan.load(capacity, plan.repackable().all)?);
     let mut out = io::stdout();
     writeln!(out, "{description}\ndepth {}, median of {} rounds\n", args.depth, args.rounds)?;
     writeln!(out, "{:<16}{:>12}{:>12}{:>12}{:>12}", "test", "ms/step", "tok/s", "GB/s", "GMAC/s")?;

@@ -25,6 +25,7 @@ pub struct Blueprint {
     to_q8_0: bool,
     draft: Option<Arc<Plan>>,
     keeps_draft_exact: bool,
+    repacked: usize,
 }
 
 /// What tells one published model from another, and so which draft is its own.
@@ -56,10 +57,20 @@ pub struct Traffic {
 pub struct Demand {
     /// As the back end holds them.
     pub weights: usize,
+    /// The part of `weights` that stays in the files, and that the system can therefore page.
+    pub mapped: usize,
     /// All else once it is loaded: activations, scratch, states, tapes and pages.
     pub working: usize,
     /// Everything, at the worst moment of loading.
     pub loading: usize,
+}
+
+/// How many matrices may be either repacked or left in their files. A stack of experts is one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Repackable {
+    pub all: usize,
+    /// Those that are not experts, which are repacked first.
+    pub dense: usize,
 }
 
 impl Blueprint {
@@ -77,6 +88,7 @@ impl Blueprint {
             to_q8_0: false,
             draft: None,
             keeps_draft_exact: false,
+            repacked: usize::MAX,
         })
     }
 
@@ -132,6 +144,17 @@ impl Blueprint {
         }
     }
 
+    pub fn repackable(&self) -> Repackable {
+        let dense = self.mappable().filter(|weight| !weight.is_experts()).count();
+        Repackable { all: self.mappable().count(), dense }
+    }
+
+    /// Has loading repack only this many of the [`repackable`](Self::repackable) matrices. The results
+    /// keep their bits.
+    pub fn repacking(&self, matrices: usize) -> Self {
+        Self { repacked: matrices, ..self.clone() }
+    }
+
     /// The size of the weights in their loaded types, before any padding by a back end.
     pub fn weight_bytes(&self) -> usize {
         self.all_weights().map(|(weight, to_q8_0)| weight.bytes(to_q8_0)).sum()
@@ -181,13 +204,16 @@ impl Blueprint {
     /// The code that allocates is the code that is measured. It takes milliseconds.
     pub fn demand<B: Backend>(&self, backend: &B, capacity: Capacity, kv_format: KvFormat) -> Result<Demand> {
         let mut backend = backend.rehearsal(capacity.rows)?;
-        let mut loader = Loader { is_rehearsal: true, ..self.loader(&mut backend, capacity, kv_format) };
+        let in_place = &self.in_place(&backend);
+        let mut loader =
+            Loader { is_rehearsal: true, in_place, ..self.loader(&mut backend, capacity, kv_format) };
         Decoder::load(&mut loader, &self.weights)?;
         self.load_draft(&mut loader)?;
         let loading = loader.peak.saturating_add(self.all_weights().count() * READ_AROUND);
+        let mapped = loader.mapped;
         let Footprint { weights, total } = backend.footprint();
         let on_host = self.draft.as_deref().map_or(0, Plan::host_bytes);
-        Ok(Demand { weights: weights + on_host, working: total - weights, loading })
+        Ok(Demand { weights: weights + on_host, mapped: mapped + on_host, working: total - weights, loading })
     }
 
     pub fn load<B: Backend>(
@@ -199,7 +225,8 @@ impl Blueprint {
         if capacity.rows > backend.max_rows() {
             return Err(Error::Rows { rows: capacity.rows, limit: backend.max_rows() });
         }
-        let mut loader = self.loader(&mut backend, capacity, kv_format);
+        let in_place = &self.in_place(&backend);
+        let mut loader = Loader { in_place, ..self.loader(&mut backend, capacity, kv_format) };
         let decoder = Decoder::load(&mut loader, &self.weights)?;
         let draft = self.load_draft(&mut loader)?;
         // Each was released when it was read, and then brought back in part by reading its neighbours.
@@ -224,6 +251,18 @@ impl Blueprint {
         self.weights.iter().map(|(_, weight)| (weight, self.to_q8_0)).chain(draft)
     }
 
+    fn mappable(&self) -> impl Iterator<Item = &Weight> {
+        self.all_weights().filter_map(|(weight, to_q8_0)| weight.can_stay_mapped(to_q8_0).then_some(weight))
+    }
+
+    /// Those that repacking serves least: experts, of which a step reads few, then whatever grows most.
+    fn in_place(&self, backend: &impl Backend) -> Vec<&Weight> {
+        let percent = |matrix: &Tensor| 100 * backend.packed_bytes(matrix) / matrix.bytes().len();
+        let mut weights: Vec<_> = self.mappable().collect();
+        weights.sort_by_key(|weight| (weight.is_experts(), percent(weight.tensor())));
+        weights.into_iter().skip(self.repacked).collect()
+    }
+
     fn load_draft<B: Backend>(&self, loader: &mut Loader<B>) -> Result<Option<Box<dyn Draft<B>>>> {
         let Some(plan) = &self.draft else { return Ok(None) };
         loader.to_q8_0 = self.quantizes(plan);
@@ -232,7 +271,17 @@ impl Blueprint {
 
     fn loader<'a, B>(&'a self, backend: &'a mut B, capacity: Capacity, kv_format: KvFormat) -> Loader<'a, B> {
         let (config, to_q8_0) = (&*self.config, self.to_q8_0);
-        Loader { backend, config, capacity, kv_format, to_q8_0, is_rehearsal: false, peak: 0 }
+        Loader {
+            backend,
+            config,
+            capacity,
+            kv_format,
+            to_q8_0,
+            in_place: &[],
+            is_rehearsal: false,
+            peak: 0,
+            mapped: 0,
+        }
     }
 
     fn sum_over_mixers(&self, size: impl Fn(MixerKind) -> usize) -> usize {

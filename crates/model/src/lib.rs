@@ -11,6 +11,6 @@ mod error;
 mod model;
 mod weights;
 
-pub use blueprint::{Blueprint, Demand, Geometry, Traffic};
+pub use blueprint::{Blueprint, Demand, Geometry, Repackable, Traffic};
 pub use error::{Error, Result};
 pub use model::{Capacity, Choose, DraftShape, Model};

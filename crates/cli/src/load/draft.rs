@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use riffle_engine::{Settings, Speculation};
+use riffle_engine::{MemoryPlan, Settings, Speculation};
 use riffle_formats::Checkpoint;
 use riffle_model::{Blueprint, Geometry};
 
@@ -62,6 +62,15 @@ fn published(
     PUBLISHED.iter().find(|(target, _)| is_qwen && *target == (layers, hidden, experts)).map(|(_, id)| *id)
 }
 
+/// `without` is the plan for the model alone, if there is one.
+fn is_affordable(with: MemoryPlan, without: Option<MemoryPlan>) -> bool {
+    let context = |plan: MemoryPlan| plan.context.min(USEFUL_CONTEXT);
+    with.shape.tape_rows > 1
+        && without.is_none_or(|without| {
+            with.placement <= without.placement && context(with) >= context(without) / 2
+        })
+}
+
 impl Plan {
     /// It comes before the disk cache is opened, since a draft's context is part of what is cached.
     pub fn choose_draft(&mut self, args: &EngineArgs, settings: &Settings) {
@@ -98,12 +107,9 @@ impl Plan {
     }
 
     fn adopt(&mut self, drafted: Blueprint, args: &EngineArgs, settings: &Settings) -> Result<()> {
-        let context = |plan: &Self| {
-            let plan = Budget::plan(plan, args, settings).ok()?.plan;
-            (plan.shape.tape_rows > 1).then_some(plan.context.min(USEFUL_CONTEXT))
-        };
-        let (without, plain) = (context(self), std::mem::replace(&mut self.blueprint, drafted));
-        let fits = context(self).is_some_and(|with| with >= without.unwrap_or(0) / 2);
+        let plan = |model: &Self| Budget::plan(model, args, settings).ok().map(|budget| budget.plan);
+        let (without, plain) = (plan(self), std::mem::replace(&mut self.blueprint, drafted));
+        let fits = plan(self).is_some_and(|with| is_affordable(with, without));
         if !fits {
             self.blueprint = plain;
         }
@@ -134,5 +140,28 @@ fn drafts_are_paired_by_geometry() {
         Geometry { vocabulary: 1000, ..dense },
     ] {
         assert_eq!(published(other), None);
+    }
+}
+
+#[test]
+fn a_draft_may_not_change_how_the_weights_are_held() {
+    use riffle_engine::{Placement, Shape, Shares};
+    let plan = |placement, context| MemoryPlan {
+        context,
+        shape: Shape { lanes: 1, rows: 128, tape_rows: 8 },
+        pages: 0,
+        bytes: Shares::default(),
+        cache_is_cut: true,
+        placement,
+        repacked: 0,
+    };
+    for (with, without, expected) in [
+        (plan(Placement::Whole, 4096), plan(Placement::Whole, 8192), true),
+        (plan(Placement::Whole, 4095), plan(Placement::Whole, 8192), false),
+        (plan(Placement::Mapped, 8192), plan(Placement::Whole, 4096), false),
+        (plan(Placement::Paged, 8192), plan(Placement::Mapped, 4096), false),
+        (plan(Placement::Paged, 8192), plan(Placement::Paged, 8192), true),
+    ] {
+        assert_eq!(is_affordable(with, Some(without)), expected, "{with:?}");
     }
 }

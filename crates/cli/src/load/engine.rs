@@ -47,12 +47,12 @@ impl Plan {
             tracing::warn!("the model was trained for {trained} tokens; expect poor answers beyond that");
         }
 
-        let began = Instant::now();
-        let model = self.load(capacity)?;
+        let (began, repacked) = (Instant::now(), budget.plan.repacked);
+        let model = self.load(capacity, repacked)?;
         tracing::info!("Loaded {} in {:.1?}", self.describe(), began.elapsed());
         let reload = move || {
             machine::trim_heap();
-            let loaded = self.files.check_unchanged().and_then(|()| self.load(capacity));
+            let loaded = self.files.check_unchanged().and_then(|()| self.load(capacity, repacked));
             loaded.map_err(|error| format!("{error:#}"))
         };
         let settings = Settings {

@@ -1,7 +1,7 @@
 //! Measures what the memory plan needs to know, and puts its outcome into words.
 
 use anyhow::{Result, anyhow};
-use riffle_engine::{Costs, MemoryPlan, Settings, Shape, Shortfall, StateFormat, Wishes};
+use riffle_engine::{Costs, MemoryPlan, Placement, Settings, Shape, Shortfall, StateFormat, Wishes};
 use riffle_model::{Capacity, Demand};
 use riffle_ops::{Candidate, PAGE_TOKENS};
 
@@ -44,9 +44,10 @@ impl Budget {
             context_is_auto: args.max_context.0.is_none(),
             shape: Shape { lanes: settings.max_running, rows: STEP_ROWS, tape_rows },
             has_disk: settings.disk.is_some(),
+            repack: model.repackable(),
         };
         let costs = costs(model, args, settings);
-        let solve = |costs| MemoryPlan::new(wishes, costs, |shape| demand(model, shape));
+        let solve = |costs| MemoryPlan::new(wishes, costs, |shape, repacked| demand(model, shape, repacked));
         match solve(costs)? {
             Ok(plan) => Ok(Self { limit, plan, wishes }),
             Err(shortfall) => {
@@ -61,7 +62,11 @@ impl Budget {
     }
 
     pub fn log(&self) {
-        let Self { limit, plan: MemoryPlan { context, shape, pages, bytes, cache_is_cut }, wishes } = *self;
+        let Self {
+            limit,
+            plan: MemoryPlan { context, shape, pages, bytes, cache_is_cut, placement, .. },
+            wishes,
+        } = *self;
         let [peak, weights, working, process, keys, snapshots] =
             [bytes.peak, bytes.weights, bytes.working, bytes.process, bytes.pages, bytes.snapshots].map(Size);
         tracing::info!(
@@ -87,6 +92,17 @@ impl Budget {
             1 if cache_is_cut => tracing::info!("To fit {limit}, shrank the cache"),
             _ => tracing::warn!("to fit {limit}, shrank {}", cuts.join(", ")),
         }
+        let (mapped, all) = (Size(bytes.mapped), Size(bytes.weights + bytes.mapped));
+        match placement {
+            Placement::Whole => {}
+            Placement::Mapped => tracing::warn!(
+                "to fit {limit}, left {mapped} of {weights} of weights in the file, where they are slower to use"
+            ),
+            Placement::Paged => tracing::warn!(
+                "{all} of weights and a context of {context} do not fit in {limit}; {mapped} stay in the \
+                 file, outside the plan, and are read from the disk as they are needed. It will be slow"
+            ),
+        }
         let available = machine::memory();
         if bytes.peak > available.bytes {
             tracing::warn!("the plan is beyond {available}; the system may swap, or end the process");
@@ -94,8 +110,9 @@ impl Budget {
     }
 }
 
-fn demand(model: &Plan, shape: Shape) -> riffle_model::Result<Demand> {
-    let demand = model.blueprint.demand(&model.backend, shape.capacity(0), model.kv_format)?;
+fn demand(model: &Plan, shape: Shape, repacked: usize) -> riffle_model::Result<Demand> {
+    let demand =
+        model.blueprint.repacking(repacked).demand(&model.backend, shape.capacity(0), model.kv_format)?;
     let sampling =
         (shape.lanes * SAMPLING + shape.capacity(0).outputs * CANDIDATE) * model.blueprint.vocabulary();
     Ok(Demand { working: demand.working + sampling, ..demand })

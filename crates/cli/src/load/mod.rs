@@ -14,7 +14,7 @@ use clap::builder::BoolishValueParser;
 use riffle_chat::{Chat, ChatSettings};
 use riffle_cpu::{Cpu, Isa};
 use riffle_formats::{Checkpoint, DType};
-use riffle_model::{Blueprint, Capacity, Model};
+use riffle_model::{Blueprint, Capacity, Model, Repackable};
 use riffle_ops::{Backend, KvFormat};
 
 use crate::args::values::{self, Auto};
@@ -38,13 +38,16 @@ pub struct LoadArgs {
     /// Convert a float checkpoint's matrices as they load
     #[arg(long, value_name = "TYPE", ignore_case = true)]
     quantize: Option<Quantize>,
+    /// Whether to repack weights for speed; off leaves them in the file, to start sooner and share it
+    #[arg(long, value_name = "WHEN", default_value = "auto", ignore_case = true)]
+    repack: Repack,
     /// How keys and values are stored
     #[arg(long, value_name = "FORMAT", default_value = "int8", value_parser = values::kv_format())]
     kv_format: KvFormat,
     /// Where the model runs
     #[arg(long, default_value = "auto")]
     device: Device,
-    /// Threads for the kernels; auto is one for each usable physical core
+    /// Threads for the kernels; auto is one for each usable physical performance core
     #[arg(long, short, value_name = "N", default_value = "auto", allow_negative_numbers = true)]
     #[arg(value_parser = values::auto_or(values::count(1..=1024)))]
     threads: Auto,
@@ -57,6 +60,12 @@ pub struct LoadArgs {
 enum Quantize {
     #[value(name = "q8_0")]
     Q8_0,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum Repack {
+    Auto,
+    Off,
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
@@ -80,6 +89,7 @@ pub struct Plan {
     /// Answers questions, and never holds a model.
     backend: Cpu,
     kv_format: KvFormat,
+    repack: Repack,
 }
 
 impl Plan {
@@ -112,6 +122,7 @@ impl Plan {
             cpu,
             backend,
             kv_format: args.kv_format,
+            repack: args.repack,
         })
     }
 
@@ -129,10 +140,19 @@ impl Plan {
         format!("{} ({architecture}, {megabytes:.0} MB) on {device}, {threads} thread{plural}", self.name)
     }
 
+    /// The matrices to repack if there is room.
+    pub fn repackable(&self) -> Repackable {
+        match self.repack {
+            Repack::Auto => self.blueprint.repackable(),
+            Repack::Off => Repackable::default(),
+        }
+    }
+
     /// Each model gets a back end of its own, so that dropping it frees everything.
-    pub fn load(&self, capacity: Capacity) -> Result<Box<dyn Model>> {
+    pub fn load(&self, capacity: Capacity, repacked: usize) -> Result<Box<dyn Model>> {
         let backend = Cpu::new(riffle_cpu::Settings { max_rows: capacity.rows, ..self.cpu })?;
-        self.blueprint.load(backend, capacity, self.kv_format).context(format!("cannot load {}", self.name))
+        let loaded = self.blueprint.repacking(repacked).load(backend, capacity, self.kv_format);
+        loaded.context(format!("cannot load {}", self.name))
     }
 
     fn checkpoint(&self) -> &Checkpoint {

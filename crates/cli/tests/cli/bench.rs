@@ -30,7 +30,7 @@ fn flags_choose_the_lines_on_every_architecture() {
     for model in ["llama", "qwen35", "qwen35moe/model.gguf"] {
         assert_eq!(lines(model, flags), ["prefill 600", "decode", "3 rows", "4 rows"]);
     }
-    assert_eq!(lines("llama", "--prompt-tokens 0 --rows 40 --depth 7"), ["40 rows"]);
+    assert_eq!(lines("llama", "--prompt-tokens 0 --rows 40 --depth 7 --repack off"), ["40 rows"]);
 }
 
 #[test]

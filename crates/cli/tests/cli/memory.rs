@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::models::{Tiny, tiny, tiny_with, wide};
+use crate::models::{Tiny, growing, tiny, tiny_with, wide};
 use crate::server::Server;
 use crate::{finish, riffle};
 
@@ -73,8 +73,8 @@ fn when_nothing_fits_the_advice_works() {
 #[test]
 fn the_process_never_occupies_more_than_it_planned() {
     let model = wide();
-    for flags in ["--max-memory 320M", "--max-memory 200M", "--max-memory 140M --quantize q8_0"] {
-        let server = serve(&model, flags);
+    for flags in ["320M", "200M", "200M --repack off", "140M --quantize q8_0"] {
+        let server = serve(&model, &format!("--max-memory {flags}"));
         std::thread::scope(|scope| {
             for seed in 0..4 {
                 let server = &server;
@@ -85,6 +85,27 @@ fn the_process_never_occupies_more_than_it_planned() {
         let planned = number_after(&server.log, "at most ");
         assert!((planned / 2..=planned).contains(&peak), "{peak} MiB under {}", server.log);
     }
+}
+
+#[test]
+fn weights_that_stay_in_the_file_give_the_same_answers() {
+    let model = wide();
+    let (expected, _) = serve(&model, "").complete(0, 40);
+    let off = serve(&model, "--repack off");
+    assert!(!off.log.contains("in the file"), "{}", off.log);
+    assert_eq!(off.complete(0, 40).0, expected);
+}
+
+#[test]
+fn a_model_that_fits_only_as_it_is_in_the_file_stays_there() {
+    let model = growing();
+    let (expected, _) = serve(&model, "").complete(0, 40);
+    let least = number_after(&refusal(&model, "--max-memory 1M"), "--max-memory ");
+    let server = serve(&model, &format!("--max-memory {least}M"));
+    assert!(server.log.contains("of weights in the file"), "{}", server.log);
+    assert_eq!(server.complete(0, 40).0, expected);
+    let peak = server.status()["memory_actual"]["peak_bytes"].as_u64().unwrap();
+    assert!(peak <= least * MIB, "{peak} under {}", server.log);
 }
 
 #[test]

@@ -26,23 +26,27 @@ pub fn tiny() -> Tiny {
 }
 
 pub fn tiny_with(change: impl FnOnce(&mut Metadata, &mut BTreeMap<String, Tensor>)) -> Tiny {
-    speaking("smollm", change)
+    speaking("qwen35", "smollm", change)
 }
 
 /// Its vocabulary has Qwen's tags for thinking.
 pub fn thinking() -> Tiny {
-    speaking("qwen", |_, _| {})
+    speaking("qwen35", "qwen", |_, _| {})
 }
 
-fn speaking(tokenizer: &str, change: impl FnOnce(&mut Metadata, &mut BTreeMap<String, Tensor>)) -> Tiny {
-    let layers = Gguf::open(Path::new(&fixture("model", "qwen35/model.gguf"))).unwrap();
+fn speaking(
+    architecture: &str,
+    tokenizer: &str,
+    change: impl FnOnce(&mut Metadata, &mut BTreeMap<String, Tensor>),
+) -> Tiny {
+    let layers = Gguf::open(Path::new(&fixture("model", &format!("{architecture}/model.gguf")))).unwrap();
     let words = Gguf::open(Path::new(&fixture("chat", &format!("{tokenizer}/vocabulary.gguf")))).unwrap();
     let (mut metadata, mut tensors) = (words.metadata().clone(), layers.tensors().clone());
     for (key, value) in layers.metadata().iter() {
         metadata.insert(key, value.clone());
     }
     metadata.insert("tokenizer.chat_template", Value::String(TEMPLATE.into()));
-    metadata.insert("qwen35.context_length", Value::U32(1000));
+    metadata.insert(format!("{architecture}.context_length"), Value::U32(1000));
 
     let vocabulary = metadata.strings("tokenizer.ggml.tokens").unwrap().unwrap().len();
     let width = tensors["token_embd.weight"].columns();
@@ -70,6 +74,25 @@ pub fn wide() -> Tiny {
         for (name, tensor) in tensors.iter_mut().filter(|(name, _)| name.contains(".ffn_")) {
             let shape = if name.contains("down") { [32, WIDTH] } else { [WIDTH, 32] };
             *tensor = Tensor::from_f32(&shape, &values);
+        }
+    })
+}
+
+/// Repacking adds over 30 MiB to it, by padding thousands of matrices of one row.
+pub fn growing() -> Tiny {
+    const EXPERTS: usize = 2048;
+    speaking("qwen35moe", "smollm", |metadata, tensors| {
+        metadata.insert("qwen35moe.expert_count", Value::U32(EXPERTS as u32));
+        metadata.insert("qwen35moe.expert_feed_forward_length", Value::U32(1));
+        let mut random = Random::new(3);
+        for (name, tensor) in tensors {
+            let shape: &[usize] = match name.split('.').nth(2) {
+                Some("ffn_gate_inp") => &[EXPERTS, 32],
+                Some("ffn_gate_exps" | "ffn_up_exps") => &[EXPERTS, 1, 32],
+                Some("ffn_down_exps") => &[EXPERTS, 32, 1],
+                _ => continue,
+            };
+            *tensor = Tensor::from_f32(shape, &random.values(EXPERTS * 32, 0.5));
         }
     })
 }

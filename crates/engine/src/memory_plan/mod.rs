@@ -1,10 +1,11 @@
 //! Divides a limit on memory between a model, its requests and its cache. Arithmetic alone: the caller
 //! measures the [`Costs`].
 
+mod search;
 #[cfg(test)]
 mod tests;
 
-use riffle_model::{Capacity, Demand};
+use riffle_model::{Capacity, Demand, Repackable};
 use riffle_ops::PAGE_TOKENS;
 
 use crate::cache::MAX_POINTS;
@@ -47,6 +48,8 @@ pub struct Wishes {
     pub context_is_auto: bool,
     pub shape: Shape,
     pub has_disk: bool,
+    /// The matrices to repack if there is room.
+    pub repack: Repackable,
 }
 
 /// What a model's working memory depends on, pages aside.
@@ -97,11 +100,28 @@ pub struct MemoryPlan {
     pub bytes: Shares,
     /// The limit left the cache smaller than it is by default.
     pub cache_is_cut: bool,
+    pub placement: Placement,
+    /// How many matrices are repacked.
+    pub repacked: usize,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// How the weights are held, from the best way to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Placement {
+    /// Repacked as wished.
+    Whole,
+    /// Some stay mapped for want of room. They are charged to the plan.
+    Mapped,
+    /// Those that stay mapped are not charged: the system reads them in and drops them as it must.
+    Paged,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Shares {
+    /// Those that are charged.
     pub weights: usize,
+    /// The weights that stay in their files, charged or not.
+    pub mapped: usize,
     pub working: usize,
     pub process: usize,
     pub pages: usize,
@@ -120,50 +140,29 @@ pub struct Shortfall {
     pub longest_context: Option<usize>,
 }
 
-impl MemoryPlan {
-    /// `demand` measures the model with no pages.
-    pub fn new<E>(
-        wishes: Wishes,
-        costs: Costs,
-        mut demand: impl FnMut(Shape) -> Result<Demand, E>,
-    ) -> Result<Result<Self, Shortfall>, E> {
-        let mut shortfall = Shortfall { least_limit: usize::MAX, longest_context: None };
-        for tier in &TIERS {
-            let shape = Shape {
-                lanes: tier.lanes.min(wishes.shape.lanes),
-                rows: tier.rows.min(wishes.shape.rows),
-                tape_rows: tier.tape_rows.min(wishes.shape.tape_rows),
-            };
-            let draft = Draft { wishes, costs, shape, demand: demand(shape)?, snapshots: tier.snapshots };
-            let least =
-                if wishes.context_is_auto { tier.context.min(wishes.context) } else { wishes.context };
-            let longest = draft.longest_context();
-            if let Some(context) = longest.filter(|&context| context >= least) {
-                return Ok(Ok(draft.fill(context)));
-            }
-            shortfall.least_limit = shortfall.least_limit.min(draft.bare(least).bytes.peak);
-            shortfall.longest_context = shortfall.longest_context.max(longest);
-        }
-        Ok(Err(shortfall))
-    }
-}
-
 /// A tier, measured.
 struct Draft {
     wishes: Wishes,
     costs: Costs,
     shape: Shape,
+    placement: Placement,
+    repacked: usize,
     demand: Demand,
+    /// The shortest context that will do.
+    least: usize,
     snapshots: usize,
 }
 
 impl Draft {
     fn with(&self, context: usize, pages: usize, snapshot_bytes: usize) -> MemoryPlan {
-        let Demand { weights, working, loading } = self.demand;
+        let Self { shape, placement, repacked, demand: Demand { weights, mapped, working, loading }, .. } =
+            *self;
+        let weights = if placement == Placement::Paged { weights - mapped } else { weights };
         let (requests, page_bytes) = (context * self.costs.context_token, pages * self.costs.page);
         let serving = weights + working + page_bytes;
         let bytes = Shares {
             weights,
+            mapped,
             working,
             process: self.costs.process + requests,
             pages: page_bytes,
@@ -171,7 +170,7 @@ impl Draft {
             // Requests and snapshots may both be waiting while a released model loads again.
             peak: self.costs.process + requests + snapshot_bytes + serving.max(loading),
         };
-        MemoryPlan { context, shape: self.shape, pages, bytes, cache_is_cut: false }
+        MemoryPlan { context, shape, pages, bytes, cache_is_cut: false, placement, repacked }
     }
 
     /// With the least cache that the tier allows.

@@ -14,18 +14,31 @@ const WISHES: Wishes = Wishes {
     context_is_auto: true,
     shape: Shape { lanes: 4, rows: 512, tape_rows: 0 },
     has_disk: false,
+    repack: Repackable { all: 100, dense: 10 },
 };
 
-fn large(shape: Shape) -> Demand {
-    Demand { weights: 16_000 * MIB, working: (150 * shape.lanes + shape.rows) * MIB, loading: 16_100 * MIB }
+/// Converted at load, so none of it can stay mapped.
+fn large(shape: Shape, _: usize) -> Demand {
+    Demand {
+        weights: 16_000 * MIB,
+        mapped: 0,
+        working: (150 * shape.lanes + shape.rows) * MIB,
+        loading: 16_100 * MIB,
+    }
 }
 
-fn small(_: Shape) -> Demand {
-    Demand { weights: 500 * MIB, working: 100 * MIB, loading: 1000 * MIB }
+fn small(_: Shape, _: usize) -> Demand {
+    Demand { weights: 500 * MIB, mapped: 0, working: 100 * MIB, loading: 1000 * MIB }
 }
 
-fn plan(wishes: Wishes, costs: Costs, model: fn(Shape) -> Demand) -> Result<MemoryPlan, Shortfall> {
-    MemoryPlan::new(wishes, costs, |shape| Ok::<_, Infallible>(model(shape))).unwrap()
+/// A hundred matrices, each 100 MiB in the file and 160 MiB repacked.
+fn growing(shape: Shape, repacked: usize) -> Demand {
+    let (packed, mapped) = (160 * repacked * MIB, 100 * (100 - repacked) * MIB);
+    Demand { weights: packed + mapped, mapped, loading: packed + 100 * MIB, ..large(shape, 0) }
+}
+
+fn plan(wishes: Wishes, costs: Costs, model: fn(Shape, usize) -> Demand) -> Result<MemoryPlan, Shortfall> {
+    MemoryPlan::new(wishes, costs, |shape, repacked| Ok::<_, Infallible>(model(shape, repacked))).unwrap()
 }
 
 fn within(mebibytes: usize) -> Wishes {
@@ -109,16 +122,64 @@ fn loading_must_fit_too_even_beside_the_snapshots() {
 }
 
 #[test]
+fn weights_are_repacked_if_they_fit_then_left_mapped_then_paged() {
+    use Placement::*;
+    for (limit, placement, repacked, context, weights) in [
+        (40_000, Whole, 100, 256 * K, 16_000),
+        (16_390, Whole, 100, 256, 16_000),
+        (16_389, Mapped, 86, 8 * K, 15_160),
+        (11_244, Mapped, 1, 8 * K, 10_060),
+        (11_243, Mapped, 0, 8 * K, 10_000),
+        (10_390, Mapped, 0, 256, 10_000),
+        (10_389, Paged, 10, 32 * K, 1600),
+        (7000, Paged, 3, 32 * K, 480),
+        (390, Paged, 0, 256, 0),
+    ] {
+        let plan = plan(within(limit), COSTS, growing).unwrap();
+        assert_eq!(
+            (plan.placement, plan.repacked, plan.context, plan.bytes.weights / MIB, plan.bytes.mapped / MIB),
+            (placement, repacked, context, weights, 100 * (100 - repacked)),
+            "{limit}"
+        );
+    }
+}
+
+#[test]
+fn nothing_is_paged_under_a_limit_that_the_user_chose() {
+    let chosen = |limit| plan(Wishes { limit_is_auto: false, ..within(limit) }, COSTS, growing);
+    assert_eq!(chosen(10_390).unwrap().placement, Placement::Mapped);
+    assert_eq!(chosen(10_389), Err(Shortfall { least_limit: 10_390 * MIB, longest_context: Some(224) }));
+    let hopeless = plan(within(389), COSTS, growing);
+    assert_eq!(hopeless, Err(Shortfall { least_limit: 10_390 * MIB, longest_context: None }));
+}
+
+#[test]
+fn a_context_that_was_asked_for_comes_before_repacking() {
+    let plan = plan(Wishes { context: 64 * K, context_is_auto: false, ..within(17_000) }, COSTS, growing);
+    let MemoryPlan { placement, repacked, context, .. } = plan.unwrap();
+    assert_eq!((placement, repacked, context), (Placement::Mapped, 67, 64 * K));
+}
+
+#[test]
+fn with_nothing_to_repack_the_mapped_weights_are_charged_while_they_fit() {
+    for (limit, placement, weights) in [(40_000, Placement::Whole, 10_000), (10_389, Placement::Paged, 0)] {
+        let plan = plan(Wishes { repack: Repackable::default(), ..within(limit) }, COSTS, growing).unwrap();
+        assert_eq!((plan.placement, plan.repacked, plan.bytes.weights / MIB), (placement, 0, weights));
+    }
+}
+
+#[test]
 fn every_plan_fits_and_every_piece_of_advice_works() {
     let costs = Costs { context_token: 900, ..COSTS };
     let all_costs = [costs, Costs { snapshot: 0, ..costs }, Costs { page: 0, ..costs }];
     let contexts = [(256 * K, true), (100, true), (50_001, false), (2, false)];
     for (costs, (context, context_is_auto)) in all_costs.into_iter().flat_map(|c| contexts.map(|x| (c, x))) {
-        for limit in (16_000..30_000).step_by(37) {
+        for limit in (0..30_000).step_by(37) {
             let (has_disk, limit_is_auto) = (limit % 2 == 0, limit % 3 == 0);
+            let model = if limit % 5 < 2 { large } else { growing };
             let wishes = Wishes { context, context_is_auto, has_disk, limit_is_auto, ..within(limit) };
-            let fits = |wishes| plan(wishes, costs, large).is_ok();
-            match plan(wishes, costs, large) {
+            let fits = |wishes| plan(Wishes { limit_is_auto: false, ..wishes }, costs, model).is_ok();
+            match plan(wishes, costs, model) {
                 Ok(MemoryPlan { context: planned, pages, bytes, .. }) => {
                     let sum = bytes.weights + bytes.working + bytes.process + bytes.pages + bytes.snapshots;
                     assert!(

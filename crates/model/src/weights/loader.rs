@@ -12,15 +12,20 @@ pub struct Loader<'a, B> {
     pub capacity: Capacity,
     pub kv_format: KvFormat,
     pub to_q8_0: bool,
+    /// The matrices that are not to be repacked.
+    pub in_place: &'a [&'a Weight],
     /// Reads no weight: the back end is there to be measured.
     pub is_rehearsal: bool,
     /// The most memory that was in use while a matrix was being copied.
     pub peak: usize,
+    /// The bytes that have been left in their files. Loading does not touch them.
+    pub mapped: usize,
 }
 
 impl<B: Backend> Loader<'_, B> {
     pub fn matrix(&mut self, weight: &Weight) -> Result<B::Matrix> {
-        self.place(weight, Role::Product)
+        let stays = self.in_place.iter().any(|&other| std::ptr::eq(other, weight));
+        self.place(weight, if stays { Role::InPlace } else { Role::Product })
     }
 
     /// A matrix that is only looked up.
@@ -32,8 +37,12 @@ impl<B: Backend> Loader<'_, B> {
         let stack =
             if self.is_rehearsal { weight.stand_ins(self.to_q8_0) } else { weight.matrices(self.to_q8_0) };
         let matrix = self.backend.matrix(&stack, role)?;
-        self.peak =
-            self.peak.max(self.backend.footprint().total.saturating_add(weight.source_bytes(self.to_q8_0)));
+        if role != Role::Product && weight.can_stay_mapped(self.to_q8_0) {
+            self.mapped += weight.bytes(self.to_q8_0);
+        } else {
+            let held = self.backend.footprint().total.saturating_sub(self.mapped);
+            self.peak = self.peak.max(held.saturating_add(weight.source_bytes(self.to_q8_0)));
+        }
         Ok(matrix)
     }
 

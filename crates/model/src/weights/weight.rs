@@ -40,6 +40,15 @@ impl Weight {
         }
     }
 
+    /// Whether it is a matrix that a back end can use straight from the file.
+    pub fn can_stay_mapped(&self, to_q8_0: bool) -> bool {
+        self.kind.is_matrix() && self.loaded_dtype(to_q8_0) == self.stack[0].dtype()
+    }
+
+    pub fn is_experts(&self) -> bool {
+        self.kind == Kind::Experts
+    }
+
     pub(super) fn matrices(&self, to_q8_0: bool) -> Vec<Tensor> {
         if self.loaded_dtype(to_q8_0) == self.stack[0].dtype() {
             return self.stack.clone();

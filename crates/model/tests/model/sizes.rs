@@ -1,10 +1,10 @@
 //! What a blueprint says before anything is loaded.
 
 use riffle_formats::DType;
-use riffle_model::{Blueprint, Capacity, Traffic};
+use riffle_model::{Blueprint, Capacity, Repackable, Traffic};
 use riffle_ops::{KvFormat, PAGE_TOKENS, Scalar};
 
-use crate::run::{CAPACITY, cpu};
+use crate::run::{CAPACITY, assert_identical, cpu, feed, load, place, tokens};
 use crate::{edit, fixture};
 
 const BF16: usize = 2;
@@ -102,6 +102,31 @@ fn the_demand_has_padded_weights_and_grows_with_each_part_of_the_capacity() {
             );
             assert!(growth(Capacity { outputs: CAPACITY.outputs + 1, ..CAPACITY }) >= 50 * F32);
             assert!(growth(Capacity { rows: 2 * CAPACITY.rows, ..CAPACITY }) >= CAPACITY.rows * 32 * F32);
+        }
+    }
+}
+
+#[test]
+fn experts_are_repacked_last_and_what_is_converted_cannot_stay_mapped() {
+    let blueprint = fixture::read(&fixture::folder("qwen35moe-multimodal")).unwrap();
+    let mapped = |blueprint: Blueprint| blueprint.demand(&cpu(1), CAPACITY, KvFormat::Int8).unwrap().mapped;
+    let Repackable { all, dense } = blueprint.repackable();
+    let (experts, vectors) = (2 * 5 * 3 * 12 * 32 * BF16, (5 * 32 + (160 * 4 + 6 + 6 + 16) + 2 * 16) * F32);
+    assert_eq!(
+        [0, dense, all].map(|matrices| mapped(blueprint.repacking(matrices))),
+        [blueprint.weight_bytes() - vectors, experts, 0]
+    );
+    let converted = fixture::read(&fixture::folder("llama")).unwrap().quantize(DType::Q8_0).unwrap();
+    assert_eq!((converted.repackable().all, mapped(converted.repacking(0))), (0, 0));
+}
+
+#[test]
+fn logits_keep_their_bits_however_many_matrices_are_repacked() {
+    for name in fixture::NAMES {
+        let blueprint = fixture::read(&fixture::gguf(name)).unwrap();
+        let logits = |blueprint: &Blueprint| feed(&mut *load(blueprint, cpu(2)), &tokens(0, 12), place(0, 0));
+        for matrices in [0, blueprint.repackable().all / 2] {
+            assert_identical(&logits(&blueprint.repacking(matrices)), &logits(&blueprint), name);
         }
     }
 }

@@ -74,7 +74,7 @@ impl Plan {
             after: loader.rows(config.hidden)?,
             residual: loader.rows(config.hidden)?,
         };
-        target.peak = loader.peak;
+        (target.peak, target.mapped) = (loader.peak, loader.mapped);
         Ok(Box::new(mtp))
     }
 

@@ -1,0 +1,93 @@
+//! Tries the placements of the weights, and the tiers within each, until one fits.
+
+use riffle_model::Demand;
+
+use super::{Costs, Draft, MemoryPlan, Placement, Shape, Shortfall, TIERS, Tier, Wishes};
+
+/// The best tier once room comes at the price of repacking. Those above it would cost too much speed.
+const FRUGAL_TIER: usize = 2;
+
+impl MemoryPlan {
+    /// `demand` measures the model with no pages, and with that many matrices repacked.
+    pub fn new<E>(
+        wishes: Wishes,
+        costs: Costs,
+        demand: impl FnMut(Shape, usize) -> Result<Demand, E>,
+    ) -> Result<Result<Self, Shortfall>, E> {
+        let shortfall = Shortfall { least_limit: usize::MAX, longest_context: None };
+        let (mut search, Wishes { limit, repack, .. }) =
+            (Search { wishes, costs, demand, shortfall }, wishes);
+        if let Some((draft, longest)) = search.first(&TIERS, Placement::Whole, limit)? {
+            return Ok(Ok(draft.fill(longest)));
+        }
+        if let Some((draft, _)) = search.first(&TIERS[FRUGAL_TIER..], Placement::Mapped, limit)? {
+            return search.repack(draft, repack.all).map(Ok);
+        }
+        // Advice names a limit of the user's, under which nothing is paged.
+        let shortfall = search.shortfall;
+        if wishes.limit_is_auto {
+            // The file's pages get half if they can. Experts stay there, so that the busiest are resident.
+            let smallest = &TIERS[TIERS.len() - 1..];
+            for (tiers, limit, most) in [(&TIERS[..], limit / 2, repack.dense), (smallest, limit, 0)] {
+                if let Some((draft, _)) = search.first(tiers, Placement::Paged, limit)? {
+                    return search.repack(draft, most).map(Ok);
+                }
+            }
+        }
+        Ok(Err(shortfall))
+    }
+}
+
+struct Search<F> {
+    wishes: Wishes,
+    costs: Costs,
+    demand: F,
+    /// Of all that has been tried.
+    shortfall: Shortfall,
+}
+
+impl<E, F: FnMut(Shape, usize) -> Result<Demand, E>> Search<F> {
+    /// The first tier that has room for its context, and the longest context that it has room for.
+    fn first(
+        &mut self,
+        tiers: &[Tier],
+        placement: Placement,
+        limit: usize,
+    ) -> Result<Option<(Draft, usize)>, E> {
+        let (wishes, costs) = (Wishes { limit, ..self.wishes }, self.costs);
+        let repacked = if placement == Placement::Whole { wishes.repack.all } else { 0 };
+        for tier in tiers {
+            let shape = Shape {
+                lanes: tier.lanes.min(wishes.shape.lanes),
+                rows: tier.rows.min(wishes.shape.rows),
+                tape_rows: tier.tape_rows.min(wishes.shape.tape_rows),
+            };
+            let least =
+                if wishes.context_is_auto { tier.context.min(wishes.context) } else { wishes.context };
+            let (demand, snapshots) = ((self.demand)(shape, repacked)?, tier.snapshots);
+            let draft = Draft { wishes, costs, shape, placement, repacked, demand, least, snapshots };
+            let longest = draft.longest_context();
+            if let Some(context) = longest.filter(|&context| context >= least) {
+                return Ok(Some((draft, context)));
+            }
+            self.shortfall.least_limit = self.shortfall.least_limit.min(draft.bare(least).bytes.peak);
+            self.shortfall.longest_context = self.shortfall.longest_context.max(longest);
+        }
+        Ok(None)
+    }
+
+    /// Spends what a tier's least context and cache leave on repacking, up to `most` matrices.
+    fn repack(&mut self, mut draft: Draft, most: usize) -> Result<MemoryPlan, E> {
+        let mut too_many = most + 1;
+        while draft.repacked + 1 < too_many {
+            let repacked = draft.repacked.midpoint(too_many);
+            let next = Draft { repacked, demand: (self.demand)(draft.shape, repacked)?, ..draft };
+            if next.bare(next.least).bytes.peak <= next.wishes.limit {
+                draft = next;
+            } else {
+                too_many = repacked;
+            }
+        }
+        Ok(MemoryPlan { cache_is_cut: true, ..draft.bare(draft.least) })
+    }
+}
