@@ -5,21 +5,23 @@
 
 use super::{Block, field, grids, u16_at, u32_at};
 
-/// The code of zero, for all but IQ3_S.
-pub(super) const ZERO: u8 = 64;
 const EACH_BYTE: u64 = u64::MAX / 255;
 
-const IQ2_LEVELS: &[u8] = &[ZERO + 8, ZERO + 25, ZERO + 43];
-const IQ3_LEVELS: &[u8] =
-    &[ZERO + 4, ZERO + 12, ZERO + 20, ZERO + 28, ZERO + 36, ZERO + 44, ZERO + 52, ZERO + 62];
+/// In eighths: −1, 0 and 1, each plus an eighth. IQ1_M's next four are the same less an eighth.
+pub(super) const IQ1_S_LEVELS: [i8; 16] = [-7, 1, 9, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+pub(super) const IQ1_M_LEVELS: [i8; 16] = [-7, 1, 9, 0, -9, -1, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+/// In these, a code's top bit is its sign.
+pub(super) const IQ2_LEVELS: [i8; 16] = [8, 25, 43, 0, -8, -25, -43, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+pub(super) const IQ3_XXS_LEVELS: [i8; 16] =
+    [4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62];
+pub(super) const IQ3_S_LEVELS: [i8; 16] = [1, 3, 5, 7, 9, 11, 13, 15, -1, -3, -5, -7, -9, -11, -13, -15];
 
-/// In eighths: −1, 0 and 1, each plus an eighth.
-static IQ1: [u64; 2048] = expand(grids::IQ1, 8, 2, &[ZERO - 7, ZERO + 1, ZERO + 9]);
-static IQ2_XXS: [u64; 256] = expand(grids::IQ2_XXS, 8, 2, IQ2_LEVELS);
-static IQ2_XS: [u64; 512] = expand(grids::IQ2_XS, 8, 2, IQ2_LEVELS);
-static IQ2_S: [u64; 1024] = expand(grids::IQ2_S, 8, 2, IQ2_LEVELS);
-static IQ3_XXS: [u64; 256] = expand(grids::IQ3_XXS, 4, 3, IQ3_LEVELS);
-static IQ3_S: [u64; 512] = expand(grids::IQ3_S, 4, 3, &[8, 9, 10, 11, 12, 13, 14, 15]);
+static IQ1: [u64; 2048] = expand(grids::IQ1, 8, 2);
+static IQ2_XXS: [u64; 256] = expand(grids::IQ2_XXS, 8, 2);
+static IQ2_XS: [u64; 512] = expand(grids::IQ2_XS, 8, 2);
+static IQ2_S: [u64; 1024] = expand(grids::IQ2_S, 8, 2);
+static IQ3_XXS: [u64; 256] = expand(grids::IQ3_XXS, 4, 3);
+static IQ3_S: [u64; 512] = expand(grids::IQ3_S, 4, 3);
 
 /// Bit `i` of the index becomes byte `i`.
 static SPREAD: [u64; 256] = {
@@ -29,27 +31,25 @@ static SPREAD: [u64; 256] = {
         masks[mask] = mask as u16;
         mask += 1;
     }
-    expand(masks, 8, 1, &[0, 1])
+    expand(masks, 8, 1)
 };
 
-/// Turns each of a point's `digits` fields of `width` bits into a byte, through `levels`.
-const fn expand<const N: usize>(points: [u16; N], digits: usize, width: usize, levels: &[u8]) -> [u64; N] {
+/// Turns each of a point's `digits` fields of `width` bits into a byte.
+const fn expand<const N: usize>(points: [u16; N], digits: usize, width: usize) -> [u64; N] {
     let mut table = [0; N];
     let mut i = 0;
     while i < N * digits {
         let (point, digit) = (i / digits, i % digits);
-        let level = levels[(points[point] as usize >> (digit * width)) & ((1 << width) - 1)];
-        table[point] |= (level as u64) << (8 * digit);
+        table[point] |= ((points[point] as u64 >> (digit * width)) & ((1 << width) - 1)) << (8 * digit);
         i += 1;
     }
     table
 }
 
-/// Mirrors about `ZERO` the codes whose bit is set in `signs`.
+/// Puts a sign above each magnitude of `width` bits.
 #[inline(always)]
-fn signed(codes: u64, signs: u8) -> u64 {
-    let negative = SPREAD[usize::from(signs)];
-    (codes ^ (negative * 0x7f)) + negative
+fn signed(magnitudes: u64, width: usize, signs: u8) -> u64 {
+    magnitudes | SPREAD[usize::from(signs)] << width
 }
 
 /// Seven signs are stored; the eighth makes the count of negatives even.
@@ -70,19 +70,23 @@ fn put(out: &mut Block, octet: usize, codes: u64) {
 }
 
 #[inline(always)]
-fn iq1_point(low: u8, high: u8, shift_down: bool) -> u64 {
-    IQ1[usize::from(low) | usize::from(high & 7) << 8] - u64::from(shift_down) * 2 * EACH_BYTE
+fn iq1_point(low: u8, high: u8) -> u64 {
+    IQ1[usize::from(low) | usize::from(high & 7) << 8]
 }
 
 /// scale, low index bytes\[32], a word a group: four 3-bit index tops, a 3-bit scale, the shift's sign
+///
+/// A group that is shifted down is the negative of its mirror image shifted up, so three levels do.
 #[inline(always)]
 pub(super) fn iq1_s(bytes: &[u8], out: &mut Block) {
     out.scale = u16_at(bytes, 0);
     for g in 0..8 {
         let word = u16_at(bytes, 34 + 2 * g);
-        out.scales[g] = odd((word >> 12) as u8 & 7);
+        let (scale, down) = (odd((word >> 12) as u8 & 7), word >> 15 == 1);
+        out.scales[g] = if down { -scale } else { scale };
         for i in 0..4 {
-            put(out, 4 * g + i, iq1_point(bytes[2 + 4 * g + i], (word >> (3 * i)) as u8, word >> 15 == 1));
+            let point = iq1_point(bytes[2 + 4 * g + i], (word >> (3 * i)) as u8);
+            put(out, 4 * g + i, if down { 2 * EACH_BYTE - point } else { point });
         }
     }
 }
@@ -93,7 +97,7 @@ pub(super) fn iq1_s(bytes: &[u8], out: &mut Block) {
 pub(super) fn iq1_m(bytes: &[u8], out: &mut Block) {
     for (octet, &low) in bytes[..32].iter().enumerate() {
         let nibble = field(&bytes[32..48], 4, octet);
-        put(out, octet, iq1_point(low, nibble, nibble >= 8));
+        put(out, octet, iq1_point(low, nibble) | (u64::from(nibble >> 3) * 4 * EACH_BYTE));
     }
     out.scale = 0;
     for quarter in 0..4 {
@@ -113,7 +117,7 @@ pub(super) fn iq2_xxs(bytes: &[u8], out: &mut Block) {
         let word = u32_at(group, 4);
         out.scales[g] = odd((word >> 28) as u8);
         for (i, &index) in group[..4].iter().enumerate() {
-            put(out, 4 * g + i, signed(IQ2_XXS[usize::from(index)], with_parity(word >> (7 * i))));
+            put(out, 4 * g + i, signed(IQ2_XXS[usize::from(index)], 2, with_parity(word >> (7 * i))));
         }
     }
 }
@@ -131,7 +135,7 @@ pub(super) fn iq2_xs(bytes: &[u8], out: &mut Block) {
     out.scale = u16_at(bytes, 0);
     for octet in 0..32 {
         let word = u16_at(bytes, 2 + 2 * octet);
-        put(out, octet, signed(IQ2_XS[usize::from(word & 511)], with_parity((word >> 9).into())));
+        put(out, octet, signed(IQ2_XS[usize::from(word & 511)], 2, with_parity((word >> 9).into())));
     }
     nibble_scales(&bytes[66..74], out);
 }
@@ -142,7 +146,7 @@ pub(super) fn iq2_s(bytes: &[u8], out: &mut Block) {
     out.scale = u16_at(bytes, 0);
     for octet in 0..32 {
         let index = usize::from(bytes[2 + octet]) | usize::from(field(&bytes[66..74], 2, octet)) << 8;
-        put(out, octet, signed(IQ2_S[index], bytes[34 + octet]));
+        put(out, octet, signed(IQ2_S[index], 2, bytes[34 + octet]));
     }
     nibble_scales(&bytes[74..82], out);
 }
@@ -157,14 +161,12 @@ pub(super) fn iq3_xxs(bytes: &[u8], out: &mut Block) {
         for i in 0..4 {
             let at = 2 + 8 * g + 2 * i;
             let codes = IQ3_XXS[usize::from(bytes[at])] | IQ3_XXS[usize::from(bytes[at + 1])] << 32;
-            put(out, 4 * g + i, signed(codes, with_parity(word >> (7 * i))));
+            put(out, 4 * g + i, signed(codes, 3, with_parity(word >> (7 * i))));
         }
     }
 }
 
 /// scale, low index bytes\[64], index tops\[8], signs\[32], scale nibbles\[4]
-///
-/// Its sixteen levels are symmetric, so negating a code is flipping its four bits.
 #[inline(always)]
 pub(super) fn iq3_s(bytes: &[u8], out: &mut Block) {
     out.scale = u16_at(bytes, 0);
@@ -172,7 +174,7 @@ pub(super) fn iq3_s(bytes: &[u8], out: &mut Block) {
         let tops = usize::from(field(&bytes[66..74], 2, octet));
         let first = IQ3_S[usize::from(bytes[2 + 2 * octet]) | (tops & 1) << 8];
         let second = IQ3_S[usize::from(bytes[3 + 2 * octet]) | (tops >> 1) << 8];
-        put(out, octet, (first | second << 32) ^ (SPREAD[usize::from(bytes[74 + octet])] * 15));
+        put(out, octet, signed(first | second << 32, 3, bytes[74 + octet]));
     }
     nibble_scales(&bytes[106..110], out);
 }

@@ -62,7 +62,6 @@ pub enum Levels {
 const NON_LINEAR: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 25, 38, 53, 69, 89, 113];
 /// Doubled to make them integers; the scale is halved to match.
 const E2M1: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
-const ODD: [i8; 16] = [-15, -13, -11, -9, -7, -5, -3, -1, 1, 3, 5, 7, 9, 11, 13, 15];
 
 impl DType {
     /// `None` for the float types.
@@ -78,11 +77,12 @@ impl DType {
             Self::Q2_K => (16, 2, Offset(0), 1.0),
             Self::Q3_K => (16, 3, Offset(4), 1.0),
             Self::Q6_K => (16, 6, Offset(32), 1.0),
-            Self::IQ1_S => (32, 7, Offset(lattice::ZERO), 0.125),
-            Self::IQ2_XXS => (32, 7, Offset(lattice::ZERO), 0.125),
-            Self::IQ1_M | Self::IQ2_XS | Self::IQ2_S => (16, 7, Offset(lattice::ZERO), 0.125),
-            Self::IQ3_XXS => (32, 7, Offset(lattice::ZERO), 0.25),
-            Self::IQ3_S => (32, 4, Table(ODD), 1.0),
+            Self::IQ1_S => (32, 2, Table(lattice::IQ1_S_LEVELS), 0.125),
+            Self::IQ1_M => (16, 3, Table(lattice::IQ1_M_LEVELS), 0.125),
+            Self::IQ2_XXS => (32, 3, Table(lattice::IQ2_LEVELS), 0.125),
+            Self::IQ2_XS | Self::IQ2_S => (16, 3, Table(lattice::IQ2_LEVELS), 0.125),
+            Self::IQ3_XXS => (32, 4, Table(lattice::IQ3_XXS_LEVELS), 0.25),
+            Self::IQ3_S => (32, 4, Table(lattice::IQ3_S_LEVELS), 1.0),
             Self::IQ4_NL | Self::IQ4_XS => (32, 4, Table(NON_LINEAR), 1.0),
             Self::MXFP4 => (32, 4, Table(E2M1), 1.0),
             Self::TQ1_0 | Self::TQ2_0 => (32, 2, Offset(1), 1.0),
