@@ -131,6 +131,10 @@ impl Backend for Cpu {
         });
     }
 
+    fn gate_up(&mut self, x: &Buffer, mlp: &Mlp<Self>, gate: &mut Buffer, up: &mut Buffer) {
+        self.multiply_gated(x, mlp, gate, up);
+    }
+
     fn experts(
         &mut self,
         x: &Buffer,

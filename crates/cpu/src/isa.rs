@@ -5,44 +5,62 @@ use std::str::FromStr;
 
 use crate::simd;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Isa {
-    Avx512,
-    AvxVnni,
-    Avx2,
-    Portable,
+/// Declares every set, the fastest first: its variant, its name, where it exists and its [`simd::Simd`].
+macro_rules! instruction_sets {
+    ($($variant:ident $name:literal $exists:meta => $simd:ty,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Isa {
+            $($variant),*
+        }
+
+        /// An instruction set that the CPU is known to have.
+        #[derive(Clone, Copy)]
+        pub(crate) enum Instructions {
+            $(#[cfg($exists)] $variant($simd)),*
+        }
+
+        impl Instructions {
+            pub(crate) fn dot(self) -> simd::Dot {
+                match self {
+                    $(#[cfg($exists)] Self::$variant(_) => <$simd as simd::Simd>::DOT),*
+                }
+            }
+        }
+
+        impl Isa {
+            /// The fastest first.
+            pub const ALL: [Self; [$($name),*].len()] = [$(Self::$variant),*];
+
+            pub(crate) fn detect(self) -> Option<Instructions> {
+                match self {
+                    $(#[cfg($exists)] Self::$variant => <$simd>::detect().map(Instructions::$variant),)*
+                    _ => None,
+                }
+            }
+
+            fn name(self) -> &'static str {
+                match self {
+                    $(Self::$variant => $name),*
+                }
+            }
+        }
+    };
+}
+
+instruction_sets! {
+    Avx512 "avx512" target_arch = "x86_64" => simd::Avx512<true>,
+    AvxVnni "avx-vnni" target_arch = "x86_64" => simd::Avx2<true>,
+    Avx512Bw "avx512bw" target_arch = "x86_64" => simd::Avx512<false>,
+    Avx2 "avx2" target_arch = "x86_64" => simd::Avx2<false>,
+    NeonI8mm "neon-i8mm" target_arch = "aarch64" => simd::Neon<true>,
+    Neon "neon" target_arch = "aarch64" => simd::Neon<false>,
+    Portable "portable" all() => simd::Portable,
 }
 
 impl Isa {
-    /// The fastest first.
-    pub const ALL: [Self; 4] = [Self::Avx512, Self::AvxVnni, Self::Avx2, Self::Portable];
-
     /// Those that this CPU runs, the fastest first.
     pub fn available() -> impl Iterator<Item = Self> {
         Self::ALL.into_iter().filter(|isa| isa.detect().is_some())
-    }
-
-    pub(crate) fn detect(self) -> Option<Instructions> {
-        match self {
-            Self::Portable => Some(Instructions::Portable(simd::Portable)),
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx2 => simd::Avx2::detect().map(Instructions::Avx2),
-            #[cfg(target_arch = "x86_64")]
-            Self::AvxVnni => simd::Avx2::detect().map(Instructions::AvxVnni),
-            #[cfg(target_arch = "x86_64")]
-            Self::Avx512 => simd::Avx512::detect().map(Instructions::Avx512),
-            #[cfg(not(target_arch = "x86_64"))]
-            _ => None,
-        }
-    }
-
-    fn name(self) -> &'static str {
-        match self {
-            Self::Avx512 => "avx512",
-            Self::AvxVnni => "avx-vnni",
-            Self::Avx2 => "avx2",
-            Self::Portable => "portable",
-        }
     }
 }
 
@@ -61,44 +79,23 @@ impl FromStr for Isa {
     }
 }
 
-/// An instruction set that the CPU is known to have.
-#[derive(Clone, Copy)]
-pub(crate) enum Instructions {
-    Portable(simd::Portable),
-    #[cfg(target_arch = "x86_64")]
-    Avx2(simd::Avx2<false>),
-    #[cfg(target_arch = "x86_64")]
-    AvxVnni(simd::Avx2<true>),
-    #[cfg(target_arch = "x86_64")]
-    Avx512(simd::Avx512),
-}
-
 /// Evaluates `$body` with `$simd` bound to the chosen set, and with its instructions enabled.
 macro_rules! vectorized {
-    ($instructions:expr, $simd:ident => $body:expr) => {{
-        use $crate::{isa::Instructions, simd::Simd};
+    ($instructions:expr, $simd:ident => $body:expr) => {
+        $crate::isa::vectorized!(
+            $instructions, $simd => $body,
+            Avx512 "x86_64" AvxVnni "x86_64" Avx512Bw "x86_64" Avx2 "x86_64" NeonI8mm "aarch64" Neon "aarch64"
+            Portable
+        )
+    };
+    ($instructions:expr, $simd:ident => $body:expr, $($variant:ident $($arch:literal)?)*) => {
         match $instructions {
-            Instructions::Portable($simd) => $simd.vectorize(
-                #[inline(always)]
-                || $body,
-            ),
-            #[cfg(target_arch = "x86_64")]
-            Instructions::Avx2($simd) => $simd.vectorize(
-                #[inline(always)]
-                || $body,
-            ),
-            #[cfg(target_arch = "x86_64")]
-            Instructions::AvxVnni($simd) => $simd.vectorize(
-                #[inline(always)]
-                || $body,
-            ),
-            #[cfg(target_arch = "x86_64")]
-            Instructions::Avx512($simd) => $simd.vectorize(
-                #[inline(always)]
-                || $body,
-            ),
+            $($(#[cfg(target_arch = $arch)])?
+            $crate::isa::Instructions::$variant($simd) => {
+                $crate::simd::Simd::vectorize($simd, #[inline(always)] || $body)
+            })*
         }
-    }};
+    };
 }
 
 pub(crate) use vectorized;

@@ -113,6 +113,11 @@ pub trait Backend: Send + Sized + 'static {
     fn matmul_add(&mut self, x: &Self::Buffer, matrix: &Self::Matrix, sum: &mut Self::Buffer);
     /// `gate = silu(gate) · up`, times the logistic of `row_gate`'s one column if there is one.
     fn swiglu(&mut self, gate: &mut Self::Buffer, up: &Self::Buffer, row_gate: Option<&Self::Buffer>);
+    /// `gate = silu(mlp.gate · x) ⊙ mlp.up · x`, with `up` as scratch.
+    fn gate_up(&mut self, x: &Self::Buffer, mlp: &Mlp<Self>, gate: &mut Self::Buffer, up: &mut Self::Buffer) {
+        self.matmul(x, &mut [(&mlp.gate, gate), (&mlp.up, up)]);
+        self.swiglu(gate, up, None);
+    }
     /// `sum += Σ weight · expert(x)` over each row's best-scoring experts.
     fn experts(
         &mut self,

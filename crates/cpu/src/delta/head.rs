@@ -157,8 +157,12 @@ impl Head<'_> {
                     let weights = s.read(weights, tap * weights_stride + vector * LANES);
                     sum = s.mul_add(weights, s.load(&vectors[first + tap * stride + vector]), sum);
                 }
-                vectors[first + vector] = s.to_array(s.silu(sum));
+                vectors[first + vector] = s.to_array(sum);
             }
+        }
+        // In a loop of its own, short enough for the long chains of several vectors to overlap.
+        for vector in &mut vectors[..len / LANES] {
+            *vector = s.to_array(s.silu(s.load(vector)));
         }
         &mut window[..len]
     }

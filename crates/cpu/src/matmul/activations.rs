@@ -3,7 +3,7 @@
 //! They are stored as `[span][row]`, so a kernel finds a tile's rows at fixed offsets and the next
 //! tile's right after them.
 
-use bytemuck::{Pod, Zeroable, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
 use riffle_formats::DType;
 
 use super::layout::{Layout, SPAN, UNIT};
@@ -11,46 +11,71 @@ use crate::Cpu;
 use crate::buffer::{Buffer, for_rows};
 use crate::isa::vectorized;
 use crate::memory::Shared;
-use crate::simd::{LANES, Math, Simd};
+use crate::simd::{Dot, LANES, Math, Simd};
 
-/// One span of one row, in signed bytes.
+/// One span of one row, in signed bytes. A second pass has a record too, but only for its codes.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct Record {
     pub codes: [[i8; LANES]; SPAN / LANES],
     /// For each block.
     pub steps: [f32; SPAN / UNIT],
-    /// For each group, what its sum of codes takes from a product: the bits of that sum negated, as
-    /// an `f32`, for weights with mins; otherwise the sum times the weights' offset, negated.
-    pub corrections: [i32; SPAN / LANES],
+    /// What sums of codes take from the products, as the form's [`Correction`] has it.
+    pub corrections: [i32; SPAN / 8],
 }
 
 /// Types of the same form can share their activations.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Form {
     Floats,
-    Bytes { block: usize, group: usize, offset: i32, has_mins: bool, factor: f32 },
+    Bytes { block: usize, factor: f32, passes: usize, correction: Correction },
+}
+
+/// For every `columns` codes, their negated sum.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Correction {
+    columns: usize,
+    word: Word,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Word {
+    /// As the bits of an `f32`, for weights with mins.
+    Float,
+    /// In 16 bits, two sums to a word, for a narrow dot and integer mins.
+    Shorts,
+    /// Times the weights' offset.
+    Offset(i32),
+    /// The same for each half of a narrow dot's lane: the first two of every four columns, then the others.
+    OffsetHalves(i32),
 }
 
 impl Form {
-    pub fn of(dtype: DType) -> Self {
-        Layout::of(dtype).map_or(
-            Self::Floats,
-            |&Layout { block, group, offset, has_mins, factor, .. }| Self::Bytes {
-                block,
-                group,
-                offset,
-                has_mins,
-                factor,
-            },
-        )
+    pub fn of(dtype: DType, dot: Dot) -> Self {
+        let Some(layout) = Layout::of(dtype) else { return Self::Floats };
+        let (columns, word) = match (layout.has_mins, dot.is_narrow()) {
+            (true, true) if layout.has_scales => (layout.group, Word::Shorts),
+            (true, _) => (layout.group, Word::Float),
+            (false, false) => (layout.group, Word::Offset(layout.offset)),
+            (false, true) => {
+                // Of two passes the second takes all of it, and counts sixteen times.
+                let offset = if layout.has_whole_bytes() { layout.offset / 16 } else { layout.offset };
+                (4 * layout.narrow_run(), Word::OffsetHalves(offset))
+            }
+        };
+        Self::Bytes {
+            block: layout.block,
+            factor: layout.factor,
+            passes: layout.passes(dot),
+            correction: Correction { columns, word },
+        }
     }
 
     /// The size of one span of one row, in floats.
     pub fn record_len(self) -> usize {
         match self {
             Self::Floats => SPAN,
-            Self::Bytes { .. } => size_of::<Record>() / size_of::<f32>(),
+            Self::Bytes { passes, .. } => passes * size_of::<Record>() / size_of::<f32>(),
         }
     }
 
@@ -70,7 +95,7 @@ pub fn prepare(cpu: &mut Cpu, form: Form, x: &Buffer, sources: Option<&[usize]>)
             match form {
                 Form::Floats => out[..values.len()].copy_from_slice(values),
                 Form::Bytes { .. } => {
-                    vectorized!(instructions, s => quantize(s, form, values, &mut cast_slice_mut(out)[0]));
+                    vectorized!(instructions, s => quantize(s, form, values, cast_slice_mut(out)));
                 }
             }
         }
@@ -78,25 +103,53 @@ pub fn prepare(cpu: &mut Cpu, form: Form, x: &Buffer, sources: Option<&[usize]>)
 }
 
 #[inline(always)]
-fn quantize<S: Simd>(s: S, form: Form, values: &[f32], out: &mut Record) {
-    let Form::Bytes { block, group, offset, has_mins, factor } = form else { unreachable!() };
-    let (mut vectors, mut groups) = (0, 0);
-    for (values, step_out) in values.chunks(block).zip(&mut out.steps) {
+fn quantize<S: Simd>(s: S, form: Form, values: &[f32], records: &mut [Record]) {
+    let (Form::Bytes { block, factor, correction, .. }, [out, second_pass @ ..]) = (form, records) else {
+        unreachable!()
+    };
+    for (index, values) in values.chunks(block).enumerate() {
         let step = s.byte_step(values);
         let inverse = s.splat(step.recip());
-        *step_out = step * factor;
-        let mut sum = s.zero();
-        for values in values.as_chunks().0 {
-            let codes = s.round(s.mul(s.load(values), inverse));
-            out.codes[vectors] = s.to_i8(codes);
-            sum = s.sub(sum, s.to_floats(codes));
-            vectors += 1;
-            if vectors * LANES == (groups + 1) * group {
-                let negated = s.sum_lanes(sum);
-                out.corrections[groups] =
-                    if has_mins { negated.to_bits() as i32 } else { (negated as i32).wrapping_mul(offset) };
-                (sum, groups) = (s.zero(), groups + 1);
-            }
+        out.steps[index] = step * factor;
+        for (values, codes) in values.as_chunks().0.iter().zip(&mut out.codes[index * block / LANES..]) {
+            *codes = s.to_i8(s.round(s.mul(s.load(values), inverse)));
         }
+    }
+    match correction.columns {
+        8 => correct::<2>(correction.word, out),
+        16 => correct::<4>(correction.word, out),
+        _ => correct::<8>(correction.word, out),
+    }
+    if let [second] = second_pass {
+        for (code, high) in out.codes.as_flattened_mut().iter_mut().zip(second.codes.as_flattened_mut()) {
+            (*code, *high) = (*code << 4 >> 4, (*code >> 4) + (*code >> 3 & 1));
+        }
+    }
+}
+
+/// Fills in a correction for every `LINES` words of codes. The compiler vectorizes these loops.
+#[inline(always)]
+fn correct<const LINES: usize>(kind: Word, out: &mut Record) {
+    // Each is the negated sum of the first two columns, plus 2¹⁶ times that of the others.
+    let mut sums: [i32; SPAN / 4] = cast(out.codes);
+    for sum in &mut sums {
+        let code = |byte: usize| *sum << (24 - 8 * byte) >> 24;
+        *sum = -(code(0) + code(1) + ((code(2) + code(3)) << 16));
+    }
+    let count = sums.len() / LINES;
+    for index in 0..count {
+        sums[index] = sums[index * LINES..][..LINES].iter().sum();
+    }
+    let halves = |sum: i32| (i32::from(sum as i16), (sum + 0x8000) >> 16);
+    let whole = |sum: i32| halves(sum).0 + halves(sum).1;
+    let join = |low: i32, high: i32| low & 0xffff | high << 16;
+    for index in 0..count {
+        let sum = sums[index];
+        out.corrections[index] = match kind {
+            Word::Float => (whole(sum) as f32).to_bits() as i32,
+            Word::Shorts => join(whole(sums[2 * index]), whole(sums[2 * index + 1])),
+            Word::Offset(offset) => whole(sum) * offset,
+            Word::OffsetHalves(offset) => join(halves(sum).0 * offset, halves(sum).1 * offset),
+        };
     }
 }

@@ -54,8 +54,7 @@ impl ExpertScratch {
 
         let Self { gate, up, down, batches, choices, .. } = self;
         let input = Input { x, sources: Some(&self.row_of_seat), batches };
-        cpu.multiply_batches(input, &mut [(&mlp.gate, gate), (&mlp.up, up)], false);
-        cpu.swiglu(gate, up, None);
+        cpu.multiply_gated_batches(input, mlp, gate, up);
         cpu.multiply_batches(Input { x: gate, sources: None, batches }, &mut [(&mlp.down, down)], false);
 
         let (instructions, used) = (cpu.instructions, self.shape.used);

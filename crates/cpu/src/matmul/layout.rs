@@ -14,7 +14,7 @@
 use riffle_formats::DType;
 use riffle_formats::blocks::Levels;
 
-use crate::simd::{LANES, LINE};
+use crate::simd::{Dot, LANES, LINE};
 
 /// Rows of weights that are multiplied together.
 pub const PANEL: usize = 32;
@@ -23,8 +23,11 @@ pub const UNIT: usize = 32;
 /// Columns of a row of activations that are stored together.
 pub const SPAN: usize = 256;
 
+/// The offset of levels that need all eight bits: with its top bit flipped, one is the true level.
+const WHOLE_BYTE_OFFSET: i32 = 128;
+
 /// The weights that a tile of rows goes over before the next tile does. They stay in a 32 KiB L1 cache.
-const PIECE_BYTES: usize = 20 << 10;
+pub const PIECE_BYTES: usize = 21 << 10;
 /// Room for the largest piece, which is one span of F32.
 pub const MAX_PIECE_BYTES: usize = SPAN * PANEL * size_of::<f32>();
 
@@ -39,8 +42,8 @@ pub struct Layout {
     pub table: Option<[u8; 16]>,
     /// A level is the true one plus this.
     pub offset: i32,
-    /// Every level fits this many bits.
-    pub level_bits: usize,
+    /// The largest magnitude of a true level.
+    pub peak: usize,
     pub has_scales: bool,
     pub has_mins: bool,
     pub bf16_scale: bool,
@@ -65,8 +68,9 @@ impl Layout {
 
     const fn derive(dtype: DType) -> Option<Self> {
         let Some(coding) = dtype.coding() else { return None };
-        let (table, offset, level_bits) = match coding.levels {
-            Levels::Offset(offset) => (None, offset as i32, coding.bits as usize),
+        let (table, offset, peak) = match coding.levels {
+            Levels::Offset(0) => (None, 0, (1 << coding.bits) - 1),
+            Levels::Offset(offset) => (None, offset as i32, 1 << (coding.bits - 1)),
             Levels::Table(levels) => unsigned_table(levels),
         };
         Some(Self {
@@ -81,7 +85,7 @@ impl Layout {
             },
             table,
             offset,
-            level_bits,
+            peak,
             has_scales: coding.block > UNIT && !matches!(dtype, DType::TQ1_0 | DType::TQ2_0),
             has_mins: coding.has_mins,
             bf16_scale: coding.bf16_scale,
@@ -96,6 +100,23 @@ impl Layout {
 
     pub const fn groups(&self) -> usize {
         self.block / self.group
+    }
+
+    pub const fn has_whole_bytes(&self) -> bool {
+        self.offset == WHOLE_BYTE_OFFSET
+    }
+
+    /// Two products of whole bytes overflow 16 bits, so a narrow dot takes the activations in two
+    /// passes: their low nibbles, then their high ones, both signed.
+    pub const fn passes(&self, dot: Dot) -> usize {
+        if dot.is_narrow() && self.has_whole_bytes() { 2 } else { 1 }
+    }
+
+    /// The lines of a group whose true products add up within 16 bits, two to a line.
+    pub const fn narrow_run(&self) -> usize {
+        let product = if self.has_whole_bytes() { 255 * 8 } else { self.peak * 127 };
+        let run = 1 << (i16::MAX as usize / (2 * product)).ilog2();
+        if run < self.group / 4 { run } else { self.group / 4 }
     }
 
     pub const fn min_scale_at(&self) -> usize {
@@ -128,25 +149,25 @@ impl Layout {
     }
 }
 
+/// The table, its offset and its peak.
 const fn unsigned_table(levels: [i8; 16]) -> (Option<[u8; 16]>, i32, usize) {
-    let (mut lowest, mut code) = (0, 0);
+    let (mut peak, mut code) = (0, 0);
     while code < 16 {
-        lowest = if levels[code] < lowest { levels[code] } else { lowest };
+        peak = if levels[code].unsigned_abs() > peak { levels[code].unsigned_abs() } else { peak };
         code += 1;
     }
-    let (mut table, mut all_bits) = ([0; 16], 0);
+    let (mut table, offset) = ([0; 16], if peak < 64 { peak } else { WHOLE_BYTE_OFFSET as u8 });
     while code > 0 {
         code -= 1;
-        table[code] = levels[code].abs_diff(lowest);
-        all_bits |= table[code];
+        table[code] = offset.wrapping_add_signed(levels[code]);
     }
-    (Some(table), -(lowest as i32), all_bits.ilog2() as usize + 1)
+    (Some(table), offset as i32, peak as usize)
 }
 
 /// The packed size of this many columns of a panel.
 pub const fn panel_bytes(dtype: DType, columns: usize) -> usize {
     match Layout::of(dtype) {
-        Some(layout) => columns / layout.block * layout.block_bytes(),
+        Some(layout) => (columns >> layout.block.trailing_zeros()) * layout.block_bytes(),
         None => PANEL * dtype.bytes_for(columns),
     }
 }

@@ -6,15 +6,18 @@ use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
 use riffle_formats::blocks::{self, Block};
 use riffle_formats::{DType, Tensor};
 
-use super::layout::{Layout, PANEL, UNIT, with_dtype};
+use super::layout::{Layout, PANEL, SPAN, UNIT, panel_bytes, with_dtype};
 use crate::dense::Element;
 use crate::isa::{Instructions, vectorized};
-use crate::simd::LANES;
+use crate::simd::{LANES, LINE, Math, Simd, prefetch, unroll};
 
 /// A 1 in each byte of a word.
 pub const EACH_BYTE: u32 = 0x0101_0101;
 
-/// Packs some columns of a panel. Lanes past the tensor's last row keep what they held.
+/// The codes of one span of a vector of rows.
+type Codes = [[u8; SPAN]; LANES];
+
+/// Packs some columns of a panel. Lanes past the tensor's last row mean nothing.
 pub fn pack(
     instructions: Instructions,
     tensor: &Tensor,
@@ -24,15 +27,16 @@ pub fn pack(
 ) {
     let dtype = tensor.dtype();
     let within_row = dtype.bytes_for(columns.start)..dtype.bytes_for(columns.end);
-    let rows = tensor.bytes().chunks_exact(tensor.row_bytes()).skip(panel * PANEL).take(PANEL);
-    for (lane, row) in rows.enumerate() {
-        let row = &row[within_row.clone()];
-        with_dtype!(
-            dtype,
-            ID => vectorized!(instructions, _s => pack_blocks::<ID>(row, lane, out)),
-            E => pack_floats::<E>(row, lane, cast_slice_mut(out))
-        );
+    let mut rows = [&[][..]; PANEL];
+    let count = PANEL.min(tensor.rows() - panel * PANEL);
+    for (lane, row) in rows[..count].iter_mut().enumerate() {
+        *row = &tensor.row(panel * PANEL + lane)[within_row.clone()];
     }
+    with_dtype!(dtype, ID => pack_blocks::<ID>(instructions, &rows[..count], out), E => {
+        for (lane, row) in rows[..count].iter().enumerate() {
+            pack_floats::<E>(row, lane, cast_slice_mut(out));
+        }
+    });
 }
 
 fn pack_floats<E: Element>(row: &[u8], lane: usize, out: &mut [[E; PANEL]]) {
@@ -41,15 +45,32 @@ fn pack_floats<E: Element>(row: &[u8], lane: usize, out: &mut [[E; PANEL]]) {
     }
 }
 
+fn pack_blocks<const ID: u32>(instructions: Instructions, rows: &[&[u8]], out: &mut [u8]) {
+    let layout = const { &Layout::of_id(ID) };
+    let (span_bytes, mut codes) = (layout.dtype.bytes_for(SPAN), [[0; SPAN]; LANES]);
+    for (vector, rows) in rows.chunks(LANES).enumerate() {
+        for (span, out) in out.chunks_mut(panel_bytes(layout.dtype, SPAN)).enumerate() {
+            vectorized!(instructions, _s => for (lane, row) in rows.iter().enumerate() {
+                let bytes = &row[span * span_bytes..];
+                for line in 0..span_bytes.div_ceil(LINE) {
+                    prefetch(bytes.as_ptr().wrapping_add(2 * span_bytes + line * LINE));
+                }
+                take_span::<ID>(bytes, vector * LANES + lane, &mut codes[lane], out);
+            });
+            write_planes(instructions, layout, &codes, vector, out);
+        }
+    }
+}
+
+/// Writes one row's scales and mins for the blocks of `out`, and gives their codes.
 #[inline(always)]
-fn pack_blocks<const ID: u32>(row: &[u8], lane: usize, out: &mut [u8]) {
+fn take_span<const ID: u32>(row: &[u8], lane: usize, codes: &mut [u8; SPAN], out: &mut [u8]) {
     let layout = const { Layout::of_id(ID) };
     assert!(lane < PANEL);
     let mut block = Block::NEUTRAL;
-    for (bytes, out) in
-        row.chunks_exact(layout.dtype.block_bytes()).zip(out.chunks_exact_mut(layout.block_bytes()))
-    {
-        blocks::unpack(layout.dtype, bytes, &mut block);
+    for (index, out) in out.chunks_exact_mut(layout.block_bytes()).enumerate() {
+        blocks::unpack(layout.dtype, &row[index * layout.dtype.block_bytes()..], &mut block);
+        codes[index * layout.block..][..layout.block].copy_from_slice(&block.codes[..layout.block]);
         out[2 * lane..][..2].copy_from_slice(&block.scale.to_ne_bytes());
         if layout.has_mins {
             out[layout.min_scale_at() + 2 * lane..][..2].copy_from_slice(&block.min_scale.to_ne_bytes());
@@ -60,24 +81,62 @@ fn pack_blocks<const ID: u32>(row: &[u8], lane: usize, out: &mut [u8]) {
                 out[layout.mins_at(group) + lane] = block.mins[group] as u8;
             }
         }
-        for (unit, codes) in block.codes[..layout.block].as_chunks::<UNIT>().0.iter().enumerate() {
-            let out = &mut out[layout.planes_at(unit, lane / LANES) + 4 * (lane % LANES)..];
-            pack_plane(&layout, 0, codes, out);
-            pack_plane(&layout, 1, codes, out);
-        }
     }
 }
 
+/// Writes one vector's planes for the blocks of `out`.
+fn write_planes(instructions: Instructions, layout: &Layout, codes: &Codes, vector: usize, out: &mut [u8]) {
+    let (block_bytes, block_shift) = (layout.block_bytes(), (layout.block / UNIT).ilog2());
+    vectorized!(instructions, s => for first in (0..SPAN).step_by(LINE) {
+        for (index, lines) in lines_of(s, codes, first).as_chunks().0.iter().enumerate() {
+            let unit = first / UNIT + index;
+            let block = unit >> block_shift;
+            let at = block * block_bytes + layout.planes_at(unit - (block << block_shift), vector);
+            let Some(out) = out.get_mut(at..) else { return };
+            match layout.planes {
+                [2, 0] => write_unit::<_, 2, 0>(s, lines, out),
+                [2, 1] => write_unit::<_, 2, 1>(s, lines, out),
+                [4, 0] => write_unit::<_, 4, 0>(s, lines, out),
+                [4, 1] => write_unit::<_, 4, 1>(s, lines, out),
+                [4, 2] => write_unit::<_, 4, 2>(s, lines, out),
+                _ => write_unit::<_, 8, 0>(s, lines, out),
+            }
+        }
+    });
+}
+
+/// The lines of codes from column `first` on: a transposition, by four perfect shuffles.
 #[inline(always)]
-fn pack_plane(layout: &Layout, plane: usize, codes: &[u8; UNIT], out: &mut [u8]) {
-    let width = layout.planes[plane];
-    let mut word = 0;
-    for (line, &four) in codes.as_chunks().0.iter().enumerate() {
-        let (at, bit) = layout.locate(plane, line);
-        word |= (u32::from_le_bytes(four) >> (plane * layout.planes[0]) & (EACH_BYTE * ((1 << width) - 1)))
-            << bit;
-        if bit + width == 8 {
-            out[at..][..4].copy_from_slice(&std::mem::take(&mut word).to_le_bytes());
+fn lines_of<S: Simd>(s: S, codes: &Codes, first: usize) -> [S::Ints; LANES] {
+    let mut lines = [s.splat_int(0); LANES];
+    for lane in 0..LANES {
+        lines[lane] = s.load_bytes(&codes[lane].as_chunks().0[first / LINE]);
+    }
+    unroll!(_stage < LANES.ilog2(), {
+        let before = lines;
+        unroll!(index < LANES / 2, {
+            [lines[2 * index], lines[2 * index + 1]] = s.interleave(before[index], before[index + LANES / 2]);
+        });
+    });
+    lines
+}
+
+#[inline(always)]
+fn write_unit<S: Simd, const LOW: usize, const HIGH: usize>(
+    s: S,
+    lines: &[S::Ints; UNIT / 4],
+    out: &mut [u8],
+) {
+    let (low, high) = out.as_chunks_mut().0[..LOW + HIGH].split_at_mut(LOW);
+    for (plane, from, width) in [(low, 0, LOW), (high, LOW, HIGH)] {
+        let mask = s.splat_int((EACH_BYTE * ((1 << width) - 1)) as i32);
+        for index in 0..width {
+            let mut merged = s.splat_int(0);
+            for layer in 0..8 / width {
+                let bits = s.and(s.shift_right(lines[index * 8 / width + layer], from), mask);
+                merged = s.or(merged, s.shift_left(bits, layer * width));
+            }
+            plane[index] = s.to_bytes(merged);
         }
     }
 }

@@ -1,7 +1,7 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{LANES, LINE, Simd, intrinsics};
+use super::{Dot, LANES, LINE, Simd, TO_HALVES, align_stack, intrinsics};
 
 /// AVX2 with FMA and F16C, two registers a vector. `VNNI` adds the dot product of Alder Lake and later.
 #[derive(Clone, Copy)]
@@ -62,18 +62,20 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
 
     const TILE_ROWS: usize = 4;
     const TILE_VECTORS: usize = 1;
-    const WIDE_DOT: bool = VNNI;
+    const DOT: Dot = if VNNI { Dot::Wide } else { Dot::Narrow };
 
     #[inline(always)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
         #[inline(never)]
         #[target_feature(enable = "avx2,fma,f16c")]
         fn plain<R>(kernel: impl FnOnce() -> R) -> R {
+            align_stack();
             kernel()
         }
         #[inline(never)]
         #[target_feature(enable = "avx2,fma,f16c,avxvnni")]
         fn with_vnni<R>(kernel: impl FnOnce() -> R) -> R {
+            align_stack();
             kernel()
         }
         // SAFETY: `detect` found these features.
@@ -122,23 +124,33 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
         fn or(a: Ints, b: Ints) -> Ints { halves!(h => _mm256_or_si256(a[h], b[h])) }
         fn shift_left(x: Ints, bits: usize) -> Ints { halves!(h => _mm256_sllv_epi32(x[h], _mm256_set1_epi32(bits as i32))) }
         fn shift_right(x: Ints, bits: usize) -> Ints { halves!(h => _mm256_srlv_epi32(x[h], _mm256_set1_epi32(bits as i32))) }
+        fn interleave(a: Ints, b: Ints) -> [Ints; 2] {
+            halves!(h => {
+                let (low, high) = (_mm256_unpacklo_epi32(a[h], b[h]), _mm256_unpackhi_epi32(a[h], b[h]));
+                [_mm256_permute2x128_si256::<0x20>(low, high), _mm256_permute2x128_si256::<0x31>(low, high)]
+            })
+        }
         fn look_up(table: &[u8; 16], codes: Ints) -> Ints {
             let table = _mm256_broadcastsi128_si256(_mm_loadu_si128(table.as_ptr().cast()));
             halves!(h => _mm256_shuffle_epi8(table, codes[h]))
         }
-        fn dot(sum: Ints, codes: Ints, x: Ints) -> Ints {
+        fn dot(sum: Ints, codes: Ints, x: i32) -> Ints {
+            let x = _mm256_set1_epi32(x);
             if VNNI {
-                halves!(h => in_order(_mm256_dpbusd_avx_epi32(sum[h], codes[h], x[h])))
+                halves!(h => in_order(_mm256_dpbusd_avx_epi32(sum[h], codes[h], x)))
             } else {
-                halves!(h => in_order(_mm256_add_epi16(sum[h], _mm256_maddubs_epi16(codes[h], x[h]))))
+                halves!(h => in_order(_mm256_add_epi16(sum[h], _mm256_maddubs_epi16(codes[h], x))))
             }
         }
-        fn widen(sum: Ints, factor: i16) -> Ints {
-            if VNNI {
-                halves!(h => _mm256_mullo_epi32(sum[h], _mm256_set1_epi32(factor.into())))
-            } else {
-                halves!(h => _mm256_madd_epi16(sum[h], _mm256_set1_epi16(factor)))
-            }
+        fn halves(low: &[i8; LANES], high: &[i8; LANES], shift: usize) -> Ints {
+            let bytes = halves!(h => _mm256_broadcastsi128_si256(_mm_loadu_si128([low, high][h].as_ptr().cast())));
+            let [to_low, to_high] = transmute::<[[u8; LINE]; 2], [Ints; 2]>(TO_HALVES);
+            let tops =
+                halves!(h => _mm256_or_si256(_mm256_shuffle_epi8(bytes[0], to_low[h]), _mm256_shuffle_epi8(bytes[1], to_high[h])));
+            halves!(h => _mm256_sra_epi16(tops[h], _mm_cvtsi32_si128(8 - shift as i32)))
+        }
+        fn dot_halves(sum: Ints, a: Ints, b: Ints) -> Ints {
+            halves!(h => in_order(_mm256_add_epi32(sum[h], _mm256_madd_epi16(a[h], b[h]))))
         }
     }
 }

@@ -1,40 +1,57 @@
 use std::arch::x86_64::*;
 use std::mem::transmute;
 
-use super::{LANES, LINE, Simd, intrinsics};
+use super::{Dot, LANES, LINE, Simd, TO_HALVES, align_stack, intrinsics};
 
-/// AVX-512 with VNNI: Ice Lake, Zen 4 and later.
+/// AVX-512 as Skylake has it. `VNNI` adds the dot product of Cascade Lake, Zen 4 and later.
 #[derive(Clone, Copy)]
-pub struct Avx512(());
+pub struct Avx512<const VNNI: bool>(());
 
-impl Avx512 {
+impl<const VNNI: bool> Avx512<VNNI> {
     pub fn detect() -> Option<Self> {
         let present = is_x86_feature_detected!("avx512f")
             && is_x86_feature_detected!("avx512bw")
             && is_x86_feature_detected!("avx512dq")
             && is_x86_feature_detected!("avx512vl")
-            && is_x86_feature_detected!("avx512vnni");
+            && (!VNNI || is_x86_feature_detected!("avx512vnni"));
         present.then_some(Self(()))
     }
 }
 
-impl Simd for Avx512 {
+/// Keeps a sum where the source has it. Left alone, the compiler takes all of a group's products
+/// before it adds any, and spills them.
+#[inline]
+#[target_feature(enable = "avx512f")]
+fn in_order(mut sum: __m512i) -> __m512i {
+    // SAFETY: there is no instruction.
+    unsafe { std::arch::asm!("/* {0} */", inout(zmm_reg) sum, options(nomem, nostack, preserves_flags)) };
+    sum
+}
+
+impl<const VNNI: bool> Simd for Avx512<VNNI> {
     type Floats = __m512;
     type Ints = __m512i;
 
     const TILE_ROWS: usize = 8;
     const TILE_VECTORS: usize = 2;
-    const WIDE_DOT: bool = true;
+    const DOT: Dot = if VNNI { Dot::Wide } else { Dot::Narrow };
 
     #[inline(always)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
         #[inline(never)]
+        #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl")]
+        fn plain<R>(kernel: impl FnOnce() -> R) -> R {
+            align_stack();
+            kernel()
+        }
+        #[inline(never)]
         #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vl,avx512vnni")]
-        fn enabled<R>(kernel: impl FnOnce() -> R) -> R {
+        fn with_vnni<R>(kernel: impl FnOnce() -> R) -> R {
+            align_stack();
             kernel()
         }
         // SAFETY: `detect` found these features.
-        unsafe { enabled(kernel) }
+        unsafe { if VNNI { with_vnni(kernel) } else { plain(kernel) } }
     }
 
     intrinsics! {
@@ -72,10 +89,29 @@ impl Simd for Avx512 {
         fn or(a: __m512i, b: __m512i) -> __m512i { _mm512_or_si512(a, b) }
         fn shift_left(x: __m512i, bits: usize) -> __m512i { _mm512_sllv_epi32(x, _mm512_set1_epi32(bits as i32)) }
         fn shift_right(x: __m512i, bits: usize) -> __m512i { _mm512_srlv_epi32(x, _mm512_set1_epi32(bits as i32)) }
+        fn interleave(a: __m512i, b: __m512i) -> [__m512i; 2] {
+            let first = _mm512_setr_epi32(0, 16, 1, 17, 2, 18, 3, 19, 4, 20, 5, 21, 6, 22, 7, 23);
+            let second = _mm512_add_epi32(first, _mm512_set1_epi32(8));
+            [_mm512_permutex2var_epi32(a, first, b), _mm512_permutex2var_epi32(a, second, b)]
+        }
         fn look_up(table: &[u8; 16], codes: __m512i) -> __m512i {
             _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(table.as_ptr().cast())), codes)
         }
-        fn dot(sum: __m512i, codes: __m512i, x: __m512i) -> __m512i { _mm512_dpbusd_epi32(sum, codes, x) }
-        fn widen(sum: __m512i, factor: i16) -> __m512i { _mm512_mullo_epi32(sum, _mm512_set1_epi32(factor.into())) }
+        fn dot(sum: __m512i, codes: __m512i, x: i32) -> __m512i {
+            if VNNI {
+                _mm512_dpbusd_epi32(sum, codes, _mm512_set1_epi32(x))
+            } else {
+                in_order(_mm512_add_epi16(sum, _mm512_maddubs_epi16(codes, _mm512_set1_epi32(x))))
+            }
+        }
+        fn halves(low: &[i8; LANES], high: &[i8; LANES], shift: usize) -> __m512i {
+            let [to_low, to_high] = transmute::<[[u8; LINE]; 2], [__m512i; 2]>(TO_HALVES);
+            let low = _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(low.as_ptr().cast())), to_low);
+            let high = _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(high.as_ptr().cast())), to_high);
+            _mm512_sra_epi16(_mm512_or_si512(low, high), _mm_cvtsi32_si128(8 - shift as i32))
+        }
+        fn dot_halves(sum: __m512i, a: __m512i, b: __m512i) -> __m512i {
+            in_order(_mm512_add_epi32(sum, _mm512_madd_epi16(a, b)))
+        }
     }
 }

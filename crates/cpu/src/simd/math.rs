@@ -2,7 +2,7 @@
 
 use std::f32::consts::LOG2_E;
 
-use super::{LANES, Simd};
+use super::{LANES, LINE, Simd};
 
 pub trait Math: Simd {
     #[inline(always)]
@@ -26,6 +26,11 @@ pub trait Math: Simd {
             Some(whole) => *whole = self.to_array(x),
             None => truncate(self.to_array(x), &mut values[at..]),
         }
+    }
+
+    #[inline(always)]
+    fn to_bytes(self, x: Self::Ints) -> [u8; LINE] {
+        bytemuck::cast(self.to_array(self.bits_as_floats(x)))
     }
 
     /// Within two roundings. It is exactly 1 at 0, exactly 0 from -88 down, and never infinite.

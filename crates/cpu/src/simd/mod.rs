@@ -9,9 +9,13 @@ mod avx2;
 #[cfg(target_arch = "x86_64")]
 mod avx512;
 mod math;
+#[cfg(target_arch = "aarch64")]
+mod neon;
 mod portable;
 
 pub use math::Math;
+#[cfg(target_arch = "aarch64")]
+pub use neon::Neon;
 pub use portable::Portable;
 #[cfg(target_arch = "x86_64")]
 pub use {avx2::Avx2, avx512::Avx512};
@@ -19,6 +23,34 @@ pub use {avx2::Avx2, avx512::Avx512};
 pub const LANES: usize = 16;
 /// Bytes in a vector, and in a cache line.
 pub const LINE: usize = 64;
+
+/// How an instruction set multiplies bytes.
+#[derive(Clone, Copy)]
+#[allow(dead_code, reason = "each architecture has only some")]
+pub enum Dot {
+    /// Unsigned codes, with sums that wrap in the two 16-bit halves of a lane.
+    Narrow,
+    /// Unsigned codes, with sums in whole lanes.
+    Wide,
+    /// Signed codes, with sums in whole lanes.
+    Signed,
+    /// As `Signed`, and twice as fast for two lines and two rows at once.
+    Paired,
+}
+
+impl Dot {
+    pub const fn is_narrow(self) -> bool {
+        matches!(self, Self::Narrow)
+    }
+
+    pub const fn is_signed(self) -> bool {
+        matches!(self, Self::Signed | Self::Paired)
+    }
+
+    pub const fn is_paired(self) -> bool {
+        matches!(self, Self::Paired)
+    }
+}
 
 /// Holding a value proves that the CPU has its instructions.
 pub trait Simd: Copy + Send + Sync {
@@ -29,9 +61,9 @@ pub trait Simd: Copy + Send + Sync {
     /// The activation rows and the vectors of weights whose products fit in the registers.
     const TILE_ROWS: usize;
     const TILE_VECTORS: usize;
-    /// Whether [`dot`](Self::dot) adds into whole lanes. If not, it adds into their 16-bit halves, which
-    /// must be [`widen`](Self::widen)ed before they overflow.
-    const WIDE_DOT: bool;
+    const DOT: Dot;
+    /// Whether weights that meet many rows are worth unpacking into the cache first.
+    const EXPANDS: bool = true;
 
     /// Calls `kernel` where this set's instructions are enabled.
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R;
@@ -70,12 +102,67 @@ pub trait Simd: Copy + Send + Sync {
     fn or(self, a: Self::Ints, b: Self::Ints) -> Self::Ints;
     fn shift_left(self, x: Self::Ints, bits: usize) -> Self::Ints;
     fn shift_right(self, x: Self::Ints, bits: usize) -> Self::Ints;
+    /// `a₀ b₀ a₁ b₁` and so on, over two vectors.
+    fn interleave(self, a: Self::Ints, b: Self::Ints) -> [Self::Ints; 2];
     /// Replaces each byte, which must be under 16, with its entry of the table.
     fn look_up(self, table: &[u8; 16], codes: Self::Ints) -> Self::Ints;
-    /// Adds to each lane the products of its four unsigned `codes` and its four signed `x`.
-    fn dot(self, sum: Self::Ints, codes: Self::Ints, x: Self::Ints) -> Self::Ints;
-    /// `factor` times the whole of what [`dot`](Self::dot) has added up.
-    fn widen(self, sum: Self::Ints, factor: i16) -> Self::Ints;
+    /// Adds to each lane the products of its four `codes` and the four signed bytes of `x`.
+    fn dot(self, sum: Self::Ints, codes: Self::Ints, x: i32) -> Self::Ints;
+
+    /// For a narrow dot: lanes whose halves are `low` and `high`, times two to the `shift`.
+    fn halves(self, _low: &[i8; LANES], _high: &[i8; LANES], _shift: usize) -> Self::Ints {
+        unreachable!()
+    }
+
+    /// For a narrow dot: adds to each lane the products of its signed halves in `a` and `b`.
+    fn dot_halves(self, _sum: Self::Ints, _a: Self::Ints, _b: Self::Ints) -> Self::Ints {
+        unreachable!()
+    }
+
+    /// For a signed dot: takes 128 from each byte.
+    fn flip_top_bits(self, _bytes: Self::Ints) -> Self::Ints {
+        unreachable!()
+    }
+
+    /// For a paired dot: two consecutive lines in the order that it reads.
+    fn pair_lines(self, _lines: [Self::Ints; 2]) -> [Self::Ints; 2] {
+        unreachable!()
+    }
+
+    /// For a paired dot: adds the products of paired lines and two rows, in an order of its own.
+    fn dot_pairs(
+        self,
+        _sums: [Self::Ints; 2],
+        _lines: [Self::Ints; 2],
+        _x: [&[i8; 8]; 2],
+    ) -> [Self::Ints; 2] {
+        unreachable!()
+    }
+
+    /// For a paired dot: from its order of sums to one vector for each row, and back.
+    fn swap_pairs(self, _sums: [Self::Ints; 2]) -> [Self::Ints; 2] {
+        unreachable!()
+    }
+}
+
+/// For each half of a lane, the byte shuffle that puts byte `i` at the top of that half of lane `i`.
+#[cfg(target_arch = "x86_64")]
+const TO_HALVES: [[u8; LINE]; 2] = {
+    let (mut shuffles, mut lane) = ([[0x80; LINE]; 2], 0);
+    while lane < LANES {
+        (shuffles[0][4 * lane + 1], shuffles[1][4 * lane + 3]) = (lane as u8, lane as u8);
+        lane += 1;
+    }
+    shuffles
+};
+
+/// The compiler aligns the vectors that it spills only in a function with an aligned variable.
+#[cfg(target_arch = "x86_64")]
+#[inline(always)]
+fn align_stack() {
+    #[repr(align(64))]
+    struct Aligned(#[expect(dead_code, reason = "it only takes room")] u8);
+    std::hint::black_box(&std::mem::MaybeUninit::<Aligned>::uninit());
 }
 
 /// Asks for a cache line ahead of its use. Any address will do.
@@ -87,7 +174,12 @@ pub fn prefetch<T>(address: *const T) {
         use std::arch::x86_64::{_MM_HINT_T0, _mm_prefetch};
         _mm_prefetch::<_MM_HINT_T0>(address.cast());
     }
-    #[cfg(not(target_arch = "x86_64"))]
+    #[cfg(target_arch = "aarch64")]
+    // SAFETY: a prefetch never faults.
+    unsafe {
+        std::arch::asm!("prfm pldl1keep, [{}]", in(reg) address, options(readonly, nostack, preserves_flags));
+    }
+    #[cfg(not(any(target_arch = "x86_64", target_arch = "aarch64")))]
     let _ = address;
 }
 
@@ -121,7 +213,7 @@ macro_rules! with_rows {
 }
 
 /// Implements methods of [`Simd`] whose bodies are intrinsics of the implementing set.
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 macro_rules! intrinsics {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty $body:block)*) => {
         $(#[inline(always)]
@@ -133,6 +225,6 @@ macro_rules! intrinsics {
     };
 }
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(any(target_arch = "x86_64", target_arch = "aarch64"))]
 use intrinsics;
 pub(crate) use {unroll, with_rows};

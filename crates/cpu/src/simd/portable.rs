@@ -2,11 +2,17 @@ use std::array::from_fn;
 
 use half::f16;
 
-use super::{LANES, LINE, Simd};
+use super::{Dot, LANES, LINE, Simd};
 
 /// Plain arrays, for any CPU.
 #[derive(Clone, Copy)]
 pub struct Portable;
+
+impl Portable {
+    pub fn detect() -> Option<Self> {
+        Some(Self)
+    }
+}
 
 type Floats = [f32; LANES];
 type Ints = [i32; LANES];
@@ -27,7 +33,8 @@ impl Simd for Portable {
 
     const TILE_ROWS: usize = 2;
     const TILE_VECTORS: usize = 1;
-    const WIDE_DOT: bool = true;
+    const DOT: Dot = Dot::Wide;
+    const EXPANDS: bool = false;
 
     #[inline(never)]
     fn vectorize<R>(self, kernel: impl FnOnce() -> R) -> R {
@@ -59,7 +66,6 @@ impl Simd for Portable {
         fn or(a: Ints, b: Ints) -> Ints { a[i] | b[i] }
         fn shift_left(x: Ints, bits: usize) -> Ints { x[i] << bits }
         fn shift_right(x: Ints, bits: usize) -> Ints { (x[i] as u32 >> bits) as i32 }
-        fn widen(sum: Ints, factor: i16) -> Ints { sum[i] * i32::from(factor) }
     }
 
     #[inline]
@@ -80,7 +86,12 @@ impl Simd for Portable {
         x.into_iter().fold(f32::NEG_INFINITY, f32::max)
     }
 
-    // The last three are long. Copied into every kernel, they would triple the build's time.
+    // The rest are long. Copied into every kernel, they would triple the build's time.
+
+    #[inline(never)]
+    fn interleave(self, a: Ints, b: Ints) -> [Ints; 2] {
+        from_fn(|half| from_fn(|i| [a, b][i % 2][(half * LANES + i) / 2]))
+    }
 
     #[inline(never)]
     fn load_f16(self, bits: &[u16; LANES]) -> Floats {
@@ -93,8 +104,8 @@ impl Simd for Portable {
     }
 
     #[inline(never)]
-    fn dot(self, sum: Ints, codes: Ints, x: Ints) -> Ints {
-        let product = |i: usize, byte: i32| (codes[i] >> (8 * byte) & 0xff) * (x[i] << (24 - 8 * byte) >> 24);
+    fn dot(self, sum: Ints, codes: Ints, x: i32) -> Ints {
+        let product = |i: usize, byte: i32| (codes[i] >> (8 * byte) & 0xff) * (x << (24 - 8 * byte) >> 24);
         from_fn(|i| sum[i] + product(i, 0) + product(i, 1) + product(i, 2) + product(i, 3))
     }
 }

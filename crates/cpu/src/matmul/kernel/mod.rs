@@ -1,0 +1,291 @@
+//! One panel of weights times a few rows.
+//!
+//! Every output is summed in the same order whatever the tile's size, and whether or not its weights were
+//! expanded: within a block as `wide` or `narrow` has it, then block after block.
+
+mod narrow;
+mod weights;
+mod wide;
+
+use std::slice::from_raw_parts;
+use std::sync::atomic::{Ordering, compiler_fence};
+
+use bytemuck::cast_slice_mut;
+use riffle_formats::DType;
+
+use super::activations::Record;
+use super::layout::{Layout, PANEL, PIECE_BYTES, SPAN, UNIT, with_dtype};
+use crate::dense::{Element, Strip, Sums, accumulate};
+use crate::simd::{LANES, LINE, Math, Simd, prefetch, with_rows};
+use weights::Weights;
+
+/// The fewest whole tiles of rows that pay for expanding their weights.
+pub const EXPANDING_TILES: usize = 3;
+const VECTORS: usize = PANEL / LANES;
+
+/// Integer sums, as `[vector][row]`.
+type Dots<S, const T: usize> = [[<S as Simd>::Ints; T]; VECTORS];
+
+#[derive(Clone, Copy)]
+pub struct Tile {
+    /// `columns` columns of a panel.
+    pub weights: *const u8,
+    pub columns: usize,
+    /// The first row's record in the first span, and the floats from one span to the next.
+    pub x: *const f32,
+    pub span_stride: usize,
+    /// The first row's panel of outputs, and the floats from one row to the next.
+    pub out: *mut f32,
+    pub out_stride: usize,
+    /// Add to the outputs instead of replacing them.
+    pub add: bool,
+    /// Memory to ask for while working, and how far to move on in it for each packed line of weights.
+    pub ahead: *const u8,
+    pub ahead_step: usize,
+}
+
+/// # Safety
+/// The tile's pointers must be valid for `rows` rows as its fields describe, the weights packed from
+/// `dtype`, the activations in its form, and the outputs in use by nothing else.
+#[inline(always)]
+pub unsafe fn multiply<S: Simd>(s: S, dtype: DType, rows: usize, tile: &Tile) {
+    // SAFETY: the caller's promise.
+    unsafe {
+        with_dtype!(
+            dtype,
+            ID => with_rows!(S, rows, T => quantized::<S, { representative(ID) }, T, false>(s, tile)),
+            E => with_rows!(S, rows, T => floats::<S, E, T>(s, tile))
+        )
+    }
+}
+
+/// The columns whose expanded weights make a piece, if the type is ever expanded.
+pub fn expanded_columns<S: Simd>(dtype: DType) -> Option<usize> {
+    let span_bytes = with_dtype!(
+        dtype,
+        ID => const { Weights::<S, ID, true>::BYTES * (SPAN / Layout::of_id(ID).block) },
+        _E => return None
+    );
+    S::EXPANDS.then_some((PIECE_BYTES / span_bytes).max(1) * SPAN)
+}
+
+/// Unpacks whole blocks of a quantized type, for [`multiply_expanded`].
+#[inline(always)]
+pub fn expand<S: Simd>(s: S, dtype: DType, packed: &[u8], out: &mut [u8]) {
+    fn blocks<S: Simd, const ID: u32>(s: S, packed: &[u8], out: &mut [u8]) {
+        s.vectorize(
+            #[inline(always)]
+            || {
+                for (index, block) in packed.chunks_exact(Weights::<S, ID, false>::BYTES).enumerate() {
+                    let out =
+                        &mut out[index * Weights::<S, ID, true>::BYTES..][..Weights::<S, ID, true>::BYTES];
+                    // SAFETY: it is a whole block.
+                    unsafe {
+                        Weights::<S, ID, false> { s, bytes: block.as_ptr() }.expand(cast_slice_mut(out))
+                    };
+                }
+            },
+        );
+    }
+    if const { S::EXPANDS } {
+        with_dtype!(dtype, ID => blocks::<S, { representative(ID) }>(s, packed, out), _E => unreachable!());
+    }
+}
+
+/// # Safety
+/// As for [`multiply`] with `S::TILE_ROWS` rows, but the weights must be what [`expand`] wrote.
+#[inline(always)]
+pub unsafe fn multiply_expanded<S: Simd>(s: S, dtype: DType, tile: &Tile) {
+    unsafe fn whole<S: Simd, const ID: u32>(s: S, tile: &Tile) {
+        with_rows!(S, S::TILE_ROWS, T => if const { S::EXPANDS && T == S::TILE_ROWS } {
+            // SAFETY: the caller's promise.
+            unsafe { quantized::<S, ID, T, true>(s, tile) }
+        });
+    }
+    // SAFETY: the caller's promise.
+    with_dtype!(dtype, ID => unsafe { whole::<S, { representative(ID) }>(s, tile) }, _E => unreachable!());
+}
+
+/// Types that differ only in their files share a kernel.
+const fn representative(id: u32) -> u32 {
+    use DType::*;
+    match Layout::of_id(id).dtype {
+        IQ2_S => IQ2_XS as u32,
+        TQ1_0 => TQ2_0 as u32,
+        _ => id,
+    }
+}
+
+impl Tile {
+    #[inline(always)]
+    unsafe fn first_sums<S: Simd, const T: usize>(&self, s: S) -> Sums<S, T> {
+        let mut sums = [[s.zero(); T]; VECTORS];
+        if self.add {
+            for vector in 0..VECTORS {
+                for row in 0..T {
+                    // SAFETY: within the tile's outputs.
+                    sums[vector][row] = s.load(unsafe { &*self.output(vector, row) });
+                }
+            }
+        }
+        sums
+    }
+
+    #[inline(always)]
+    unsafe fn store<S: Simd, const T: usize>(&self, s: S, sums: &Sums<S, T>) {
+        for vector in 0..VECTORS {
+            for row in 0..T {
+                // SAFETY: within the tile's outputs.
+                unsafe { *self.output(vector, row) = s.to_array(sums[vector][row]) };
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn output(&self, vector: usize, row: usize) -> *mut [f32; LANES] {
+        self.out.wrapping_add(row * self.out_stride + vector * LANES).cast()
+    }
+
+    #[inline(always)]
+    fn look_ahead(&mut self, lines: usize, every: usize) {
+        for index in 0..lines.div_ceil(every) {
+            prefetch(self.ahead);
+            self.ahead = self.ahead.wrapping_add(self.ahead_step * every.min(lines - index * every));
+        }
+    }
+}
+
+unsafe fn floats<S: Simd, E: Element, const T: usize>(s: S, tile: &Tile) {
+    /// Columns between two bursts of prefetches.
+    const RUN: usize = 16;
+    // SAFETY: every access is within the tile, as `multiply`'s caller promises.
+    s.vectorize(
+        #[inline(always)]
+        || unsafe {
+            let mut tile = *tile;
+            let mut sums = tile.first_sums::<S, T>(s);
+            let strips = from_raw_parts(tile.weights.cast::<Strip<E>>(), tile.columns);
+            for (index, strips) in strips.chunks(RUN).enumerate() {
+                tile.look_ahead(RUN * size_of::<Strip<E>>() / LINE, 1);
+                let first = tile.x.add(index * RUN / SPAN * tile.span_stride + index * RUN % SPAN);
+                let mut x = [&[][..]; T];
+                for row in 0..T {
+                    x[row] = from_raw_parts(first.add(row * SPAN), strips.len());
+                }
+                accumulate(s, strips, &x, &mut sums);
+            }
+            tile.store(s, &sums);
+        },
+    );
+}
+
+unsafe fn quantized<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool>(s: S, tile: &Tile) {
+    // SAFETY: every access is within the tile, as `multiply`'s caller promises.
+    s.vectorize(
+        #[inline(always)]
+        || unsafe {
+            let (layout, mut tile) = (const { Layout::of_id(ID) }, *tile);
+            let mut totals = tile.first_sums::<S, T>(s);
+            for index in 0..tile.columns / layout.block {
+                let (span, within) = (index * layout.block / SPAN, index % (SPAN / layout.block));
+                let block = Block::<S, ID, T, EXPANDED> {
+                    s,
+                    weights: Weights {
+                        s,
+                        bytes: tile.weights.add(index * Weights::<S, ID, EXPANDED>::BYTES),
+                    },
+                    x: from_raw_parts(tile.x.add(span * tile.span_stride).cast(), T * layout.passes(S::DOT)),
+                    within,
+                };
+                tile.look_ahead(layout.planes_at(0, 0) / LINE, if EXPANDED { EXPANDING_TILES } else { 1 });
+                if const { S::DOT.is_narrow() } {
+                    block.add_narrow(&mut tile, &mut totals);
+                } else {
+                    block.add_wide(&mut tile, &mut totals);
+                }
+            }
+            tile.store(s, &totals);
+        },
+    );
+}
+
+/// A block of weights, with the span of activations that it meets.
+struct Block<'a, S, const ID: u32, const T: usize, const EXPANDED: bool> {
+    s: S,
+    weights: Weights<S, ID, EXPANDED>,
+    /// `[row, pass]`
+    x: &'a [Record],
+    /// Which block of the span this is.
+    within: usize,
+}
+
+impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, ID, T, EXPANDED> {
+    const LAYOUT: Layout = Layout::of_id(ID);
+    const PASSES: usize = Self::LAYOUT.passes(S::DOT);
+    /// Lines of codes in a group.
+    const LINES: usize = Self::LAYOUT.group / 4;
+
+    /// Asks for as much memory as a unit takes.
+    #[inline(always)]
+    fn look_ahead(&self, tile: &mut Tile) {
+        let lines = VECTORS * (Self::LAYOUT.planes[0] + Self::LAYOUT.planes[1]);
+        tile.look_ahead(lines, if EXPANDED { EXPANDING_TILES } else { 1 });
+    }
+
+    /// A row's activations from a line's first column on.
+    #[inline(always)]
+    fn codes(&self, row: usize, pass: usize, unit: usize, line: usize) -> *const i8 {
+        let column = self.within * Self::LAYOUT.block + unit * UNIT + 4 * line;
+        self.x[row * Self::PASSES + pass].codes.as_ptr().cast::<i8>().wrapping_add(column)
+    }
+
+    #[inline(always)]
+    fn correction(&self, row: usize, index: usize) -> i32 {
+        self.x[row * Self::PASSES].corrections[index]
+    }
+
+    #[inline(always)]
+    fn negated_sum(&self, row: usize, group: usize) -> S::Floats {
+        self.s.splat(f32::from_bits(self.correction(row, group) as u32))
+    }
+
+    /// A line of `S::TILE_VECTORS` vectors of rows, starting at vector `first`.
+    #[inline(always)]
+    unsafe fn levels(&self, unit: usize, line: usize, first: usize) -> [S::Ints; VECTORS] {
+        if const { S::TILE_VECTORS == 1 || Self::PASSES > 1 } && line == 0 {
+            // Loading again what an earlier turn or pass has used is cheaper than the spills of keeping it.
+            compiler_fence(Ordering::SeqCst);
+        }
+        let mut levels = [self.s.splat_int(0); VECTORS];
+        for vector in first..first + S::TILE_VECTORS {
+            // SAFETY: the line is one of this block's.
+            levels[vector] = unsafe { self.weights.levels(unit, vector, line) };
+        }
+        levels
+    }
+
+    /// Adds the products of what [`levels`](Self::levels) gave.
+    #[inline(always)]
+    unsafe fn add_line(
+        &self,
+        levels: &[S::Ints; VECTORS],
+        unit: usize,
+        line: usize,
+        pass: usize,
+        first: usize,
+        sums: &mut Dots<S, T>,
+    ) {
+        for row in 0..T {
+            // SAFETY: the line's columns are within the record, which is aligned for words.
+            let x = unsafe { *self.codes(row, pass, unit, line).cast() };
+            for vector in first..first + S::TILE_VECTORS {
+                sums[vector][row] = self.s.dot(sums[vector][row], levels[vector], x);
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn add_to_total(&self, row: usize, sum: S::Floats, total: &mut S::Floats) {
+        *total = self.s.mul_add(sum, self.s.splat(self.x[row * Self::PASSES].steps[self.within]), *total);
+    }
+}

@@ -1,0 +1,235 @@
+//! A block of weights as vectors: unpacked on the way, or read from a copy that was unpacked before.
+//!
+//! This is all that varies with the type. Such an *expanded* copy is a run of vectors, two for each slot.
+
+use super::VECTORS;
+use crate::matmul::layout::{Layout, UNIT};
+use crate::matmul::pack::EACH_BYTE;
+use crate::simd::{LANES, LINE, Simd, unroll};
+
+/// Lines of codes in a unit.
+const UNIT_LINES: usize = UNIT / 4;
+
+/// Its methods take indices that lie within the block, and do not check them.
+#[derive(Clone, Copy)]
+pub struct Weights<S, const ID: u32, const EXPANDED: bool> {
+    pub s: S,
+    pub bytes: *const u8,
+}
+
+impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
+    pub const LAYOUT: Layout = Layout::of_id(ID);
+    pub const PASSES: usize = Self::LAYOUT.passes(S::DOT);
+    /// Whether [`levels`](Self::levels) gives true levels, with no offset.
+    pub const SIGNED: bool =
+        S::DOT.is_signed() && (Self::LAYOUT.has_whole_bytes() || Self::LAYOUT.table.is_some());
+    const TABLE: [u8; 16] = match Self::LAYOUT.table {
+        Some(table) => less(table, if Self::SIGNED { Self::LAYOUT.offset as u8 } else { 0 }),
+        None => [0; 16],
+    };
+
+    /// The slots of an expanded block: levels, the groups' factors, their mins, then the block's scales.
+    const FACTORS_SLOT: usize = Self::LAYOUT.block / 4;
+    const MINS_SLOT: usize = Self::FACTORS_SLOT + Self::FIELDS * Self::PASSES;
+    const SCALES_SLOT: usize = Self::MINS_SLOT + Self::MIN_FIELDS;
+    const SLOTS: usize = Self::SCALES_SLOT + 1 + Self::LAYOUT.has_mins as usize;
+    const FIELDS: usize = Self::LAYOUT.groups() * Self::LAYOUT.has_scales as usize;
+    const MIN_FIELDS: usize =
+        Self::FIELDS * Self::LAYOUT.has_mins as usize / (1 + S::DOT.is_narrow() as usize);
+    pub const BYTES: usize = if EXPANDED { Self::SLOTS * VECTORS * LINE } else { Self::LAYOUT.block_bytes() };
+
+    #[inline(always)]
+    unsafe fn field<F>(&self, at: usize) -> &F {
+        // SAFETY: callers pass offsets that the layout gives for a field of this type.
+        unsafe { &*self.bytes.add(at).cast() }
+    }
+
+    #[inline(always)]
+    unsafe fn slot<F>(&self, slot: usize, vector: usize) -> &F {
+        // SAFETY: callers pass slots of this block.
+        unsafe { self.field((slot * VECTORS + vector) * LINE) }
+    }
+
+    #[inline(always)]
+    pub unsafe fn scale(&self, vector: usize) -> S::Floats {
+        // SAFETY: every block has a scale.
+        unsafe {
+            match (EXPANDED, Self::LAYOUT.bf16_scale) {
+                (true, _) => self.s.load(self.slot(Self::SCALES_SLOT, vector)),
+                (false, true) => self.s.load_bf16(self.field(2 * LANES * vector)),
+                (false, false) => self.s.load_f16(self.field(2 * LANES * vector)),
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub unsafe fn min_scale(&self, vector: usize) -> S::Floats {
+        // SAFETY: it is only asked of types with mins.
+        unsafe {
+            match EXPANDED {
+                true => self.s.load(self.slot(Self::SCALES_SLOT + 1, vector)),
+                false => self.s.load_f16(self.field(Self::LAYOUT.min_scale_at() + 2 * LANES * vector)),
+            }
+        }
+    }
+
+    /// For a wide dot: what a group's levels are multiplied by.
+    #[inline(always)]
+    pub unsafe fn step(&self, group: usize, vector: usize) -> S::Floats {
+        // SAFETY: group scales are read only where there are some.
+        unsafe {
+            match (Self::LAYOUT.has_scales, EXPANDED) {
+                (false, _) => self.scale(vector),
+                (true, true) => self.s.load(self.slot(Self::FACTORS_SLOT + group, vector)),
+                (true, false) => self.s.mul(self.scale(vector), self.s.load_i8(self.scales(group, vector))),
+            }
+        }
+    }
+
+    /// For a wide dot: what is taken from a group's weights.
+    #[inline(always)]
+    pub unsafe fn min(&self, group: usize, vector: usize) -> S::Floats {
+        // SAFETY: as for `step` and `min_scale`.
+        unsafe {
+            match (Self::LAYOUT.has_scales, EXPANDED) {
+                (false, _) => self.min_scale(vector),
+                (true, true) => self.s.load(self.slot(Self::MINS_SLOT + group, vector)),
+                (true, false) => self.s.mul(self.min_scale(vector), self.s.load_i8(self.mins(group, vector))),
+            }
+        }
+    }
+
+    /// For a narrow dot: the integer that a group's products of a pass are multiplied by, in both halves.
+    #[inline(always)]
+    pub unsafe fn factor(&self, group: usize, vector: usize, pass: usize) -> S::Ints {
+        // SAFETY: as for `step`.
+        unsafe {
+            match (Self::LAYOUT.has_scales, EXPANDED) {
+                (false, _) => self.s.splat_int(0x0001_0001 << (4 * pass)),
+                (true, true) => {
+                    self.s.load_bytes(self.slot(Self::FACTORS_SLOT + group * Self::PASSES + pass, vector))
+                }
+                (true, false) => {
+                    self.s.halves(self.scales(group, vector), self.scales(group, vector), 4 * pass)
+                }
+            }
+        }
+    }
+
+    /// For a narrow dot: the integer mins of two consecutive groups.
+    #[inline(always)]
+    pub unsafe fn min_pair(&self, pair: usize, vector: usize) -> S::Ints {
+        // SAFETY: it is only asked of types with group mins.
+        unsafe {
+            match EXPANDED {
+                true => self.s.load_bytes(self.slot(Self::MINS_SLOT + pair, vector)),
+                false => self.s.halves(self.mins(2 * pair, vector), self.mins(2 * pair + 1, vector), 0),
+            }
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn scales(&self, group: usize, vector: usize) -> &[i8; LANES] {
+        // SAFETY: the caller's type has them.
+        unsafe { self.field(Self::LAYOUT.scales_at(group) + LANES * vector) }
+    }
+
+    #[inline(always)]
+    unsafe fn mins(&self, group: usize, vector: usize) -> &[i8; LANES] {
+        // SAFETY: the caller's type has them.
+        unsafe { self.field(Self::LAYOUT.mins_at(group) + LANES * vector) }
+    }
+
+    /// One operand of a dot. Expanded for a paired dot, it is one of two paired lines.
+    #[inline(always)]
+    pub unsafe fn levels(&self, unit: usize, vector: usize, line: usize) -> S::Ints {
+        let (s, layout) = (self.s, Self::LAYOUT);
+        if const { EXPANDED } {
+            // SAFETY: the line is one of this block's.
+            return s.load_bytes(unsafe { self.slot(unit * UNIT_LINES + line, vector) });
+        }
+        let ([low, high], planes) = (layout.planes, layout.planes_at(unit, vector));
+        let (at, bit) = layout.locate(0, line);
+        // SAFETY: the layout puts this line's low plane there.
+        let mut codes =
+            self.bits(s.shift_right(s.load_bytes(unsafe { self.field(planes + at) }), bit), low, 0);
+        if const { Self::LAYOUT.planes[1] > 0 } {
+            let (at, bit) = layout.locate(1, line);
+            // SAFETY: and its high plane there.
+            let plane = s.load_bytes(unsafe { self.field(planes + at) });
+            let moved =
+                if bit < low { s.shift_left(plane, low - bit) } else { s.shift_right(plane, bit - low) };
+            codes = s.or(codes, self.bits(moved, high, low));
+        }
+        if const { Self::LAYOUT.table.is_some() } {
+            s.look_up(&Self::TABLE, codes)
+        } else if const { Self::SIGNED } {
+            s.flip_top_bits(codes)
+        } else {
+            codes
+        }
+    }
+
+    /// Keeps `width` bits of every byte, from bit `from` up.
+    #[inline(always)]
+    fn bits(&self, bytes: S::Ints, width: usize, from: usize) -> S::Ints {
+        self.s.and(bytes, self.s.splat_int(((EACH_BYTE * ((1 << width) - 1)) << from) as i32))
+    }
+}
+
+impl<S: Simd, const ID: u32> Weights<S, ID, false> {
+    /// Writes the block's expanded copy.
+    #[inline(always)]
+    pub unsafe fn expand(&self, out: &mut [[[f32; LANES]; VECTORS]]) {
+        let (s, out) = (self.s, &mut out[..Self::SLOTS]);
+        // SAFETY: each field is asked for only where the type has it.
+        unsafe {
+            for unit in 0..Self::LAYOUT.block / UNIT {
+                for vector in 0..VECTORS {
+                    unroll!(pair < UNIT_LINES / 2, {
+                        let line = 2 * pair;
+                        let mut lines =
+                            [self.levels(unit, vector, line), self.levels(unit, vector, line + 1)];
+                        if const { S::DOT.is_paired() } {
+                            lines = s.pair_lines(lines);
+                        }
+                        for half in 0..2 {
+                            out[unit * UNIT_LINES + line + half][vector] =
+                                s.to_array(s.bits_as_floats(lines[half]));
+                        }
+                    });
+                }
+            }
+            for vector in 0..VECTORS {
+                for group in 0..Self::FIELDS {
+                    for pass in 0..Self::PASSES {
+                        out[Self::FACTORS_SLOT + group * Self::PASSES + pass][vector] =
+                            s.to_array(match const { S::DOT.is_narrow() } {
+                                true => s.bits_as_floats(self.factor(group, vector, pass)),
+                                false => self.step(group, vector),
+                            });
+                    }
+                }
+                for index in 0..Self::MIN_FIELDS {
+                    out[Self::MINS_SLOT + index][vector] = s.to_array(match const { S::DOT.is_narrow() } {
+                        true => s.bits_as_floats(self.min_pair(index, vector)),
+                        false => self.min(index, vector),
+                    });
+                }
+                out[Self::SCALES_SLOT][vector] = s.to_array(self.scale(vector));
+                if const { Self::LAYOUT.has_mins } {
+                    out[Self::SCALES_SLOT + 1][vector] = s.to_array(self.min_scale(vector));
+                }
+            }
+        }
+    }
+}
+
+const fn less(mut table: [u8; 16], offset: u8) -> [u8; 16] {
+    let mut code = 0;
+    while code < table.len() {
+        table[code] = table[code].wrapping_sub(offset);
+        code += 1;
+    }
+    table
+}

@@ -1,0 +1,92 @@
+//! A block's products where dots fill whole lanes: exact within a group, then added up as floats.
+
+use super::{Block, Tile, VECTORS, Weights};
+use crate::dense::Sums;
+use crate::matmul::layout::{Layout, UNIT};
+use crate::simd::{Math, Simd, unroll};
+
+impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, ID, T, EXPANDED> {
+    #[inline(always)]
+    pub(super) unsafe fn add_wide(&self, tile: &mut Tile, totals: &mut Sums<S, T>) {
+        let mut sums = [[self.s.zero(); T]; VECTORS];
+        for unit in 0..Self::LAYOUT.block / UNIT {
+            self.look_ahead(tile);
+            unroll!(turn < VECTORS / S::TILE_VECTORS, {
+                unroll!(part < UNIT / Layout::of_id(ID).group, {
+                    // SAFETY: the group is one of this block's.
+                    unsafe { self.add_wide_group(unit, part, turn * S::TILE_VECTORS, &mut sums) };
+                });
+            });
+        }
+        for vector in 0..VECTORS {
+            for row in 0..T {
+                self.add_to_total(row, sums[vector][row], &mut totals[vector][row]);
+            }
+        }
+    }
+
+    /// Adds one group's products for `S::TILE_VECTORS` vectors of rows, starting at vector `first`.
+    #[inline(always)]
+    unsafe fn add_wide_group(&self, unit: usize, part: usize, first: usize, sums: &mut Sums<S, T>) {
+        let (s, group) = (self.s, unit * (UNIT / Self::LAYOUT.group) + part);
+        let in_span = self.within * Self::LAYOUT.groups() + group;
+        let mut dots = [[s.splat_int(0); T]; VECTORS];
+        if const { Self::LAYOUT.offset != 0 && !Weights::<S, ID, EXPANDED>::SIGNED } {
+            for vector in first..first + S::TILE_VECTORS {
+                for row in 0..T {
+                    dots[vector][row] = s.splat_int(self.correction(row, in_span));
+                }
+            }
+        }
+        // SAFETY: the group is one of this block's.
+        unsafe {
+            if const { EXPANDED && S::DOT.is_paired() } {
+                self.add_paired_lines(unit, part * Self::LINES, first, &mut dots[first]);
+            } else {
+                unroll!(line < Self::LINES, {
+                    let levels = self.levels(unit, part * Self::LINES + line, first);
+                    self.add_line(&levels, unit, part * Self::LINES + line, 0, first, &mut dots);
+                });
+            }
+            for vector in first..first + S::TILE_VECTORS {
+                let step = self.weights.step(group, vector);
+                for row in 0..T {
+                    sums[vector][row] = s.mul_add(s.to_floats(dots[vector][row]), step, sums[vector][row]);
+                }
+                if const { Self::LAYOUT.has_mins } {
+                    let min = self.weights.min(group, vector);
+                    for row in 0..T {
+                        sums[vector][row] = s.mul_add(min, self.negated_sum(row, in_span), sums[vector][row]);
+                    }
+                }
+            }
+        }
+    }
+
+    /// A group's lines from `start` on, two at a time, for an even number of rows.
+    #[inline(always)]
+    unsafe fn add_paired_lines(&self, unit: usize, start: usize, vector: usize, dots: &mut [S::Ints; T]) {
+        let (s, pairs) = (self.s, dots.as_chunks_mut::<2>().0);
+        for pair in &mut *pairs {
+            *pair = s.swap_pairs(*pair);
+        }
+        unroll!(index < Self::LINES / 2, {
+            let line = start + 2 * index;
+            // SAFETY: the lines are this block's, and so are their eight columns of each row.
+            unsafe {
+                let lines =
+                    [self.weights.levels(unit, vector, line), self.weights.levels(unit, vector, line + 1)];
+                for pair in 0..T / 2 {
+                    let x = [
+                        &*self.codes(2 * pair, 0, unit, line).cast(),
+                        &*self.codes(2 * pair + 1, 0, unit, line).cast(),
+                    ];
+                    pairs[pair] = s.dot_pairs(pairs[pair], lines, x);
+                }
+            }
+        });
+        for pair in pairs {
+            *pair = s.swap_pairs(*pair);
+        }
+    }
+}
