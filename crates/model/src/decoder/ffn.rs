@@ -50,8 +50,7 @@ impl<B: Backend> Ffn<B> {
             backend.experts(x, scores, experts, work, sum);
             backend.swiglu(gate, up, Some(shared_score));
         } else {
-            backend.matmul(x, &mut [(&mlp.gate, gate), (&mlp.up, up)]);
-            backend.swiglu(gate, up, None);
+            backend.gate_up(x, mlp, gate, up);
         }
         backend.matmul_add(gate, &mlp.down, sum);
     }

@@ -1,6 +1,6 @@
 //! The final norm and the output matrix, for the rows that ask for logits.
 
-use riffle_ops::Backend;
+use riffle_ops::{Backend, Step};
 
 use crate::Result;
 use crate::weights::{Group, Loader, Part, Weight};
@@ -10,7 +10,7 @@ pub struct Head<B: Backend> {
     epsilon: f32,
     pub matrix: B::Matrix,
     /// `[outputs, hidden]`
-    asking: B::Buffer,
+    pub asking: B::Buffer,
     normed: B::Buffer,
     /// `[outputs, vocabulary]`
     pub logits: B::Buffer,
@@ -29,12 +29,12 @@ impl<B: Backend> Head<B> {
         })
     }
 
-    pub fn record(&mut self, backend: &mut B, x: &B::Buffer, rows: &[usize]) -> &B::Buffer {
-        if rows.is_empty() {
+    /// The logits of the rows in `asking`, if the step has any.
+    pub fn record(&mut self, backend: &mut B, step: &Step) -> &B::Buffer {
+        if step.outputs().is_empty() {
             // The buffer still has the rows of an earlier step.
             backend.write(&[], &mut self.logits);
         } else {
-            backend.gather(x, rows, &mut self.asking);
             backend.rms_norm(&self.asking, &self.norm, self.epsilon, &mut self.normed);
             backend.matmul(&self.normed, &mut [(&self.matrix, &mut self.logits)]);
         }

@@ -46,14 +46,42 @@ impl<B: Backend> Layer<B> {
     }
 
     pub fn record(&mut self, backend: &mut B, step: &Step, scratch: &mut Scratch<B>, x: &mut B::Buffer) {
-        let Scratch { normed, attention, delta, ffn } = scratch;
+        self.mix(backend, step, scratch, x);
+        self.feed_forward(backend, scratch, x);
+    }
+
+    /// Leaves the same state as [`record`](Self::record), but gives only the step's outputs, in `asking`.
+    pub fn record_outputs(
+        &mut self,
+        backend: &mut B,
+        step: &Step,
+        scratch: &mut Scratch<B>,
+        x: &mut B::Buffer,
+        asking: &mut B::Buffer,
+    ) {
+        match (&self.mixer, step.outputs()) {
+            (Mixer::Attention(_), []) => self.store_kv(backend, step, scratch, x),
+            (Mixer::Delta(_), []) => self.mix(backend, step, scratch, x),
+            (_, outputs) => {
+                self.mix(backend, step, scratch, x);
+                backend.gather(x, outputs, asking);
+                self.feed_forward(backend, scratch, asking);
+            }
+        }
+    }
+
+    fn mix(&mut self, backend: &mut B, step: &Step, scratch: &mut Scratch<B>, x: &mut B::Buffer) {
+        let Scratch { normed, attention, delta, .. } = scratch;
         backend.rms_norm(x, &self.mixer_norm, self.epsilon, normed);
         match &mut self.mixer {
             Mixer::Attention(mixer) => mixer.add(backend, step, normed, attention, x),
             Mixer::Delta(mixer) => mixer.add(backend, step, normed, delta.as_mut().expect("planned"), x),
         }
-        backend.rms_norm(x, &self.ffn_norm, self.epsilon, normed);
-        self.ffn.add(backend, normed, ffn, x);
+    }
+
+    fn feed_forward(&self, backend: &mut B, scratch: &mut Scratch<B>, x: &mut B::Buffer) {
+        backend.rms_norm(x, &self.ffn_norm, self.epsilon, &mut scratch.normed);
+        self.ffn.add(backend, &scratch.normed, &mut scratch.ffn, x);
     }
 
     /// All that an attention layer must do for rows whose output nothing reads.

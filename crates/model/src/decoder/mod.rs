@@ -74,15 +74,21 @@ impl<B: Backend> Decoder<B> {
         let embedding = self.embedding.as_ref().unwrap_or(&self.head.matrix);
         backend.embed(step.tokens(), embedding, &mut self.residual);
         backend.rotations(step.positions(), &self.rotary, &mut self.scratch.attention.rotations);
-        for (index, layer) in self.layers.iter_mut().enumerate() {
-            layer.record(backend, step, &mut self.scratch, &mut self.residual);
-            if let Some(draft) = draft {
+        if let Some(draft) = draft {
+            for (index, layer) in self.layers.iter_mut().enumerate() {
+                layer.record(backend, step, &mut self.scratch, &mut self.residual);
                 draft.see(backend, index, &self.residual);
             }
-        }
-        if let Some(draft) = draft {
             draft.update(backend, self.lend(), step);
+            backend.gather(&self.residual, step.outputs(), &mut self.head.asking);
+        } else {
+            // Only the head reads what leaves the last layer.
+            let (last, earlier) = self.layers.split_last_mut().expect("a model has layers");
+            for layer in earlier {
+                layer.record(backend, step, &mut self.scratch, &mut self.residual);
+            }
+            last.record_outputs(backend, step, &mut self.scratch, &mut self.residual, &mut self.head.asking);
         }
-        self.head.record(backend, &self.residual, step.outputs())
+        self.head.record(backend, step)
     }
 }

@@ -81,8 +81,7 @@ impl<B: Backend> Layer<B> {
         self.around_attention.rejoin(backend, step, (&self.out, heads), branch, x);
 
         let input = self.around_ffn.leave(backend, step, x, branch);
-        backend.matmul(input, &mut [(&self.mlp.gate, gate), (&self.mlp.up, up)]);
-        backend.swiglu(gate, up, None);
+        backend.gate_up(input, &self.mlp, gate, up);
         self.around_ffn.rejoin(backend, step, (&self.mlp.down, gate), branch, x);
     }
 }
