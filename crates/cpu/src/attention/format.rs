@@ -86,21 +86,17 @@ pub fn page_bytes(shape: AttentionShape, format: KvFormat) -> usize {
 
 /// Takes a padded query or key to the basis in which the format stores keys. Dot products are unchanged.
 #[inline(always)]
-pub fn change_basis(format: KvFormat, head: &mut [f32]) {
+pub fn change_basis<S: Simd>(s: S, format: KvFormat, head: &mut [f32]) {
     if format == KvFormat::Int8 {
-        for group in head.as_chunks_mut::<TILE>().0 {
-            let mut x = *group;
+        for group in head.as_chunks_mut().0.as_chunks_mut::<{ TILE / LANES }>().0 {
+            let [mut low, mut high] = [s.load(&group[0]), s.load(&group[1])];
             // A Hadamard transform whose five stages all have the same shape.
             for _ in 0..TILE.ilog2() {
-                let before = x;
-                for i in 0..TILE / 2 {
-                    (x[i], x[i + TILE / 2]) =
-                        (before[2 * i] + before[2 * i + 1], before[2 * i] - before[2 * i + 1]);
-                }
+                let mixed = s.interleave(s.to_bits(s.add(low, high)), s.to_bits(s.sub(low, high)));
+                (low, high) = (s.bits_as_floats(mixed[0]), s.bits_as_floats(mixed[1]));
             }
-            for i in 0..TILE {
-                group[i] = x[i] * (TILE as f32).sqrt().recip();
-            }
+            let scale = s.splat((TILE as f32).sqrt().recip());
+            *group = [s.to_array(s.mul(low, scale)), s.to_array(s.mul(high, scale))];
         }
     }
 }

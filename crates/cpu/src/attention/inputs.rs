@@ -94,6 +94,6 @@ impl Turn<'_> {
                 out.as_chunks_mut().0.iter_mut().zip(angles).for_each(|([a, b], angle)| rotate(a, b, angle));
             }
         }
-        change_basis(self.format, padded);
+        change_basis(s, self.format, padded);
     }
 }

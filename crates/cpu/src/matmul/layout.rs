@@ -98,6 +98,7 @@ impl Layout {
         BY_ID[id as usize].unwrap()
     }
 
+    #[inline]
     pub const fn groups(&self) -> usize {
         self.block / self.group
     }
@@ -108,6 +109,7 @@ impl Layout {
 
     /// Two products of whole bytes overflow 16 bits, so a narrow dot takes the activations in two
     /// passes: their low nibbles, then their high ones, both signed.
+    #[inline]
     pub const fn passes(&self, dot: Dot) -> usize {
         if dot.is_narrow() && self.has_whole_bytes() { 2 } else { 1 }
     }
@@ -123,26 +125,31 @@ impl Layout {
         LINE
     }
 
+    #[inline]
     pub const fn scales_at(&self, group: usize) -> usize {
         LINE * (1 + self.has_mins as usize) + group * PANEL
     }
 
+    #[inline]
     pub const fn mins_at(&self, group: usize) -> usize {
         self.scales_at(self.groups() + group)
     }
 
     /// Where the planes of one vector of rows start.
+    #[inline]
     pub const fn planes_at(&self, unit: usize, vector: usize) -> usize {
         let group_fields = self.has_scales as usize * (1 + self.has_mins as usize);
         let lines = (self.planes[0] + self.planes[1]) * (unit * (PANEL / LANES) + vector);
         self.scales_at(group_fields * self.groups()) + lines * LINE
     }
 
+    #[inline]
     pub const fn block_bytes(&self) -> usize {
         self.planes_at(self.block / UNIT, 0)
     }
 
     /// For a line of codes: the offset of the memory that holds its part of a plane, and the bit there.
+    #[inline]
     pub const fn locate(&self, plane: usize, line: usize) -> (usize, usize) {
         let bit = line * self.planes[plane];
         ((plane * self.planes[0] + bit / 8) * LINE, bit % 8)

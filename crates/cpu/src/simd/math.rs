@@ -33,6 +33,11 @@ pub trait Math: Simd {
         bytemuck::cast(self.to_array(self.bits_as_floats(x)))
     }
 
+    #[inline(always)]
+    fn to_bits(self, x: Self::Floats) -> Self::Ints {
+        self.load_bytes(&bytemuck::cast(self.to_array(x)))
+    }
+
     /// Within two roundings. It is exactly 1 at 0, exactly 0 from -88 down, and never infinite.
     #[inline(always)]
     fn exp(self, x: Self::Floats) -> Self::Floats {

@@ -125,10 +125,7 @@ pub fn attention<B: Backend>(backend: &mut B) {
         })
     }
 
-    // From four groups of 32 the compiler turns the rotation of Int8 keys into gathers, and Bochs 2.7
-    // rejects a gather whose index is in one of the upper 16 registers.
-    let wide = full_or_brief(100, 68);
-    let shapes = [(1, 1, 6, 3, false), (6, 2, 64, 32, false), (4, 1, wide, 10, true), (7, 1, 32, 4, true)];
+    let shapes = [(1, 1, 6, 3, false), (6, 2, 64, 32, false), (4, 1, 100, 10, true), (7, 1, 32, 4, true)];
     // Two back ends may round a key to neighbouring steps: 1/127 of its group's peak, or 1/128 of itself.
     let formats = [(KvFormat::F32, 1e-5), (KvFormat::Bf16, 4e-3), (KvFormat::Int8, 4e-3)];
     for (heads, kv_heads, head_dim, rotary_pairs, gated) in shapes {
