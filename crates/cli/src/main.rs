@@ -3,6 +3,7 @@
 
 mod args;
 mod bench;
+mod devices;
 mod launch;
 mod load;
 mod machine;
@@ -28,6 +29,7 @@ fn main() -> ExitCode {
         Command::Serve(args) => serve::serve(args, &cli.ignored),
         Command::Run(args) => run::run(args),
         Command::Bench(args) => bench::bench(args),
+        Command::Devices => devices::list(),
         Command::Launch(launcher) => launch::launch(launcher, cli.for_agent),
     };
     outcome.map_or_else(|error| report(&error), |()| ExitCode::SUCCESS)

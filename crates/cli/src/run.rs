@@ -7,7 +7,7 @@ use riffle_chat::{Answer, Chat, Conversation, Ending, Generation, Message, Role,
 use riffle_engine::{Engine, Settings};
 
 use crate::args::values;
-use crate::load::{ChatArgs, EngineArgs, LoadArgs, Plan};
+use crate::load::{ChatArgs, EngineArgs, LoadArgs};
 use crate::screen::Screen;
 
 #[derive(clap::Args)]
@@ -46,14 +46,15 @@ struct Session<'a> {
 
 pub fn run(args: Args) -> Result<()> {
     let chat_settings = args.chat.settings()?;
-    let mut plan = Plan::new(&args.model, &args.load)?;
-    let chat = plan.chat(chat_settings)?;
-    // A model that cannot chat should say so before its weights load.
-    chat.prompt(&Conversation::new(vec![Message::new(Role::User, "Hello")]))?;
-    // A turn may arrive before the engine has let go of the last.
-    let settings = Settings { max_running: 1, queue_size: 2, ..Settings::default() };
-    plan.choose_draft(&args.engine, &settings);
-    let engine = plan.start(&args.engine, settings)?.engine;
+    let (chat, engine) = args.load.start(&args.model, |mut plan| {
+        let chat = plan.chat(chat_settings.clone())?;
+        // A model that cannot chat should say so before its weights load.
+        chat.prompt(&Conversation::new(vec![Message::new(Role::User, "Hello")]))?;
+        // A turn may arrive before the engine has let go of the last.
+        let settings = Settings { max_running: 1, queue_size: 2, ..Settings::default() };
+        plan.arrange(&args.engine, &settings)?;
+        Ok((chat, plan.start(&args.engine, settings)?.engine))
+    })?;
     let mut session = Session { args: &args, chat, engine, history: Vec::new() };
     match args.prompt.as_deref() {
         Some("-") => session.answer(&io::read_to_string(io::stdin()).context("cannot read standard input")?),

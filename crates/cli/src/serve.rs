@@ -9,6 +9,7 @@ use std::time::Duration;
 use anyhow::{Context, Result, ensure};
 use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
 use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
+use riffle_chat::ChatSettings;
 use riffle_engine::Disk;
 use riffle_server::{Served, Settings};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -125,7 +126,11 @@ fn load(args: &Args) -> Result<(Served, Option<Disk>)> {
     }
     // Before a download, which a mistyped file should not have to wait for.
     let chat_settings = args.chat.settings()?;
-    let mut plan = Plan::new(args.model_dir.as_ref().unwrap_or(&args.model), &args.load)?;
+    let model = args.model_dir.as_ref().unwrap_or(&args.model);
+    args.load.start(model, |plan| start(plan, args, chat_settings.clone()))
+}
+
+fn start(mut plan: Plan, args: &Args, chat_settings: ChatSettings) -> Result<(Served, Option<Disk>)> {
     if args.model_dir.is_some() {
         plan.name.clone_from(&args.model);
     }
@@ -144,13 +149,13 @@ fn load(args: &Args) -> Result<(Served, Option<Disk>)> {
         idle_release: args.idle_release.0,
         ..Default::default()
     };
-    plan.choose_draft(&args.engine, &settings);
+    plan.arrange(&args.engine, &settings)?;
     let cache = DiskCache::open(&args.disk, &plan, args.engine.state_format);
     let settings = riffle_engine::Settings { disk: cache.disk.clone(), ..settings };
-    let Started { engine, memory_limit } = plan.start(&args.engine, settings)?;
+    let Started { engine, memory_limit, device } = plan.start(&args.engine, settings)?;
     cache.log();
     let (engine, memory_limit) = (Arc::new(engine), memory_limit as u64);
-    Ok((Served { name, aliases, chat, engine, device: "cpu".into(), memory_limit }, cache.disk))
+    Ok((Served { name, aliases, chat, engine, device: device.into(), memory_limit }, cache.disk))
 }
 
 fn serve_until_stopped(

@@ -1,5 +1,7 @@
 //! [`Backend`] for the CPU. Operations run as they are recorded.
 
+use std::sync::Arc;
+
 use riffle_formats::Tensor;
 use riffle_ops::{
     AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape,
@@ -15,8 +17,9 @@ use crate::memory::Memory;
 use crate::{Cpu, Settings, rows};
 
 impl Backend for Cpu {
-    type Matrix = Matrix;
-    type Vector = Memory<f32>;
+    // A back end that wraps this one clones weights, to pass them on in groups such as `Mlp`.
+    type Matrix = Arc<Matrix>;
+    type Vector = Arc<Memory<f32>>;
     type Buffer = Buffer;
     type KvPages = KvPages;
     type DeltaStates = DeltaStates;
@@ -36,26 +39,26 @@ impl Backend for Cpu {
     }
 
     fn footprint(&self) -> Footprint {
-        Footprint { weights: self.weight_bytes, total: self.arena.footprint() }
+        Footprint { weights: self.weight_bytes, total: self.arena.footprint(), ..Footprint::default() }
     }
 
-    fn matrix(&mut self, stack: &[Tensor], role: Role) -> Result<Matrix> {
+    fn matrix(&mut self, stack: &[Tensor], role: Role) -> Result<Self::Matrix> {
         let matrix = Matrix::new(self, stack, role)?;
         self.reserve_for(&matrix, self.max_rows)?;
-        Ok(matrix)
+        Ok(matrix.into())
     }
 
     fn packed_bytes(&self, matrix: &Tensor) -> usize {
         Matrix::packed_bytes(matrix)
     }
 
-    fn vector(&mut self, values: &[f32]) -> Result<Memory<f32>> {
+    fn vector(&mut self, values: &[f32]) -> Result<Self::Vector> {
         let mut vector = self.arena.allocate(values.len())?;
         self.weight_bytes += size_of_val(values);
         if !self.is_rehearsal {
             vector.copy_from_slice(values);
         }
-        Ok(vector)
+        Ok(vector.into())
     }
 
     fn buffer(&mut self, max_rows: usize, width: usize) -> Result<Buffer> {
@@ -87,7 +90,7 @@ impl Backend for Cpu {
         Ok(())
     }
 
-    fn embed(&mut self, tokens: &[u32], table: &Matrix, out: &mut Buffer) {
+    fn embed(&mut self, tokens: &[u32], table: &Self::Matrix, out: &mut Buffer) {
         out.fill(&mut self.pool, tokens.len(), |row, out| table.read_row(tokens[row] as usize, out));
     }
 
@@ -108,18 +111,18 @@ impl Backend for Cpu {
         out.fill(&mut self.pool, x.rows(), |row, out| out[column..][..x.width()].copy_from_slice(x.row(row)));
     }
 
-    fn rms_norm(&mut self, x: &Buffer, weight: &Memory<f32>, epsilon: f32, out: &mut Buffer) {
+    fn rms_norm(&mut self, x: &Buffer, weight: &Self::Vector, epsilon: f32, out: &mut Buffer) {
         let instructions = self.instructions;
         out.fill(&mut self.pool, x.rows(), |row, out| {
             vectorized!(instructions, s => rows::rms_norm(s, x.row(row), weight, epsilon, out));
         });
     }
 
-    fn matmul(&mut self, x: &Buffer, products: &mut [(&Matrix, &mut Buffer)]) {
+    fn matmul(&mut self, x: &Buffer, products: &mut [(&Self::Matrix, &mut Buffer)]) {
         self.multiply(x, products, false);
     }
 
-    fn matmul_add(&mut self, x: &Buffer, matrix: &Matrix, sum: &mut Buffer) {
+    fn matmul_add(&mut self, x: &Buffer, matrix: &Self::Matrix, sum: &mut Buffer) {
         self.multiply(x, &mut [(matrix, sum)], true);
     }
 

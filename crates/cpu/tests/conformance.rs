@@ -25,4 +25,4 @@ macro_rules! on_every_isa {
     };
 }
 
-on_every_isa!(matmul, embedding, experts, row_operations, selection, attention, delta_net);
+on_every_isa!(matmul, gate_up, embedding, experts, row_operations, selection, attention, delta_net);

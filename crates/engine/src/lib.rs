@@ -28,7 +28,7 @@ mod worker;
 pub use constraint::{Constraint, allow};
 pub use disk::{Disk, DiskSettings, DiskStats};
 pub use engine::{Engine, Ticket};
-pub use memory_plan::{Costs, MemoryPlan, Placement, Shape, Shares, Shortfall, Wishes};
+pub use memory_plan::{Costs, DeviceRoom, MemoryPlan, Placement, Shape, Shares, Shortfall, Wishes};
 pub use request::{
     Busy, Event, Failure, Finish, Logprobs, Priority, Progress, Refusal, Request, Sampling, Token,
 };

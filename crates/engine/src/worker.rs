@@ -24,6 +24,12 @@ pub enum Message {
     Stop,
 }
 
+struct StepFailure {
+    cause: String,
+    /// The device has gone, with all that was on it.
+    is_lost: bool,
+}
+
 pub struct Worker {
     pub residence: Residence,
     pub scheduler: Scheduler,
@@ -70,11 +76,14 @@ impl Worker {
             self.reload_if_released();
             match self.step() {
                 Ok(has_run) => failures *= usize::from(!has_run),
-                Err(cause) => {
+                Err(StepFailure { cause, is_lost }) => {
                     tracing::error!("a step failed: {cause}");
                     failures += 1;
                     let failure = Failure::Engine(cause.clone());
                     self.with_model(|scheduler, world| scheduler.fail_running(&failure, world));
+                    if is_lost {
+                        self.abandon_model();
+                    }
                     if failures == FAILURES_TO_GIVE_UP {
                         return Err(cause);
                     }
@@ -108,7 +117,7 @@ impl Worker {
     }
 
     /// Says whether the model ran.
-    fn step(&mut self) -> Result<bool, String> {
+    fn step(&mut self) -> Result<bool, StepFailure> {
         let Some(model) = self.residence.model() else { return Ok(false) };
         let clock = || self.board.now();
         self.scheduler.plan(&mut self.batch, &mut World { model, now: clock() }, &clock);
@@ -118,7 +127,11 @@ impl Worker {
             return Ok(false);
         }
         let began = clock();
-        contain(|| self.batch.run(model).map_err(|error| error.to_string()))?;
+        let outcome = contain(|| Ok(self.batch.run(model)));
+        outcome.map_err(|cause| StepFailure { cause, is_lost: false })?.map_err(|error| StepFailure {
+            cause: error.to_string(),
+            is_lost: matches!(error, riffle_ops::Error::Lost(_)),
+        })?;
         self.scheduler.apply(&mut self.batch, clock() - began, &mut World { model, now: clock() }, &clock);
         Ok(true)
     }
@@ -134,6 +147,14 @@ impl Worker {
         self.residence.release();
         self.publish();
         tracing::info!("Released the model until the next request");
+    }
+
+    /// The next request loads it again. Of the cache, only what is on disk survives.
+    fn abandon_model(&mut self) {
+        if self.residence.can_release() {
+            self.scheduler.cache.forget_resident();
+            self.residence.release();
+        }
     }
 
     /// If it fails, so do the requests that are waiting. The next request tries again.

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use riffle_formats::{Checkpoint, DType, Tensor};
-use riffle_ops::{Backend, Footprint, KvFormat};
+use riffle_ops::{Backend, Footprint, KvFormat, OnDevice};
 
 use crate::config::{Config, MixerKind};
 use crate::decoder::Decoder;
@@ -63,6 +63,8 @@ pub struct Demand {
     pub working: usize,
     /// Everything, at the worst moment of loading.
     pub loading: usize,
+    /// What is on a GPU, and so in none of the above.
+    pub device: OnDevice,
 }
 
 /// How many matrices may be either repacked or left in their files. A stack of experts is one.
@@ -211,9 +213,15 @@ impl Blueprint {
         self.load_draft(&mut loader)?;
         let loading = loader.peak.saturating_add(self.all_weights().count() * READ_AROUND);
         let mapped = loader.mapped;
-        let Footprint { weights, total } = backend.footprint();
+        let Footprint { weights, total, device } = backend.footprint();
         let on_host = self.draft.as_deref().map_or(0, Plan::host_bytes);
-        Ok(Demand { weights: weights + on_host, mapped: mapped + on_host, working: total - weights, loading })
+        Ok(Demand {
+            weights: weights + on_host,
+            mapped: mapped + on_host,
+            working: total - weights,
+            loading,
+            device,
+        })
     }
 
     pub fn load<B: Backend>(

@@ -13,6 +13,9 @@ pub enum Error {
     Allocation { bytes: usize, cause: std::io::Error },
     #[error("{0}")]
     Unavailable(String),
+    /// The back end and all that it held are of no further use, but a new one may work.
+    #[error("the GPU was lost: {0}")]
+    Lost(String),
 }
 
 /// What a matrix will be used for, so that a back end can leave a table that is only looked up as it is.
@@ -32,6 +35,27 @@ pub struct Footprint {
     pub weights: usize,
     /// Everything, the weights included. Each page of keys and values adds exactly its `page_bytes`.
     pub total: usize,
+    /// What is on a GPU, and so in neither of the above.
+    pub device: OnDevice,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct OnDevice {
+    pub weights: usize,
+    pub total: usize,
+    /// What one more page in every layer would add.
+    pub page: usize,
+    /// The most pages that a layer can have, however much memory there is.
+    pub most_pages: Option<usize>,
+}
+
+/// How far a back end's products and attention may stray from those of the reference.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Arithmetic {
+    /// If not, the order of their sums depends on the other rows of a step.
+    pub has_one_order: bool,
+    /// From this many rows, both factors are rounded to F16, unless the weights are F32.
+    pub half_from_rows: Option<usize>,
 }
 
 /// Coarse operations over opaque memory.
@@ -41,7 +65,8 @@ pub struct Footprint {
 /// shapes that do not match are a bug in the caller, and panic.
 ///
 /// An operation gives its output buffers as many rows as its input has. A row's result never depends on
-/// the other sequences of the step, or on how its own sequence was cut into steps.
+/// the other sequences of the step, or on how its own sequence was cut into steps, beyond what the back
+/// end's [`Arithmetic`] allows.
 ///
 /// [`submit`]: Backend::submit
 /// [`read`]: Backend::read
@@ -60,6 +85,10 @@ pub trait Backend: Send + Sized + 'static {
     /// Names the device and whatever else decides the exact bits of results and exports.
     fn describe(&self) -> String;
 
+    fn arithmetic(&self) -> Arithmetic {
+        Arithmetic { has_one_order: true, half_from_rows: None }
+    }
+
     /// The most rows that a step may have.
     fn max_rows(&self) -> usize;
 
@@ -69,6 +98,8 @@ pub trait Backend: Send + Sized + 'static {
     fn rehearsal(&self, max_rows: usize) -> Result<Self>;
     fn footprint(&self) -> Footprint;
 
+    /// Says which of the model's layers the next allocations are for, if any, so that they can be placed.
+    fn enter_layer(&mut self, _layer: Option<usize>) {}
     /// `stack` is one matrix, or one for each expert, all of one shape and type.
     fn matrix(&mut self, stack: &[Tensor], role: Role) -> Result<Self::Matrix>;
     /// What a matrix like this one takes as a [`Role::Product`].

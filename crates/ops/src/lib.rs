@@ -8,7 +8,7 @@ mod logits;
 mod scalar;
 mod step;
 
-pub use backend::{Backend, Error, Footprint, Result, Role};
+pub use backend::{Arithmetic, Backend, Error, Footprint, OnDevice, Result, Role};
 pub use layers::{
     AttentionShape, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape, HeadNorms, HeadOrder,
     KV_SCALE_GROUP, KvFormat, KvInputs, Mlp, Pairing, Reach, Rotary, choose_experts,

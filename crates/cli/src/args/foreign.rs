@@ -23,10 +23,9 @@ const ONE_DASH: [(&str, &str); 14] = [
 ];
 
 /// Each asks for what riffle does anyway, or tunes something that it does not have.
-const IGNORED_SWITCHES: [&str; 10] = [
+const IGNORED_SWITCHES: [&str; 9] = [
     "allow-idle-sleep",
     "cont-batching",
-    "cpu-moe",
     "disable-ane",
     "jinja",
     "language-only",
@@ -35,13 +34,10 @@ const IGNORED_SWITCHES: [&str; 10] = [
     "no-mmproj",
     "no-webui",
 ];
-const IGNORED_OPTIONS: [&str; 11] = [
+const IGNORED_OPTIONS: [&str; 8] = [
     "activations",
     "batch-size",
-    "gpu-layers",
     "load-mode",
-    "n-cpu-moe",
-    "n-gpu-layers",
     "override-tensor",
     "reasoning-format",
     "split-mode",

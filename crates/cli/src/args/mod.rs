@@ -36,6 +36,8 @@ pub enum Command {
     Run(run::Args),
     /// Measure a model's speed
     Bench(bench::Args),
+    /// List the CPU and the GPUs that a model can run on
+    Devices,
     #[command(flatten)]
     Launch(launch::Launcher),
 }

@@ -66,6 +66,11 @@ pub fn bytes(text: &str) -> Result<usize> {
     size.ok_or_else(|| "expected a size, such as 65536, 128M or 2.5GiB".into())
 }
 
+/// Unlike under [`auto_or`], 0 is a number.
+pub fn auto_or_count(text: &str) -> Result<Auto> {
+    if text == "0" { Ok(Auto(Some(0))) } else { auto_or(count(0..=1 << 20))(text) }
+}
+
 /// Unlike under [`auto_or`], 0 is a size.
 pub fn auto_or_bytes(text: &str) -> Result<Auto> {
     match text {

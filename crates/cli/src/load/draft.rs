@@ -4,6 +4,7 @@ use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 use riffle_engine::{MemoryPlan, Settings, Speculation};
 use riffle_formats::Checkpoint;
+use riffle_gpu::Offload;
 use riffle_model::{Blueprint, Geometry};
 
 use super::identity::Files;
@@ -72,8 +73,7 @@ fn is_affordable(with: MemoryPlan, without: Option<MemoryPlan>) -> bool {
 }
 
 impl Plan {
-    /// It comes before the disk cache is opened, since a draft's context is part of what is cached.
-    pub fn choose_draft(&mut self, args: &EngineArgs, settings: &Settings) {
+    pub(super) fn choose_draft(&mut self, args: &EngineArgs, settings: &Settings) {
         let DraftArgs { draft: kind, draft_model, .. } = &args.draft;
         if matches!(kind, Kind::Off | Kind::Ngram) {
             self.warnings.extend(draft_model.as_ref().map(|_| "--draft rules out --draft-model".into()));
@@ -109,9 +109,12 @@ impl Plan {
     fn adopt(&mut self, drafted: Blueprint, args: &EngineArgs, settings: &Settings) -> Result<()> {
         let plan = |model: &Self| Budget::plan(model, args, settings).ok().map(|budget| budget.plan);
         let (without, plain) = (plan(self), std::mem::replace(&mut self.blueprint, drafted));
-        let fits = plan(self).is_some_and(|with| is_affordable(with, without));
+        // A draft may push more of a model off the GPU, but is not worth splitting one that fits.
+        let offload = self.hardware.offload;
+        let is_placed = offload == Offload::default() || self.make_room_to_serve(args, settings).is_ok();
+        let fits = is_placed && plan(self).is_some_and(|with| is_affordable(with, without));
         if !fits {
-            self.blueprint = plain;
+            (self.blueprint, self.hardware.offload) = (plain, offload);
         }
         ensure!(fits, "there is too little memory for it");
         Ok(())

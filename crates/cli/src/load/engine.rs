@@ -2,11 +2,11 @@
 
 use std::time::Instant;
 
-use anyhow::Result;
+use anyhow::{Error, Result};
 use riffle_engine::{Engine, Settings, StateFormat};
 
 use super::draft::DraftArgs;
-use super::{Plan, memory};
+use super::{GpuFailed, Plan, memory};
 use crate::args::values::{self, Auto, MAX_CONTEXT};
 use crate::machine;
 
@@ -30,15 +30,30 @@ pub struct EngineArgs {
 pub struct Started {
     pub engine: Engine,
     pub memory_limit: usize,
+    /// `cpu` or `gpu`.
+    pub device: &'static str,
 }
 
 impl Plan {
+    /// Decides what runs where, and the draft. It comes before the disk cache is opened, since what is
+    /// cached depends on both.
+    pub fn arrange(&mut self, args: &EngineArgs, settings: &Settings) -> Result<()> {
+        self.make_room_to_serve(args, settings).map_err(self.blame())?;
+        self.choose_draft(args, settings);
+        Ok(())
+    }
+
+    fn blame(&self) -> fn(Error) -> Error {
+        if self.hardware.has_optional_gpu() { |error| error.context(GpuFailed) } else { |error| error }
+    }
+
     /// `settings` has the command's wishes for lanes, queue, times and disk. The rest is planned.
     pub fn start(mut self, args: &EngineArgs, settings: Settings) -> Result<Started> {
         // A header holds a whole vocabulary as strings.
         self.checkpoint = None;
         machine::trim_heap();
-        let budget = memory::Budget::plan(&self, args, &settings)?;
+        let budget = memory::Budget::plan(&self, args, &settings).map_err(self.blame())?;
+        self.hardware.log();
         budget.log();
         self.log_draft(args.draft.speculation());
         let (capacity, trained, max_context) =
@@ -48,11 +63,13 @@ impl Plan {
         }
 
         let (began, repacked) = (Instant::now(), budget.plan.repacked);
-        let model = self.load(capacity, repacked)?;
+        let model = self.load(capacity, repacked).map_err(self.blame())?;
         tracing::info!("Loaded {} in {:.1?}", self.describe(), began.elapsed());
+        let device = if self.hardware.gpu().is_some() { "gpu" } else { "cpu" };
         let reload = move || {
             machine::trim_heap();
-            let loaded = self.files.check_unchanged().and_then(|()| self.load(capacity, repacked));
+            let ready = self.files.check_unchanged().and_then(|()| self.hardware.recover());
+            let loaded = ready.and_then(|()| self.load(capacity, repacked));
             loaded.map_err(|error| format!("{error:#}"))
         };
         let settings = Settings {
@@ -66,6 +83,7 @@ impl Plan {
         Ok(Started {
             engine: Engine::start_reloadable(model, Box::new(reload), settings),
             memory_limit: budget.limit.bytes,
+            device,
         })
     }
 }

@@ -7,7 +7,6 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use riffle_engine::StateFormat;
 use riffle_formats::{Checkpoint, Tensor};
-use riffle_ops::Backend;
 use sha2::{Digest, Sha256};
 
 use super::Plan;
@@ -53,7 +52,8 @@ impl Plan {
         let stamps: Vec<_> = self.files.0.iter().map(|(_, _, metadata)| stamp(metadata)).collect();
         // The blueprint has every key that is used, each weight's part, type and shape, and --quantize.
         let Self { blueprint, kv_format, .. } = self;
-        hash.update(format!("{:?}", (blueprint, stamps, kv_format, state_format, self.backend.describe())));
+        let backend = self.hardware.describe().map_err(io::Error::other)?;
+        hash.update(format!("{:?}", (blueprint, stamps, kv_format, state_format, backend)));
         let tensors = self.checkpoint().tensors();
         for (name, tensor) in tensors {
             let middle = &tensor.bytes()[tensor.bytes().len() / 2..];

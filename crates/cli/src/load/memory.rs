@@ -11,6 +11,8 @@ use crate::machine::{self, Limit};
 
 /// Code that has not run yet, the HTTP server's buffers, the tokenizer's memo and the allocator's slack.
 const PROCESS_GROWTH: usize = 40 << 20;
+/// A GPU driver's pipelines and command buffers, beyond those of the start-up check.
+const DRIVER_GROWTH: usize = 256 << 20;
 const THREAD_STACK: usize = 256 << 10;
 /// For each token of the context: the tokenizer at work on two prompts.
 const TOKENIZING: usize = 384;
@@ -45,8 +47,9 @@ impl Budget {
             shape: Shape { lanes: settings.max_running, rows: STEP_ROWS, tape_rows },
             has_disk: settings.disk.is_some(),
             repack: model.repackable(),
+            device: model.hardware.room(),
         };
-        let costs = costs(model, args, settings);
+        let costs = costs(model, args, settings)?;
         let solve = |costs| MemoryPlan::new(wishes, costs, |shape, repacked| demand(model, shape, repacked));
         match solve(costs)? {
             Ok(plan) => Ok(Self { limit, plan, wishes }),
@@ -61,6 +64,17 @@ impl Budget {
         self.plan.shape.capacity(self.plan.pages)
     }
 
+    /// Names the one that has less to spare.
+    fn tighter_limit(&self) -> String {
+        let (bytes, device) = (self.plan.bytes, self.wishes.device.limit);
+        let is_gpu = bytes.device > 0 && device - bytes.device < self.limit.bytes - bytes.peak;
+        if is_gpu {
+            format!("the GPU's {} and its largest buffer", Size(device))
+        } else {
+            self.limit.to_string()
+        }
+    }
+
     pub fn log(&self) {
         let Self {
             limit,
@@ -73,6 +87,11 @@ impl Budget {
             "Memory: at most {peak} of {limit}: weights {weights}, working {working}, process {process}, \
              keys and values {keys}, snapshots {snapshots}"
         );
+        if bytes.device > 0 {
+            let shared = if wishes.device.is_shared { ", which is part of the above" } else { "" };
+            tracing::info!("GPU memory: {} of {}{shared}", Size(bytes.device), Size(wishes.device.limit));
+        }
+        let limit = self.tighter_limit();
         let (Shape { lanes, rows, tape_rows }, tokens) = (shape, pages * PAGE_TOKENS);
         tracing::info!(
             "Capacity: context {context}, concurrent requests {lanes}, step rows {rows}, cached tokens {tokens}"
@@ -110,21 +129,23 @@ impl Budget {
     }
 }
 
-fn demand(model: &Plan, shape: Shape, repacked: usize) -> riffle_model::Result<Demand> {
+fn demand(model: &Plan, shape: Shape, repacked: usize) -> Result<Demand> {
     let demand =
-        model.blueprint.repacking(repacked).demand(&model.backend, shape.capacity(0), model.kv_format)?;
+        model.hardware.demand(&model.blueprint.repacking(repacked), shape.capacity(0), model.kv_format)?;
     let sampling =
         (shape.lanes * SAMPLING + shape.capacity(0).outputs * CANDIDATE) * model.blueprint.vocabulary();
     Ok(Demand { working: demand.working + sampling, ..demand })
 }
 
-fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Costs {
-    let page = model.blueprint.page_bytes(&model.backend, model.kv_format);
-    let state_len = model.blueprint.state_bytes(&model.backend) / size_of::<f32>();
+fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Costs> {
+    let (page, state_bytes) = model.hardware.export_bytes(&model.blueprint, model.kv_format)?;
+    let state_len = state_bytes / size_of::<f32>();
+    let driver = if model.hardware.gpu().is_some() { DRIVER_GROWTH } else { 0 };
     let disk_bytes = settings.disk.as_ref().map_or(0, |disk| disk.stats().limit as usize);
     let disk_index = disk_bytes / page.max(32 << 10) * DISK_RECORD;
-    Costs {
-        process: machine::resident() + PROCESS_GROWTH + model.backend.threads() * THREAD_STACK + disk_index,
+    let threads = model.hardware.threads() * THREAD_STACK;
+    Ok(Costs {
+        process: machine::resident() + PROCESS_GROWTH + driver + threads + disk_index,
         context_token: Costs::CACHED_TOKEN + TOKENIZING + settings.queue_size * QUEUED_TOKEN,
         page: page + PAGE_RECORD,
         snapshot: args.state_format.bytes(state_len),
@@ -133,11 +154,18 @@ fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Costs {
         } else {
             StateFormat::Fp32.bytes(state_len)
         },
-    }
+    })
 }
 
 fn refusal(name: &str, wishes: &Wishes, limit: Limit, shortfall: Shortfall) -> anyhow::Error {
-    let more = format!("--max-memory {}M", shortfall.least_limit.div_ceil(1 << 20));
+    let Some(least_limit) = shortfall.least_limit else {
+        let advice = match shortfall.longest_context.filter(|_| !wishes.context_is_auto) {
+            Some(longest) => format!("the largest context that does is --max-context {longest}"),
+            None => "keep more of it on the CPU with --n-gpu-layers, or use --device cpu".into(),
+        };
+        return anyhow!("{name} does not fit in the GPU's {}; {advice}", Size(wishes.device.limit));
+    };
+    let more = format!("--max-memory {}M", least_limit.div_ceil(1 << 20));
     match shortfall.longest_context {
         Some(longest) if !wishes.context_is_auto => anyhow!(
             "--max-context {} does not fit in {limit}; the largest that does is --max-context {longest}, \

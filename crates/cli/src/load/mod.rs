@@ -5,28 +5,31 @@ mod chat;
 mod disk;
 mod draft;
 mod engine;
+mod hardware;
 mod identity;
 mod memory;
+mod offload;
 
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use clap::ValueEnum;
 use clap::builder::BoolishValueParser;
 use riffle_chat::{Chat, ChatSettings};
-use riffle_cpu::{Cpu, Isa};
-use riffle_formats::{Checkpoint, DType};
+use riffle_formats::{Checkpoint, DType, Tensor};
 use riffle_model::{Blueprint, Capacity, Model, Repackable};
-use riffle_ops::{Backend, KvFormat};
+use riffle_ops::KvFormat;
 
-use crate::args::values::{self, Auto};
+use crate::args::values;
 pub use chat::ChatArgs;
 pub use disk::{DiskArgs, DiskCache};
 pub use engine::{EngineArgs, Started};
+use hardware::Hardware;
+pub use hardware::HardwareArgs;
 use identity::Files;
 
 /// The most rows in a step.
 pub const STEP_ROWS: usize = 512;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Loading")]
 pub struct LoadArgs {
     /// The branch, tag or commit of a Hub repository
@@ -44,16 +47,8 @@ pub struct LoadArgs {
     /// How keys and values are stored
     #[arg(long, value_name = "FORMAT", default_value = "int8", value_parser = values::kv_format())]
     kv_format: KvFormat,
-    /// Where the model runs
-    #[arg(long, default_value = "auto")]
-    device: Device,
-    /// Threads for the kernels; auto is one for each usable physical performance core
-    #[arg(long, short, value_name = "N", default_value = "auto", allow_negative_numbers = true)]
-    #[arg(value_parser = values::auto_or(values::count(1..=1024)))]
-    threads: Auto,
-    /// Use this instruction set instead of the best that the CPU has
-    #[arg(long, value_name = "ISA")]
-    cpu_isa: Option<Isa>,
+    #[command(flatten)]
+    pub hardware: HardwareArgs,
 }
 
 #[derive(Clone, Copy, ValueEnum)]
@@ -68,11 +63,22 @@ enum Repack {
     Off,
 }
 
-#[derive(Clone, Copy, PartialEq, ValueEnum)]
-enum Device {
-    Auto,
-    Cpu,
-    Gpu,
+/// Marks an error that the CPU may not have.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot start on the GPU")]
+struct GpuFailed;
+
+impl LoadArgs {
+    /// Runs `start`. If it fails on a GPU that was not demanded, runs it again on the CPU.
+    pub fn start<T>(&self, model: &str, start: impl Fn(Plan) -> Result<T>) -> Result<T> {
+        match start(Plan::new(model, self)?) {
+            Err(error) if error.is::<GpuFailed>() => {
+                tracing::warn!("{error:#}; trying the CPU");
+                start(Plan::new(model, &Self { hardware: self.hardware.without_gpu(), ..self.clone() })?)
+            }
+            outcome => outcome,
+        }
+    }
 }
 
 /// A model that is on disk and known to be runnable, with the back end that it will run on.
@@ -85,23 +91,14 @@ pub struct Plan {
     hub: riffle_hub::Options,
     /// Held back until the start is sure to go ahead.
     warnings: Vec<String>,
-    cpu: riffle_cpu::Settings,
-    /// Answers questions, and never holds a model.
-    backend: Cpu,
+    pub hardware: Hardware,
     kv_format: KvFormat,
     repack: Repack,
 }
 
 impl Plan {
     pub fn new(model: &str, args: &LoadArgs) -> Result<Self> {
-        if args.device == Device::Gpu {
-            bail!("--device gpu: riffle has no GPU back end; use --device cpu");
-        }
-        let defaults = riffle_cpu::Settings::default();
-        let threads = args.threads.0.unwrap_or(defaults.threads);
-        let cpu = riffle_cpu::Settings { threads, max_rows: STEP_ROWS, isa: args.cpu_isa };
-        let backend = Cpu::new(cpu)?;
-
+        let mut hardware = Hardware::new(&args.hardware)?;
         let mut hub =
             riffle_hub::Options { revision: args.revision.clone(), ..riffle_hub::Options::from_env() };
         hub.offline |= args.offline;
@@ -112,6 +109,8 @@ impl Plan {
         if let Some(Quantize::Q8_0) = args.quantize {
             blueprint = blueprint.quantize(DType::Q8_0)?;
         }
+        let types = checkpoint.tensors().values().filter(|tensor| tensor.rows() > 1).map(Tensor::dtype);
+        hardware.try_gpu(types.chain(args.quantize.map(|_| DType::Q8_0)).collect())?;
         Ok(Self {
             name,
             blueprint,
@@ -119,8 +118,7 @@ impl Plan {
             files,
             hub: riffle_hub::Options { revision: None, ..hub },
             warnings: Vec::new(),
-            cpu,
-            backend,
+            hardware,
             kv_format: args.kv_format,
             repack: args.repack,
         })
@@ -135,9 +133,7 @@ impl Plan {
     pub fn describe(&self) -> String {
         let (architecture, megabytes) =
             (self.blueprint.architecture(), self.blueprint.weight_bytes() as f64 / 1e6);
-        let (device, threads) = (self.backend.describe(), self.backend.threads());
-        let plural = if threads == 1 { "" } else { "s" };
-        format!("{} ({architecture}, {megabytes:.0} MB) on {device}, {threads} thread{plural}", self.name)
+        format!("{} ({architecture}, {megabytes:.0} MB) on {}", self.name, self.hardware)
     }
 
     /// The matrices to repack if there is room.
@@ -150,8 +146,7 @@ impl Plan {
 
     /// Each model gets a back end of its own, so that dropping it frees everything.
     pub fn load(&self, capacity: Capacity, repacked: usize) -> Result<Box<dyn Model>> {
-        let backend = Cpu::new(riffle_cpu::Settings { max_rows: capacity.rows, ..self.cpu })?;
-        let loaded = self.blueprint.repacking(repacked).load(backend, capacity, self.kv_format);
+        let loaded = self.hardware.load(&self.blueprint.repacking(repacked), capacity, self.kv_format);
         loaded.context(format!("cannot load {}", self.name))
     }
 

@@ -68,7 +68,10 @@ fn an_unsupported_file() {
 
 #[test]
 fn a_gpu_is_demanded() {
-    assert_fails(&mut riffle(&["serve", "--model", &tiny().path, "--device", "gpu"]), "no GPU back end");
+    assert_fails(
+        &mut riffle(&["serve", "--model", &tiny().path, "--device", "gpu", "--gpu", "200"]),
+        "--device gpu: ",
+    );
 }
 
 #[test]

@@ -47,7 +47,7 @@ impl KvPages {
                 let turn = Turn { shape, format, rotations: inputs.rotations.row(row) };
                 let [key, value] = [inputs.keys, inputs.values].map(|x| &x.row(row)[kv_head * head_dim..][..head_dim]);
                 vectorized!(instructions, s => {
-                    turn.apply(s, key, inputs.norms.map(|norms| (&*norms.key, norms.epsilon)), &mut entry[..dim]);
+                    turn.apply(s, key, inputs.norms.map(|norms| (&norms.key[..], norms.epsilon)), &mut entry[..dim]);
                     entry[dim..][..head_dim].copy_from_slice(value);
                     with_format!(format, E => store::<_, E>(s, entry, span.index_of(row) % PAGE_TOKENS, page));
                     let Some((queries, prepared)) = queries else { return };
@@ -56,7 +56,7 @@ impl KvPages {
                     let group = unsafe { prepared.part(first * dim, shape.group() * dim) };
                     for (head, out) in (kv_head * shape.group()..).zip(group.chunks_exact_mut(dim)) {
                         let query = &queries.row(row)[head * shape.query_stride()..][..head_dim];
-                        turn.apply(s, query, inputs.norms.map(|norms| (&*norms.query, norms.epsilon)), out);
+                        turn.apply(s, query, inputs.norms.map(|norms| (&norms.query[..], norms.epsilon)), out);
                         rows::scale(s, out, (head_dim as f32).sqrt().recip());
                     }
                 });

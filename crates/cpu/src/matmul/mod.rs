@@ -9,6 +9,7 @@ mod pack;
 mod task;
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use riffle_ops::{Backend, Mlp, Result};
 
@@ -55,7 +56,7 @@ impl Cpu {
         self.arena.grow(&mut self.activations, len)
     }
 
-    pub(crate) fn multiply(&mut self, x: &Buffer, products: &mut [(&Matrix, &mut Buffer)], add: bool) {
+    pub(crate) fn multiply(&mut self, x: &Buffer, products: &mut [(&Arc<Matrix>, &mut Buffer)], add: bool) {
         let batches = &[Batch { matrix: 0, rows: 0..x.rows() }];
         self.multiply_batches(Input { x, sources: None, batches }, products, add);
     }
@@ -113,7 +114,7 @@ impl Cpu {
         (panels / (16 * self.pool.threads())).clamp(1, TASK_PANELS)
     }
 
-    fn multiply_batches(&mut self, input: Input, products: &mut [(&Matrix, &mut Buffer)], add: bool) {
+    fn multiply_batches(&mut self, input: Input, products: &mut [(&Arc<Matrix>, &mut Buffer)], add: bool) {
         let (rows, dot) = (input.rows(), self.instructions.dot());
         for products in products.chunks_mut(JOB_PRODUCTS) {
             let mut waiting = [None; JOB_PRODUCTS];
@@ -137,7 +138,7 @@ impl Cpu {
     fn run_job(
         &mut self,
         batches: &[Batch],
-        products: &[Option<(&Matrix, SharedRows)>],
+        products: &[Option<(&Arc<Matrix>, SharedRows)>],
         rows: usize,
         add: bool,
     ) {

@@ -38,10 +38,14 @@ impl Cache {
             Ok(()) => self.parked.extend(copies),
             Err(error) => {
                 tracing::warn!("the cache is dropped with the model: {error}");
-                (0..self.points.len()).rev().for_each(|index| self.remove(index));
-                self.snapshots.shrink();
+                self.forget_resident();
             }
         }
+    }
+
+    pub fn forget_resident(&mut self) {
+        (0..self.points.len()).rev().for_each(|index| self.remove(index));
+        self.snapshots.shrink();
     }
 
     pub fn unpark(&mut self, model: &mut dyn Model) {

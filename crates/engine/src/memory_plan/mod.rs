@@ -6,7 +6,7 @@ mod search;
 mod tests;
 
 use riffle_model::{Capacity, Demand, Repackable};
-use riffle_ops::PAGE_TOKENS;
+use riffle_ops::{OnDevice, PAGE_TOKENS};
 
 use crate::cache::MAX_POINTS;
 
@@ -50,6 +50,15 @@ pub struct Wishes {
     pub has_disk: bool,
     /// The matrices to repack if there is room.
     pub repack: Repackable,
+    pub device: DeviceRoom,
+}
+
+/// A second limit, for what is on a GPU.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct DeviceRoom {
+    pub limit: usize,
+    /// It is the host's memory, and so counts against the first limit too.
+    pub is_shared: bool,
 }
 
 /// What a model's working memory depends on, pages aside.
@@ -129,13 +138,15 @@ pub struct Shares {
     pub snapshots: usize,
     /// Everything at its most, while loading or afterwards.
     pub peak: usize,
+    /// All that is on a GPU. It is also in the shares above only if its memory is the host's.
+    pub device: usize,
 }
 
 /// Nothing fits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shortfall {
-    /// The smallest limit under which the same wishes would be met.
-    pub least_limit: usize,
+    /// The smallest limit under which the same wishes would be met. `None` if the GPU is what falls short.
+    pub least_limit: Option<usize>,
     /// The longest context that this limit has room for, if it has room for any.
     pub longest_context: Option<usize>,
 }
@@ -155,10 +166,12 @@ struct Draft {
 
 impl Draft {
     fn with(&self, context: usize, pages: usize, snapshot_bytes: usize) -> MemoryPlan {
-        let Self { shape, placement, repacked, demand: Demand { weights, mapped, working, loading }, .. } =
-            *self;
+        let Self { shape, placement, repacked, .. } = *self;
+        let Demand { weights, mapped, working, loading, device } = self.demand;
+        let shared = if self.wishes.device.is_shared { device } else { OnDevice::default() };
+        let (weights, working) = (weights + shared.weights, working + shared.total - shared.weights);
         let weights = if placement == Placement::Paged { weights - mapped } else { weights };
-        let (requests, page_bytes) = (context * self.costs.context_token, pages * self.costs.page);
+        let (requests, page_bytes) = (context * self.costs.context_token, pages * self.page_on_host());
         let serving = weights + working + page_bytes;
         let bytes = Shares {
             weights,
@@ -168,9 +181,26 @@ impl Draft {
             pages: page_bytes,
             snapshots: snapshot_bytes,
             // Requests and snapshots may both be waiting while a released model loads again.
-            peak: self.costs.process + requests + snapshot_bytes + serving.max(loading),
+            peak: self.costs.process + requests + snapshot_bytes + serving.max(loading + shared.total),
+            device: device.total + pages * device.page,
         };
         MemoryPlan { context, shape, pages, bytes, cache_is_cut: false, placement, repacked }
+    }
+
+    fn page_on_host(&self) -> usize {
+        self.costs.page - if self.wishes.device.is_shared { 0 } else { self.demand.device.page }
+    }
+
+    /// As far as the GPU is concerned.
+    fn most_pages(&self) -> usize {
+        let OnDevice { total, page, most_pages, .. } = self.demand.device;
+        let Some(room) = self.wishes.device.limit.checked_sub(total) else { return 0 };
+        room.checked_div(page).into_iter().chain(most_pages).min().unwrap_or(usize::MAX)
+    }
+
+    fn fits(&self, context: usize) -> bool {
+        let plan = self.bare(context);
+        plan.bytes.peak <= self.wishes.limit && plan.pages <= self.most_pages()
     }
 
     /// With the least cache that the tier allows.
@@ -186,19 +216,22 @@ impl Draft {
         let (mut fitting, mut too_long) = (0, self.wishes.context + 1);
         while fitting + 1 < too_long {
             let context = fitting.midpoint(too_long);
-            let fits = self.bare(context).bytes.peak <= self.wishes.limit;
-            *if fits { &mut fitting } else { &mut too_long } = context;
+            *if self.fits(context) { &mut fitting } else { &mut too_long } = context;
         }
         (fitting > 0).then_some(fitting)
     }
 
     /// Gives what is spare to the cache: half to snapshots, and to either what the other cannot use.
     fn fill(&self, context: usize) -> MemoryPlan {
-        let (MemoryPlan { pages, bytes, .. }, Costs { page, snapshot, .. }) =
-            (self.bare(context), self.costs);
-        let page_room = bytes.pages * (MAX_CACHED_CONTEXTS.max(self.shape.lanes) - 1);
+        let MemoryPlan { pages, bytes, .. } = self.bare(context);
+        let (page, snapshot, device) = (self.page_on_host(), self.costs.snapshot, self.demand.device);
+        let usual_on_device = AUTO_CACHE_BYTES.max(device.weights).checked_div(device.page);
+        let useful_pages = (pages * (MAX_CACHED_CONTEXTS.max(self.shape.lanes) - 1))
+            .min(usual_on_device.filter(|_| self.wishes.limit_is_auto).unwrap_or(usize::MAX));
+        let page_room = page * useful_pages.min(self.most_pages() - pages);
         // Without recurrent state, all that the snapshots' share holds is pages staged for the disk.
-        let staging_room = if self.wishes.has_disk { bytes.pages.min(AUTO_CACHE_BYTES / 8) } else { 0 };
+        let staging_room =
+            if self.wishes.has_disk { (pages * self.costs.page).min(AUTO_CACHE_BYTES / 8) } else { 0 };
         let snapshot_room = (MAX_POINTS - self.snapshots) * snapshot + staging_room;
         let usual = AUTO_CACHE_BYTES.max(bytes.weights).min(page_room + snapshot_room);
 

@@ -14,7 +14,7 @@ impl MemoryPlan {
         costs: Costs,
         demand: impl FnMut(Shape, usize) -> Result<Demand, E>,
     ) -> Result<Result<Self, Shortfall>, E> {
-        let shortfall = Shortfall { least_limit: usize::MAX, longest_context: None };
+        let shortfall = Shortfall { least_limit: None, longest_context: None };
         let (mut search, Wishes { limit, repack, .. }) =
             (Search { wishes, costs, demand, shortfall }, wishes);
         if let Some((draft, longest)) = search.first(&TIERS, Placement::Whole, limit)? {
@@ -70,7 +70,9 @@ impl<E, F: FnMut(Shape, usize) -> Result<Demand, E>> Search<F> {
             if let Some(context) = longest.filter(|&context| context >= least) {
                 return Ok(Some((draft, context)));
             }
-            self.shortfall.least_limit = self.shortfall.least_limit.min(draft.bare(least).bytes.peak);
+            let bare = draft.bare(least);
+            let enough = (bare.pages <= draft.most_pages()).then_some(bare.bytes.peak);
+            self.shortfall.least_limit = self.shortfall.least_limit.into_iter().chain(enough).min();
             self.shortfall.longest_context = self.shortfall.longest_context.max(longest);
         }
         Ok(None)
@@ -82,7 +84,7 @@ impl<E, F: FnMut(Shape, usize) -> Result<Demand, E>> Search<F> {
         while draft.repacked + 1 < too_many {
             let repacked = draft.repacked.midpoint(too_many);
             let next = Draft { repacked, demand: (self.demand)(draft.shape, repacked)?, ..draft };
-            if next.bare(next.least).bytes.peak <= next.wishes.limit {
+            if next.fits(next.least) {
                 draft = next;
             } else {
                 too_many = repacked;

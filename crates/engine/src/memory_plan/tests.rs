@@ -15,6 +15,7 @@ const WISHES: Wishes = Wishes {
     shape: Shape { lanes: 4, rows: 512, tape_rows: 0 },
     has_disk: false,
     repack: Repackable { all: 100, dense: 10 },
+    device: DeviceRoom { limit: 0, is_shared: false },
 };
 
 /// Converted at load, so none of it can stay mapped.
@@ -24,11 +25,12 @@ fn large(shape: Shape, _: usize) -> Demand {
         mapped: 0,
         working: (150 * shape.lanes + shape.rows) * MIB,
         loading: 16_100 * MIB,
+        ..Demand::default()
     }
 }
 
 fn small(_: Shape, _: usize) -> Demand {
-    Demand { weights: 500 * MIB, mapped: 0, working: 100 * MIB, loading: 1000 * MIB }
+    Demand { weights: 500 * MIB, mapped: 0, working: 100 * MIB, loading: 1000 * MIB, ..Demand::default() }
 }
 
 /// A hundred matrices, each 100 MiB in the file and 160 MiB repacked.
@@ -88,7 +90,7 @@ fn a_context_that_was_asked_for_is_kept_or_refused() {
         (100_000, 3125, Shape { lanes: 1, rows: 32, tape_rows: 0 })
     );
     for (limit, longest_context) in [(19_506, Some(99_968)), (16_383, Some(32)), (16_382, None), (0, None)] {
-        let shortfall = Shortfall { least_limit: 19_507 * MIB, longest_context };
+        let shortfall = Shortfall { least_limit: Some(19_507 * MIB), longest_context };
         assert_eq!(plan(wishes(limit), COSTS, large), Err(shortfall));
     }
 }
@@ -117,7 +119,7 @@ fn loading_must_fit_too_even_beside_the_snapshots() {
     assert_eq!((tight.bytes.snapshots, tight.pages, tight.bytes.peak), (670 * MIB, 430, 1900 * MIB));
     assert_eq!(
         plan(within(1199), COSTS, small),
-        Err(Shortfall { least_limit: 1200 * MIB, longest_context: None })
+        Err(Shortfall { least_limit: Some(1200 * MIB), longest_context: None })
     );
 }
 
@@ -148,9 +150,12 @@ fn weights_are_repacked_if_they_fit_then_left_mapped_then_paged() {
 fn nothing_is_paged_under_a_limit_that_the_user_chose() {
     let chosen = |limit| plan(Wishes { limit_is_auto: false, ..within(limit) }, COSTS, growing);
     assert_eq!(chosen(10_390).unwrap().placement, Placement::Mapped);
-    assert_eq!(chosen(10_389), Err(Shortfall { least_limit: 10_390 * MIB, longest_context: Some(224) }));
+    assert_eq!(
+        chosen(10_389),
+        Err(Shortfall { least_limit: Some(10_390 * MIB), longest_context: Some(224) })
+    );
     let hopeless = plan(within(389), COSTS, growing);
-    assert_eq!(hopeless, Err(Shortfall { least_limit: 10_390 * MIB, longest_context: None }));
+    assert_eq!(hopeless, Err(Shortfall { least_limit: Some(10_390 * MIB), longest_context: None }));
 }
 
 #[test]
@@ -187,7 +192,8 @@ fn every_plan_fits_and_every_piece_of_advice_works() {
                     );
                     assert!(planned == context || context_is_auto && planned < context);
                 }
-                Err(Shortfall { least_limit: limit, longest_context }) => {
+                Err(Shortfall { least_limit, longest_context }) => {
+                    let limit = least_limit.unwrap();
                     assert!(fits(Wishes { limit, ..wishes }) && !fits(Wishes { limit: limit - 1, ..wishes }));
                     let exactly = |context| fits(Wishes { context, context_is_auto: false, ..wishes });
                     assert!(longest_context.is_none_or(|longest| exactly(longest) && !exactly(longest + 1)));
@@ -195,4 +201,44 @@ fn every_plan_fits_and_every_piece_of_advice_works() {
             }
         }
     }
+}
+
+/// `large` on a GPU, with only the lists of its pages left on the host.
+fn on_gpu(shape: Shape, _: usize) -> Demand {
+    let Demand { weights, working, .. } = large(shape, 0);
+    let device = OnDevice { weights, total: weights + working, page: MIB - 512, most_pages: Some(10_000) };
+    Demand { loading: 100 * MIB, device, ..Demand::default() }
+}
+
+fn with_gpu(host: usize, device: usize, is_shared: bool) -> Wishes {
+    Wishes { device: DeviceRoom { limit: device * MIB, is_shared }, ..within(host) }
+}
+
+#[test]
+fn a_gpu_with_its_own_memory_sets_the_context_and_the_host_holds_the_snapshots() {
+    for (device, context, rows, pages) in
+        [(80_000, 256 * K, 512, 10_000), (19_111, 64_000 - 32, 512, 1999), (17_400, 17_408, 256, 544)]
+    {
+        let plan = plan(with_gpu(4000, device, false), COSTS, on_gpu).unwrap();
+        assert_eq!((plan.context, plan.shape.rows, plan.pages), (context, rows, pages), "{device}");
+        assert!(plan.bytes.device <= device * MIB && plan.bytes.peak <= 4000 * MIB);
+        assert!(plan.bytes.snapshots >= 12 * COSTS.snapshot && plan.bytes.weights == 0);
+    }
+}
+
+#[test]
+fn shared_memory_counts_against_both_limits() {
+    let alone = plan(within(18_936), COSTS, large).unwrap();
+    let shared = plan(with_gpu(18_936, 80_000, true), COSTS, on_gpu).unwrap();
+    assert_eq!(
+        (shared.context, shared.pages, shared.bytes.peak),
+        (alone.context, alone.pages, alone.bytes.peak)
+    );
+    assert_eq!(plan(with_gpu(80_000, 17_400, true), COSTS, on_gpu).unwrap().context, 17_408);
+}
+
+#[test]
+fn a_gpu_that_is_too_small_is_not_helped_by_a_larger_limit() {
+    let outcome = plan(with_gpu(80_000, 16_000, false), COSTS, on_gpu);
+    assert_eq!(outcome, Err(Shortfall { least_limit: None, longest_context: None }));
 }

@@ -8,7 +8,7 @@
 //!
 //! so a kernel needs to know a type's [`Coding`] and nothing of its layout.
 
-mod grids;
+pub mod grids;
 mod lattice;
 mod linear;
 

@@ -37,9 +37,13 @@ impl<B: Backend> Decoder<B> {
         let embedding = &weights.outer[&Part::Embedding];
         let head = Head::load(loader, weights.outer.get(&Part::Output).unwrap_or(embedding), &weights.outer)?;
         let embedding = if weights.tied() { None } else { Some(loader.table(embedding)?) };
-        let layers = (weights.layers.iter().zip(&config.mixers))
-            .map(|(layer, &mixer)| Layer::load(loader, layer, mixer))
+        let layers = (weights.layers.iter().zip(&config.mixers).enumerate())
+            .map(|(index, (layer, &mixer))| {
+                loader.backend.enter_layer(Some(index));
+                Layer::load(loader, layer, mixer)
+            })
             .collect::<Result<_>>()?;
+        loader.backend.enter_layer(None);
         Ok(Self {
             vocabulary: config.vocabulary,
             capacity: loader.capacity,

@@ -36,8 +36,10 @@ impl<B: Backend> Loader<'_, B> {
     fn place(&mut self, weight: &Weight, role: Role) -> Result<B::Matrix> {
         let stack =
             if self.is_rehearsal { weight.stand_ins(self.to_q8_0) } else { weight.matrices(self.to_q8_0) };
+        let on_device = self.backend.footprint().device.weights;
         let matrix = self.backend.matrix(&stack, role)?;
-        if role != Role::Product && weight.can_stay_mapped(self.to_q8_0) {
+        let is_uploaded = self.backend.footprint().device.weights > on_device;
+        if role != Role::Product && !is_uploaded && weight.can_stay_mapped(self.to_q8_0) {
             self.mapped += weight.bytes(self.to_q8_0);
         } else {
             let held = self.backend.footprint().total.saturating_sub(self.mapped);

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::{MAX_ROWS, Random, assert_close, assert_same_bits, buffer_of, full_or_brief};
+use super::{MAX_ROWS, Random, assert_close, assert_same_bits, assert_unmoved, buffer_of, full_or_brief};
 use crate::{
     AttentionShape, Backend, DeltaInputs, DeltaShape, DeltaWeights, HeadNorms, HeadOrder, KvFormat, KvInputs,
     PAGE_TOKENS, Pairing, Place, Reach, Scalar, Step,
@@ -11,6 +11,7 @@ use crate::{
 const MAX_TOKENS: usize = 600;
 const TABLE_PAGES: u32 = MAX_TOKENS.div_ceil(PAGE_TOKENS) as u32;
 const TAPE_ROWS: usize = 8;
+const ATTENTION_SUMS: f32 = 1e-5;
 
 /// The tokens of two sequences. A brief run can afford a long one only where a token is `cheap`.
 fn lengths(cheap: bool) -> [usize; 2] {
@@ -127,7 +128,8 @@ pub fn attention<B: Backend>(backend: &mut B) {
 
     let shapes = [(1, 1, 6, 3, false), (6, 2, 64, 32, false), (4, 1, 100, 10, true), (7, 1, 32, 4, true)];
     // Two back ends may round a key to neighbouring steps: 1/127 of its group's peak, or 1/128 of itself.
-    let formats = [(KvFormat::F32, 1e-5), (KvFormat::Bf16, 4e-3), (KvFormat::Int8, 4e-3)];
+    let formats = [(KvFormat::F32, ATTENTION_SUMS), (KvFormat::Bf16, 4e-3), (KvFormat::Int8, 4e-3)];
+    let arithmetic = backend.arithmetic();
     for (heads, kv_heads, head_dim, rotary_pairs, gated) in shapes {
         let pairing = if gated { Pairing::Halves } else { Pairing::Neighbours };
         let shape =
@@ -136,7 +138,11 @@ pub fn attention<B: Backend>(backend: &mut B) {
             let case = format!("{shape:?} {format:?}");
             let whole = run(backend, shape, format, WHOLE, false);
             assert_close(&whole, &run(&mut Scalar, shape, format, WHOLE, false), tolerance, &case);
-            assert_same_bits(&run(backend, shape, format, RAGGED, true), &whole, &case);
+            let moved = run(backend, shape, format, RAGGED, true);
+            assert_unmoved(arithmetic, &moved, &whole, ATTENTION_SUMS, &case);
+            if !arithmetic.has_one_order {
+                assert_same_bits(&moved, &run(backend, shape, format, RAGGED, false), &case);
+            }
         }
     }
 
@@ -161,9 +167,10 @@ pub fn attention<B: Backend>(backend: &mut B) {
             reach,
         };
         let (case, ragged) = (format!("{reach:?}"), run(backend, shape, KvFormat::F32, RAGGED, false));
-        assert_close(&ragged, &run(&mut Scalar, shape, KvFormat::F32, RAGGED, false), 1e-5, &case);
+        assert_close(&ragged, &run(&mut Scalar, shape, KvFormat::F32, RAGGED, false), ATTENTION_SUMS, &case);
         if causal && !anchored {
-            assert_same_bits(&ragged, &run(backend, shape, KvFormat::F32, WHOLE, false), &case);
+            let whole = run(backend, shape, KvFormat::F32, WHOLE, false);
+            assert_unmoved(arithmetic, &ragged, &whole, ATTENTION_SUMS, &case);
         }
     }
 }

@@ -9,11 +9,11 @@ mod random;
 mod rows;
 
 pub use mixers::{attention, delta_net};
-pub use products::{embedding, experts, matmul};
+pub use products::{embedding, experts, gate_up, matmul};
 pub use random::Random;
 pub use rows::{row_operations, selection};
 
-use crate::Backend;
+use crate::{Arithmetic, Backend};
 
 pub const MAX_ROWS: usize = 320;
 
@@ -38,6 +38,16 @@ fn assert_close(actual: &[f32], expected: &[f32], tolerance: f32, case: &str) {
             (actual - expected).abs() <= limit,
             "{case}: [{index}] is {actual}, not {expected} ± {limit}"
         );
+    }
+}
+
+/// For the same rows in other company: the same bits if the back end promises them.
+#[track_caller]
+fn assert_unmoved(arithmetic: Arithmetic, actual: &[f32], expected: &[f32], tolerance: f32, case: &str) {
+    if arithmetic.has_one_order {
+        assert_same_bits(actual, expected, case);
+    } else {
+        assert_close(actual, expected, tolerance, case);
     }
 }
 

@@ -1,10 +1,22 @@
 use riffle_formats::{DType, Tensor};
 
-use super::{MAX_ROWS, Random, assert_close, assert_same_bits, buffer_of, extremes, full_or_brief};
-use crate::{Backend, ExpertShape, Mlp, Role, Scalar};
+use super::{
+    MAX_ROWS, Random, assert_close, assert_same_bits, assert_unmoved, buffer_of, extremes, full_or_brief,
+};
+use crate::{Arithmetic, Backend, ExpertShape, Mlp, Role, Scalar};
 
 /// A few hundred roundings of 2⁻²⁴ each, which is what summing a long row costs.
 const FLOAT_SUMS: f32 = 2e-5;
+
+/// Two factors, each rounded to the 11 bits of an F16.
+const HALF_PRODUCT: f32 = 1.0 / 1024.0;
+
+/// What passing this many rows through a matrix of each type may cost.
+fn tolerance(arithmetic: Arithmetic, types: &[DType], rows: usize) -> f32 {
+    let rounds =
+        |&&dtype: &&DType| dtype != DType::F32 && arithmetic.half_from_rows.is_some_and(|n| rows >= n);
+    FLOAT_SUMS + types.iter().filter(rounds).count() as f32 * HALF_PRODUCT
+}
 
 /// Enough for any back end's path for many rows, and no multiple of a tile.
 const MANY_ROWS: usize = 41;
@@ -33,20 +45,26 @@ fn reference_product(weights: &Tensor, x: &[f32]) -> Vec<f32> {
     Scalar.read(&out).unwrap()
 }
 
-/// Holds all of `x` to the reference, and each smaller count of its last rows to the same bits.
+/// Holds all of `x` to the reference, and each smaller count of its last rows to the same bits, or to the
+/// reference again if the back end does not promise those.
 fn check_products<B: Backend>(backend: &mut B, weights: &Tensor, x: &[f32], counts: &[usize], case: &str) {
     let (outputs, inputs) = (weights.rows(), weights.columns());
     let case = format!("{case} {} [{outputs}, {inputs}]", weights.dtype());
     let start = Random::new(9).values(MANY_ROWS * outputs, 1.0);
-    let mut multiply = multiplier(backend, weights);
+    let (arithmetic, mut multiply) = (backend.arithmetic(), multiplier(backend, weights));
+    let tolerance = |rows| tolerance(arithmetic, &[weights.dtype()], rows);
     let (all, product) = (multiply(x, &start), reference_product(weights, x));
     let sum: Vec<_> = start.iter().zip(&product).map(|(start, product)| start + product).collect();
-    assert_close(&all[0], &product, FLOAT_SUMS, &case);
-    assert_close(&all[1], &sum, FLOAT_SUMS, &case);
-    for rows in counts {
+    assert_close(&all[0], &product, tolerance(MANY_ROWS), &case);
+    assert_close(&all[1], &sum, tolerance(MANY_ROWS), &case);
+    let expected = if arithmetic.has_one_order { all } else { [product, sum] };
+    for &rows in counts {
         let skipped = MANY_ROWS - rows;
-        for (some, all) in multiply(&x[skipped * inputs..], &start[skipped * outputs..]).iter().zip(&all) {
-            assert_same_bits(some, &all[skipped * outputs..], &format!("{case}, {rows} rows"));
+        for (some, all) in multiply(&x[skipped * inputs..], &start[skipped * outputs..]).iter().zip(&expected)
+        {
+            // With the skipped rows put back, the tolerance is a share of the same peak as above.
+            let whole = [&all[..skipped * outputs], some].concat();
+            assert_unmoved(arithmetic, &whole, all, tolerance(rows), &format!("{case}, {rows} rows"));
         }
     }
 }
@@ -92,6 +110,32 @@ fn rounding_stays_within_half_a_step<B: Backend>(backend: &mut B, weights: &Tens
     }
 }
 
+/// Two different matrices in one call, alike in type or not, over more than one tile each way.
+pub fn gate_up<B: Backend>(backend: &mut B) {
+    fn run<B: Backend>(backend: &mut B, weights: &[Tensor; 2], x: &[f32]) -> [Vec<f32>; 3] {
+        let [gate, up, down] =
+            [0, 1, 0].map(|index| backend.matrix(&weights[index..=index], Role::Product).unwrap());
+        let (mlp, x) = (Mlp { gate, up, down }, buffer_of(backend, weights[0].columns(), x));
+        let mut outputs = [(); 4].map(|()| backend.buffer(MAX_ROWS, weights[0].rows()).unwrap());
+        let [first, second, gated, scratch] = &mut outputs;
+        backend.matmul(&x, &mut [(&mlp.gate, first), (&mlp.up, second)]);
+        backend.gate_up(&x, &mlp, gated, scratch);
+        [first, second, gated].map(|buffer| backend.read(buffer).unwrap())
+    }
+
+    let mut random = Random::new(10);
+    for types in [[DType::F32; 2], [DType::Q4_K; 2], [DType::Q8_0, DType::Q6_K]] {
+        let weights = types.map(|dtype| random.matrix(dtype, 139, 256));
+        for rows in [1, 5, 70] {
+            let (x, tolerance) =
+                (random.whole_bytes(rows, 256), tolerance(backend.arithmetic(), &types, rows));
+            for (actual, expected) in run(backend, &weights, &x).iter().zip(run(&mut Scalar, &weights, &x)) {
+                assert_close(actual, &expected, tolerance, &format!("{types:?}, {rows} rows"));
+            }
+        }
+    }
+}
+
 /// Look-ups give the stored weights exactly, also from a table that serves as a matrix.
 pub fn embedding<B: Backend>(backend: &mut B) {
     let mut random = Random::new(2);
@@ -124,14 +168,15 @@ pub fn experts<B: Backend>(backend: &mut B) {
     }
 
     const ROWS: usize = 50;
-    let mut random = Random::new(3);
+    let (mut random, arithmetic) = (Random::new(3), backend.arithmetic());
     // Only the down projection sees activations that 8 bits cannot hold; it loses about 1/254 of them.
     let cases = [
         ([DType::F32, DType::F16, DType::BF16], 40, 19, FLOAT_SUMS),
         ([DType::Q4_K, DType::IQ2_XS, DType::F32], 256, 33, FLOAT_SUMS),
         ([DType::Q8_0, DType::Q8_0, DType::Q5_1], 96, 64, 1e-2),
     ];
-    for (types, hidden, width, tolerance) in cases {
+    for (types, hidden, width, least) in cases {
+        let tolerance = |rows| tolerance(arithmetic, &types, rows).max(least);
         for (experts, used) in [(1, 1), (7, 3), (40, 8)].into_iter().take(full_or_brief(3, 2)) {
             let shape = ExpertShape { experts, used, hidden, width };
             let stacks = [(types[0], width, hidden), (types[1], width, hidden), (types[2], hidden, width)]
@@ -142,10 +187,12 @@ pub fn experts<B: Backend>(backend: &mut B) {
             let (x, scores) = (random.whole_bytes(ROWS, hidden), random.values(ROWS * experts, 2.0));
             let case = format!("{types:?} {shape:?}");
             let all = run(backend, shape, &stacks, [&x, &scores]);
-            assert_close(&all, &run(&mut Scalar, shape, &stacks, [&x, &scores]), tolerance, &case);
+            let reference = run(&mut Scalar, shape, &stacks, [&x, &scores]);
+            assert_close(&all, &reference, tolerance(ROWS), &case);
+            let expected = if arithmetic.has_one_order { all } else { reference };
             for rows in [1, 5] {
                 let some = run(backend, shape, &stacks, [&x[..rows * hidden], &scores[..rows * experts]]);
-                assert_same_bits(&some, &all[..rows * hidden], &case);
+                assert_unmoved(arithmetic, &some, &expected[..rows * hidden], tolerance(rows), &case);
             }
         }
     }

@@ -84,7 +84,7 @@ impl Backend for Scalar {
 
     /// The reference allocates as it runs, so there is nothing that it could promise.
     fn footprint(&self) -> Footprint {
-        Footprint { weights: 0, total: usize::MAX }
+        Footprint { total: usize::MAX, ..Footprint::default() }
     }
 
     fn matrix(&mut self, stack: &[Tensor], _: Role) -> Result<Vec<Tensor>> {

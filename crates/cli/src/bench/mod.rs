@@ -1,5 +1,7 @@
 //! `riffle bench`: the speed of the model's steps alone, with no scheduler, sampler or tokenizer.
 
+mod kernels;
+
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
 use std::time::{Duration, Instant};
@@ -65,8 +67,10 @@ pub fn bench(args: Args) -> Result<()> {
     let outputs = outputs.max(draft.map_or(0, |draft| draft.rows));
     let pages = (args.depth + args.prompt_tokens.max(outputs * args.steps)).div_ceil(PAGE_TOKENS);
     let tape_rows = if draft.is_some() { outputs } else { 0 };
-    let (description, traffic) = (plan.describe(), plan.blueprint.traffic());
     let capacity = Capacity { rows: STEP_ROWS, outputs, pages, slots: 1, tape_rows };
+    plan.make_room(capacity)?;
+    plan.hardware.log();
+    let (description, traffic) = (plan.describe(), plan.blueprint.traffic());
     let mut driver = Driver::new(plan.load(capacity, plan.repackable().all)?);
     let mut out = io::stdout();
     writeln!(out, "{description}\ndepth {}, median of {} rounds\n", args.depth, args.rounds)?;
@@ -94,6 +98,15 @@ pub fn bench(args: Args) -> Result<()> {
     if let Some(draft) = draft {
         let milliseconds = median(&rounds, table.len()).as_secs_f64() * 1e3;
         writeln!(out, "{:<16}{milliseconds:>12.2}", format!("draft {}", draft.depth))?;
+    }
+    let Some(device) = plan.hardware.gpu() else { return Ok(()) };
+    // Prefill, and the first and last counts of rows.
+    let detailed = usize::from(prefill.is_some());
+    for (_, &work) in
+        table.iter().enumerate().filter(|&(line, _)| line <= detailed || line + 1 == table.len())
+    {
+        let run = || driver.time(work, args.depth).map(drop);
+        kernels::report(&mut out, device, &work.name(), work.steps().len(), run)?;
     }
     Ok(())
 }

@@ -1,0 +1,34 @@
+//! `riffle devices`: what a model can run on.
+
+use std::io::{self, Write};
+
+use anyhow::Result;
+use riffle_cpu::Cpu;
+use riffle_gpu::{Adapter, Kind};
+use riffle_ops::Backend;
+
+use crate::args::values::Size;
+use crate::machine;
+
+pub fn list() -> Result<()> {
+    let (mut out, cpu, adapters) = (io::stdout(), Cpu::new(riffle_cpu::Settings::default())?, Adapter::all());
+    writeln!(out, "{}\n  threads    {}\n  memory     {}", cpu.describe(), cpu.threads(), machine::memory())?;
+    for (index, adapter) in adapters.iter().enumerate() {
+        let memory = adapter.memory().map_or("unknown".into(), |bytes| Size(bytes).to_string());
+        let shared = if adapter.shares_host_memory() { ", shared with the CPU" } else { "" };
+        let [narrowest, widest] = adapter.subgroup_widths();
+        writeln!(out, "\ngpu {index} ({})", adapter.name())?;
+        writeln!(out, "  kind       {}\n  driver     {}", adapter.kind(), adapter.driver())?;
+        writeln!(out, "  memory     {memory}{shared}\n  extras     {}", adapter.extras())?;
+        writeln!(out, "  subgroups  {narrowest} to {widest}")?;
+        match adapter.lack() {
+            Some(need) => writeln!(out, "  riffle cannot use it: it lacks {need}")?,
+            None if adapter.kind() == Kind::Software => writeln!(out, "  only --device gpu uses it")?,
+            None => {}
+        }
+    }
+    if adapters.is_empty() {
+        writeln!(out, "\nno GPU was found")?;
+    }
+    Ok(())
+}

@@ -1,0 +1,168 @@
+// A workgroup takes one split (`group.x`) of one KV head's keys (`group.y`), for a tile (`group.z`) of up
+// to QUERIES queries that share them. A query is numbered `row · SHARING + head`.
+//
+// Keys come THREADS at a time. For the scores a thread has a key, for the softmax some scores of one
+// query, and for the values four dimensions.
+
+struct Params { rows: u32, tiles: u32, splits: u32 }
+
+const SHARING = HEADS / KV_HEADS;
+const QUADS = PADDED / 4u;
+const TEAMS = THREADS / QUADS;
+
+var<immediate> p: Params;
+@group(0) @binding(1) var<storage, read> prepared: array<vec4<f32>>;
+@group(0) @binding(2) var<storage, read> page_quads: array<vec4<u32>>;
+@group(0) @binding(3) var<storage, read> page_words: array<u32>;
+@group(0) @binding(4) var<storage, read_write> partials: array<vec4<f32>>;
+
+// `[query, quad]`: the queries, and at the end their sums.
+var<workgroup> tile: array<vec4<f32>, QUERIES * QUADS>;
+var<workgroup> reaches: array<vec2<u32>, QUERIES>;
+// `[key, query]`: scores, and then weights.
+var<workgroup> scores: array<f32, THREADS * QUERIES>;
+var<workgroup> parts: array<u32, THREADS>;
+var<workgroup> exchange: array<f32, THREADS>;
+var<workgroup> rescales: array<f32, QUERIES>;
+
+var<private> sums: array<vec4<f32>, QUERIES>;
+// Of query `thread % QUERIES`. The total covers only this thread's keys.
+var<private> peak: f32;
+var<private> total: f32;
+
+fn from_int8(codes: u32, scale: f32) -> vec4<f32> {
+    return fma(unpack4x8unorm(codes), vec4(255.0 * scale), vec4(-128.0 * scale));
+}
+
+fn score_key(part: u32, index: u32) {
+    let token = index % PAGE_TOKENS;
+    var dots: array<f32, QUERIES>;
+    for (var quad = 0u; quad < HEAD_WORDS / 4u; quad++) {
+        let words = page_quads[part / 4u + quad * PAGE_TOKENS + token];
+        var scale = 1.0;
+        if BYTES == 1u {
+            scale = bitcast<f32>(page_words[part + SCALES + quad / 2u * PAGE_TOKENS + token]);
+        }
+        for (var i = 0u; i < 4u / BYTES; i++) {
+            var key = bitcast<vec4<f32>>(words);
+            if BYTES == 1u {
+                key = from_int8(words[i], scale);
+            } else if BYTES == 2u {
+                key = from_bf16(select(words.xy, words.zw, i == 1u));
+            }
+            for (var query = 0u; query < QUERIES; query++) {
+                dots[query] = add_dot(dots[query], key, tile[query * QUADS + quad * 4u / BYTES + i]);
+            }
+        }
+    }
+    for (var query = 0u; query < QUERIES; query++) {
+        let is_seen = index >= reaches[query].x && index < reaches[query].y;
+        scores[thread * QUERIES + query] = select(LOWEST, dots[query], is_seen);
+    }
+}
+
+fn weigh_scores() {
+    var best = peak;
+    for (var i = 0u; i < QUERIES; i++) {
+        best = max(best, scores[i * THREADS + thread]);
+    }
+    exchange[thread] = best;
+    workgroupBarrier();
+    for (var other = thread % QUERIES; other < THREADS; other += QUERIES) {
+        best = max(best, exchange[other]);
+    }
+    let rescale = relative(peak, best);
+    peak = best;
+    total *= rescale;
+    for (var i = 0u; i < QUERIES; i++) {
+        let weight = relative(scores[i * THREADS + thread], peak);
+        scores[i * THREADS + thread] = weight;
+        total += weight;
+    }
+    if thread < QUERIES {
+        rescales[thread] = rescale;
+    }
+}
+
+fn value_at(part: u32, token: u32, quad: u32) -> vec4<f32> {
+    let at = part + VALUES + token * HEAD_WORDS + quad * BYTES;
+    if BYTES == 1u {
+        let scale = page_words[part + SCALES + (GROUPS + quad / 8u) * PAGE_TOKENS + token];
+        return from_int8(page_words[at], bitcast<f32>(scale));
+    } else if BYTES == 2u {
+        return from_bf16(vec2(page_words[at], page_words[at + 1u]));
+    }
+    return bitcast<vec4<f32>>(page_quads[at / 4u]);
+}
+
+fn add_values(first_key: u32, keys: u32) {
+    for (var query = 0u; query < QUERIES; query++) {
+        sums[query] *= rescales[query];
+    }
+    for (var key = thread / QUADS; key < keys && thread < TEAMS * QUADS; key += TEAMS) {
+        let value = value_at(parts[key], (first_key + key) % PAGE_TOKENS, thread % QUADS);
+        for (var query = 0u; query < QUERIES; query++) {
+            sums[query] = fma(vec4(scores[key * QUERIES + query]), value, sums[query]);
+        }
+    }
+}
+
+fn collect_sums() {
+    for (var team = 0u; team < TEAMS; team++) {
+        if thread / QUADS == team {
+            for (var query = 0u; query < QUERIES; query++) {
+                let at = query * QUADS + thread % QUADS;
+                tile[at] = sums[query] + select(tile[at], vec4(0.0), team == 0u);
+            }
+        }
+        workgroupBarrier();
+    }
+}
+
+// As `row · HEADS + head`.
+fn head_of(query: u32, kv_head: u32) -> u32 {
+    return query / SHARING * HEADS + kv_head * SHARING + query % SHARING;
+}
+
+fn run(group: vec3<u32>) {
+    let first = table[p.tiles + 2u * group.z];
+    let last = table[p.tiles + 2u * group.z + 1u];
+    let first_row = find_row(p.rows, first / SHARING);
+    let end_key = find_row(p.rows, last / SHARING).end_key;
+    let share = ((end_key - first_row.first_key - 1u) / (p.splits * THREADS) + 1u) * THREADS;
+    let start = first_row.first_key + group.x * share;
+    let end = min(start + share, end_key);
+
+    for (var i = thread; i < QUERIES * QUADS; i += THREADS) {
+        tile[i] = prepared[head_of(min(first + i / QUADS, last), group.y) * QUADS + i % QUADS];
+    }
+    if thread < QUERIES {
+        let row = find_row(p.rows, min(first + thread, last) / SHARING);
+        reaches[thread] = vec2(row.first_key, row.end_key);
+    }
+    peak = LOWEST;
+    workgroupBarrier();
+    for (var key = start; key < end; key += THREADS) {
+        parts[thread] = find_part(first_row, min(key + thread, end - 1u), group.y);
+        score_key(parts[thread], key + thread);
+        workgroupBarrier();
+        weigh_scores();
+        workgroupBarrier();
+        add_values(key, min(THREADS, end - key));
+        workgroupBarrier();
+    }
+
+    exchange[thread] = total;
+    collect_sums();
+    for (var i = thread; i < (last + 1u - first) * QUADS; i += THREADS) {
+        let partial = head_of(first + i / QUADS, group.y) * p.splits + group.x;
+        partials[partial * PARTIAL_QUADS + i % QUADS] = tile[i];
+    }
+    if first + thread <= last {
+        for (var other = thread + QUERIES; other < THREADS; other += QUERIES) {
+            total += exchange[other];
+        }
+        let partial = head_of(first + thread, group.y) * p.splits + group.x;
+        partials[partial * PARTIAL_QUADS + QUADS] = vec4(peak, total, 0.0, 0.0);
+    }
+}

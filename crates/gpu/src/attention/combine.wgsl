@@ -1,0 +1,31 @@
+// Joins the splits of one head of one row, and applies its gate.
+
+struct Params { splits: u32, queries_stride: u32, out_stride: u32 }
+
+var<immediate> p: Params;
+@group(0) @binding(1) var<storage, read> partials: array<f32>;
+@group(0) @binding(2) var<storage, read> queries: array<f32>;
+@group(0) @binding(3) var<storage, read_write> out: array<f32>;
+
+fn run(group: vec3<u32>) {
+    let stride = 4u * PARTIAL_QUADS;
+    let start = (group.y * HEADS + group.x) * p.splits * stride;
+    let end = start + p.splits * stride;
+    var peak = LOWEST;
+    for (var at = start; at < end; at += stride) {
+        peak = max(peak, partials[at + PADDED]);
+    }
+    for (var dim = thread; dim < DIM; dim += THREADS) {
+        var sum = 0.0;
+        var total = 0.0;
+        for (var at = start; at < end; at += stride) {
+            let weight = relative(partials[at + PADDED], peak);
+            sum += weight * partials[at + dim];
+            total += weight * partials[at + PADDED + 1u];
+        }
+        if QUERY_STRIDE > DIM {
+            sum *= logistic(queries[group.y * p.queries_stride + group.x * QUERY_STRIDE + DIM + dim]);
+        }
+        out[group.y * p.out_stride + group.x * DIM + dim] = sum / total;
+    }
+}

@@ -1,0 +1,141 @@
+// A workgroup for each head of a row: the keys, then the values, then the queries. Keys and values go to
+// their page. Queries are left in the same basis as the keys, and scaled.
+
+struct Params {
+    rows: u32,
+    queries_stride: u32,
+    kv_stride: u32,
+    rotations_stride: u32,
+    has_norms: u32,
+    epsilon: f32,
+}
+
+var<immediate> p: Params;
+@group(0) @binding(1) var<storage, read> queries: array<f32>;
+@group(0) @binding(2) var<storage, read> keys: array<f32>;
+@group(0) @binding(3) var<storage, read> values: array<f32>;
+@group(0) @binding(4) var<storage, read> rotations: array<f32>;
+@group(0) @binding(5) var<storage, read> query_norm: array<f32>;
+@group(0) @binding(6) var<storage, read> key_norm: array<f32>;
+@group(0) @binding(7) var<storage, read_write> pages: array<u32>;
+@group(0) @binding(8) var<storage, read_write> prepared: array<f32>;
+
+var<workgroup> head: array<f32, PADDED>;
+var<workgroup> turned: array<f32, PADDED>;
+
+fn input(row: u32, index: u32, dim: u32) -> f32 {
+    if dim >= DIM {
+        return 0.0;
+    } else if index < KV_HEADS {
+        return keys[row * p.kv_stride + index * DIM + dim];
+    } else if index < 2u * KV_HEADS {
+        return values[row * p.kv_stride + (index - KV_HEADS) * DIM + dim];
+    }
+    return queries[row * p.queries_stride + (index - 2u * KV_HEADS) * QUERY_STRIDE + dim];
+}
+
+fn normalize_head(is_key: bool, squares: f32) {
+    let scale = 1.0 / sqrt(workgroup_sum(squares) / f32(DIM) + p.epsilon);
+    for (var dim = thread; dim < DIM; dim += THREADS) {
+        head[dim] = head[dim] * scale * select(query_norm[dim], key_norm[dim], is_key);
+    }
+}
+
+fn rotated(row: u32, dim: u32) -> f32 {
+    if dim >= 2u * PAIRS {
+        return head[dim];
+    }
+    let is_second = select(dim % 2u == 1u, dim >= PAIRS, PAIRS_HALVES == 1u);
+    let pair = select(dim / 2u, dim - u32(is_second) * PAIRS, PAIRS_HALVES == 1u);
+    let partner = select(dim ^ 1u, pair + u32(!is_second) * PAIRS, PAIRS_HALVES == 1u);
+    let at = row * p.rotations_stride + pair;
+    return head[dim] * rotations[at] + select(-1.0, 1.0, is_second) * head[partner] * rotations[at + PAIRS];
+}
+
+fn hadamard(dim: u32) -> f32 {
+    var sum = 0.0;
+    for (var other = 0u; other < 32u; other++) {
+        sum += select(1.0, -1.0, countOneBits(dim & other) % 2u == 1u) * turned[dim / 32u * 32u + other];
+    }
+    return sum / sqrt(32.0);
+}
+
+fn turn_head(row: u32) {
+    workgroupBarrier();
+    for (var dim = thread; dim < PADDED; dim += THREADS) {
+        turned[dim] = rotated(row, dim);
+    }
+    workgroupBarrier();
+    for (var dim = thread; dim < PADDED; dim += THREADS) {
+        head[dim] = turned[dim];
+        if BYTES == 1u {
+            head[dim] = hadamard(dim);
+        }
+    }
+}
+
+fn step_of(group: u32) -> f32 {
+    var peak = 1e-30;
+    for (var i = 0u; i < 32u; i++) {
+        peak = max(peak, abs(head[32u * group + i]));
+    }
+    return peak / 127.0;
+}
+
+fn to_bf16(x: f32) -> u32 {
+    let bits = bitcast<u32>(x);
+    return (bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u;
+}
+
+// In int8 a code is its level plus 128.
+fn encoded(word: u32) -> u32 {
+    let dim = word * 4u / BYTES;
+    if BYTES == 4u {
+        return bitcast<u32>(head[dim]);
+    } else if BYTES == 2u {
+        return to_bf16(head[dim]) | (to_bf16(head[dim + 1u]) << 16u);
+    }
+    let levels = round(vec4(head[dim], head[dim + 1u], head[dim + 2u], head[dim + 3u]) / step_of(dim / 32u));
+    let codes = vec4<u32>(levels + 128.0) << vec4(0u, 8u, 16u, 24u);
+    return codes.x | codes.y | codes.z | codes.w;
+}
+
+fn store_head(row: Row, kv_head: u32, is_key: bool) {
+    let part = find_part(row, row.index, kv_head);
+    let token = row.index % PAGE_TOKENS;
+    for (var word = thread; word < HEAD_WORDS; word += THREADS) {
+        let as_key = (word / 4u * PAGE_TOKENS + token) * 4u + word % 4u;
+        pages[part + select(VALUES + token * HEAD_WORDS + word, as_key, is_key)] = encoded(word);
+    }
+    if BYTES == 1u && thread < GROUPS {
+        let group = select(GROUPS, 0u, is_key) + thread;
+        pages[part + SCALES + group * PAGE_TOKENS + token] = bitcast<u32>(step_of(thread));
+    }
+}
+
+fn run(group: vec3<u32>) {
+    let row = group.y;
+    let is_key = group.x < KV_HEADS;
+    let is_query = group.x >= 2u * KV_HEADS;
+    var squares = 0.0;
+    for (var dim = thread; dim < PADDED; dim += THREADS) {
+        let value = input(row, group.x, dim);
+        head[dim] = value;
+        squares += value * value;
+    }
+    if is_key || is_query {
+        if p.has_norms == 1u {
+            normalize_head(is_key, squares);
+        }
+        turn_head(row);
+    }
+    workgroupBarrier();
+    if is_query {
+        let start = (row * HEADS + group.x - 2u * KV_HEADS) * PADDED;
+        for (var dim = thread; dim < PADDED; dim += THREADS) {
+            prepared[start + dim] = head[dim] / sqrt(f32(DIM));
+        }
+    } else {
+        store_head(find_row(p.rows, row), group.x % KV_HEADS, is_key);
+    }
+}

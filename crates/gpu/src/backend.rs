@@ -1,0 +1,203 @@
+//! [`Backend`] for a GPU. Operations wait in the recorder until a result is wanted.
+
+use riffle_formats::Tensor;
+use riffle_ops::{
+    Arithmetic, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv,
+    ExpertShape, Footprint, KvFormat, KvInputs, Mlp, Query, Result, Role, Rotary, Step,
+};
+
+use crate::Gpu;
+use crate::attention::{self, KvPages};
+use crate::delta::{self, DeltaStates};
+use crate::experts::ExpertScratch;
+use crate::matrix::Matrix;
+use crate::memory::{Memory, WORD};
+use crate::product::MOST_NARROW_ROWS;
+use crate::rows::Buffer;
+
+impl Backend for Gpu {
+    type Matrix = Matrix;
+    type Vector = Memory;
+    type Buffer = Buffer;
+    type KvPages = KvPages;
+    type DeltaStates = DeltaStates;
+    type ExpertScratch = ExpertScratch;
+
+    fn describe(&self) -> String {
+        let adapter = self.allocator.device().adapter();
+        format!("gpu ({}; {}; {})", adapter.name(), adapter.driver(), self.extras())
+    }
+
+    fn arithmetic(&self) -> Arithmetic {
+        Arithmetic { has_one_order: false, half_from_rows: self.extras().f16.then_some(MOST_NARROW_ROWS + 1) }
+    }
+
+    fn max_rows(&self) -> usize {
+        self.max_rows
+    }
+
+    fn rehearsal(&self, max_rows: usize) -> Result<Self> {
+        Self::empty(self.allocator.device(), max_rows)
+    }
+
+    fn footprint(&self) -> Footprint {
+        self.allocator.footprint
+    }
+
+    fn matrix(&mut self, stack: &[Tensor], role: Role) -> Result<Matrix> {
+        self.load_matrix(stack, role)
+    }
+
+    fn vector(&mut self, values: &[f32]) -> Result<Memory> {
+        self.load_words(bytemuck::cast_slice(values))
+    }
+
+    fn buffer(&mut self, max_rows: usize, width: usize) -> Result<Buffer> {
+        Buffer::new(self, max_rows, width)
+    }
+
+    fn kv_pages(&mut self, shape: AttentionShape, format: KvFormat, pages: usize) -> Result<KvPages> {
+        KvPages::new(self, attention::Layout { shape, format }, pages)
+    }
+
+    fn delta_states(&mut self, shape: DeltaShape, slots: usize, tape_rows: usize) -> Result<DeltaStates> {
+        DeltaStates::new(self, delta::Layout::new(shape, self.extras()), slots, tape_rows)
+    }
+
+    fn expert_scratch(&mut self, shape: ExpertShape) -> Result<ExpertScratch> {
+        ExpertScratch::new(self, shape)
+    }
+
+    fn write(&mut self, values: &[f32], out: &mut Buffer) {
+        let width = out.width;
+        self.fill(values.len() / width, out, |row, out| out.copy_from_slice(&values[row * width..][..width]));
+    }
+
+    fn read_into(&mut self, buffer: &Buffer, out: &mut Vec<f32>) -> Result<()> {
+        let place = self.recorder.request(&buffer.memory, buffer.span(0..buffer.rows));
+        self.recorder.receive(|inbox| buffer.unpad(&inbox[place], out))
+    }
+
+    fn embed(&mut self, tokens: &[u32], table: &Matrix, out: &mut Buffer) {
+        self.look_up(tokens, table, out);
+    }
+
+    /// On the host: a GPU's sine is only good for small angles.
+    fn rotations(&mut self, positions: &[[u32; 3]], rotary: &Rotary, out: &mut Buffer) {
+        self.fill(positions.len(), out, |row, out| rotary.rotations(positions[row], out));
+    }
+
+    fn gather(&mut self, x: &Buffer, rows: &[usize], out: &mut Buffer) {
+        out.set_rows(rows.len());
+        self.move_rows(x, rows.iter().enumerate().map(|(to, &from)| (from, to)), out);
+    }
+
+    fn copy_rows(&mut self, x: &Buffer, moves: &[(usize, usize)], rows: usize, out: &mut Buffer) {
+        out.set_rows(rows);
+        self.move_rows(x, moves.iter().copied(), out);
+    }
+
+    fn tap(&mut self, x: &Buffer, column: usize, out: &mut Buffer) {
+        self.copy_to_column(x, column, out);
+    }
+
+    fn rms_norm(&mut self, x: &Buffer, weight: &Memory, epsilon: f32, out: &mut Buffer) {
+        self.norm(x, weight, epsilon, out);
+    }
+
+    fn matmul(&mut self, x: &Buffer, products: &mut [(&Matrix, &mut Buffer)]) {
+        self.multiply_each(x, products);
+    }
+
+    fn matmul_add(&mut self, x: &Buffer, matrix: &Matrix, sum: &mut Buffer) {
+        self.multiply_add(x, matrix, sum);
+    }
+
+    fn swiglu(&mut self, gate: &mut Buffer, up: &Buffer, row_gate: Option<&Buffer>) {
+        self.gate(gate, up, row_gate);
+    }
+
+    fn gate_up(&mut self, x: &Buffer, mlp: &Mlp<Self>, gate: &mut Buffer, _: &mut Buffer) {
+        self.multiply_gated(x, mlp, gate);
+    }
+
+    fn experts(
+        &mut self,
+        x: &Buffer,
+        scores: &Buffer,
+        experts: &Mlp<Self>,
+        scratch: &mut ExpertScratch,
+        sum: &mut Buffer,
+    ) {
+        scratch.run(self, x, scores, experts, sum);
+    }
+
+    fn attention(
+        &mut self,
+        step: &Step,
+        queries: &Buffer,
+        inputs: KvInputs<Self>,
+        pages: &mut KvPages,
+        out: &mut Buffer,
+    ) {
+        pages.attend(self, step, queries, &inputs, out);
+    }
+
+    fn store_kv(&mut self, step: &Step, inputs: KvInputs<Self>, pages: &mut KvPages) {
+        pages.store(self, step, &inputs);
+    }
+
+    fn dynamic_conv(
+        &mut self,
+        step: &Step,
+        x: &Buffer,
+        adjustments: &Buffer,
+        conv: &DynamicConv<Self>,
+        out: &mut Buffer,
+    ) {
+        self.convolve(step, x, adjustments, conv, out);
+    }
+
+    fn delta_net(
+        &mut self,
+        step: &Step,
+        inputs: DeltaInputs<Self>,
+        weights: &DeltaWeights<Self>,
+        states: &mut DeltaStates,
+        out: &mut Buffer,
+    ) {
+        states.run(self, step, &inputs, weights, out);
+    }
+
+    fn commit(&mut self, _: &DeltaWeights<Self>, states: &mut DeltaStates, slot: usize, rows: usize) {
+        states.commit(self, slot, rows);
+    }
+
+    fn submit(&mut self, logits: &Buffer, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
+        self.select(logits, queries, answers)
+    }
+
+    fn page_bytes(&self, shape: AttentionShape, format: KvFormat) -> usize {
+        attention::Layout { shape, format }.page_words() * WORD
+    }
+
+    fn export_page(&mut self, pages: &KvPages, page: u32, out: &mut [u8]) -> Result<()> {
+        self.recorder.fetch(&pages.memory, pages.offset(page, out.len()), out)
+    }
+
+    fn import_page(&mut self, bytes: &[u8], pages: &mut KvPages, page: u32) {
+        self.recorder.send(bytes, &pages.memory, pages.offset(page, bytes.len()));
+    }
+
+    fn state_len(&self, shape: DeltaShape) -> usize {
+        delta::Layout::new(shape, self.extras()).slot_len()
+    }
+
+    fn export_state(&mut self, states: &DeltaStates, slot: usize, out: &mut [f32]) -> Result<()> {
+        self.recorder.fetch(&states.memory, states.offset(slot, out.len()), bytemuck::cast_slice_mut(out))
+    }
+
+    fn import_state(&mut self, values: &[f32], states: &mut DeltaStates, slot: usize) {
+        self.recorder.send(bytemuck::cast_slice(values), &states.memory, states.offset(slot, values.len()));
+    }
+}

@@ -1,0 +1,136 @@
+//! Gated DeltaNet in three dispatches: make each row's record, advance the slots, gate the readings.
+//!
+//! A tape is a slot's last tentative records, so a commit is the middle dispatch alone.
+
+mod layout;
+
+use riffle_ops::{DeltaInputs, DeltaWeights, Result, Step};
+
+use crate::Gpu;
+use crate::memory::{Memory, WORD};
+use crate::recorder::{Work, bits};
+use crate::rows::Buffer;
+use crate::shader::Kernel;
+pub use layout::Layout;
+
+/// Of a `Span` in the table.
+const SPAN_WORDS: usize = 5;
+
+pub struct DeltaStates {
+    layout: Layout,
+    pub(crate) memory: Memory,
+    /// `[slot, tape_rows]` records.
+    tapes: Memory,
+    tape_rows: usize,
+    /// The rows on each slot's tape.
+    taped: Vec<usize>,
+    prepare: Kernel,
+    advance: Kernel,
+    gate: Kernel,
+}
+
+impl DeltaStates {
+    pub(crate) fn new(gpu: &mut Gpu, layout: Layout, slots: usize, tape_rows: usize) -> Result<Self> {
+        gpu.reserve_scratch([gpu.max_rows * layout.record_len(), 0])?;
+        let [prepare, advance, gate] = layout.sources().map(|source| gpu.allocator.kernel(source));
+        Ok(Self {
+            layout,
+            memory: gpu.allocate(slots * layout.slot_len())?,
+            tapes: gpu.allocate(slots * tape_rows * layout.record_len())?,
+            tape_rows,
+            taped: vec![0; slots],
+            prepare: prepare?,
+            advance: advance?,
+            gate: gate?,
+        })
+    }
+
+    /// Where a slot starts, if it has this length.
+    pub(crate) fn offset(&self, slot: usize, len: usize) -> usize {
+        assert!(slot < self.taped.len() && len == self.layout.slot_len());
+        slot * len
+    }
+
+    pub(crate) fn run(
+        &mut self,
+        gpu: &mut Gpu,
+        step: &Step,
+        inputs: &DeltaInputs<Gpu>,
+        weights: &DeltaWeights<Gpu>,
+        out: &mut Buffer,
+    ) {
+        self.check(gpu, step, inputs, weights);
+        let (shape, &DeltaInputs { mixed, gate, alpha, beta }) = (self.layout.shape, inputs);
+        out.match_rows(gate);
+        let spans = step.spans().iter().flat_map(|span| {
+            [span.rows.start, span.rows.len(), span.slot, (span.past == 0).into(), span.tentative.into()]
+        });
+        let rows = step
+            .spans()
+            .iter()
+            .enumerate()
+            .flat_map(|(index, span)| span.rows.clone().map(move |_| index * SPAN_WORDS));
+        let span_words = step.spans().len() * SPAN_WORDS;
+        let spans = gpu.recorder.list(span_words + out.rows, spans.chain(rows));
+
+        let records = gpu.scratch[0].clone();
+        let bindings = [
+            &gpu.recorder.table(),
+            &mixed.memory,
+            &alpha.memory,
+            &beta.memory,
+            &weights.conv,
+            &weights.decay_rate,
+            &weights.alpha_bias,
+            &self.memory,
+            &records,
+            &self.tapes,
+        ];
+        let params = [spans, spans + span_words, mixed.stride, alpha.stride, self.tape_rows];
+        let groups = [2 * shape.key_heads + shape.value_heads, out.rows, 1];
+        gpu.recorder.dispatch(&self.prepare, &bindings, &params, groups, Work::default());
+        self.advance(gpu, (spans, step.spans().len()), &records, Some(out));
+        let (bindings, params) =
+            ([&gate.memory, &weights.norm, &out.memory], [out.stride, bits(weights.epsilon)]);
+        gpu.recorder.dispatch(
+            &self.gate,
+            &bindings,
+            &params,
+            [shape.value_heads, out.rows, 1],
+            Work::default(),
+        );
+    }
+
+    pub(crate) fn commit(&mut self, gpu: &mut Gpu, slot: usize, rows: usize) {
+        assert!(rows <= std::mem::take(&mut self.taped[slot]), "the tape has fewer rows");
+        if rows > 0 {
+            let span = gpu.recorder.list(SPAN_WORDS, [slot * self.tape_rows, rows, slot, 0, 0].into_iter());
+            self.advance(gpu, (span, 1), &self.tapes, None);
+        }
+    }
+
+    fn advance(&self, gpu: &mut Gpu, (spans, count): (usize, usize), records: &Memory, out: Option<&Buffer>) {
+        let bindings =
+            [&gpu.recorder.table(), records, &self.memory, out.map_or(&gpu.unused[1], |out| &out.memory)];
+        let params = [spans, out.map_or(0, |out| out.stride)];
+        let work = Work { macs: 0, bytes: 2 * count * self.layout.slot_len() * WORD };
+        gpu.recorder.dispatch(&self.advance, &bindings, &params, [self.layout.slot_groups(), count, 1], work);
+    }
+
+    /// The kernels trust every size and index. This also notes what the step will put on the tapes.
+    fn check(&mut self, gpu: &Gpu, step: &Step, inputs: &DeltaInputs<Gpu>, weights: &DeltaWeights<Gpu>) {
+        let (shape, rows) = (self.layout.shape, step.tokens().len());
+        let widths = [shape.channels(), shape.value_width(), shape.value_heads, shape.value_heads];
+        for (input, width) in [inputs.mixed, inputs.gate, inputs.alpha, inputs.beta].iter().zip(widths) {
+            assert!(input.rows == rows && input.width == width && rows <= gpu.max_rows);
+        }
+        let lengths =
+            [shape.conv_taps * shape.channels(), shape.value_heads, shape.value_heads, shape.value_dim];
+        let vectors = [&weights.conv, &weights.decay_rate, &weights.alpha_bias, &weights.norm];
+        assert!(vectors.iter().zip(lengths).all(|(vector, len)| vector.words() >= len));
+        for span in step.spans() {
+            assert!(!span.tentative || span.rows.len() <= self.tape_rows, "the span is longer than its tape");
+            self.taped[span.slot] = if span.tentative { span.rows.len() } else { 0 };
+        }
+    }
+}

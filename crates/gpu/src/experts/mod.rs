@@ -1,0 +1,88 @@
+//! Routed experts. The device chooses them and sorts the rows, so the host never learns the routes.
+
+use riffle_ops::{ExpertShape, Mlp, Result};
+
+use crate::Gpu;
+use crate::memory::Memory;
+use crate::product::{Ending, JOB_ROWS, Jobs, MOST_NARROW_ROWS, ROUTES};
+use crate::recorder::Work;
+use crate::rows::{Buffer, each_value};
+use crate::shader::{Kernel, Source};
+
+/// Of a `Route`.
+const ROUTE_WORDS: usize = 6;
+/// The smaller tile: even in a full step, an expert of the published models meets about 16 rows.
+const SORTED_KERNEL: usize = 5;
+
+pub struct ExpertScratch {
+    shape: ExpertShape,
+    routes: Memory,
+    /// `[choices, width]` and `[choices, hidden]`
+    gated: Buffer,
+    results: Buffer,
+    choose: Kernel,
+    sort: Kernel,
+    mix: Kernel,
+}
+
+pub fn sources(ExpertShape { experts, used, .. }: ExpertShape) -> [Source; 3] {
+    let constants = [("EXPERTS", experts), ("USED", used), ("ROWS", JOB_ROWS[SORTED_KERNEL])];
+    [
+        ("experts choose", include_str!("choose.wgsl")),
+        ("experts sort", include_str!("sort.wgsl")),
+        ("experts mix", include_str!("mix.wgsl")),
+    ]
+    .map(|(name, file)| Source::new(name, &[ROUTES, file]).with(&constants))
+}
+
+impl ExpertScratch {
+    pub(crate) fn new(gpu: &mut Gpu, shape: ExpertShape) -> Result<Self> {
+        assert!((1..=shape.experts).contains(&shape.used));
+        let choices = gpu.max_rows * shape.used;
+        let [choose, sort, mix] = sources(shape).map(|source| gpu.allocator.kernel(source));
+        Ok(Self {
+            shape,
+            routes: gpu.allocate(choices * ROUTE_WORDS)?,
+            gated: Buffer::new(gpu, choices, shape.width)?,
+            results: Buffer::new(gpu, choices, shape.hidden)?,
+            choose: choose?,
+            sort: sort?,
+            mix: mix?,
+        })
+    }
+
+    pub(crate) fn run(
+        &mut self,
+        gpu: &mut Gpu,
+        x: &Buffer,
+        scores: &Buffer,
+        mlp: &Mlp<Gpu>,
+        sum: &mut Buffer,
+    ) {
+        let Self { shape: ExpertShape { experts, used, hidden, .. }, ref routes, .. } = *self;
+        assert!(x.rows <= gpu.max_rows && [scores.rows, sum.rows] == [x.rows; 2]);
+        assert!(scores.width == experts && sum.width == hidden);
+        assert!([&mlp.gate, &mlp.up, &mlp.down].iter().all(|stack| stack.resident().experts == experts));
+        let (choices, light) = (x.rows * used, Work::default());
+        gpu.recorder.dispatch(
+            &self.choose,
+            &[&scores.memory, routes],
+            &[scores.stride],
+            [x.rows, 1, 1],
+            light,
+        );
+
+        let mut jobs = Jobs { x, rows: choices, count: choices, kernel: 0, routing: Some((routes, used)) };
+        if x.rows > MOST_NARROW_ROWS {
+            (jobs.count, jobs.kernel) =
+                (choices.min(choices / JOB_ROWS[SORTED_KERNEL] + experts), SORTED_KERNEL);
+            gpu.recorder.dispatch(&self.sort, &[routes], &[choices, jobs.count], [1; 3], light);
+        }
+        gpu.multiply_gated_jobs(jobs, mlp, &mut self.gated);
+        let jobs = Jobs { x: &self.gated, routing: Some((routes, 1)), ..jobs };
+        gpu.multiply(jobs, [mlp.down.resident(); 2], Ending::Set, &mut self.results, None);
+
+        let bindings = [routes, &self.results.memory, &sum.memory];
+        gpu.recorder.dispatch(&self.mix, &bindings, &[hidden, sum.stride], each_value(hidden, x.rows), light);
+    }
+}

@@ -1,0 +1,99 @@
+//! The GPU back end: WGSL kernels on wgpu, for Metal, Vulkan and DX12.
+//!
+//! Operations become commands in a `recorder`, which submits a step's worth at once. Each family of
+//! operations has a folder with its kernels and the code that dispatches them. A [`Split`] shares a model
+//! with a back end on the host, and a [`trial`] says whether a device is fit to be used.
+//!
+//! The same steps give the same bits. Other rows in a step may change the order of a row's sums.
+
+mod adapter;
+mod attention;
+mod backend;
+mod delta;
+mod device;
+mod experts;
+mod matrix;
+mod memory;
+mod product;
+mod recorder;
+mod rows;
+mod select;
+mod shader;
+mod split;
+pub mod trial;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use riffle_formats::DType;
+use riffle_ops::{Footprint, Result};
+
+pub use adapter::{Adapter, Extras, Kind, Matrices};
+pub use device::Device;
+use memory::{Allocator, Memory};
+use recorder::Recorder;
+pub use recorder::{Activity, KernelTime};
+pub use split::{Offload, Split};
+
+pub struct Gpu {
+    max_rows: usize,
+    allocator: Allocator,
+    recorder: Recorder,
+    rows: rows::Kernels,
+    selection: select::Selection,
+    types: HashMap<DType, Arc<matrix::Kernels>>,
+    /// For what one dispatch leaves for the next within an operation. Each is as large as any needs.
+    scratch: [Memory; 2],
+    /// Bound where a kernel has a binding that it will not touch: to read, and to write.
+    unused: [Memory; 2],
+}
+
+impl Gpu {
+    /// `max_rows` is the most rows that a step may have.
+    pub fn new(device: &Device, max_rows: usize) -> Result<Self> {
+        Self::with(Allocator::new(device, false), max_rows)
+    }
+
+    fn with(mut allocator: Allocator, max_rows: usize) -> Result<Self> {
+        Ok(Self {
+            max_rows,
+            recorder: Recorder::new(&mut allocator)?,
+            rows: rows::Kernels::new(&allocator)?,
+            selection: select::Selection::new(&allocator)?,
+            types: HashMap::new(),
+            scratch: [allocator.storage(select::LIST_WORDS)?, allocator.storage(select::ANSWER_WORDS)?],
+            unused: [allocator.storage(0)?, allocator.storage(0)?],
+            allocator,
+        })
+    }
+
+    /// One that holds nothing and can run nothing, for [`rehearsal`](riffle_ops::Backend::rehearsal)s and
+    /// other questions.
+    pub fn empty(device: &Device, max_rows: usize) -> Result<Self> {
+        Self::with(Allocator::new(device, true), max_rows)
+    }
+
+    fn extras(&self) -> Extras {
+        self.allocator.device().extras()
+    }
+
+    fn used(&mut self) -> &mut Footprint {
+        &mut self.allocator.footprint
+    }
+
+    fn allocate(&mut self, words: usize) -> Result<Memory> {
+        // Bind groups keep their buffers alive, including any that the caller has dropped since.
+        self.recorder.forget_bind_groups();
+        self.allocator.storage(words)
+    }
+
+    fn reserve_scratch(&mut self, words: [usize; 2]) -> Result<()> {
+        for (index, words) in words.into_iter().enumerate() {
+            if words > self.scratch[index].words() {
+                self.used().device.total -= self.scratch[index].bytes();
+                self.scratch[index] = self.allocate(words)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,60 @@
+// Finds the parts of a block in the panels that layout.rs describes. `p` has the matrix's shape.
+
+@group(0) @binding(0) var<storage, read> first_matrix: array<vec4<u32>>;
+@group(0) @binding(1) var<storage, read> second_matrix: array<vec4<u32>>;
+@group(0) @binding(2) var<storage, read> codebook: array<u32>;
+
+struct Block {
+    is_second: bool,
+    // In quads of 16 bytes, and in bytes.
+    body: u32,
+    head: u32,
+}
+
+// A chunk is 32 weights of a row.
+fn load_chunk(is_second: bool, panel: u32, row: u32, chunk: u32) -> Chunk {
+    let start = panel * p.panel_quads;
+    let block = chunk / BLOCK_CHUNKS;
+    let heads = 16u * (start + p.chunks / BLOCK_CHUNKS * BODY_QUADS * PANEL);
+    let body = start + block * BODY_QUADS * PANEL + row;
+    return decode(Block(is_second, body, heads + (block * PANEL + row) * HEAD_BYTES), chunk % BLOCK_CHUNKS);
+}
+
+fn quad(b: Block, i: u32) -> vec4<u32> {
+    if b.is_second {
+        return second_matrix[b.body + i * PANEL];
+    }
+    return first_matrix[b.body + i * PANEL];
+}
+
+fn word_at(b: Block, at: u32, lane: u32) -> u32 {
+    if b.is_second {
+        return second_matrix[at][lane];
+    }
+    return first_matrix[at][lane];
+}
+
+fn word(b: Block, i: u32) -> u32 {
+    return word_at(b, b.body + i / 4u * PANEL, i % 4u);
+}
+
+fn short(b: Block, i: u32) -> u32 {
+    return (word(b, i / 2u) >> (i % 2u * 16u)) & 0xffffu;
+}
+
+fn head_bits(b: Block, offset: u32) -> u32 {
+    let at = b.head + offset;
+    return word_at(b, at / 16u, at / 4u % 4u) >> (at % 4u * 8u);
+}
+
+fn head_byte(b: Block, i: u32) -> u32 {
+    return head_bits(b, i) & 0xffu;
+}
+
+fn head_short(b: Block, i: u32) -> u32 {
+    return head_bits(b, 2u * i) & 0xffffu;
+}
+
+fn head_f16(b: Block, i: u32) -> f32 {
+    return unpack2x16float(head_short(b, i)).x;
+}

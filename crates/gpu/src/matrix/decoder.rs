@@ -1,0 +1,58 @@
+//! The WGSL that decodes a type, and the codebook that it looks its levels up in.
+
+use riffle_formats::DType;
+use riffle_formats::blocks::{Levels, grids};
+
+use super::layout;
+use crate::shader::Source;
+
+/// A codebook up to this size is copied to workgroup memory.
+const NEAR_WORDS: usize = 512;
+/// Levels that come from a codebook have this added, to make bytes of them.
+const BIAS: i32 = 128;
+
+/// A kernel that has `load_chunk` and `four` for this type.
+pub fn source(name: String, dtype: DType, files: &[&'static str]) -> Source {
+    let blocks = include_str!("blocks.wgsl");
+    let Some(coding) = dtype.coding() else {
+        let source = Source::new(name, &[&[blocks, include_str!("floats.wgsl")], files].concat());
+        return source.with(&layout::constants(dtype)).with(&[("IS_BF16", (dtype == DType::BF16).into())]);
+    };
+    let family =
+        if grid(dtype).is_some() { include_str!("lattice.wgsl") } else { include_str!("linear.wgsl") };
+    let offset = if let Levels::Offset(offset) = coding.levels { offset.into() } else { BIAS as usize };
+    let near_words = Some(codebook(dtype).len()).filter(|&words| words <= NEAR_WORDS).unwrap_or(0);
+    let function = dtype.to_string().to_lowercase();
+    Source::new(name, &[&[blocks, include_str!("codes.wgsl"), family], files].concat())
+        .with(&layout::constants(dtype))
+        .with(&[("OFFSET", offset), ("NEAR_WORDS", near_words)])
+        .declaring(&format!("fn decode(b: Block, c: u32) -> Chunk {{ return {function}(b, c); }}"))
+}
+
+/// Its points, the levels in each, their bits, and what to add to a level.
+fn grid(dtype: DType) -> Option<(&'static [u16], usize, usize, i32)> {
+    match dtype {
+        DType::IQ1_S | DType::IQ1_M => Some((&grids::IQ1, 8, 2, BIAS)),
+        DType::IQ2_XXS => Some((&grids::IQ2_XXS, 8, 2, 0)),
+        DType::IQ2_XS => Some((&grids::IQ2_XS, 8, 2, 0)),
+        DType::IQ2_S => Some((&grids::IQ2_S, 8, 2, 0)),
+        DType::IQ3_XXS => Some((&grids::IQ3_XXS, 4, 3, 0)),
+        DType::IQ3_S => Some((&grids::IQ3_S, 4, 3, 0)),
+        _ => None,
+    }
+}
+
+/// A byte for each level of a grid's points, or for each byte of nibbles a word with both of their codes.
+pub fn codebook(dtype: DType) -> Vec<u32> {
+    let Some(coding) = dtype.coding().filter(|coding| matches!(coding.levels, Levels::Table(_))) else {
+        return Vec::new();
+    };
+    let Some((points, levels, bits, bias)) = grid(dtype) else {
+        let code = |nibble| (coding.level(nibble) + BIAS) as u32;
+        return (0..=u8::MAX).map(|byte| code(byte & 15) | code(byte >> 4) << 16).collect();
+    };
+    let level =
+        |point: u16, index| (coding.level((point >> (index * bits)) as u8 & ((1 << bits) - 1)) + bias) as u8;
+    let word = |point, first| u32::from_le_bytes([0, 1, 2, 3].map(|index| level(point, first + index)));
+    points.iter().flat_map(|&point| (0..levels).step_by(4).map(move |first| word(point, first))).collect()
+}

@@ -1,0 +1,26 @@
+// A chunk of floats is read only when its weights are wanted.
+
+alias Chunk = Block;
+
+fn load_codebook() {}
+
+fn decode(b: Block, chunk: u32) -> Chunk {
+    return b;
+}
+
+// Weights 4i to 4i + 3.
+fn four(b: Chunk, i: u32) -> vec4<f32> {
+    if BODY_QUADS == 8u {
+        return bitcast<vec4<f32>>(quad(b, i));
+    }
+    let eight = quad(b, i / 2u);
+    let words = select(eight.xy, eight.zw, i % 2u == 1u);
+    if IS_BF16 == 1u {
+        return from_bf16(words);
+    }
+    return vec4(unpack2x16float(words.x), unpack2x16float(words.y));
+}
+
+fn exact_four(b: Chunk, i: u32) -> vec4<f32> {
+    return four(b, i);
+}

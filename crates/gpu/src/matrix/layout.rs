@@ -1,0 +1,116 @@
+//! How a matrix lies on the device: the file's own bytes, in another order.
+//!
+//! A block is parted into a *body* of whole quads (16 bytes), and a *head* of the few bytes that would
+//! spoil their alignment. A panel is eight rows:
+//!
+//! ```text
+//! bodies  [block, quad, row]    so that eight threads with a row each read 128 consecutive bytes
+//! heads   [block, row]          padded to 128 bytes
+//! ```
+//!
+//! For the float types a block is 32 weights. Rows and panels are filled up with zeros.
+
+use std::ops::Range;
+
+use riffle_formats::{DType, Tensor};
+
+pub const PANEL: usize = 8;
+/// Weights that a thread decodes at once.
+pub const CHUNK: usize = 32;
+const QUAD: usize = 16;
+
+#[derive(Clone, Copy, PartialEq)]
+pub struct Layout {
+    pub dtype: DType,
+    pub columns: usize,
+}
+
+/// The two runs of a block's bytes that make its body. The second is usually empty.
+fn body(dtype: DType) -> [Range<usize>; 2] {
+    use DType::*;
+    let first = match dtype {
+        F32 | F16 | BF16 | Q4_K | Q5_K => 0..block_bytes(dtype),
+        Q4_0 | Q8_0 | IQ4_NL | IQ1_S | IQ2_XXS | IQ3_XXS => 2..block_bytes(dtype),
+        Q4_1 | Q5_0 | Q5_1 | MXFP4 => block_bytes(dtype) - QUAD..block_bytes(dtype),
+        Q2_K | Q3_K | Q6_K | IQ1_M | TQ1_0 | TQ2_0 => 0..block_bytes(dtype) / QUAD * QUAD,
+        IQ4_XS => 8..136,
+        IQ2_XS | IQ2_S => 2..66,
+        IQ3_S => return [2..66, 74..106],
+    };
+    [first.clone(), first.end..first.end]
+}
+
+fn block_bytes(dtype: DType) -> usize {
+    dtype.bytes_for(block_len(dtype))
+}
+
+fn block_len(dtype: DType) -> usize {
+    dtype.block_len().max(CHUNK)
+}
+
+fn body_bytes(dtype: DType) -> usize {
+    body(dtype).iter().map(Range::len).sum()
+}
+
+/// What `blocks.wgsl` needs to know of a type.
+pub fn constants(dtype: DType) -> [(&'static str, usize); 4] {
+    [
+        ("PANEL", PANEL),
+        ("BLOCK_CHUNKS", block_len(dtype) / CHUNK),
+        ("BODY_QUADS", body_bytes(dtype) / QUAD),
+        ("HEAD_BYTES", block_bytes(dtype) - body_bytes(dtype)),
+    ]
+}
+
+impl Layout {
+    pub fn chunks(self) -> usize {
+        self.columns.div_ceil(CHUNK)
+    }
+
+    pub fn panel_bytes(self) -> usize {
+        (self.blocks() * PANEL * block_bytes(self.dtype)).next_multiple_of(PANEL * QUAD)
+    }
+
+    pub fn panel_quads(self) -> usize {
+        self.panel_bytes() / QUAD
+    }
+
+    fn blocks(self) -> usize {
+        self.columns.div_ceil(block_len(self.dtype))
+    }
+
+    /// `out` is zeros.
+    pub fn pack(self, matrix: &Tensor, panel: usize, out: &mut [u8]) {
+        let ([first, second], size, body) =
+            (body(self.dtype), block_bytes(self.dtype), body_bytes(self.dtype));
+        let head_runs = [0..first.start, first.end..second.start, second.end..size];
+        let (bodies, heads) = out.split_at_mut(self.blocks() * body * PANEL);
+        let bodies = bodies.as_chunks_mut::<QUAD>().0;
+        let mut padded = [0; CHUNK * size_of::<f32>()];
+        for row in panel * PANEL..matrix.rows().min((panel + 1) * PANEL) {
+            for (index, mut block) in matrix.row(row).chunks(size).enumerate() {
+                if block.len() < size {
+                    padded[..block.len()].copy_from_slice(block);
+                    block = &padded;
+                }
+                let quads = [&first, &second].into_iter().flat_map(|run| block[run.clone()].as_chunks().0);
+                let places = bodies[index * body / QUAD * PANEL + row % PANEL..].iter_mut().step_by(PANEL);
+                quads.zip(places).for_each(|(quad, place)| *place = *quad);
+                let mut at = (index * PANEL + row % PANEL) * (size - body);
+                for run in head_runs.iter().filter(|run| !run.is_empty()) {
+                    heads[at..at + run.len()].copy_from_slice(&block[run.clone()]);
+                    at += run.len();
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn rows_of_a_published_width_take_under_a_hundredth_more_than_in_their_file() {
+    for &dtype in DType::ALL {
+        assert!(body(dtype).iter().all(|run| run.len() % QUAD == 0), "{dtype}");
+        let (stored, held) = (PANEL * dtype.bytes_for(5120), Layout { dtype, columns: 5120 }.panel_bytes());
+        assert!(held >= stored && held - stored < stored / 100, "{dtype}: {held} for {stored}");
+    }
+}

@@ -1,0 +1,153 @@
+//! Weights: putting them on the device, and looking their rows up.
+
+pub mod decoder;
+mod layout;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use riffle_formats::{DType, Tensor, blocks};
+use riffle_ops::{Result, Role};
+
+use crate::memory::{Memory, WORD};
+use crate::recorder::Work;
+use crate::rows::{Buffer, each_value};
+use crate::shader::{Kernel, Source};
+use crate::{Gpu, product};
+pub use layout::{CHUNK, Layout, PANEL};
+
+/// Cheap to clone: clones share the weights.
+#[derive(Clone)]
+pub enum Matrix {
+    Resident(Arc<Resident>),
+    /// A table stays in its file. A step needs few of its rows, and the host sends those.
+    Table(Tensor),
+}
+
+pub struct Resident {
+    pub(crate) layout: Layout,
+    pub(crate) rows: usize,
+    pub(crate) experts: usize,
+    pub(crate) pieces: Vec<Piece>,
+    pub(crate) kernels: Arc<Kernels>,
+}
+
+/// As much as one binding can hold: some whole experts, or some panels of one.
+pub struct Piece {
+    pub memory: Memory,
+    pub experts: Range<usize>,
+    pub rows: Range<usize>,
+}
+
+/// All that is made once for a type.
+pub struct Kernels {
+    pub codebook: Memory,
+    pub products: product::Kernels,
+    embed: Kernel,
+}
+
+pub fn embed_source(dtype: DType) -> Source {
+    decoder::source(format!("embed {dtype}"), dtype, &[include_str!("embed.wgsl")])
+}
+
+impl Matrix {
+    pub(crate) fn resident(&self) -> &Resident {
+        let Self::Resident(resident) = self else { panic!("a table cannot be multiplied") };
+        resident
+    }
+}
+
+impl Gpu {
+    pub(crate) fn load_matrix(&mut self, stack: &[Tensor], role: Role) -> Result<Matrix> {
+        let first = &stack[0];
+        if role == Role::Lookup {
+            self.used().weights += first.bytes().len();
+            self.used().total += first.bytes().len();
+            return Ok(Matrix::Table(first.clone()));
+        }
+        let (layout, rows) = (Layout { dtype: first.dtype(), columns: first.columns() }, first.rows());
+        assert!(stack.iter().all(|matrix| matrix.dtype() == layout.dtype && matrix.shape() == first.shape()));
+        let most_rows = (self.allocator.device().binding_bytes() / layout.panel_bytes()).max(1) * PANEL;
+        let most_experts = (most_rows / rows.next_multiple_of(PANEL)).max(1);
+        let pieces = runs(stack.len(), most_experts)
+            .flat_map(|experts| runs(rows, most_rows).map(move |rows| (experts.clone(), rows)))
+            .map(|(experts, rows)| self.load_piece(layout, stack, experts, rows))
+            .collect::<Result<_>>()?;
+        stack.iter().for_each(Tensor::release);
+        let kernels = self.kernels_for(layout.dtype)?;
+        Ok(Matrix::Resident(Arc::new(Resident { layout, rows, experts: stack.len(), pieces, kernels })))
+    }
+
+    fn load_piece(
+        &mut self,
+        layout: Layout,
+        stack: &[Tensor],
+        experts: Range<usize>,
+        rows: Range<usize>,
+    ) -> Result<Piece> {
+        let (panels, panel_words) = (rows.len().div_ceil(PANEL), layout.panel_bytes() / WORD);
+        let memory = self.allocate(experts.len() * panels * panel_words)?;
+        self.used().device.weights += memory.bytes();
+        if self.allocator.is_rehearsal() {
+            return Ok(Piece { memory, experts, rows });
+        }
+        for (expert, matrix) in stack[experts.clone()].iter().enumerate() {
+            for run in runs(panels, (self.recorder.room() / panel_words).max(1)) {
+                let offset = (expert * panels + run.start) * panel_words;
+                self.recorder.send_with(&memory, offset, run.len() * panel_words, |words| {
+                    for (panel, out) in run.zip(words.chunks_mut(panel_words)) {
+                        layout.pack(matrix, rows.start / PANEL + panel, bytemuck::cast_slice_mut(out));
+                    }
+                });
+            }
+        }
+        Ok(Piece { memory, experts, rows })
+    }
+
+    pub(crate) fn load_words(&mut self, words: &[u32]) -> Result<Memory> {
+        let memory = self.allocate(words.len())?;
+        self.used().device.weights += memory.bytes();
+        if !self.allocator.is_rehearsal() {
+            self.recorder.send(bytemuck::cast_slice(words), &memory, 0);
+        }
+        Ok(memory)
+    }
+
+    fn kernels_for(&mut self, dtype: DType) -> Result<Arc<Kernels>> {
+        if let Some(kernels) = self.types.get(&dtype) {
+            return Ok(kernels.clone());
+        }
+        let kernels = Kernels {
+            codebook: self.load_words(&decoder::codebook(dtype))?,
+            products: product::Kernels::new(&self.allocator, dtype)?,
+            embed: self.allocator.kernel(embed_source(dtype))?,
+        };
+        Ok(self.types.entry(dtype).or_insert(kernels.into()).clone())
+    }
+
+    pub(crate) fn look_up(&mut self, tokens: &[u32], table: &Matrix, out: &mut Buffer) {
+        let Resident { layout, rows, pieces, kernels, .. } = match table {
+            Matrix::Resident(resident) => &**resident,
+            Matrix::Table(table) => {
+                return self.fill(tokens.len(), out, |row, out| {
+                    blocks::dequantize(table.dtype(), table.row(tokens[row] as usize), out);
+                });
+            }
+        };
+        assert!(out.width == layout.columns && tokens.iter().all(|&token| (token as usize) < *rows));
+        out.set_rows(tokens.len());
+        let list = self.recorder.list(tokens.len(), tokens.iter().map(|&token| token as usize));
+        let is_wanted = |piece: &&Piece| tokens.iter().any(|&token| piece.rows.contains(&(token as usize)));
+        for Piece { memory, rows, .. } in pieces.iter().filter(is_wanted) {
+            let bindings = [memory, memory, &kernels.codebook, &self.recorder.table(), &out.memory];
+            let params = [layout.chunks(), layout.panel_quads(), rows.start, rows.len(), list];
+            let groups = each_value(layout.chunks(), tokens.len());
+            self.recorder.dispatch(&kernels.embed, &bindings, &params, groups, Work::default());
+        }
+    }
+}
+
+/// Cuts `0..len` into runs of at most `most`.
+pub fn runs(len: usize, most: usize) -> impl Iterator<Item = Range<usize>> + Clone {
+    (0..len).step_by(most).map(move |start| start..len.min(start + most))
+}

@@ -1,0 +1,51 @@
+// Up to 16 rows, for which each weight is read and decoded once.
+//
+// Eight neighbouring threads take a panel's eight rows, so they read 128 consecutive bytes of weights and
+// the same activations. Sixteen such teams take turns along the row.
+
+const TEAMS = THREADS / PANEL;
+
+var<workgroup> team_sums: array<vec2<f32>, THREADS>;
+
+fn run(group: vec3<u32>) {
+    let job = find_job(group.y);
+    if job.count == 0u {
+        return;
+    }
+    load_codebook();
+    let place = thread % PANEL;
+    let team = thread / PANEL;
+    let outputs = outputs_at(group.x, PANEL, place);
+    let panels = vec2(panel_of(job, outputs.x), panel_of(job, outputs.y));
+    // A job of experts has one row, so these rows are always consecutive.
+    let start = x_start(job, 0u);
+
+    var sums: array<vec2<f32>, ROWS>;
+    for (var chunk = team; chunk < p.chunks; chunk += TEAMS) {
+        let first = load_chunk(false, panels.x, place, chunk);
+        let second = load_chunk(true, panels.y, place, chunk);
+        for (var i = 0u; i < 8u; i++) {
+            let a = four(first, i);
+            let b = four(second, i);
+            for (var row = 0u; row < ROWS; row++) {
+                let inputs = x[start + (min(row, job.count - 1u) * p.chunks + chunk) * 8u + i];
+                sums[row] = vec2(add_dot(sums[row].x, a, inputs), add_dot(sums[row].y, b, inputs));
+            }
+        }
+    }
+
+    // Team `row` collects that row's sums, from one team of each subgroup.
+    var total = vec2(0.0);
+    for (var row = 0u; row < ROWS; row++) {
+        team_sums[thread] =
+            vec2(butterfly_sum(sums[row].x, PANEL, lanes), butterfly_sum(sums[row].y, PANEL, lanes));
+        workgroupBarrier();
+        if team == row {
+            for (var other = place; other < THREADS; other += max(lanes, PANEL)) {
+                total += team_sums[other];
+            }
+        }
+        workgroupBarrier();
+    }
+    finish(job, team, outputs, total);
+}

@@ -1,0 +1,134 @@
+//! Operations that move or scale whole rows.
+
+mod buffer;
+
+use riffle_ops::{DynamicConv, Result, Step};
+
+use crate::Gpu;
+use crate::memory::{Allocator, Memory};
+use crate::recorder::{Work, bits};
+use crate::shader::{Kernel, NONE, Source, THREADS};
+pub use buffer::Buffer;
+
+pub struct Kernels {
+    copy: Kernel,
+    norm: Kernel,
+    swiglu: Kernel,
+    conv: Kernel,
+}
+
+pub fn sources() -> [Source; 4] {
+    [
+        Source::new("copy", &[include_str!("copy.wgsl")]),
+        Source::new("norm", &[include_str!("norm.wgsl")]),
+        Source::new("swiglu", &[include_str!("swiglu.wgsl")]),
+        Source::new("dynamic conv", &[include_str!("conv.wgsl")]),
+    ]
+}
+
+impl Kernels {
+    pub fn new(allocator: &Allocator) -> Result<Self> {
+        let [copy, norm, swiglu, conv] = sources().map(|source| allocator.kernel(source));
+        Ok(Self { copy: copy?, norm: norm?, swiglu: swiglu?, conv: conv? })
+    }
+}
+
+/// A thread for each value.
+pub fn each_value(width: usize, rows: usize) -> [usize; 3] {
+    [width.div_ceil(THREADS), rows, 1]
+}
+
+impl Gpu {
+    /// Gives the buffer this many rows, which `make(index, row)` makes on the host.
+    pub(crate) fn fill(&mut self, rows: usize, out: &mut Buffer, mut make: impl FnMut(usize, &mut [f32])) {
+        out.set_rows(rows);
+        let (batch, stride) = (self.recorder.room() / out.stride, out.stride);
+        for first in (0..rows).step_by(batch) {
+            self.recorder.send_with(&out.memory, first * stride, batch.min(rows - first) * stride, |words| {
+                for (index, row) in (first..).zip(bytemuck::cast_slice_mut(words).chunks_mut(stride)) {
+                    make(index, &mut row[..out.width]);
+                }
+            });
+        }
+    }
+
+    /// Copies each `(from, to)` row.
+    pub(crate) fn move_rows(
+        &mut self,
+        x: &Buffer,
+        moves: impl ExactSizeIterator<Item = (usize, usize)>,
+        out: &Buffer,
+    ) {
+        assert_eq!(x.width, out.width);
+        let count = moves.len();
+        let checked = moves.inspect(|&(from, to)| assert!(x.has_room_for(from) && to < out.rows));
+        let list = self.recorder.list(2 * count, checked.flat_map(<[usize; 2]>::from));
+        self.copy(x, list, count, 0, out);
+    }
+
+    pub(crate) fn copy_to_column(&mut self, x: &Buffer, column: usize, out: &mut Buffer) {
+        assert!(column + x.width <= out.width);
+        out.set_rows(x.rows);
+        self.copy(x, NONE, x.rows, column, out);
+    }
+
+    fn copy(&mut self, x: &Buffer, moves: usize, rows: usize, column: usize, out: &Buffer) {
+        let bindings = [&self.recorder.table(), &x.memory, &out.memory];
+        let params = [x.width, x.stride, column, out.stride, moves];
+        self.recorder.dispatch(
+            &self.rows.copy,
+            &bindings,
+            &params,
+            each_value(x.width, rows),
+            Work::default(),
+        );
+    }
+
+    pub(crate) fn norm(&mut self, x: &Buffer, weight: &Memory, epsilon: f32, out: &mut Buffer) {
+        assert!(weight.words() >= x.stride);
+        out.match_rows(x);
+        let (bindings, params) = ([&x.memory, weight, &out.memory], [x.width, x.stride / 4, bits(epsilon)]);
+        self.recorder.dispatch(&self.rows.norm, &bindings, &params, [x.rows, 1, 1], Work::default());
+    }
+
+    pub(crate) fn gate(&mut self, gate: &mut Buffer, up: &Buffer, scores: Option<&Buffer>) {
+        assert!(scores.is_none_or(|scores| scores.rows == up.rows));
+        gate.match_rows(up);
+        let bindings = [&up.memory, scores.map_or(&self.unused[0], |scores| &scores.memory), &gate.memory];
+        let params = [up.width, up.stride, scores.map_or(0, |scores| scores.stride)];
+        self.recorder.dispatch(
+            &self.rows.swiglu,
+            &bindings,
+            &params,
+            each_value(up.width, up.rows),
+            Work::default(),
+        );
+    }
+
+    pub(crate) fn convolve(
+        &mut self,
+        step: &Step,
+        x: &Buffer,
+        adjustments: &Buffer,
+        conv: &DynamicConv<Self>,
+        out: &mut Buffer,
+    ) {
+        let DynamicConv { ref base, taps, group, column, adds } = *conv;
+        assert!(
+            x.rows == step.tokens().len() && adjustments.rows == x.rows && base.words() >= taps * x.width
+        );
+        assert!(column + (taps * x.width).div_ceil(group) <= adjustments.width);
+        out.match_rows(x);
+        let taps =
+            self.recorder.list(x.rows, step.rows().map(|(span, row)| taps.min(row - span.rows.start + 1)));
+        let bindings = [&self.recorder.table(), &x.memory, base, &adjustments.memory, &out.memory];
+        let params = [x.width, x.stride, adjustments.stride, column, group, adds.into(), taps];
+        self.recorder.dispatch(
+            &self.rows.conv,
+            &bindings,
+            &params,
+            each_value(x.width, x.rows),
+            Work::default(),
+        );
+    }
+}

@@ -1,0 +1,106 @@
+//! Every kernel, translated for the platforms that cannot be run here. It needs no adapter.
+
+use naga::back::{hlsl, msl};
+use naga::valid::{Capabilities, ValidationFlags, Validator};
+use riffle_formats::DType;
+use riffle_ops::{AttentionShape, DeltaShape, ExpertShape, HeadOrder, KvFormat, Pairing, Reach};
+
+use super::{MOST_BINDINGS, PARAMS_BYTES, Source};
+use crate::adapter::{Matrices, WORKGROUP_BYTES};
+use crate::{Extras, attention, delta, experts, matrix, product, rows, select};
+
+/// At the geometry of the largest published models.
+fn sources(extras: Extras) -> Vec<Source> {
+    let mut all = Vec::from_iter(rows::sources());
+    all.extend(select::sources());
+    all.extend(experts::sources(ExpertShape { experts: 256, used: 8, hidden: 2048, width: 512 }));
+    let order = HeadOrder::Tiled;
+    let shape =
+        DeltaShape { key_heads: 16, value_heads: 48, key_dim: 128, value_dim: 128, conv_taps: 4, order };
+    all.extend(delta::Layout::new(shape, extras).sources());
+    for (head_dim, format) in [(256, KvFormat::Int8), (256, KvFormat::Bf16), (512, KvFormat::F32)] {
+        let (pairing, reach) = (Pairing::Halves, Reach::CAUSAL);
+        let shape = AttentionShape {
+            heads: 24,
+            kv_heads: 4,
+            head_dim,
+            rotary_pairs: 32,
+            pairing,
+            gated: true,
+            reach,
+        };
+        all.extend(attention::Layout { shape, format }.sources());
+    }
+    for &dtype in DType::ALL {
+        all.push(matrix::embed_source(dtype));
+        all.extend(product::JOB_ROWS.map(|rows| product::source(dtype, rows, extras)));
+    }
+    all
+}
+
+fn translate_all(
+    extras: Extras,
+    capabilities: Capabilities,
+    translate: impl Fn(&naga::Module, &naga::valid::ModuleInfo) -> Result<String, String>,
+) {
+    for source in sources(extras) {
+        let (name, text) = (source.name(), source.text(extras));
+        let module = naga::front::wgsl::parse_str(&text)
+            .unwrap_or_else(|error| panic!("{name}: {}", error.emit_to_string(&text)));
+        let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
+        let info = info.unwrap_or_else(|error| panic!("{name}: {}", error.emit_to_string(&text)));
+        check_resources(&source, &module);
+        let translated = translate(&module, &info).unwrap_or_else(|error| panic!("{name}: {error}"));
+        assert!(translated.contains("run("), "{name}: {translated}");
+    }
+}
+
+/// The pipeline's layout is read off the text, and an adapter is chosen by these limits.
+fn check_resources(source: &Source, module: &naga::Module) {
+    let globals = || module.global_variables.iter().map(|(_, global)| global);
+    let bytes_in = |space| -> u32 {
+        let here = globals().filter(|global| global.space == space);
+        here.map(|global| module.types[global.ty].inner.size(module.to_ctx()).next_multiple_of(4)).sum()
+    };
+    assert!(bytes_in(naga::AddressSpace::WorkGroup) <= WORKGROUP_BYTES, "{}", source.name());
+    assert!(bytes_in(naga::AddressSpace::Immediate) as usize <= PARAMS_BYTES, "{}", source.name());
+    let read_only = naga::AddressSpace::Storage { access: naga::StorageAccess::LOAD };
+    let mut declared: Vec<_> =
+        globals().filter_map(|global| Some((global.binding?.binding, global.space == read_only))).collect();
+    declared.sort_unstable();
+    assert_eq!(declared, (0..).zip(source.bindings()).collect::<Vec<_>>(), "{}", source.name());
+    assert!(declared.len() <= MOST_BINDINGS);
+}
+
+#[test]
+fn every_kernel_translates_to_msl() {
+    let extras = Extras { subgroups: true, f16: true, matrices: Some(Matrices { edge: 8, subgroups: 4 }) };
+    translate_all(extras, msl::supported_capabilities(), |module, info| {
+        let options = msl::Options { lang_version: (2, 3), ..msl::Options::default() };
+        let (text, entries) = msl::write_string(module, info, &options, &Default::default())
+            .map_err(|error| error.to_string())?;
+        entries.entry_point_names[0].as_ref().map_err(ToString::to_string)?;
+        Ok(text)
+    });
+}
+
+/// With DXC a device has the first extras, and with the compiler that comes with Windows it has none.
+#[test]
+fn every_kernel_translates_to_hlsl() {
+    let with_dxc = Extras { subgroups: true, f16: true, matrices: None };
+    for (extras, shader_model) in
+        [(with_dxc, hlsl::ShaderModel::V6_2), (Extras::default(), hlsl::ShaderModel::V5_1)]
+    {
+        translate_all(extras, hlsl::supported_capabilities(), |module, info| {
+            let immediates_target = Some(hlsl::BindTarget::default());
+            let (options, mut text) =
+                (hlsl::Options { shader_model, immediates_target, ..Default::default() }, String::new());
+            let entries =
+                hlsl::Writer::new(&mut text, &options, &Default::default()).write(module, info, None);
+            entries.map_err(|error| error.to_string())?.entry_point_names[0]
+                .as_ref()
+                .map_err(ToString::to_string)?;
+            Ok(text)
+        });
+    }
+}

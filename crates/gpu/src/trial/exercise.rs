@@ -1,0 +1,138 @@
+//! A little of each operation, on seeded inputs.
+
+use riffle_formats::DType;
+use riffle_ops::conformance::Random;
+use riffle_ops::{
+    AttentionShape, Backend, Candidate, Candidates, DeltaInputs, DeltaShape, DeltaWeights, ExpertShape,
+    HeadNorms, HeadOrder, KvFormat, KvInputs, Mlp, Pairing, Place, Query, Reach, Result, Role, Step,
+};
+
+use super::ROWS;
+
+const WIDTH: usize = 256;
+/// One row, a drafted block, and a prompt: each has kernels of its own.
+const ROW_COUNTS: [usize; 3] = [1, 8, 40];
+
+struct Bench<'a, B> {
+    backend: &'a mut B,
+    random: Random,
+    results: Vec<(String, Vec<f32>)>,
+}
+
+/// Gives each operation's name and results.
+pub fn exercise<B: Backend>(backend: &mut B, types: &[DType]) -> Result<Vec<(String, Vec<f32>)>> {
+    let mut bench = Bench { backend, random: Random::new(0), results: Vec::new() };
+    types.iter().try_for_each(|&dtype| bench.products(dtype))?;
+    bench.experts(types.last().copied().unwrap_or(DType::F32))?;
+    bench.attention()?;
+    bench.delta_net()?;
+    bench.selection()?;
+    Ok(bench.results)
+}
+
+fn step(past: usize, rows: usize) -> Step {
+    let mut step = Step::default();
+    step.push(&vec![0; rows], Place { past, pages: &[1, 0], slot: 0, tentative: false }, 0);
+    step
+}
+
+impl<B: Backend> Bench<'_, B> {
+    fn rows(&mut self, rows: usize, width: usize) -> Result<B::Buffer> {
+        let mut buffer = self.backend.buffer(ROWS, width)?;
+        self.backend.write(&self.random.values(rows * width, 2.0), &mut buffer);
+        Ok(buffer)
+    }
+
+    fn vector(&mut self, len: usize) -> Result<B::Vector> {
+        self.backend.vector(&self.random.values(len, 1.0))
+    }
+
+    fn stack(&mut self, dtype: DType, count: usize) -> Result<B::Matrix> {
+        let all = self.random.matrix(dtype, count * WIDTH, WIDTH);
+        let stack: Vec<_> =
+            (0..count).map(|index| all.slice_rows(index * WIDTH..(index + 1) * WIDTH)).collect();
+        self.backend.matrix(&stack, Role::Product)
+    }
+
+    fn keep(&mut self, name: &str, rows: usize, buffer: &B::Buffer) -> Result<()> {
+        self.results.push((format!("{name} at {rows} rows"), self.backend.read(buffer)?));
+        Ok(())
+    }
+
+    fn products(&mut self, dtype: DType) -> Result<()> {
+        let (matrix, weight) = (self.stack(dtype, 1)?, self.vector(WIDTH)?);
+        ROW_COUNTS.into_iter().try_for_each(|rows| {
+            let (x, mut normed, mut out) =
+                (self.rows(rows, WIDTH)?, self.rows(0, WIDTH)?, self.rows(0, WIDTH)?);
+            self.backend.rms_norm(&x, &weight, 1e-6, &mut normed);
+            self.backend.matmul(&normed, &mut [(&matrix, &mut out)]);
+            self.keep(&format!("{dtype} product"), rows, &out)
+        })
+    }
+
+    fn experts(&mut self, dtype: DType) -> Result<()> {
+        let shape = ExpertShape { experts: 3, used: 2, hidden: WIDTH, width: WIDTH };
+        let mlp = Mlp { gate: self.stack(dtype, 3)?, up: self.stack(dtype, 3)?, down: self.stack(dtype, 3)? };
+        let mut scratch = self.backend.expert_scratch(shape)?;
+        ROW_COUNTS.into_iter().try_for_each(|rows| {
+            let (x, scores, mut sum) =
+                (self.rows(rows, WIDTH)?, self.rows(rows, 3)?, self.rows(rows, WIDTH)?);
+            self.backend.experts(&x, &scores, &mlp, &mut scratch, &mut sum);
+            self.keep("mixture of experts", rows, &sum)
+        })
+    }
+
+    fn attention(&mut self) -> Result<()> {
+        let (pairing, reach) = (Pairing::Halves, Reach::CAUSAL);
+        let shape = AttentionShape {
+            heads: 2,
+            kv_heads: 1,
+            head_dim: WIDTH,
+            rotary_pairs: 32,
+            pairing,
+            gated: true,
+            reach,
+        };
+        let norms = HeadNorms { query: self.vector(WIDTH)?, key: self.vector(WIDTH)?, epsilon: 1e-6 };
+        let mut pages = self.backend.kv_pages(shape, KvFormat::Int8, 2)?;
+        [(0, 40), (40, 1)].into_iter().try_for_each(|(past, rows)| {
+            let [queries, keys, values, rotations, out] =
+                [4 * WIDTH, WIDTH, WIDTH, 64, 2 * WIDTH].map(|width| self.rows(rows, width));
+            let inputs =
+                KvInputs { keys: &keys?, values: &values?, rotations: &rotations?, norms: Some(&norms) };
+            let mut out = out?;
+            self.backend.attention(&step(past, rows), &queries?, inputs, &mut pages, &mut out);
+            self.keep("attention", rows, &out)
+        })
+    }
+
+    fn delta_net(&mut self) -> Result<()> {
+        let order = HeadOrder::Tiled;
+        let shape =
+            DeltaShape { key_heads: 1, value_heads: 2, key_dim: 128, value_dim: 128, conv_taps: 4, order };
+        let weights = DeltaWeights {
+            conv: self.vector(4 * shape.channels())?,
+            decay_rate: self.backend.vector(&[-0.1, -1.0])?,
+            alpha_bias: self.vector(2)?,
+            norm: self.vector(128)?,
+            epsilon: 1e-6,
+        };
+        let mut states = self.backend.delta_states(shape, 1, 0)?;
+        [(0, 40), (40, 1)].into_iter().try_for_each(|(past, rows)| {
+            let [mixed, gate, alpha, beta, out] =
+                [shape.channels(), WIDTH, 2, 2, WIDTH].map(|width| self.rows(rows, width));
+            let (inputs, mut out) =
+                (DeltaInputs { mixed: &mixed?, gate: &gate?, alpha: &alpha?, beta: &beta? }, out?);
+            self.backend.delta_net(&step(past, rows), inputs, &weights, &mut states, &mut out);
+            self.keep("DeltaNet", rows, &out)
+        })
+    }
+
+    fn selection(&mut self) -> Result<()> {
+        let (logits, mut answers) = (self.rows(1, 5000)?, [Candidates::default()]);
+        self.backend.submit(&logits, &[Query { keep: 20, ..Query::default() }], &mut answers)?;
+        answers[0].best.sort_by(Candidate::best_first);
+        self.results.push(("top-k".into(), answers[0].best.iter().map(|best| best.token as f32).collect()));
+        Ok(())
+    }
+}
