@@ -7,6 +7,10 @@ import pytest
 from server import serve
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "gpu: needs a GPU adapter")
+
+
 @pytest.fixture(scope="session")
 def reference():
     return json.loads(Path(__file__).with_name("reference.json").read_text())

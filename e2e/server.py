@@ -25,7 +25,8 @@ class Server:
 def serve(*flags: str, model: str = MODEL) -> Iterator[Server]:
     # The developer's own settings must not reach the server under test.
     environment = {k: v for k, v in os.environ.items() if not k.startswith(("RIFFLE_", "SPLASH_"))}
-    command = [BINARY, "serve", "--model", model, "--port", "0", *flags]
+    # Most tests expect the CPU's exact bits. Of a flag that is given twice, the last wins.
+    command = [BINARY, "serve", "--model", model, "--port", "0", "--device", "cpu", *flags]
     with (
         tempfile.NamedTemporaryFile() as log,
         subprocess.Popen(command, stdout=log, stderr=log, env=environment) as process,

@@ -24,12 +24,6 @@ pub enum Message {
     Stop,
 }
 
-struct StepFailure {
-    cause: String,
-    /// The device has gone, with all that was on it.
-    is_lost: bool,
-}
-
 pub struct Worker {
     pub residence: Residence,
     pub scheduler: Scheduler,
@@ -60,6 +54,7 @@ impl Worker {
     fn serve(&mut self) -> Result<(), String> {
         let (mut failures, mut last_busy) = (0, self.board.now());
         loop {
+            self.abandon_if_lost();
             let release_at = self.idle_release.and_then(|idle| last_busy.checked_add(idle));
             let release_at = release_at.filter(|_| self.residence.can_release());
             self.receive(release_at);
@@ -76,14 +71,11 @@ impl Worker {
             self.reload_if_released();
             match self.step() {
                 Ok(has_run) => failures *= usize::from(!has_run),
-                Err(StepFailure { cause, is_lost }) => {
+                Err(cause) => {
                     tracing::error!("a step failed: {cause}");
                     failures += 1;
                     let failure = Failure::Engine(cause.clone());
                     self.with_model(|scheduler, world| scheduler.fail_running(&failure, world));
-                    if is_lost {
-                        self.abandon_model();
-                    }
                     if failures == FAILURES_TO_GIVE_UP {
                         return Err(cause);
                     }
@@ -117,7 +109,7 @@ impl Worker {
     }
 
     /// Says whether the model ran.
-    fn step(&mut self) -> Result<bool, StepFailure> {
+    fn step(&mut self) -> Result<bool, String> {
         let Some(model) = self.residence.model() else { return Ok(false) };
         let clock = || self.board.now();
         self.scheduler.plan(&mut self.batch, &mut World { model, now: clock() }, &clock);
@@ -127,11 +119,7 @@ impl Worker {
             return Ok(false);
         }
         let began = clock();
-        let outcome = contain(|| Ok(self.batch.run(model)));
-        outcome.map_err(|cause| StepFailure { cause, is_lost: false })?.map_err(|error| StepFailure {
-            cause: error.to_string(),
-            is_lost: matches!(error, riffle_ops::Error::Lost(_)),
-        })?;
+        contain(|| self.batch.run(model).map_err(|error| error.to_string()))?;
         self.scheduler.apply(&mut self.batch, clock() - began, &mut World { model, now: clock() }, &clock);
         Ok(true)
     }
@@ -149,12 +137,17 @@ impl Worker {
         tracing::info!("Released the model until the next request");
     }
 
-    /// The next request loads it again. Of the cache, only what is on disk survives.
-    fn abandon_model(&mut self) {
-        if self.residence.can_release() {
-            self.scheduler.cache.forget_resident();
-            self.residence.release();
+    /// A step or an export may be the first to notice. Of the cache, only what is on disk survives.
+    fn abandon_if_lost(&mut self) {
+        if !self.residence.can_release() || !self.residence.model().is_some_and(|model| model.is_lost()) {
+            return;
         }
+        let failure = Failure::Engine("the GPU was lost".into());
+        self.with_model(|scheduler, world| scheduler.fail_running(&failure, world));
+        self.scheduler.cache.forget_resident();
+        self.residence.release();
+        self.publish();
+        tracing::warn!("the GPU was lost; the next request loads the model again");
     }
 
     /// If it fails, so do the requests that are waiting. The next request tries again.

@@ -32,6 +32,10 @@ impl Backend for Gpu {
         Arithmetic { has_one_order: false, half_from_rows: self.extras().f16.then_some(MOST_NARROW_ROWS + 1) }
     }
 
+    fn is_lost(&self) -> bool {
+        self.allocator.device().check().is_err()
+    }
+
     fn max_rows(&self) -> usize {
         self.max_rows
     }

@@ -38,6 +38,11 @@ pub trait Model: Send {
     fn vocabulary(&self) -> usize;
     fn capacity(&self) -> Capacity;
 
+    /// Whether its device has gone, with all that was on it. Loading it again may work.
+    fn is_lost(&self) -> bool {
+        false
+    }
+
     /// Runs a step, and answers one query for each of its outputs. It allocates nothing.
     fn forward(&mut self, step: &Step, queries: &[Query], answers: &mut [Candidates]) -> Result<()>;
 

@@ -89,6 +89,11 @@ pub trait Backend: Send + Sized + 'static {
         Arithmetic { has_one_order: true, half_from_rows: None }
     }
 
+    /// Whether a call has failed with [`Error::Lost`], as all later ones will.
+    fn is_lost(&self) -> bool {
+        false
+    }
+
     /// The most rows that a step may have.
     fn max_rows(&self) -> usize;
 

@@ -9,6 +9,8 @@ mod hardware;
 mod identity;
 mod memory;
 mod offload;
+#[cfg(test)]
+mod tests;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;

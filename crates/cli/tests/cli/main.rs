@@ -6,6 +6,7 @@ mod chat;
 mod disk;
 mod drafts;
 mod failures;
+mod gpu;
 #[cfg(unix)]
 mod launch;
 mod memory;
@@ -21,7 +22,7 @@ use std::process::{Command, Stdio};
 fn riffle(args: &[&str]) -> Command {
     let mut command = Command::new(env!("CARGO_BIN_EXE_riffle"));
     command.args(args).env_clear().env("HF_HUB_OFFLINE", "1").env("HF_HOME", env!("CARGO_TARGET_TMPDIR"));
-    command.env("RIFFLE_PORT", "0").env("RIFFLE_THREADS", "1");
+    command.env("RIFFLE_PORT", "0").env("RIFFLE_THREADS", "1").env("RIFFLE_DEVICE", "cpu");
     command.env("HOME", env!("CARGO_TARGET_TMPDIR"));
     command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
     command

@@ -114,7 +114,8 @@ impl Scheduler {
             let proposal = sequence.guesser.proposal();
             lane.guesses = proposal.merge(if *verify_all { Guesses::default() } else { lane.guesses });
         }
-        if let Err(cause) = outcome {
+        // A lost device is no fault of the draft, and fails the step that follows.
+        if let Some(cause) = outcome.err().filter(|_| !world.model.is_lost()) {
             tracing::warn!("the draft failed, and will not be used again: {cause}");
             *draft = None;
         }

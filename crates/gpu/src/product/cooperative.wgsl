@@ -32,7 +32,15 @@ fn run(group: vec3<u32>) {
     // Subgroups beyond the parts repeat the work of others, so that no matrix operation is in a branch.
     let first_output = thread / lanes % PARTS * PART_OUTPUTS;
 
+    // Metal does not say what a matrix starts as, so the zeros are loaded.
+    for (var i = thread; i < EDGE * EDGE; i += THREADS) {
+        strip[i] = 0.0;
+    }
+    workgroupBarrier();
     var sums: array<Sums, DOWN * ACROSS>;
+    for (var i = 0u; i < DOWN * ACROSS; i++) {
+        sums[i] = coopLoadT<Sums>(&strip[0], EDGE);
+    }
     for (var chunk = 0u; chunk < chunks; chunk++) {
         fill_tile(panel, chunk);
         for (var k = 0u; k < 32u; k += EDGE) {
@@ -49,16 +57,18 @@ fn run(group: vec3<u32>) {
         }
     }
 
+    // The sums stay in registers only while their indices are constants, so a copy is what gets looped over.
+    var totals = sums;
     let place = thread % SIDE;
     for (var j = 0u; j < DOWN; j++) {
+        workgroupBarrier();
         for (var i = 0u; i < ACROSS; i++) {
-            coopStoreT(sums[j * ACROSS + i], &strip[first_output + i * EDGE], THREADS);
+            coopStoreT(totals[j * ACROSS + i], &strip[first_output + i * EDGE], THREADS);
         }
         workgroupBarrier();
         for (var row = thread / SIDE; row < EDGE; row += 2u) {
             let pair = vec2(strip[row * THREADS + place], strip[row * THREADS + SIDE + place]);
             finish(job, j * EDGE + row, outputs_at(group.x, SIDE, place), pair);
         }
-        workgroupBarrier();
     }
 }

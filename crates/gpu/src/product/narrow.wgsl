@@ -34,11 +34,13 @@ fn run(group: vec3<u32>) {
         }
     }
 
-    // Team `row` collects that row's sums, from one team of each subgroup.
+    // Team `row` collects that row's sums, from one team of each subgroup. They come from a copy, so that
+    // `sums` stays in registers even if this loop is not unrolled.
+    var own = sums;
     var total = vec2(0.0);
     for (var row = 0u; row < ROWS; row++) {
         team_sums[thread] =
-            vec2(butterfly_sum(sums[row].x, PANEL, lanes), butterfly_sum(sums[row].y, PANEL, lanes));
+            vec2(butterfly_sum(own[row].x, PANEL, lanes), butterfly_sum(own[row].y, PANEL, lanes));
         workgroupBarrier();
         if team == row {
             for (var other = place; other < THREADS; other += max(lanes, PANEL)) {

@@ -38,6 +38,10 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         self.device.arithmetic()
     }
 
+    fn is_lost(&self) -> bool {
+        self.device.is_lost()
+    }
+
     fn max_rows(&self) -> usize {
         self.device.max_rows().min(self.host.max_rows())
     }

@@ -41,6 +41,10 @@ impl<B: Backend> Model for Loaded<B> {
         self.decoder.capacity
     }
 
+    fn is_lost(&self) -> bool {
+        self.backend.is_lost()
+    }
+
     fn forward(&mut self, step: &Step, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
         let Capacity { rows, outputs, .. } = self.capacity();
         assert!(step.tokens().len() <= rows && step.outputs().len() <= outputs, "the step is over capacity");

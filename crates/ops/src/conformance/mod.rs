@@ -3,13 +3,15 @@
 //! The back end must take steps of [`MAX_ROWS`] rows.
 
 mod extremes;
+mod large;
 mod mixers;
 mod products;
 mod random;
 mod rows;
 
+pub use large::{long_attention, long_rows};
 pub use mixers::{attention, delta_net};
-pub use products::{embedding, experts, gate_up, matmul};
+pub use products::{embedding, experts, gate_up, matmul, matmul_of};
 pub use random::Random;
 pub use rows::{row_operations, selection};
 

@@ -12,7 +12,7 @@ const FLOAT_SUMS: f32 = 2e-5;
 const HALF_PRODUCT: f32 = 1.0 / 1024.0;
 
 /// What passing this many rows through a matrix of each type may cost.
-fn tolerance(arithmetic: Arithmetic, types: &[DType], rows: usize) -> f32 {
+pub(super) fn tolerance(arithmetic: Arithmetic, types: &[DType], rows: usize) -> f32 {
     let rounds =
         |&&dtype: &&DType| dtype != DType::F32 && arithmetic.half_from_rows.is_some_and(|n| rows >= n);
     FLOAT_SUMS + types.iter().filter(rounds).count() as f32 * HALF_PRODUCT
@@ -38,7 +38,7 @@ fn multiplier<B: Backend>(backend: &mut B, weights: &Tensor) -> impl FnMut(&[f32
     }
 }
 
-fn reference_product(weights: &Tensor, x: &[f32]) -> Vec<f32> {
+pub(super) fn reference_product(weights: &Tensor, x: &[f32]) -> Vec<f32> {
     let x = buffer_of(&mut Scalar, weights.columns(), x);
     let mut out = buffer_of(&mut Scalar, weights.rows(), &[]);
     Scalar.matmul(&x, &mut [(&vec![weights.clone()], &mut out)]);
@@ -71,9 +71,14 @@ fn check_products<B: Backend>(backend: &mut B, weights: &Tensor, x: &[f32], coun
 
 /// Every type, at and around the edges of any likely tile, with the same bits for every row count.
 pub fn matmul<B: Backend>(backend: &mut B) {
+    matmul_of(backend, DType::ALL);
+}
+
+/// The same for some of the types.
+pub fn matmul_of<B: Backend>(backend: &mut B, types: &[DType]) {
     let mut random = Random::new(1);
     let every: &[usize] = &(0..=19).chain([24, 25, 32, 33]).collect::<Vec<_>>();
-    for &dtype in DType::ALL {
+    for &dtype in types {
         let block = dtype.block_len();
         // Longer than the piece that even the smallest type keeps in a cache.
         let long = (2304 + 7usize).next_multiple_of(block);

@@ -1,4 +1,4 @@
-use super::{MAX_ROWS, Random, assert_close, buffer_of};
+use super::{MAX_ROWS, Random, assert_close, buffer_of, full_or_brief};
 use crate::{Adjustment, Backend, Candidate, Candidates, DynamicConv, Place, Query, Rotary, Scalar, Step};
 
 pub fn row_operations<B: Backend>(backend: &mut B) {
@@ -61,7 +61,16 @@ pub fn row_operations<B: Backend>(backend: &mut B) {
 /// Top-k after mask and adjustments, against a full sort. The logits have many ties.
 pub fn selection<B: Backend>(backend: &mut B) {
     let mut random = Random::new(5);
-    for (vocabulary, keep) in [(1, 1), (63, 5), (64, 64), (65, 100), (5000, 1), (5000, 20), (5000, 4000)] {
+    for (vocabulary, keep) in [
+        (1, 1),
+        (63, 5),
+        (64, 64),
+        (65, 100),
+        (5000, 1),
+        (5000, 20),
+        (5000, 4000),
+        full_or_brief((248_320, 64), (9000, 64)),
+    ] {
         let logits: Vec<_> =
             random.values(vocabulary, 300.0).iter().map(|x| (x.round() + 0.5) / 32.0).collect();
         let adjust = |token| {
@@ -73,7 +82,8 @@ pub fn selection<B: Backend>(backend: &mut B) {
         let queries =
             [Query { keep, ..Query::default() }, Query { keep, adjustments, mask, raw_top: Some(3) }];
 
-        let buffer = buffer_of(backend, vocabulary, &logits.repeat(2));
+        let mut buffer = backend.buffer(2, vocabulary).unwrap();
+        backend.write(&logits.repeat(2), &mut buffer);
         let mut answers = [Candidates::default(), Candidates::default()];
         backend.submit(&buffer, &queries, &mut answers).unwrap();
         for (query, answer) in queries.iter().zip(&mut answers) {

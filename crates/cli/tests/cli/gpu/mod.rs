@@ -1,0 +1,4 @@
+//! Whole models on a GPU. These run only with `--ignored`; `.ci/gpu` runs them on a software one.
+
+mod commands;
+mod models;

@@ -1,0 +1,139 @@
+//! The model fixtures and their drafts, whole or split, against the scalar reference.
+
+use std::path::Path;
+
+use riffle_cpu::Cpu;
+use riffle_formats::Checkpoint;
+use riffle_gpu::{Adapter, Device, Extras, Gpu, Offload, Split};
+use riffle_model::{Blueprint, Capacity, Model};
+use riffle_ops::{Backend, Candidate, Candidates, KvFormat, Place, Query, Scalar, Step};
+
+use crate::models::fixture;
+
+const CAPACITY: Capacity = Capacity { rows: 64, outputs: 16, pages: 8, slots: 3, tape_rows: 8 };
+const PAGES: [[u32; 2]; 3] = [[0, 3], [4, 1], [5, 2]];
+
+/// Without F16, so that every type can be held to the precision of F32.
+fn open() -> Device {
+    let adapter = Adapter::all().into_iter().next().expect("there is no GPU adapter");
+    Device::open(&adapter, Extras { f16: false, matrices: None, ..adapter.extras() }).unwrap()
+}
+
+fn read(model: &str, draft: &str) -> Blueprint {
+    let open = |name| Checkpoint::open(Path::new(&fixture("model", name))).unwrap();
+    let target = Blueprint::read(&open(model)).unwrap().exact_draft();
+    match draft {
+        "" => target,
+        "mtp" => target.with_mtp().unwrap().unwrap(),
+        _ => target.with_draft(&open(draft)).unwrap(),
+    }
+}
+
+fn load(blueprint: &Blueprint, backend: impl Backend) -> Box<dyn Model> {
+    blueprint.load(backend, CAPACITY, KvFormat::F32).unwrap()
+}
+
+/// Each span is a slot, its past, its rows and whether they are tentative.
+fn step_of(spans: &[(usize, usize, usize, bool)]) -> Step {
+    let mut step = Step::default();
+    for &(slot, past, rows, tentative) in spans {
+        let tokens: Vec<_> = (past..past + rows).map(|index| (index * index % 47) as u32).collect();
+        step.push(&tokens, Place { past, pages: &PAGES[slot], slot, tentative }, rows.min(5));
+    }
+    step
+}
+
+fn forward(model: &mut dyn Model, step: &Step, keep: usize) -> Vec<f32> {
+    let outputs = step.outputs().len();
+    let mut answers = vec![Candidates::default(); outputs];
+    model.forward(step, &vec![Query { keep, ..Query::default() }; outputs], &mut answers).unwrap();
+    answers.iter_mut().flat_map(|answer| sorted_logits(&mut answer.best)).collect()
+}
+
+fn sorted_logits(candidates: &mut [Candidate]) -> Vec<f32> {
+    candidates.sort_by(Candidate::best_first);
+    candidates.iter().map(|candidate| candidate.logit).collect()
+}
+
+/// Prefills two sequences, verifies and commits part of a block, moves one sequence, drafts, and decodes.
+fn logits_of_a_life(model: &mut dyn Model) -> Vec<f32> {
+    let mut logits = forward(model, &step_of(&[(0, 0, 37, false), (1, 0, 9, false)]), 50);
+    logits.extend(forward(model, &step_of(&[(0, 37, 5, true), (1, 9, 1, false)]), 50));
+    model.commit(0, 3);
+    let (mut page, mut state) = (vec![0; model.page_bytes()], vec![0.0; model.state_len()]);
+    for (from, to) in PAGES[0].into_iter().zip(PAGES[2]) {
+        model.export_page(from, &mut page).unwrap();
+        model.import_page(&page, to);
+    }
+    model.export_state(0, &mut state).unwrap();
+    model.import_state(&state, 2);
+    if let Some(draft) = model.draft() {
+        let (block, before) = (step_of(&[(2, 40, draft.rows, true)]), logits.len());
+        let mut choose = |_, candidates: &mut [Candidate]| {
+            logits.extend(&sorted_logits(candidates)[..2]);
+            Some(candidates[0].token)
+        };
+        model.propose(&block, 3, &mut choose).unwrap();
+        assert_eq!(logits.len() - before, 6);
+    }
+    logits.extend(forward(model, &step_of(&[(2, 40, 1, false)]), 50));
+    logits
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn every_architecture_and_draft_follows_the_reference_whole_or_split() {
+    let device = open();
+    let gpu = || Gpu::new(&device, CAPACITY.rows).unwrap();
+    let cpu = || Cpu::new(riffle_cpu::Settings { threads: 1, max_rows: CAPACITY.rows, isa: None }).unwrap();
+    for (model, draft) in [
+        ("llama-ragged", ""),
+        ("qwen35", ""),
+        ("qwen35moe", ""),
+        ("qwen35", "dflash2"),
+        ("qwen35", "dspark"),
+        ("mtp-moe", "mtp"),
+    ] {
+        let blueprint = read(model, draft);
+        let expected = logits_of_a_life(&mut *load(&blueprint, Scalar));
+        let limit = 1e-4 * expected.iter().fold(0f32, |peak, logit| peak.max(logit.abs()));
+        let splits = [(1, 0), (0, 9), (2, 3), (9, 0)]
+            .map(|(layers, expert_layers)| Some(Offload { layers, expert_layers }));
+        for offload in [None].into_iter().chain(splits) {
+            let logits = logits_of_a_life(&mut *match offload {
+                None => load(&blueprint, gpu()),
+                Some(offload) => load(&blueprint, Split::new(gpu(), cpu(), offload)),
+            });
+            let is_close = logits.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= limit);
+            assert!(is_close && logits.len() == expected.len(), "{model} {draft} {offload:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_step_is_one_submission_that_makes_nothing_new_and_repeats_its_bits() {
+    let (device, blueprint) = (open(), read("qwen35", ""));
+    let mut model = load(&blueprint, Gpu::new(&device, CAPACITY.rows).unwrap());
+    let first = forward(&mut *model, &step_of(&[(0, 0, 1, false)]), 20);
+    for rows in [1, 5, 40] {
+        device.take_activity(false);
+        let logits = forward(&mut *model, &step_of(&[(1, 0, rows, false)]), 20);
+        let activity = device.take_activity(false);
+        assert_eq!((activity.submissions, activity.waits, activity.bind_groups), (1, 1, 0), "{rows} rows");
+        assert_eq!(activity.bytes_read, rows.min(5) * (4 + 20 * 12));
+        assert!(activity.dispatches <= 12 * blueprint.geometry().layers, "{activity:?}");
+        assert!(rows > 1 || logits == first);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_layer_with_its_experts_on_the_cpu_costs_one_more_wait() {
+    let (device, blueprint) = (open(), read("qwen35moe", ""));
+    let offload = Offload { layers: 0, expert_layers: 2 };
+    let mut model = load(&blueprint, Split::new(Gpu::new(&device, CAPACITY.rows).unwrap(), Scalar, offload));
+    device.take_activity(false);
+    forward(&mut *model, &step_of(&[(0, 0, 1, false)]), 20);
+    assert_eq!(device.take_activity(false).waits, 3);
+}
