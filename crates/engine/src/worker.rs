@@ -73,7 +73,8 @@ impl Worker {
                 Ok(has_run) => failures *= usize::from(!has_run),
                 Err(cause) => {
                     tracing::error!("a step failed: {cause}");
-                    failures += 1;
+                    // A request that resets a GPU, and is sent again and again, must not stop the server.
+                    failures += usize::from(!self.is_lost());
                     let failure = Failure::Engine(cause.clone());
                     self.with_model(|scheduler, world| scheduler.fail_running(&failure, world));
                     if failures == FAILURES_TO_GIVE_UP {
@@ -137,9 +138,14 @@ impl Worker {
         tracing::info!("Released the model until the next request");
     }
 
+    /// And can be loaded again.
+    fn is_lost(&mut self) -> bool {
+        self.residence.can_release() && self.residence.model().is_some_and(|model| model.is_lost())
+    }
+
     /// A step or an export may be the first to notice. Of the cache, only what is on disk survives.
     fn abandon_if_lost(&mut self) {
-        if !self.residence.can_release() || !self.residence.model().is_some_and(|model| model.is_lost()) {
+        if !self.is_lost() {
             return;
         }
         let failure = Failure::Engine("the GPU was lost".into());

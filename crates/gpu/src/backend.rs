@@ -12,7 +12,7 @@ use crate::delta::{self, DeltaStates};
 use crate::experts::ExpertScratch;
 use crate::matrix::Matrix;
 use crate::memory::{Memory, WORD};
-use crate::product::MOST_NARROW_ROWS;
+use crate::product::LEAST_TILED_ROWS;
 use crate::rows::Buffer;
 
 impl Backend for Gpu {
@@ -29,7 +29,7 @@ impl Backend for Gpu {
     }
 
     fn arithmetic(&self) -> Arithmetic {
-        Arithmetic { has_one_order: false, half_from_rows: self.extras().f16.then_some(MOST_NARROW_ROWS + 1) }
+        Arithmetic { has_one_order: false, half_from_rows: self.extras().f16.then_some(LEAST_TILED_ROWS) }
     }
 
     fn is_lost(&self) -> bool {
@@ -186,11 +186,11 @@ impl Backend for Gpu {
     }
 
     fn export_page(&mut self, pages: &KvPages, page: u32, out: &mut [u8]) -> Result<()> {
-        self.recorder.fetch(&pages.memory, pages.offset(page, out.len()), out)
+        self.exports.export(&mut self.recorder, &pages.store, page as usize, out)
     }
 
     fn import_page(&mut self, bytes: &[u8], pages: &mut KvPages, page: u32) {
-        self.recorder.send(bytes, &pages.memory, pages.offset(page, bytes.len()));
+        pages.import(self, bytes, page as usize);
     }
 
     fn state_len(&self, shape: DeltaShape) -> usize {

@@ -41,6 +41,7 @@ pub struct Gpu {
     recorder: Recorder,
     rows: rows::Kernels,
     selection: select::Selection,
+    exports: attention::Exports,
     types: HashMap<DType, Arc<matrix::Kernels>>,
     /// For what one dispatch leaves for the next within an operation. Each is as large as any needs.
     scratch: [Memory; 2],
@@ -60,6 +61,7 @@ impl Gpu {
             recorder: Recorder::new(&mut allocator)?,
             rows: rows::Kernels::new(&allocator)?,
             selection: select::Selection::new(&allocator)?,
+            exports: attention::Exports::default(),
             types: HashMap::new(),
             scratch: [allocator.storage(select::LIST_WORDS)?, allocator.storage(select::ANSWER_WORDS)?],
             unused: [allocator.storage(0)?, allocator.storage(0)?],

@@ -1,17 +1,21 @@
 //! How much of a model stays on the CPU, so that the rest fits on the GPU.
 
 use anyhow::Result;
-use riffle_engine::{Settings, Shape};
+use riffle_engine::{Placement, Settings, Shape};
 use riffle_gpu::Offload;
 use riffle_model::{Capacity, Geometry};
 use riffle_ops::PAGE_TOKENS;
 
+use super::memory::Budget;
 use super::{EngineArgs, Plan};
+use crate::machine;
 
 /// Layers leave the GPU rather than have an automatic context fall below this. With the shape, it is the
 /// memory plan's second tier.
 const LEAST_CONTEXT: usize = 16 << 10;
 const LEAST_SHAPE: Shape = Shape { lanes: 4, rows: 256, tape_rows: 8 };
+/// In the half of shared memory that is planned, what the process and its snapshots are left.
+const PAGED_PROCESS_BYTES: usize = 2 << 30;
 
 impl Plan {
     pub(super) fn make_room_to_serve(&mut self, args: &EngineArgs, settings: &Settings) -> Result<()> {
@@ -21,11 +25,25 @@ impl Plan {
             tape_rows: if args.draft.speculation().ngrams { LEAST_SHAPE.tape_rows } else { 0 },
             ..LEAST_SHAPE
         };
-        self.make_room(shape.capacity(context.div_ceil(PAGE_TOKENS)))
+        let (capacity, room) = (shape.capacity(context.div_ceil(PAGE_TOKENS)), self.hardware.room());
+        self.make_room_within(capacity, room.limit)?;
+        // What the CPU has must then be paged in from the file, and that takes half of the memory.
+        let is_paged = || {
+            Budget::plan(self, args, settings).is_ok_and(|budget| budget.plan.placement == Placement::Paged)
+        };
+        if room.is_shared && self.hardware.offload != Offload::default() && is_paged() {
+            let limit = (machine::memory().bytes / 2).saturating_sub(PAGED_PROCESS_BYTES);
+            self.make_room_within(capacity, limit.min(room.limit))?;
+        }
+        Ok(())
     }
 
     /// Takes the least offload that the flags allow under which the GPU has this capacity, or else the most.
     pub fn make_room(&mut self, capacity: Capacity) -> Result<()> {
+        self.make_room_within(capacity, self.hardware.room().limit)
+    }
+
+    fn make_room_within(&mut self, capacity: Capacity, limit: usize) -> Result<()> {
         if self.hardware.gpu().is_none() {
             return Ok(());
         }
@@ -41,7 +59,7 @@ impl Plan {
                 .demand(&self.blueprint, Capacity { pages: 0, ..capacity }, self.kv_format)?
                 .device;
             let pages = capacity.pages.min(used.most_pages.unwrap_or(0));
-            match used.total + pages * used.page <= self.hardware.room().limit {
+            match used.total + pages * used.page <= limit {
                 true => most = rung,
                 false => least = rung + 1,
             }

@@ -4,7 +4,8 @@
 // Keys come THREADS at a time. For the scores a thread has a key, for the softmax some scores of one
 // query, and for the values four dimensions.
 
-struct Params { rows: u32, tiles: u32, splits: u32 }
+// `partials` starts at `first_row`.
+struct Params { rows: u32, tiles: u32, first_row: u32, splits: u32 }
 
 const SHARING = HEADS / KV_HEADS;
 const QUADS = PADDED / 4u;
@@ -124,6 +125,10 @@ fn head_of(query: u32, kv_head: u32) -> u32 {
     return query / SHARING * HEADS + kv_head * SHARING + query % SHARING;
 }
 
+fn partial_of(query: u32, group: vec3<u32>) -> u32 {
+    return ((head_of(query, group.y) - p.first_row * HEADS) * p.splits + group.x) * PARTIAL_QUADS;
+}
+
 fn run(group: vec3<u32>) {
     let first = table[p.tiles + 2u * group.z];
     let last = table[p.tiles + 2u * group.z + 1u];
@@ -155,14 +160,14 @@ fn run(group: vec3<u32>) {
     exchange[thread] = total;
     collect_sums();
     for (var i = thread; i < (last + 1u - first) * QUADS; i += THREADS) {
-        let partial = head_of(first + i / QUADS, group.y) * p.splits + group.x;
-        partials[partial * PARTIAL_QUADS + i % QUADS] = tile[i];
+        let partial = partial_of(first + i / QUADS, group);
+        partials[partial + i % QUADS] = tile[i];
     }
     if first + thread <= last {
         for (var other = thread + QUERIES; other < THREADS; other += QUERIES) {
             total += exchange[other];
         }
-        let partial = head_of(first + thread, group.y) * p.splits + group.x;
-        partials[partial * PARTIAL_QUADS + QUADS] = vec4(peak, total, 0.0, 0.0);
+        let partial = partial_of(first + thread, group);
+        partials[partial + QUADS] = vec4(peak, total, 0.0, 0.0);
     }
 }

@@ -1,6 +1,7 @@
 // Joins the splits of one head of one row, and applies its gate.
 
-struct Params { splits: u32, queries_stride: u32, out_stride: u32 }
+// `partials` starts at `first_row`.
+struct Params { first_row: u32, splits: u32, queries_stride: u32, out_stride: u32 }
 
 var<immediate> p: Params;
 @group(0) @binding(1) var<storage, read> partials: array<f32>;
@@ -8,6 +9,7 @@ var<immediate> p: Params;
 @group(0) @binding(3) var<storage, read_write> out: array<f32>;
 
 fn run(group: vec3<u32>) {
+    let row = p.first_row + group.y;
     let stride = 4u * PARTIAL_QUADS;
     let start = (group.y * HEADS + group.x) * p.splits * stride;
     let end = start + p.splits * stride;
@@ -24,8 +26,8 @@ fn run(group: vec3<u32>) {
             total += weight * partials[at + PADDED + 1u];
         }
         if QUERY_STRIDE > DIM {
-            sum *= logistic(queries[group.y * p.queries_stride + group.x * QUERY_STRIDE + DIM + dim]);
+            sum *= logistic(queries[row * p.queries_stride + group.x * QUERY_STRIDE + DIM + dim]);
         }
-        out[group.y * p.out_stride + group.x * DIM + dim] = sum / total;
+        out[row * p.out_stride + group.x * DIM + dim] = sum / total;
     }
 }

@@ -1,17 +1,21 @@
 //! Paged attention in three dispatches: prepare the heads, attend in splits of the keys, combine those.
 
+mod exports;
 mod layout;
+mod runs;
 
 use std::ops::Range;
+use std::sync::Arc;
 
-use riffle_ops::{AttentionShape, Error, KvInputs, PAGE_TOKENS, Result, Span, Step};
+use riffle_ops::{AttentionShape, Error, KvInputs, PAGE_TOKENS, Result, Step};
 
 use crate::Gpu;
-use crate::matrix::runs;
-use crate::memory::{Memory, WORD};
-use crate::recorder::{SUBMISSION_MACS, Work, bits};
+use crate::memory::WORD;
+use crate::recorder::{Work, bits};
 use crate::rows::Buffer;
 use crate::shader::{Kernel, THREADS};
+pub use exports::Exports;
+use exports::Store;
 use layout::FEW_QUERIES;
 pub use layout::Layout;
 
@@ -25,8 +29,7 @@ const TILE_WORDS: usize = 2;
 
 pub struct KvPages {
     layout: Layout,
-    pub(crate) memory: Memory,
-    pages: usize,
+    pub(crate) store: Arc<Store>,
     prepare: Kernel,
     attend: [Kernel; 2],
     combine: Kernel,
@@ -46,13 +49,17 @@ impl KvPages {
         gpu.reserve_scratch([queries, gpu.max_rows.max(LEAST_PARTIALS) * layout.partial_words()])?;
         let [prepare, few, many, combine] = layout.sources().map(|source| gpu.allocator.kernel(source));
         let memory = gpu.allocate(pages.saturating_mul(layout.page_words()))?;
-        Ok(Self { layout, memory, pages, prepare: prepare?, attend: [few?, many?], combine: combine? })
+        let store = Arc::new(Store { memory, pages, page_words: layout.page_words() });
+        gpu.exports.add(&store);
+        gpu.used().total += layout.page_words() * WORD;
+        Ok(Self { layout, store, prepare: prepare?, attend: [few?, many?], combine: combine? })
     }
 
-    /// Where a page starts, if it has this size.
-    pub(crate) fn offset(&self, page: u32, bytes: usize) -> usize {
-        assert!((page as usize) < self.pages && bytes == self.layout.page_words() * WORD);
-        page as usize * self.layout.page_words()
+    pub(crate) fn import(&self, gpu: &mut Gpu, bytes: &[u8], page: usize) {
+        let Store { ref memory, pages, page_words } = *self.store;
+        assert!(page < pages && bytes.len() == page_words * WORD);
+        gpu.exports.forget();
+        gpu.recorder.send(bytes, memory, page * page_words);
     }
 
     pub(crate) fn store(&self, gpu: &mut Gpu, step: &Step, inputs: &KvInputs<Gpu>) {
@@ -73,42 +80,34 @@ impl KvPages {
         assert!(queries.rows == count && queries.width == heads * self.layout.shape.query_stride());
         assert_eq!(out.width, heads * head_dim);
         out.set_rows(count);
-        if count == 0 {
-            return;
-        }
         let kernel = usize::from(step.spans().iter().any(|span| span.rows.len() * sharing > FEW_QUERIES));
-        let size = self.layout.tile_sizes()[kernel];
-        let tiles = || {
-            step.spans().iter().flat_map(move |span| {
-                let start = span.rows.start * sharing;
-                runs(span.rows.len() * sharing, size).map(move |run| start + run.start..start + run.end)
-            })
-        };
-        let (rows, first_tile) = self.list(gpu, step, tiles());
+        let (size, runs) = (self.layout.tile_sizes()[kernel], runs::of(step, self.layout.shape));
+        let (rows, mut first_tile) =
+            self.list(gpu, step, runs.clone().flat_map(|run| run.tiles(step, sharing, size)));
         self.prepare(gpu, step, rows, inputs, Some(queries));
 
-        let (tile_count, keys) = (tiles().count(), step.spans().iter().map(|span| self.keys(span)));
-        let (most_keys, all_keys) = (keys.clone().max().unwrap_or(0), keys.sum::<usize>());
-        let room = gpu.scratch[1].words() / (count * self.layout.partial_words());
-        let splits = WANTED_GROUPS.div_ceil(tile_count * kv_heads).min(most_keys.div_ceil(THREADS)).min(room);
-        let tile_macs = 2 * size * kv_heads * head_dim * most_keys;
-        let (table, [prepared, partials]) = (gpu.recorder.table(), &gpu.scratch);
-        for run in runs(tile_count, (SUBMISSION_MACS / 2 / tile_macs).max(1)) {
-            let bytes = all_keys * self.layout.page_words() * WORD / PAGE_TOKENS * run.len() / tile_count;
-            let bindings = [&table, prepared, &self.memory, &self.memory, partials];
-            let params = [rows, first_tile + run.start * TILE_WORDS, splits];
-            let (groups, work) = ([splits, kv_heads, run.len()], Work { macs: tile_macs * run.len(), bytes });
-            gpu.recorder.dispatch(&self.attend[kernel], &bindings, &params, groups, work);
-        }
-        let (bindings, params) =
-            ([&table, partials, &queries.memory, &out.memory], [splits, queries.stride, out.stride]);
-        gpu.recorder.dispatch(&self.combine, &bindings, &params, [heads, count, 1], Work::default());
-    }
+        let (table, pages, [prepared, partials]) = (gpu.recorder.table(), &self.store.memory, &gpu.scratch);
+        for run in runs {
+            let tiles = run.tiles(step, sharing, size).count();
+            let room = partials.words() / (run.rows.len() * self.layout.partial_words());
+            let splits =
+                WANTED_GROUPS.div_ceil(tiles * kv_heads).min(run.most_keys.div_ceil(THREADS)).min(room);
+            let work = Work { macs: run.macs, bytes: run.keys * self.store.page_words * WORD / PAGE_TOKENS };
+            let (bindings, params) =
+                ([&table, prepared, pages, pages, partials], [rows, first_tile, run.rows.start, splits]);
+            gpu.recorder.dispatch(&self.attend[kernel], &bindings, &params, [splits, kv_heads, tiles], work);
+            first_tile += tiles * TILE_WORDS;
 
-    /// How many keys the rows of a span see between them.
-    fn keys(&self, span: &Span) -> usize {
-        let reach = self.layout.shape.reach;
-        reach.keys(span, span.rows.end - 1).end - reach.keys(span, span.rows.start).start
+            let bindings = [&table, partials, &queries.memory, &out.memory];
+            let params = [run.rows.start, splits, queries.stride, out.stride];
+            gpu.recorder.dispatch(
+                &self.combine,
+                &bindings,
+                &params,
+                [heads, run.rows.len(), 1],
+                Work::default(),
+            );
+        }
     }
 
     /// Puts the rows, then the spans' pages, then the tiles in the table. Says where rows and tiles start.
@@ -129,7 +128,7 @@ impl KvPages {
                 [span.index_of(row), pages, keys.start, keys.end]
             })
         });
-        let pages = pages.inspect(|&page| assert!(page < self.pages, "there is no page {page}"));
+        let pages = pages.inspect(|&page| assert!(page < self.store.pages, "there is no page {page}"));
         let words = first_tile + tiles.clone().count() * TILE_WORDS;
         let start = gpu
             .recorder
@@ -151,6 +150,7 @@ impl KvPages {
         assert!(
             [keys.width, values.width] == [shape.kv_width(); 2] && rotations.width == 2 * shape.rotary_pairs
         );
+        gpu.exports.forget();
         let unused = &gpu.unused[0];
         let [query_norm, key_norm] = norms.map_or([unused; 2], |norms| [&norms.query, &norms.key]);
         assert!(norms.is_none() || query_norm.words().min(key_norm.words()) >= shape.head_dim);
@@ -162,7 +162,7 @@ impl KvPages {
             &rotations.memory,
             query_norm,
             key_norm,
-            &self.memory,
+            &self.store.memory,
             &gpu.scratch[0],
         ];
         let (queries_stride, heads) = queries.map_or((0, 0), |queries| (queries.stride, shape.heads));

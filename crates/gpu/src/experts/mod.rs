@@ -4,7 +4,7 @@ use riffle_ops::{ExpertShape, Mlp, Result};
 
 use crate::Gpu;
 use crate::memory::Memory;
-use crate::product::{Ending, JOB_ROWS, Jobs, MOST_NARROW_ROWS, ROUTES};
+use crate::product::{Ending, JOB_ROWS, Jobs, LEAST_TILED_ROWS, ROUTES};
 use crate::recorder::Work;
 use crate::rows::{Buffer, each_value};
 use crate::shader::{Kernel, Source};
@@ -13,6 +13,8 @@ use crate::shader::{Kernel, Source};
 const ROUTE_WORDS: usize = 6;
 /// The smaller tile: even in a full step, an expert of the published models meets about 16 rows.
 const SORTED_KERNEL: usize = 5;
+/// With fewer choices than this for each expert, most of every tile would be idle.
+const SORTED_CHOICES: usize = 4;
 
 pub struct ExpertScratch {
     shape: ExpertShape,
@@ -73,7 +75,7 @@ impl ExpertScratch {
         );
 
         let mut jobs = Jobs { x, rows: choices, count: choices, kernel: 0, routing: Some((routes, used)) };
-        if x.rows > MOST_NARROW_ROWS {
+        if x.rows >= LEAST_TILED_ROWS && choices >= SORTED_CHOICES * experts {
             (jobs.count, jobs.kernel) =
                 (choices.min(choices / JOB_ROWS[SORTED_KERNEL] + experts), SORTED_KERNEL);
             gpu.recorder.dispatch(&self.sort, &[routes], &[choices, jobs.count], [1; 3], light);

@@ -55,6 +55,16 @@ fn head_short(b: Block, i: u32) -> u32 {
     return head_bits(b, 2u * i) & 0xffffu;
 }
 
+const TWO_TO_MINUS_24 = 0x33800000u;
+
+// Two F16 scales. Trained weights often have subnormal ones, which a driver's own conversion may flush.
+fn scales_of(bits: u32) -> vec2<f32> {
+    let pair = vec2(bits, bits >> 16u);
+    let unit = bitcast<vec2<f32>>(((pair << vec2(16u)) & vec2(0x80000000u)) | vec2(TWO_TO_MINUS_24));
+    let subnormal = vec2<f32>(pair & vec2(0x3ffu)) * unit;
+    return select(unpack2x16float(bits), subnormal, (pair & vec2(0x7c00u)) == vec2(0u));
+}
+
 fn head_f16(b: Block, i: u32) -> f32 {
-    return unpack2x16float(head_short(b, i)).x;
+    return scales_of(head_bits(b, 2u * i)).x;
 }

@@ -41,7 +41,7 @@ fn iq1_m(b: Block, c: u32) -> Chunk {
     let points = fields(word(b, c), 8u) | ((extra & vec4(7u)) << vec4(8u));
     let scales = vec4(head_short(b, 0u), head_short(b, 1u), head_short(b, 2u), head_short(b, 3u));
     let quarters = (scales >> vec4(12u)) << vec4(0u, 4u, 8u, 12u);
-    let scale = unpack2x16float(quarters.x | quarters.y | quarters.z | quarters.w).x;
+    let scale = scales_of(quarters.x | quarters.y | quarters.z | quarters.w).x;
     let groups = fields(scales[c / 2u] >> (c % 2u * 6u), 3u).xy;
     return iq1_chunk(points, extra >> vec4(3u), odd_steps(scale / 8.0, groups));
 }

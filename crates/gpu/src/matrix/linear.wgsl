@@ -67,12 +67,12 @@ fn mxfp4(b: Block, c: u32) -> Chunk {
 fn iq4_xs(b: Block, c: u32) -> Chunk {
     let front = head_bits(b, 0u);
     let scale = (((front >> (16u + 2u * c)) & 3u) << 4u) | ((head_bits(b, 4u) >> (4u * c)) & 15u);
-    return from_levels(quad(b, c), unpack2x16float(front).x * f32(i32(scale) - 32));
+    return from_levels(quad(b, c), scales_of(front).x * f32(i32(scale) - 32));
 }
 
 fn q2_k(b: Block, c: u32) -> Chunk {
     let groups = vec4<f32>(fields(short(b, c), 4u));
-    let scales = unpack2x16float(head_bits(b, 0u));
+    let scales = scales_of(head_bits(b, 0u));
     return planar(b, 1u + c / 4u * 2u, c % 4u * 2u, 2u, scales.x * groups.xz, scales.y * groups.yw);
 }
 
@@ -87,7 +87,7 @@ fn k_nibbles(b: Block, c: u32, first_quad: u32) -> Chunk {
     let header = quad(b, 0u);
     let bytes = (header.yzw >> vec3(c % 4u * 8u)) & vec3(0xffu);
     let later = ((bytes.xy >> vec2(6u)) << vec2(4u)) | vec2(bytes.z & 15u, bytes.z >> 4u);
-    let scales = unpack2x16float(header.x) * vec2<f32>(select(bytes.xy & vec2(63u), later, c >= 4u));
+    let scales = scales_of(header.x) * vec2<f32>(select(bytes.xy & vec2(63u), later, c >= 4u));
     return planar(b, first_quad + c / 2u * 2u, c % 2u * 4u, 4u, scales.xx, scales.yy);
 }
 

@@ -9,6 +9,7 @@ struct Params {
     first_output: u32,
     first_expert: u32,
     experts: u32,
+    first_job: u32,
     rows: u32,
     out_stride: u32,
     ending: u32,
@@ -30,7 +31,8 @@ var<immediate> p: Params;
 @group(0) @binding(6) var<storage, read_write> second_out: array<f32>;
 
 // Its expert is counted within the piece. It is empty if the expert is in another.
-fn find_job(index: u32) -> Job {
+fn find_job(group: u32) -> Job {
+    let index = p.first_job + group;
     if p.sharing == 0u {
         return Job(0u, index * ROWS, min(ROWS, p.rows - index * ROWS));
     }

@@ -4,16 +4,18 @@ use riffle_formats::DType;
 use riffle_ops::{Mlp, Result};
 
 use crate::adapter::Matrices;
-use crate::matrix::{self, Matrix, PANEL, Resident, decoder};
+use crate::matrix::{self, Matrix, PANEL, Resident, decoder, runs};
 use crate::memory::{Allocator, Memory};
-use crate::recorder::Work;
+use crate::recorder::{SUBMISSION_MACS, Work};
 use crate::rows::Buffer;
 use crate::shader::{Kernel, Source, THREADS};
 use crate::{Extras, Gpu};
 
 /// The rows in a job of each kernel.
 pub const JOB_ROWS: [usize; 7] = [1, 2, 4, 8, 16, 32, 64];
-pub const MOST_NARROW_ROWS: usize = 16;
+const MOST_NARROW_ROWS: usize = 16;
+/// Below this, tiles would be too few to fill a GPU, and two narrow jobs do better.
+pub const LEAST_TILED_ROWS: usize = 33;
 pub const ROUTES: &str = include_str!("../experts/routes.wgsl");
 
 pub struct Kernels(Vec<Kernel>);
@@ -42,10 +44,10 @@ pub fn source(dtype: DType, rows: usize, extras: Extras) -> Source {
             .declaring(&format!("alias Sums = coop_mat{edge}x{edge}<f32, C>;")),
         None => with("matmul", &[tiles, include_str!("registers.wgsl")]),
     };
-    source.declaring(match is_half {
-        true => "alias Factor = f16; const FACTOR_LIMIT = 65504.0;",
-        false => "alias Factor = f32; const FACTOR_LIMIT = 3e38;",
-    })
+    match is_half {
+        true => source.declaring("alias Factor = f16; const FACTOR_LIMIT = 65504.0;"),
+        false => source.declaring("alias Factor = f32; const FACTOR_LIMIT = 3e38;").in_a_pass_of_its_own(),
+    }
 }
 
 /// What becomes of the sums. `job.wgsl` has the same list.
@@ -76,7 +78,8 @@ pub struct Jobs<'a> {
 
 impl<'a> Jobs<'a> {
     fn plain(x: &'a Buffer) -> Self {
-        let kernel = JOB_ROWS.iter().position(|&rows| rows >= x.rows).unwrap_or(JOB_ROWS.len() - 1);
+        let narrow = JOB_ROWS.partition_point(|&rows| rows < x.rows.min(MOST_NARROW_ROWS));
+        let kernel = if x.rows < LEAST_TILED_ROWS { narrow } else { JOB_ROWS.len() - 1 };
         Self { x, rows: x.rows, count: x.rows.div_ceil(JOB_ROWS[kernel]), kernel, routing: None }
     }
 }
@@ -154,28 +157,31 @@ impl Gpu {
                 &out.memory,
                 second_out,
             ];
-            let params = [
-                layout.chunks(),
-                layout.panel_quads(),
-                rows.len(),
-                rows.start,
-                experts.start,
-                experts.len(),
-                jobs.rows,
-                out.stride,
-                ending as usize,
-                sharing,
-            ];
-            // The narrow kernel takes about as long as reading its weights, which no watchdog minds.
-            let macs = if is_tiled {
-                sides * rows.len() * layout.columns * jobs.count * JOB_ROWS[jobs.kernel]
+            // One narrow job takes little longer than reading its weights, which no watchdog minds.
+            let job_macs = if jobs.rows > MOST_NARROW_ROWS {
+                sides * rows.len() * layout.columns * JOB_ROWS[jobs.kernel] * experts.len() / all_experts
             } else {
                 0
             };
             let bytes = sides * first.memory.bytes() * jobs.count.min(all_experts) / all_experts;
-            let work = Work { macs: macs * experts.len() / all_experts, bytes };
-            let groups = [rows.len().div_ceil(tile), jobs.count, 1];
-            self.recorder.dispatch(&kernels.products.0[jobs.kernel], &bindings, &params, groups, work);
+            for run in runs(jobs.count, (SUBMISSION_MACS / job_macs.max(1)).max(1)) {
+                let params = [
+                    layout.chunks(),
+                    layout.panel_quads(),
+                    rows.len(),
+                    rows.start,
+                    experts.start,
+                    experts.len(),
+                    run.start,
+                    jobs.rows,
+                    out.stride,
+                    ending as usize,
+                    sharing,
+                ];
+                let work = Work { macs: job_macs * run.len(), bytes: bytes * run.len() / jobs.count };
+                let groups = [rows.len().div_ceil(tile), run.len(), 1];
+                self.recorder.dispatch(&kernels.products.0[jobs.kernel], &bindings, &params, groups, work);
+            }
         }
     }
 }

@@ -19,15 +19,24 @@ fn start_tile(job: Job, tile: u32) -> u32 {
     return panel_of(job, outputs_at(tile, SIDE, thread % SIDE)[thread / SIDE]);
 }
 
+// Everything is fetched before the first barrier, so that a chunk waits for memory once.
 fn fill_tile(panel: u32, chunk: u32) {
+    var inputs: array<vec4<f32>, FETCHED_ROWS>;
+    for (var i = 0u; i < FETCHED_ROWS; i++) {
+        inputs[i] = x[fetched_starts[i] + chunk * 8u];
+    }
     let weights = load_chunk(thread >= SIDE, panel, thread % PANEL, chunk);
+    var decoded: array<vec4<Factor>, 8>;
+    for (var i = 0u; i < 8u; i++) {
+        decoded[i] = vec4<Factor>(four(weights, i));
+    }
     workgroupBarrier();
     for (var i = 0u; i < 8u; i++) {
-        put_weights(thread, i, vec4<Factor>(four(weights, i)));
+        put_weights(thread, i, decoded[i]);
     }
     for (var i = 0u; i < FETCHED_ROWS; i++) {
-        let inputs = clamp(x[fetched_starts[i] + chunk * 8u], vec4(-FACTOR_LIMIT), vec4(FACTOR_LIMIT));
-        put_inputs(fetched_row(i), thread % 8u, vec4<Factor>(inputs));
+        let bounded = clamp(inputs[i], vec4(-FACTOR_LIMIT), vec4(FACTOR_LIMIT));
+        put_inputs(fetched_row(i), thread % 8u, vec4<Factor>(bounded));
     }
     workgroupBarrier();
 }

@@ -6,6 +6,7 @@
 
 mod activity;
 mod encode;
+pub mod pulse;
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -20,6 +21,7 @@ use crate::memory::{Allocator, Memory, WORD};
 use crate::shader::{Kernel, MOST_BINDINGS, MOST_PARAMS, Pipeline};
 pub use activity::{Activity, KernelTime};
 pub use encode::SUBMISSION_MACS;
+use pulse::Pulse;
 
 /// Enough for the embeddings of a whole step of the largest model.
 const STAGING_WORDS: usize = 4 << 20;
@@ -65,6 +67,7 @@ pub struct Recorder {
     /// Words that the recorded commands will put in `from_device`.
     awaited: usize,
     inbox: Vec<u32>,
+    pulse: Pulse,
 }
 
 impl Recorder {
@@ -79,9 +82,11 @@ impl Recorder {
             table: allocator.storage(words)?,
             outbox: Vec::with_capacity(words),
             to_device: allocator.staging(words, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC)?,
-            from_device: allocator.staging(words, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?,
+            // With a word more for the pulse.
+            from_device: allocator.staging(words + 1, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?,
             awaited: 0,
             inbox: Vec::with_capacity(words),
+            pulse: Pulse::new(allocator)?,
         })
     }
 
@@ -142,9 +147,20 @@ impl Recorder {
         groups: [usize; 3],
         work: Work,
     ) {
-        if groups.contains(&0) {
-            return;
+        if !groups.contains(&0) {
+            let dispatch = self.prepare(kernel, bindings, params, groups, work);
+            self.commands.push(Command::Dispatch(dispatch));
         }
+    }
+
+    fn prepare(
+        &mut self,
+        kernel: &Kernel,
+        bindings: &[&Memory],
+        params: &[usize],
+        groups: [usize; 3],
+        work: Work,
+    ) -> Dispatch {
         let pipeline = kernel.pipeline().clone();
         let key = (pipeline.layout.clone(), bindings.iter().map(|memory| memory.id()).collect());
         let bind_group = self.bind_groups.entry(key).or_insert_with(|| {
@@ -161,7 +177,7 @@ impl Recorder {
         });
         let params = std::array::from_fn(|index| params.get(index).copied().map_or(0, narrow));
         let (bind_group, groups) = (bind_group.clone(), groups.map(narrow));
-        self.commands.push(Command::Dispatch(Dispatch { pipeline, bind_group, params, groups, work }));
+        Dispatch { pipeline, bind_group, params, groups, work }
     }
 
     /// Asks for some words of `memory`, and says where [`receive`](Self::receive) will have them.
@@ -169,10 +185,10 @@ impl Recorder {
         let start = self.inbox.len() + self.awaited;
         let place = start..start + words.len();
         while !words.is_empty() {
-            if self.awaited == self.from_device.words() {
+            if self.awaited == self.room() {
                 self.flush();
             }
-            let count = words.len().min(self.from_device.words() - self.awaited);
+            let count = words.len().min(self.room() - self.awaited);
             self.copy((memory.clone(), words.start), (self.from_device.clone(), self.awaited), count);
             (self.awaited, words.start) = (self.awaited + count, words.start + count);
         }

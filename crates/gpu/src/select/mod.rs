@@ -75,6 +75,14 @@ impl Needs {
     }
 }
 
+/// If not, its row is read.
+fn is_searched(query: &Query, logits: &Buffer, room: usize) -> bool {
+    let slices = logits.width.div_ceil(SLICE);
+    slices <= THREADS
+        && keeps(query).all(|keep| keep <= MOST_KEPT)
+        && Needs::default().and(query, slices).fit(room)
+}
+
 impl Gpu {
     pub(crate) fn select(
         &mut self,
@@ -83,46 +91,59 @@ impl Gpu {
         answers: &mut [Candidates],
     ) -> Result<()> {
         assert!(queries.len() == logits.rows && answers.len() == queries.len());
+        let (mut places, mut done) = (std::mem::take(&mut self.selection.places), 0);
+        let room = self.recorder.room();
+        // With no queries there is still the step to run.
+        loop {
+            self.request_answers(logits, done, &queries[done..], &mut places);
+            self.recorder.receive(|inbox| {
+                for ((query, answer), place) in queries[done..].iter().zip(&mut answers[done..]).zip(&places)
+                {
+                    match (&inbox[place.clone()], is_searched(query, logits, room)) {
+                        (words, true) => read_answers(query, words, answer),
+                        (words, false) => query.answer(bytemuck::cast_slice(&words[..logits.width]), answer),
+                    }
+                }
+            })?;
+            done += places.len();
+            if done == queries.len() {
+                self.selection.places = places;
+                return Ok(());
+            }
+        }
+    }
+
+    /// For as many of the queries as the inbox has room for, and at least one.
+    fn request_answers(
+        &mut self,
+        logits: &Buffer,
+        first_row: usize,
+        queries: &[Query],
+        places: &mut Vec<Range<usize>>,
+    ) {
         let (slices, room) = (logits.width.div_ceil(SLICE), self.recorder.room());
-        let is_searched = |query: &Query| {
-            slices <= THREADS
-                && keeps(query).all(|keep| keep <= MOST_KEPT)
-                && Needs::default().and(query, slices).fit(room)
-        };
-        let mut places = std::mem::take(&mut self.selection.places);
         places.clear();
-        while let Some(query) = queries.get(places.len()) {
-            let row = places.len();
-            if !is_searched(query) {
+        while let [query, ..] = &queries[places.len()..]
+            && places.last().is_none_or(|last| last.end + logits.stride.max(ANSWER_WORDS) <= room)
+        {
+            let (row, rest) = (first_row + places.len(), &queries[places.len()..]);
+            if !is_searched(query, logits, room) {
                 places.push(self.recorder.request(&logits.memory, logits.span(row..row + 1)));
                 continue;
             }
-            let totals = queries[row..].iter().take_while(|query| is_searched(query)).scan(
-                Needs::default(),
-                |needs, query| {
-                    *needs = needs.and(query, slices);
-                    needs.fit(room).then_some(*needs)
-                },
-            );
+            let searched = rest.iter().take_while(|query| is_searched(query, logits, room));
+            let totals = searched.scan(Needs::default(), |needs, query| {
+                *needs = needs.and(query, slices);
+                needs.fit(room).then_some(*needs)
+            });
             let (last, needs) = totals.enumerate().last().expect("one query fits");
-            let batch = &queries[row..=row + last];
-            let mut start = self.search(logits, row, batch, needs).start;
-            for query in batch {
+            let mut start = self.search(logits, row, &rest[..=last], needs).start;
+            for query in &rest[..=last] {
                 let words: usize = keeps(query).map(answer_words).sum();
                 places.push(start..start + words);
                 start += words;
             }
         }
-        let outcome = self.recorder.receive(|inbox| {
-            for ((query, answer), place) in queries.iter().zip(answers).zip(&places) {
-                match (&inbox[place.clone()], is_searched(query)) {
-                    (words, true) => read_answers(query, words, answer),
-                    (words, false) => query.answer(bytemuck::cast_slice(&words[..logits.width]), answer),
-                }
-            }
-        });
-        self.selection.places = places;
-        outcome
     }
 
     /// Records the searches for consecutive rows, and requests their answers.

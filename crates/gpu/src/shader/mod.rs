@@ -11,7 +11,7 @@ use crate::{Device, Extras};
 /// In every kernel's workgroup.
 pub const THREADS: usize = 128;
 pub const MOST_BINDINGS: usize = 10;
-pub const MOST_PARAMS: usize = 10;
+pub const MOST_PARAMS: usize = 11;
 pub const PARAMS_BYTES: usize = MOST_PARAMS * size_of::<u32>();
 /// An offset that points at nothing.
 pub const NONE: usize = u32::MAX as usize;
@@ -21,11 +21,13 @@ pub struct Source {
     name: String,
     header: String,
     files: Vec<&'static str>,
+    runs_alone: bool,
 }
 
 impl Source {
     pub fn new(name: impl Into<String>, files: &[&'static str]) -> Self {
-        Self { name: name.into(), header: String::new(), files: files.into() }.with(&[("THREADS", THREADS)])
+        Self { name: name.into(), header: String::new(), files: files.into(), runs_alone: false }
+            .with(&[("THREADS", THREADS)])
     }
 
     pub fn with(mut self, constants: &[(&str, usize)]) -> Self {
@@ -36,6 +38,12 @@ impl Source {
     pub fn declaring(mut self, line: &str) -> Self {
         _ = writeln!(self.header, "{line}");
         self
+    }
+
+    /// For one that nearly fills workgroup memory. On Metal, the arrays that earlier kernels of a pass had
+    /// in further slots stay reserved.
+    pub fn in_a_pass_of_its_own(self) -> Self {
+        Self { runs_alone: true, ..self }
     }
 
     pub fn name(&self) -> &str {
@@ -67,6 +75,7 @@ pub struct Pipeline {
     pub name: String,
     pub raw: wgpu::ComputePipeline,
     pub layout: wgpu::BindGroupLayout,
+    pub runs_alone: bool,
 }
 
 impl Kernel {
@@ -111,7 +120,12 @@ impl Kernel {
             },
             cache: None,
         });
-        Self(Some(Arc::new(Pipeline { name: source.name.clone(), raw, layout })))
+        Self(Some(Arc::new(Pipeline {
+            name: source.name.clone(),
+            raw,
+            layout,
+            runs_alone: source.runs_alone,
+        })))
     }
 
     pub fn pipeline(&self) -> &Arc<Pipeline> {

@@ -7,12 +7,13 @@ use riffle_ops::{AttentionShape, DeltaShape, ExpertShape, HeadOrder, KvFormat, P
 
 use super::{MOST_BINDINGS, PARAMS_BYTES, Source};
 use crate::adapter::{Matrices, WORKGROUP_BYTES};
-use crate::{Extras, attention, delta, experts, matrix, product, rows, select};
+use crate::{Extras, attention, delta, experts, matrix, product, recorder, rows, select};
 
 /// At the geometry of the largest published models.
 fn sources(extras: Extras) -> Vec<Source> {
     let mut all = Vec::from_iter(rows::sources());
     all.extend(select::sources());
+    all.push(recorder::pulse::source());
     all.extend(experts::sources(ExpertShape { experts: 256, used: 8, hidden: 2048, width: 512 }));
     let order = HeadOrder::Tiled;
     let shape =

@@ -10,20 +10,29 @@ use riffle_ops::{
 use super::ROWS;
 
 const WIDTH: usize = 256;
-/// One row, a drafted block, and a prompt: each has kernels of its own.
-const ROW_COUNTS: [usize; 3] = [1, 8, 40];
+/// Long enough that a GPU has many workgroups under way, and a race among them can show.
+const LONG: usize = 1024;
+/// Each is a step's past and its rows. The last sees enough keys to split them.
+const STEPS: [(usize, usize); 4] = [(0, 64), (64, 64), (128, 8), (136, 1)];
 
 struct Bench<'a, B> {
     backend: &'a mut B,
+    row_counts: &'a [usize],
     random: Random,
     results: Vec<(String, Vec<f32>)>,
 }
 
 /// Gives each operation's name and results.
-pub fn exercise<B: Backend>(backend: &mut B, types: &[DType]) -> Result<Vec<(String, Vec<f32>)>> {
-    let mut bench = Bench { backend, random: Random::new(0), results: Vec::new() };
+pub fn exercise<B: Backend>(
+    backend: &mut B,
+    types: &[DType],
+    row_counts: &[usize],
+) -> Result<Vec<(String, Vec<f32>)>> {
+    let mut bench = Bench { backend, row_counts, random: Random::new(0), results: Vec::new() };
     types.iter().try_for_each(|&dtype| bench.products(dtype))?;
-    bench.experts(types.last().copied().unwrap_or(DType::F32))?;
+    let dtype = types.last().copied().unwrap_or(DType::F32);
+    bench.long_product(dtype)?;
+    bench.experts(dtype)?;
     bench.attention()?;
     bench.delta_net()?;
     bench.selection()?;
@@ -32,7 +41,7 @@ pub fn exercise<B: Backend>(backend: &mut B, types: &[DType]) -> Result<Vec<(Str
 
 fn step(past: usize, rows: usize) -> Step {
     let mut step = Step::default();
-    step.push(&vec![0; rows], Place { past, pages: &[1, 0], slot: 0, tentative: false }, 0);
+    step.push(&vec![0; rows], Place { past, pages: &[4, 3, 2, 1, 0], slot: 0, tentative: false }, 0);
     step
 }
 
@@ -61,7 +70,7 @@ impl<B: Backend> Bench<'_, B> {
 
     fn products(&mut self, dtype: DType) -> Result<()> {
         let (matrix, weight) = (self.stack(dtype, 1)?, self.vector(WIDTH)?);
-        ROW_COUNTS.into_iter().try_for_each(|rows| {
+        self.row_counts.iter().try_for_each(|&rows| {
             let (x, mut normed, mut out) =
                 (self.rows(rows, WIDTH)?, self.rows(0, WIDTH)?, self.rows(0, WIDTH)?);
             self.backend.rms_norm(&x, &weight, 1e-6, &mut normed);
@@ -70,11 +79,18 @@ impl<B: Backend> Bench<'_, B> {
         })
     }
 
+    fn long_product(&mut self, dtype: DType) -> Result<()> {
+        let matrix = self.backend.matrix(&[self.random.matrix(dtype, LONG, LONG)], Role::Product)?;
+        let (x, mut out) = (self.rows(ROWS, LONG)?, self.rows(0, LONG)?);
+        self.backend.matmul(&x, &mut [(&matrix, &mut out)]);
+        self.keep(&format!("long {dtype} product"), ROWS, &out)
+    }
+
     fn experts(&mut self, dtype: DType) -> Result<()> {
         let shape = ExpertShape { experts: 3, used: 2, hidden: WIDTH, width: WIDTH };
         let mlp = Mlp { gate: self.stack(dtype, 3)?, up: self.stack(dtype, 3)?, down: self.stack(dtype, 3)? };
         let mut scratch = self.backend.expert_scratch(shape)?;
-        ROW_COUNTS.into_iter().try_for_each(|rows| {
+        [1, 40].into_iter().try_for_each(|rows| {
             let (x, scores, mut sum) =
                 (self.rows(rows, WIDTH)?, self.rows(rows, 3)?, self.rows(rows, WIDTH)?);
             self.backend.experts(&x, &scores, &mlp, &mut scratch, &mut sum);
@@ -94,8 +110,8 @@ impl<B: Backend> Bench<'_, B> {
             reach,
         };
         let norms = HeadNorms { query: self.vector(WIDTH)?, key: self.vector(WIDTH)?, epsilon: 1e-6 };
-        let mut pages = self.backend.kv_pages(shape, KvFormat::Int8, 2)?;
-        [(0, 40), (40, 1)].into_iter().try_for_each(|(past, rows)| {
+        let mut pages = self.backend.kv_pages(shape, KvFormat::Int8, 5)?;
+        STEPS.into_iter().try_for_each(|(past, rows)| {
             let [queries, keys, values, rotations, out] =
                 [4 * WIDTH, WIDTH, WIDTH, 64, 2 * WIDTH].map(|width| self.rows(rows, width));
             let inputs =
@@ -118,7 +134,7 @@ impl<B: Backend> Bench<'_, B> {
             epsilon: 1e-6,
         };
         let mut states = self.backend.delta_states(shape, 1, 0)?;
-        [(0, 40), (40, 1)].into_iter().try_for_each(|(past, rows)| {
+        STEPS.into_iter().try_for_each(|(past, rows)| {
             let [mixed, gate, alpha, beta, out] =
                 [shape.channels(), WIDTH, 2, 2, WIDTH].map(|width| self.rows(rows, width));
             let (inputs, mut out) =

@@ -10,11 +10,13 @@ use riffle_formats::DType;
 use riffle_ops::conformance::Random;
 use riffle_ops::{Backend, Error, Result, Role};
 
-use crate::{Adapter, Device, Extras, Gpu};
+use crate::{Adapter, Device, Extras, Gpu, Kind};
 use exercise::exercise;
 
 /// The most rows that a trial's steps have.
 pub const ROWS: usize = 64;
+/// One for each product kernel.
+const ROW_COUNTS: [usize; 6] = [1, 2, 4, 8, 16, 40];
 /// As a share of the largest value. The host rounds activations to 8 bits; a wrong kernel is far out.
 const TOLERANCE: f32 = 0.03;
 /// Prompt tokens for each generated one, in the work that back ends are compared on.
@@ -23,10 +25,12 @@ const PROMPT_SHARE: u32 = 8;
 /// Opens an adapter with the most extras whose kernels agree with the host's, for matrices of these types.
 /// Also gives the reason why each larger set of extras was passed over.
 pub fn open(adapter: &Adapter, host: &mut impl Backend, types: &[DType]) -> Result<(Device, Vec<String>)> {
-    let expected = exercise(host, types)?;
+    // Software takes seconds to compile each kernel, and the tests have run them there.
+    let row_counts: &[_] = if adapter.kind() == Kind::Software { &[1, 40] } else { &ROW_COUNTS };
+    let expected = exercise(host, types, row_counts)?;
     with_fewer_extras(adapter.extras(), |extras| {
         let device = Device::open(adapter, extras)?;
-        compare(&exercise(&mut Gpu::new(&device, ROWS)?, types)?, &expected).map(|()| device)
+        compare(&exercise(&mut Gpu::new(&device, ROWS)?, types, row_counts)?, &expected).map(|()| device)
     })
 }
 
@@ -47,14 +51,14 @@ fn with_fewer_extras<T>(
 }
 
 fn compare(actual: &[(String, Vec<f32>)], expected: &[(String, Vec<f32>)]) -> Result<()> {
-    let differs = |((_, actual), (_, expected)): &(&(String, Vec<f32>), &(String, Vec<f32>))| {
+    for ((name, actual), (_, expected)) in actual.iter().zip(expected) {
         let limit = TOLERANCE * expected.iter().fold(0f32, |peak, x| peak.max(x.abs()));
-        actual.len() != expected.len() || !actual.iter().zip(expected).all(|(a, b)| (a - b).abs() <= limit)
-    };
-    match actual.iter().zip(expected).find(differs) {
-        Some(((name, _), _)) => Err(Error::Unavailable(format!("its {name} differs from the CPU's"))),
-        None => Ok(()),
+        if actual.len() != expected.len() || !actual.iter().zip(expected).all(|(a, b)| (a - b).abs() <= limit)
+        {
+            return Err(Error::Unavailable(format!("its {name} differs from the CPU's")));
+        }
     }
+    Ok(())
 }
 
 /// What a token takes in some Q4_K matrices.
@@ -99,6 +103,9 @@ impl Speed {
 
 #[cfg(test)]
 mod tests {
+    use riffle_cpu::{Cpu, Settings};
+    use riffle_ops::Scalar;
+
     use super::*;
     use crate::Matrices;
 
@@ -112,6 +119,16 @@ mod tests {
                 compare(&named(wrong), &expected).unwrap_err().to_string(),
                 "its norm differs from the CPU's"
             );
+        }
+    }
+
+    /// Or a sound GPU would be refused for the CPU's own rounding.
+    #[test]
+    fn the_cpu_passes_for_every_type() {
+        for &dtype in DType::ALL {
+            let mut cpu = Cpu::new(Settings { threads: 1, max_rows: ROWS, isa: None }).unwrap();
+            let exact = exercise(&mut Scalar, &[dtype], &ROW_COUNTS).unwrap();
+            compare(&exact, &exercise(&mut cpu, &[dtype], &ROW_COUNTS).unwrap()).unwrap();
         }
     }
 

@@ -22,7 +22,7 @@ fn long_attention() {
 
 /// Products, look-ups and experts, from weights of about 5 MB each, and how many dispatches they took.
 fn use_large_weights(device: &Device) -> (Vec<Vec<f32>>, usize) {
-    let (mut gpu, mut random) = (Gpu::new(device, 20).unwrap(), Random::new(1));
+    let (mut gpu, mut random) = (Gpu::new(device, 80).unwrap(), Random::new(1));
     let (experts, width, hidden) = (37, 136, 256);
     let weights = [(); 2].map(|()| random.matrix(DType::F32, experts * width, hidden));
     let down = random.matrix(DType::F32, experts * hidden, width);
@@ -37,9 +37,9 @@ fn use_large_weights(device: &Device) -> (Vec<Vec<f32>>, usize) {
     let mut scratch = gpu.expert_scratch(ExpertShape { experts, used: 2, hidden, width }).unwrap();
     let [mut x, mut sum, mut scores, mut a, mut b] =
         [hidden, hidden, experts, experts * width, experts * width]
-            .map(|width| gpu.buffer(20, width).unwrap());
+            .map(|width| gpu.buffer(80, width).unwrap());
     device.take_activity(false);
-    for rows in [2, 20] {
+    for rows in [2, 80] {
         let tokens: Vec<_> = (0..rows).map(|row| (row * (experts * width - 1) / (rows - 1)) as u32).collect();
         gpu.embed(&tokens, &first, &mut x);
         gpu.matmul(&x, &mut [(&first, &mut a), (&second, &mut b)]);
@@ -59,7 +59,8 @@ fn weights_beyond_one_binding_give_the_same_bits() {
     let ((whole, few), (in_pieces, many)) =
         (use_large_weights(&device), use_large_weights(&device.with_bindings_up_to(4 << 20)));
     assert!(whole == in_pieces && whole.iter().all(|values| values.iter().any(|&value| value != 0.0)));
-    assert_eq!((few, many), (15, 25));
+    // Five operations at two sizes have a second piece. Four of those are F32 tiles, with a pass to count.
+    assert_eq!(many - few, 10 + 4);
 }
 
 #[test]
@@ -72,7 +73,7 @@ fn rows_beyond_the_staging_buffers_make_the_round_trip() {
 
     // Searches that overflow their lists, among queries that are answered on the host.
     let queries: Vec<_> = (0..90)
-        .map(|row| Query { keep: if row % 50 == 0 { 500 } else { 110 }, ..Query::default() })
+        .map(|row| Query { keep: if row % 50 == 0 || row > 44 { 500 } else { 110 }, ..Query::default() })
         .collect();
     let (mut answers, mut expected) = (vec![Candidates::default(); 90], Candidates::default());
     gpu.submit(&logits, &queries, &mut answers).unwrap();
@@ -112,5 +113,22 @@ fn the_trial_keeps_every_extra_of_a_sound_adapter_and_can_time_it() {
     device.take_activity(false);
     Speed::of(&mut gpu(&device), 256).unwrap();
     let activity = device.take_activity(false);
-    assert_eq!((activity.dispatches, activity.waits), (39, 6));
+    assert_eq!((activity.dispatches, activity.waits), (39 + 6, 6));
+}
+
+/// Weights as small as trained ones have such scales, and the suite's random blocks seldom do.
+#[test]
+#[ignore = "needs a GPU"]
+fn subnormal_scales_keep_their_value() {
+    let mut gpu = gpu(&device());
+    for (dtype, scale_at) in [(DType::Q6_K, 208), (DType::Q4_K, 0), (DType::IQ4_XS, 0)] {
+        let mut bytes = Random::new(3).matrix(dtype, 2, 256).bytes().to_vec();
+        for (block, scale) in bytes.chunks_mut(dtype.block_bytes()).zip([0x0001u16, 0x83ff]) {
+            block[scale_at..][..2].copy_from_slice(&scale.to_le_bytes());
+        }
+        let weights = [Tensor::new(dtype, &[2, 256], bytes)];
+        let (table, mut out) = (gpu.matrix(&weights, Role::Product).unwrap(), gpu.buffer(2, 256).unwrap());
+        gpu.embed(&[0, 1], &table, &mut out);
+        assert_eq!(gpu.read(&out).unwrap(), weights[0].to_f32(), "{dtype}");
+    }
 }

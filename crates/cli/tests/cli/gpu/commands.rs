@@ -53,7 +53,7 @@ fn bench_counts_each_step_and_times_each_kernel() {
     let words = "bench MODEL --device gpu --prompt-tokens 40 --rows 1 --rounds 1 --steps 2";
     let report = finish(&mut with_drivers(words, &fixture("model", "qwen35")), "").stdout;
     let (_, decode) = report.split_once("\ndecode, each step: ").expect(&report);
-    assert!(decode.contains("submissions 1,") && decode.contains("bytes read 244\n"), "{report}");
+    assert!(decode.contains("submissions 1,") && decode.contains("bytes read 248\n"), "{report}");
     let line = decode.lines().find(|line| line.starts_with("delta advance")).expect(&report);
     let figures: Vec<f64> =
         line.split_whitespace().skip(2).map(|word| word.trim_end_matches('%').parse().unwrap()).collect();

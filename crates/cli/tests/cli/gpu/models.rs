@@ -121,10 +121,24 @@ fn a_step_is_one_submission_that_makes_nothing_new_and_repeats_its_bits() {
         let logits = forward(&mut *model, &step_of(&[(1, 0, rows, false)]), 20);
         let activity = device.take_activity(false);
         assert_eq!((activity.submissions, activity.waits, activity.bind_groups), (1, 1, 0), "{rows} rows");
-        assert_eq!(activity.bytes_read, rows.min(5) * (4 + 20 * 12));
-        assert!(activity.dispatches <= 12 * blueprint.geometry().layers, "{activity:?}");
+        assert_eq!(activity.bytes_read, 4 + rows.min(5) * (4 + 20 * 12));
+        // Two DeltaNet layers, two of attention, and what is outside them. F32 tiles have more passes to count.
+        assert!(rows > 16 || activity.dispatches == 2 * 11 + 2 * 10 + 8, "{activity:?}");
         assert!(rows > 1 || logits == first);
     }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_page_of_every_layer_comes_in_one_trip() {
+    let device = open();
+    let mut model = load(&read("qwen35", "dflash2"), Gpu::new(&device, CAPACITY.rows).unwrap());
+    let [mut before, mut after] = [(); 2].map(|()| vec![0; model.page_bytes()]);
+    model.export_page(0, &mut before).unwrap();
+    forward(&mut *model, &step_of(&[(0, 0, 1, false)]), 1);
+    device.take_activity(false);
+    model.export_page(0, &mut after).unwrap();
+    assert!(device.take_activity(false).waits == 1 && before != after);
 }
 
 #[test]

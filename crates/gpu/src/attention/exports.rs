@@ -1,0 +1,63 @@
+//! A page is exported layer by layer, but a trip to the device costs far more than its bytes. So the first
+//! layer to ask fetches the page for them all.
+
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+
+use riffle_ops::Result;
+
+use crate::memory::Memory;
+use crate::recorder::Recorder;
+
+/// One layer's pages.
+pub struct Store {
+    pub memory: Memory,
+    pub pages: usize,
+    pub page_words: usize,
+}
+
+#[derive(Default)]
+pub struct Exports {
+    /// With where each one's part of the held page is in `words`.
+    stores: Vec<(Weak<Store>, Range<usize>)>,
+    held: Option<usize>,
+    words: Vec<u32>,
+}
+
+impl Exports {
+    pub fn add(&mut self, store: &Arc<Store>) {
+        self.stores.retain(|(store, _)| store.strong_count() > 0);
+        self.stores.push((Arc::downgrade(store), 0..0));
+        self.forget();
+    }
+
+    /// For whatever writes to a page.
+    pub fn forget(&mut self) {
+        self.held = None;
+    }
+
+    pub fn export(
+        &mut self,
+        recorder: &mut Recorder,
+        wanted: &Arc<Store>,
+        page: usize,
+        out: &mut [u8],
+    ) -> Result<()> {
+        if self.held != Some(page) {
+            self.forget();
+            for (store, place) in &mut self.stores {
+                if let Some(store) = store.upgrade().filter(|store| page < store.pages) {
+                    *place = recorder
+                        .request(&store.memory, page * store.page_words..(page + 1) * store.page_words);
+                }
+            }
+            recorder.receive(|inbox| inbox.clone_into(&mut self.words))?;
+            self.held = Some(page);
+        }
+        let is_wanted = |(store, _): &&(Weak<Store>, _)| store.as_ptr() == Arc::as_ptr(wanted);
+        let (_, place) = self.stores.iter().find(is_wanted).expect("the pages are this back end's");
+        assert!(page < wanted.pages, "there is no page {page}");
+        out.copy_from_slice(bytemuck::cast_slice(&self.words[place.clone()]));
+        Ok(())
+    }
+}
