@@ -31,7 +31,8 @@ def on_the_cpu(connect):
 
 
 @pytest.mark.parametrize(
-    ("draft", "layers"), [("off", "all"), ("ngram", "all"), ("mtp", "all"), ("dflash", "all"), ("dflash", "2")]
+    ("draft", "layers"),
+    [("off", "all"), ("ngram", "all"), ("mtp", "all"), ("dflash", "all"), ("dflash", "2")],
 )
 def test_the_tiny_model_gives_the_tokens_of_the_cpu(connect, on_the_cpu, draft, layers):
     with serve_tiny(draft, "--device", "gpu", "-ngl", layers, "--verify-rows", "all") as server:
