@@ -12,6 +12,7 @@ mod constraint;
 mod dice;
 mod disk;
 mod engine;
+mod image;
 mod memory_plan;
 mod pool;
 mod request;
@@ -28,6 +29,7 @@ mod worker;
 pub use constraint::{Constraint, allow};
 pub use disk::{Disk, DiskSettings, DiskStats};
 pub use engine::{Engine, Ticket};
+pub use image::{Grid, Image, Pixels};
 pub use memory_plan::{Costs, DeviceRoom, MemoryPlan, Placement, Shape, Shares, Shortfall, Wishes};
 pub use request::{
     Busy, Event, Failure, Finish, Logprobs, Priority, Progress, Refusal, Request, Sampling, Token,

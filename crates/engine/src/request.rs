@@ -2,10 +2,12 @@
 
 use std::time::Duration;
 
-use crate::Constraint;
+use crate::{Constraint, Image};
 
 pub struct Request {
     pub prompt: Vec<u32>,
+    /// In the order of the prompt.
+    pub images: Vec<Image>,
     /// Clamped to the room that the prompt leaves in the context.
     pub max_tokens: usize,
     pub sampling: Sampling,
@@ -43,6 +45,7 @@ impl Request {
     pub fn new(prompt: Vec<u32>, max_tokens: usize) -> Self {
         Self {
             prompt,
+            images: Vec::new(),
             max_tokens,
             sampling: Sampling::default(),
             stop_tokens: Vec::new(),

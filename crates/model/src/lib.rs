@@ -13,4 +13,4 @@ mod weights;
 
 pub use blueprint::{Blueprint, Demand, Geometry, Repackable, Traffic};
 pub use error::{Error, Result};
-pub use model::{Capacity, Choose, DraftShape, Model};
+pub use model::{Capacity, Choose, DraftShape, Grid, Model};

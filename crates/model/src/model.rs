@@ -30,6 +30,19 @@ pub struct DraftShape {
     pub is_sequential: bool,
 }
 
+/// The tokens that an image becomes, in row-major order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Grid {
+    pub rows: usize,
+    pub columns: usize,
+}
+
+impl Grid {
+    pub fn cells(self) -> usize {
+        self.rows * self.columns
+    }
+}
+
 /// Given a span's index and the draft's best candidates for its next token, in no particular order,
 /// picks one of them, or ends that span's proposal.
 pub type Choose<'a> = dyn FnMut(usize, &mut [Candidate]) -> Option<u32> + 'a;
