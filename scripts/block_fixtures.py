@@ -38,8 +38,11 @@ def main() -> None:
         writer.add_tensor(f"{name}.decoded", gguf.dequantize(blocks, Type[name]))
     floats = rng.normal(size=(3, 96)).astype(np.float32)
     floats[1, :32] = 0
+    floats[2, :32] = np.arange(-16, 16) / 2  # ties
+    floats[2, 32:34] = 5, -5  # two peaks
     writer.add_tensor("floats", floats)
-    writer.add_tensor("floats.quantized", gguf.quantize(floats, Type.Q8_0), raw_dtype=Type.Q8_0)
+    for kind in (Type.Q8_0, Type.Q4_0, Type.F16, Type.BF16):
+        writer.add_tensor(f"floats.{kind.name}", gguf.quantize(floats, kind), raw_dtype=kind)
     writer.write_header_to_file()
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()

@@ -7,9 +7,11 @@ mod devices;
 mod launch;
 mod load;
 mod machine;
+mod quantize;
 mod run;
 mod screen;
 mod serve;
+mod verify;
 
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
@@ -26,9 +28,11 @@ fn main() -> ExitCode {
     let log = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
     log.with_max_level(cli.log_level).with_target(false).init();
     let outcome = match cli.command {
-        Command::Serve(args) => serve::serve(args, &cli.ignored),
+        Command::Serve(args) => serve::serve(*args, &cli.ignored),
         Command::Run(args) => run::run(args),
         Command::Bench(args) => bench::bench(args),
+        Command::Quantize(args) => quantize::quantize(args),
+        Command::Verify(args) => verify::verify(args),
         Command::Devices => devices::list(),
         Command::Launch(launcher) => launch::launch(launcher, cli.for_agent),
     };

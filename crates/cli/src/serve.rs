@@ -16,7 +16,7 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use crate::args::values::{self, Auto, Time};
-use crate::load::{ChatArgs, DiskArgs, DiskCache, EngineArgs, LoadArgs, Plan, Started};
+use crate::load::{ChatArgs, DiskArgs, DiskCache, EngineArgs, LoadArgs, Plan, Started, VisionArgs};
 
 pub const DEFAULT_PORT: u16 = 8000;
 const DEFAULT_LANES: usize = 4;
@@ -77,6 +77,8 @@ pub struct Args {
     load: LoadArgs,
     #[command(flatten)]
     engine: EngineArgs,
+    #[command(flatten)]
+    vision: VisionArgs,
     #[command(flatten)]
     disk: DiskArgs,
     #[command(flatten)]
@@ -149,6 +151,7 @@ fn start(mut plan: Plan, args: &Args, chat_settings: ChatSettings) -> Result<(Se
         idle_release: args.idle_release.0,
         ..Default::default()
     };
+    plan.choose_tower(&args.vision, &chat, &args.engine, &settings)?;
     plan.arrange(&args.engine, &settings)?;
     let cache = DiskCache::open(&args.disk, &plan, args.engine.state_format);
     let settings = riffle_engine::Settings { disk: cache.disk.clone(), ..settings };

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use riffle_formats::Tensor;
 use riffle_ops::{
-    AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape,
-    Footprint, KvFormat, KvInputs, Mlp, Query, Result, Role, Rotary, Step,
+    Activation, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv,
+    ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, Mlp, Query, Result, Role, Rotary, Step,
 };
 
 use crate::attention::{self, KvPages};
@@ -116,6 +116,22 @@ impl Backend for Cpu {
         out.fill(&mut self.pool, x.rows(), |row, out| {
             vectorized!(instructions, s => rows::rms_norm(s, x.row(row), weight, epsilon, out));
         });
+    }
+
+    fn layer_norm(&mut self, x: &Buffer, norm: &LayerNorm<Self>, out: &mut Buffer) {
+        let instructions = self.instructions;
+        out.fill(&mut self.pool, x.rows(), |row, out| {
+            vectorized!(instructions, s => rows::layer_norm(s, x.row(row), [&norm.weight, &norm.bias], norm.epsilon, out));
+        });
+    }
+
+    fn add_bias(&mut self, bias: &Self::Vector, activation: Activation, x: &mut Buffer) {
+        let instructions = self.instructions;
+        x.fill(
+            &mut self.pool,
+            x.rows(),
+            |_, x| vectorized!(instructions, s => rows::add_bias(s, bias, activation, x)),
+        );
     }
 
     fn matmul(&mut self, x: &Buffer, products: &mut [(&Self::Matrix, &mut Buffer)]) {

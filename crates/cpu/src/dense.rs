@@ -1,5 +1,7 @@
 //! The float inner loop, shared by float weights and by both halves of attention.
 
+use std::ops::Range;
+
 use bytemuck::{Pod, cast_ref};
 use half::{bf16, f16};
 
@@ -38,14 +40,21 @@ pub fn accumulate<S: Simd, E: Element, const T: usize>(
     x: &[&[f32]; T],
     sums: &mut Sums<S, T>,
 ) {
-    let mut x = *x;
-    for row in &mut x {
-        *row = &row[..strips.len()];
-    }
-    accumulate_vectors(s, strips, &x, sums, 0);
+    accumulate_vectors(s, strips, x, sums, 0..S::TILE_VECTORS);
     if S::TILE_VECTORS == 1 {
-        accumulate_vectors(s, strips, &x, sums, 1);
+        accumulate_vectors(s, strips, x, sums, 1..2);
     }
+}
+
+/// The same for the first vector of outputs alone.
+#[inline(always)]
+pub fn accumulate_first<S: Simd, E: Element, const T: usize>(
+    s: S,
+    strips: &[Strip<E>],
+    x: &[&[f32]; T],
+    sums: &mut Sums<S, T>,
+) {
+    accumulate_vectors(s, strips, x, sums, 0..1);
 }
 
 #[inline(always)]
@@ -54,10 +63,14 @@ fn accumulate_vectors<S: Simd, E: Element, const T: usize>(
     strips: &[Strip<E>],
     x: &[&[f32]; T],
     sums: &mut Sums<S, T>,
-    first: usize,
+    vectors: Range<usize>,
 ) {
+    let mut x = *x;
+    for row in &mut x {
+        *row = &row[..strips.len()];
+    }
     for i in 0..strips.len() {
-        for vector in first..first + S::TILE_VECTORS {
+        for vector in vectors.start..vectors.end {
             let weights = E::load(s, &strips[i][vector]);
             for row in 0..T {
                 sums[vector][row] = s.mul_add(weights, s.splat(x[row][i]), sums[vector][row]);

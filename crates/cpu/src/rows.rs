@@ -1,5 +1,7 @@
 //! Kernels over one row.
 
+use riffle_ops::Activation;
+
 use crate::simd::{LANES, Math, Simd};
 
 #[inline(always)]
@@ -8,6 +10,38 @@ pub fn rms_norm<S: Simd>(s: S, x: &[f32], weight: &[f32], epsilon: f32, out: &mu
     let scale = s.splat(s.inverse_rms(x, epsilon));
     for at in (0..x.len()).step_by(LANES) {
         s.write(out, at, s.mul(s.mul(s.read(x, at), scale), s.read(weight, at)));
+    }
+}
+
+#[inline(always)]
+pub fn layer_norm<S: Simd>(s: S, x: &[f32], [weight, bias]: [&[f32]; 2], epsilon: f32, out: &mut [f32]) {
+    assert!(x.len() == weight.len() && x.len() == bias.len() && x.len() == out.len());
+    let mut sum = s.zero();
+    for at in (0..x.len()).step_by(LANES) {
+        sum = s.add(sum, s.read(x, at));
+    }
+    let mean = s.splat(s.sum_lanes(sum) / x.len() as f32);
+    for at in (0..x.len()).step_by(LANES) {
+        s.write(out, at, s.sub(s.read(x, at), mean));
+    }
+    let scale = s.splat(s.inverse_rms(out, epsilon));
+    for at in (0..x.len()).step_by(LANES) {
+        let normed = s.mul_add(s.mul(s.read(out, at), scale), s.read(weight, at), s.read(bias, at));
+        s.write(out, at, normed);
+    }
+}
+
+#[inline(always)]
+pub fn add_bias<S: Simd>(s: S, bias: &[f32], activation: Activation, x: &mut [f32]) {
+    assert_eq!(bias.len(), x.len());
+    for at in (0..x.len()).step_by(LANES) {
+        let sum = s.add(s.read(x, at), s.read(bias, at));
+        let activated = match activation {
+            Activation::Identity => sum,
+            Activation::GeluTanh => s.gelu_tanh(sum),
+            Activation::GeluErf => s.gelu_erf(sum),
+        };
+        s.write(x, at, activated);
     }
 }
 

@@ -3,7 +3,7 @@
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 use std::thread::{self, JoinHandle, ThreadId};
 
-use riffle_model::Model;
+use riffle_model::{Model, VisionShape};
 use riffle_ops::PAGE_TOKENS;
 
 use crate::board::Board;
@@ -22,6 +22,7 @@ pub struct Engine {
     thread_id: ThreadId,
     settings: Settings,
     vocabulary: usize,
+    vision: Option<VisionShape>,
 }
 
 /// Dropping it cancels the request within one step. A cancelled request's sink is dropped.
@@ -56,7 +57,7 @@ impl Engine {
     }
 
     fn spawn(model: Box<dyn Model>, reload: Option<Reload>, mut settings: Settings) -> Self {
-        let (capacity, vocabulary) = (model.capacity(), model.vocabulary());
+        let (capacity, vocabulary, vision) = (model.capacity(), model.vocabulary(), model.vision());
         // One request alone always fits in the pages, so the most senior can always go on.
         settings.max_context = settings.max_context.min(capacity.pages * PAGE_TOKENS);
         let store = settings.disk.clone().map(|disk| Box::new(disk) as Box<dyn Store>);
@@ -77,7 +78,15 @@ impl Engine {
         });
         let thread = thread.expect("cannot start the engine's thread");
         let thread_id = thread.thread().id();
-        Self { messages: sender, board, thread: Mutex::new(Some(thread)), thread_id, settings, vocabulary }
+        Self {
+            messages: sender,
+            board,
+            thread: Mutex::new(Some(thread)),
+            thread_id,
+            settings,
+            vocabulary,
+            vision,
+        }
     }
 
     /// Queues a request. `sink` runs on the engine's thread, so every request waits while it does.
@@ -91,6 +100,7 @@ impl Engine {
 
     fn enqueue(&self, mut request: Request, sink: Box<dyn FnMut(Event) + Send>) -> Result<Ticket, Refusal> {
         request.check(self.vocabulary, self.max_context())?;
+        request.check_images(self.vision)?;
         request.timeout = request.timeout.into_iter().chain(self.settings.request_timeout).min();
         let (sequence, ticket) =
             Sequence::new(request, sink, self.vocabulary, self.max_context(), self.board.now());
@@ -118,6 +128,10 @@ impl Engine {
 
     pub fn vocabulary(&self) -> usize {
         self.vocabulary
+    }
+
+    pub fn vision(&self) -> Option<VisionShape> {
+        self.vision
     }
 
     /// A step that errs or panics fails the requests that were running, and the engine goes on. It

@@ -35,5 +35,6 @@ pub use request::{
     Busy, Event, Failure, Finish, Logprobs, Priority, Progress, Refusal, Request, Sampling, Token,
 };
 pub use residence::Reload;
+pub use scheduler::gallery_bytes;
 pub use settings::{Settings, Speculation, StateFormat};
 pub use stats::Stats;

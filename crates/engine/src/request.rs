@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use riffle_model::VisionShape;
+
 use crate::{Constraint, Image};
 
 pub struct Request {
@@ -75,6 +77,21 @@ impl Request {
             Some(token) => Err(Refusal::UnknownBiasToken { token, vocabulary }),
             None => Ok(()),
         }
+    }
+
+    pub(crate) fn check_images(&self, vision: Option<VisionShape>) -> Result<(), Refusal> {
+        let mut free = 0;
+        for image in &self.images {
+            let (limit, tokens) = (vision.ok_or(Refusal::TextOnly)?.max_tokens, image.grid.cells());
+            if !(1..=limit).contains(&tokens) {
+                return Err(Refusal::ImageSize { tokens, limit });
+            }
+            if image.at < free || image.tokens().end > self.prompt.len() {
+                return Err(Refusal::MisplacedImage);
+            }
+            free = image.tokens().end;
+        }
+        Ok(())
     }
 }
 
@@ -192,6 +209,12 @@ pub enum Refusal {
     UnknownPromptToken { token: u32, vocabulary: usize },
     #[error("biased token {token} is outside the vocabulary of {vocabulary}")]
     UnknownBiasToken { token: u32, vocabulary: usize },
+    #[error("this model reads only text")]
+    TextOnly,
+    #[error("an image has {tokens} tokens, but should have from 1 to {limit}")]
+    ImageSize { tokens: usize, limit: usize },
+    #[error("an image overlaps another, or lies outside the prompt")]
+    MisplacedImage,
     #[error("too many requests are running or waiting")]
     QueueFull,
     #[error("the engine has stopped")]

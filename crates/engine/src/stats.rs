@@ -26,6 +26,10 @@ pub struct Stats {
     pub prefill_seconds: f64,
     pub decode_seconds: f64,
 
+    /// Those that went through the vision tower, and the time that it took.
+    pub encoded_images: u64,
+    pub encode_seconds: f64,
+
     /// Guesses that the model checked, from its draft or from n-grams.
     pub drafted_tokens: u64,
     pub accepted_tokens: u64,

@@ -15,7 +15,7 @@ pub(crate) enum Width {
 
 #[derive(Clone)]
 pub struct Integers {
-    width: Width,
+    pub(crate) width: Width,
     shape: Vec<usize>,
     storage: Arc<Storage>,
     range: Range<usize>,
@@ -37,8 +37,12 @@ impl Integers {
         &self.shape
     }
 
+    pub fn bytes(&self) -> &[u8] {
+        &self.storage.bytes()[self.range.clone()]
+    }
+
     pub fn values(&self) -> Vec<i64> {
-        let bytes = &self.storage.bytes()[self.range.clone()];
+        let bytes = self.bytes();
         match self.width {
             Width::Bool => bytes.iter().map(|&byte| (byte != 0).into()).collect(),
             Width::I32 => bytes.as_chunks().0.iter().map(|&value| i32::from_le_bytes(value).into()).collect(),

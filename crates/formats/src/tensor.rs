@@ -5,11 +5,13 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use memmap2::Mmap;
 
 use crate::{DType, Error, Result, blocks};
 
+#[derive(Debug)]
 pub(crate) enum Storage {
     Mapped(Mmap),
     Owned(Vec<u8>),
@@ -152,12 +154,18 @@ impl Tensor {
         self.storage.release(self.range.clone());
     }
 
-    /// The same matrix as Q8_0, made on every core.
+    /// Its rows, `rows` at a time but at least one.
+    pub fn pieces(&self, rows: usize) -> impl Iterator<Item = Self> {
+        let (all, rows) = (self.rows(), rows.max(1));
+        (0..all).step_by(rows).map(move |first| self.slice_rows(first..all.min(first + rows)))
+    }
+
+    /// The same matrix in another type, made on every core, and whether that type can hold its values.
     ///
     /// # Panics
-    /// If the rows are not whole Q8_0 blocks.
-    pub fn to_q8_0(&self) -> Self {
-        let row_bytes = DType::Q8_0.bytes_for(self.columns());
+    /// If the type is not [`WRITABLE`](blocks::WRITABLE), or the rows are not whole blocks of it.
+    pub fn converted(&self, dtype: DType) -> (Self, bool) {
+        let (row_bytes, fits) = (dtype.bytes_for(self.columns()), &AtomicBool::new(true));
         let mut bytes = vec![0; self.rows() * row_bytes];
         let share = self.rows().div_ceil(std::thread::available_parallelism().map_or(1, usize::from));
         std::thread::scope(|scope| {
@@ -166,12 +174,14 @@ impl Tensor {
                     let mut values = vec![0.0; self.columns()];
                     for (row, out) in part.chunks_mut(row_bytes).enumerate() {
                         blocks::dequantize(self.dtype, self.row(index * share + row), &mut values);
-                        blocks::quantize_q8_0(&values, out);
+                        if !blocks::quantize(dtype, &values, out) {
+                            fits.store(false, Ordering::Relaxed);
+                        }
                     }
                 });
             }
         });
-        Self::new(DType::Q8_0, &self.shape, bytes)
+        (Self::new(dtype, &self.shape, bytes), fits.load(Ordering::Relaxed))
     }
 }
 

@@ -1,7 +1,7 @@
 //! Block decoding against the `gguf` package. `scripts/block_fixtures.py` makes the fixture.
 
 use riffle_formats::blocks::{self, Block};
-use riffle_formats::{DType, Gguf};
+use riffle_formats::{DType, Gguf, Tensor};
 
 fn fixture() -> Gguf {
     Gguf::open("tests/fixtures/blocks.gguf".as_ref()).unwrap()
@@ -30,7 +30,22 @@ fn codes_fit_the_bits_that_their_coding_states() {
 }
 
 #[test]
-fn q8_0_quantization_gives_the_reference_bytes() {
+fn quantization_gives_the_reference_bytes() {
     let file = fixture();
-    assert_eq!(file.tensors()["floats"].to_q8_0().bytes(), file.tensors()["floats.quantized"].bytes());
+    for dtype in blocks::WRITABLE {
+        let (converted, fits) = file.tensors()["floats"].converted(dtype);
+        assert!(fits && converted.bytes() == file.tensors()[&format!("floats.{dtype}")].bytes(), "{dtype}");
+    }
+}
+
+#[test]
+fn a_type_says_when_it_cannot_hold_a_value() {
+    for (value, expected) in [(6e4, [true; 4]), (1e6, [true, false, false, true]), (f32::NAN, [false; 4])] {
+        let mut values = [1.0; 32];
+        values[9] = value;
+        assert_eq!(
+            blocks::WRITABLE.map(|dtype| Tensor::from_f32(&[1, 32], &values).converted(dtype).1),
+            expected
+        );
+    }
 }

@@ -2,8 +2,9 @@
 
 use riffle_formats::Tensor;
 use riffle_ops::{
-    Arithmetic, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv,
-    ExpertShape, Footprint, KvFormat, KvInputs, Mlp, Query, Result, Role, Rotary, Step,
+    Activation, Arithmetic, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights,
+    DynamicConv, ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, Mlp, Query, Result, Role, Rotary,
+    Step,
 };
 
 use crate::Gpu;
@@ -61,6 +62,10 @@ impl Backend for Gpu {
     }
 
     fn kv_pages(&mut self, shape: AttentionShape, format: KvFormat, pages: usize) -> Result<KvPages> {
+        KvPages::exportable(self, attention::Layout { shape, format }, pages)
+    }
+
+    fn scratch_pages(&mut self, shape: AttentionShape, format: KvFormat, pages: usize) -> Result<KvPages> {
         KvPages::new(self, attention::Layout { shape, format }, pages)
     }
 
@@ -106,7 +111,15 @@ impl Backend for Gpu {
     }
 
     fn rms_norm(&mut self, x: &Buffer, weight: &Memory, epsilon: f32, out: &mut Buffer) {
-        self.norm(x, weight, epsilon, out);
+        self.norm(x, weight, None, epsilon, out);
+    }
+
+    fn layer_norm(&mut self, x: &Buffer, norm: &LayerNorm<Self>, out: &mut Buffer) {
+        self.norm(x, &norm.weight, Some(&norm.bias), norm.epsilon, out);
+    }
+
+    fn add_bias(&mut self, bias: &Memory, activation: Activation, x: &mut Buffer) {
+        self.shift(bias, activation, x);
     }
 
     fn matmul(&mut self, x: &Buffer, products: &mut [(&Matrix, &mut Buffer)]) {

@@ -13,6 +13,7 @@ mod id;
 mod listing;
 mod local;
 mod options;
+mod projector;
 mod retry;
 mod select;
 mod split;
@@ -25,6 +26,7 @@ use client::Client;
 pub use error::Error;
 use id::ModelId;
 pub use options::Options;
+pub use projector::projector;
 
 /// A model whose files are all on disk.
 #[derive(Debug, Clone, PartialEq, Eq)]

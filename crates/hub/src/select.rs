@@ -14,7 +14,8 @@ pub(crate) const INDEX: &str = "model.safetensors.index.json";
 pub(crate) const TOKENIZER_FILES: [&str; 2] = ["tokenizer.json", "tokenizer_config.json"];
 const CONFIG: &str = "config.json";
 const SINGLE_SHARD: &str = "model.safetensors";
-const EXTRAS: [&str; 3] = ["generation_config.json", "chat_template.jinja", "chat_template.json"];
+const EXTRAS: [&str; 4] =
+    ["generation_config.json", "preprocessor_config.json", "chat_template.jinja", "chat_template.json"];
 
 /// Paths from the root of a repository or folder, with `/` between their parts.
 pub(crate) type Names = BTreeSet<String>;

@@ -9,8 +9,9 @@ use riffle_ops::{Backend, Footprint, KvFormat, OnDevice};
 use crate::config::{Config, MixerKind};
 use crate::decoder::Decoder;
 use crate::draft::{Draft, Plan};
+use crate::vision::{self, Tower};
 use crate::weights::{Kind, Loader, Part, Weight, Weights};
-use crate::{Capacity, DraftShape, Error, Model, Result};
+use crate::{Capacity, DraftShape, Error, Model, Result, VisionShape};
 
 /// Reading a mapped tensor brings this much of its neighbours in with it.
 const READ_AROUND: usize = 128 << 10;
@@ -25,6 +26,7 @@ pub struct Blueprint {
     to_q8_0: bool,
     draft: Option<Arc<Plan>>,
     keeps_draft_exact: bool,
+    tower: Option<Arc<vision::Plan>>,
     repacked: usize,
 }
 
@@ -90,6 +92,7 @@ impl Blueprint {
             to_q8_0: false,
             draft: None,
             keeps_draft_exact: false,
+            tower: None,
             repacked: usize::MAX,
         })
     }
@@ -111,6 +114,26 @@ impl Blueprint {
 
     pub fn draft(&self) -> Option<DraftShape> {
         self.draft.as_deref().map(Plan::shape)
+    }
+
+    /// Adds the vision tower of a projector or a checkpoint, if it has one, for images of up to `max_pixels`.
+    pub fn with_vision(&self, checkpoint: &Checkpoint, max_pixels: usize) -> Result<Option<Self>> {
+        let Some(plan) = vision::Plan::read(checkpoint, self.config.hidden, max_pixels)? else {
+            return Ok(None);
+        };
+        if !self.can_see() {
+            return Err(Error::Sightless(self.config.architecture.name()));
+        }
+        Ok(Some(Self { tower: Some(plan.into()), ..self.clone() }))
+    }
+
+    /// Whether the architecture can take a tower.
+    pub fn can_see(&self) -> bool {
+        self.config.architecture.is_qwen()
+    }
+
+    pub fn vision(&self) -> Option<VisionShape> {
+        self.tower.as_deref().map(vision::Plan::shape)
     }
 
     pub fn geometry(&self) -> Geometry {
@@ -210,6 +233,7 @@ impl Blueprint {
         let mut loader =
             Loader { is_rehearsal: true, in_place, ..self.loader(&mut backend, capacity, kv_format) };
         Decoder::load(&mut loader, &self.weights)?;
+        self.load_tower(&mut loader)?;
         self.load_draft(&mut loader)?;
         let loading = loader.peak.saturating_add(self.all_weights().count() * READ_AROUND);
         let mapped = loader.mapped;
@@ -218,7 +242,8 @@ impl Blueprint {
         Ok(Demand {
             weights: weights + on_host,
             mapped: mapped + on_host,
-            working: total - weights,
+            working: total - weights
+                + self.tower.as_deref().map_or(0, |plan| Tower::<B>::host_bytes(plan, capacity.rows)),
             loading,
             device,
         })
@@ -236,10 +261,11 @@ impl Blueprint {
         let in_place = &self.in_place(&backend);
         let mut loader = Loader { in_place, ..self.loader(&mut backend, capacity, kv_format) };
         let decoder = Decoder::load(&mut loader, &self.weights)?;
+        let tower = self.load_tower(&mut loader)?;
         let draft = self.load_draft(&mut loader)?;
         // Each was released when it was read, and then brought back in part by reading its neighbours.
         self.all_weights().for_each(|(weight, _)| weight.release());
-        Ok(Box::new(decoder.on(backend, draft)))
+        Ok(Box::new(decoder.on(backend, draft, tower)))
     }
 
     fn with_plan(&self, plan: Plan) -> Self {
@@ -250,13 +276,15 @@ impl Blueprint {
         !self.keeps_draft_exact && (self.to_q8_0 || plan.is_quantized_by_default())
     }
 
-    /// The draft's too, each with whether it is quantized at load.
+    /// The draft's and the tower's too, each with whether it is quantized at load.
     fn all_weights(&self) -> impl Iterator<Item = (&Weight, bool)> {
         let draft = self
             .draft
             .iter()
             .flat_map(|plan| plan.weights().into_iter().map(|weight| (weight, self.quantizes(plan))));
-        self.weights.iter().map(|(_, weight)| (weight, self.to_q8_0)).chain(draft)
+        let tower = self.tower.iter().flat_map(|plan| plan.weights());
+        let own = self.weights.iter().map(|(_, weight)| weight);
+        own.chain(tower).map(|weight| (weight, self.to_q8_0)).chain(draft)
     }
 
     fn mappable(&self) -> impl Iterator<Item = &Weight> {
@@ -269,6 +297,10 @@ impl Blueprint {
         let mut weights: Vec<_> = self.mappable().collect();
         weights.sort_by_key(|weight| (weight.is_experts(), percent(weight.tensor())));
         weights.into_iter().skip(self.repacked).collect()
+    }
+
+    fn load_tower<B: Backend>(&self, loader: &mut Loader<B>) -> Result<Option<Tower<B>>> {
+        self.tower.as_deref().map(|plan| Tower::load(loader, plan)).transpose()
     }
 
     fn load_draft<B: Backend>(&self, loader: &mut Loader<B>) -> Result<Option<Box<dyn Draft<B>>>> {

@@ -13,6 +13,8 @@ pub enum Error {
     Accessory(&'static str),
     #[error("this is not a draft: it has neither DFlash's tensors nor a stand-alone MTP layer")]
     NotADraft,
+    #[error("a {0} model cannot take a vision tower")]
+    Sightless(&'static str),
     #[error("cannot quantize to {0} at load: only Q8_0 is supported")]
     Quantize(DType),
     #[error("steps of {rows} rows are beyond the back end's limit of {limit}")]

@@ -9,8 +9,9 @@ mod decoder;
 mod draft;
 mod error;
 mod model;
+mod vision;
 mod weights;
 
 pub use blueprint::{Blueprint, Demand, Geometry, Repackable, Traffic};
 pub use error::{Error, Result};
-pub use model::{Capacity, Choose, DraftShape, Grid, Model};
+pub use model::{Capacity, Choose, DraftShape, Encoding, Grid, Model, VisionShape};

@@ -1,5 +1,7 @@
 //! What the engine sees of a loaded model, whatever its architecture and device.
 
+use std::sync::Arc;
+
 use riffle_ops::{Candidate, Candidates, Query, Result, Step};
 
 /// The room that a model is loaded with. Nothing grows afterwards.
@@ -43,6 +45,34 @@ impl Grid {
     }
 }
 
+/// A vision tower that was loaded with the model.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct VisionShape {
+    /// Pixels along each side of a token.
+    pub token_edge: usize,
+    /// In one image.
+    pub max_tokens: usize,
+    /// Values in a token's embedding.
+    pub hidden: usize,
+}
+
+/// An image on its way through the tower.
+pub struct Encoding {
+    /// Rows of red, green and blue bytes.
+    pub rgb: Arc<Vec<u8>>,
+    pub grid: Grid,
+    /// The model's own count of what it has done.
+    pub progress: usize,
+    /// `[tokens, hidden]`. The work is done when they are all there.
+    pub embeddings: Vec<f32>,
+}
+
+impl Encoding {
+    pub fn new(rgb: Arc<Vec<u8>>, grid: Grid, shape: VisionShape) -> Self {
+        Self { rgb, grid, progress: 0, embeddings: Vec::with_capacity(grid.cells() * shape.hidden) }
+    }
+}
+
 /// Given a span's index and the draft's best candidates for its next token, in no particular order,
 /// picks one of them, or ends that span's proposal.
 pub type Choose<'a> = dyn FnMut(usize, &mut [Candidate]) -> Option<u32> + 'a;
@@ -74,6 +104,16 @@ pub trait Model: Send {
     /// that a later step reads is changed. It allocates nothing.
     fn propose(&mut self, _step: &Step, _depth: usize, _choose: &mut Choose) -> Result<()> {
         Ok(())
+    }
+
+    fn vision(&self) -> Option<VisionShape> {
+        None
+    }
+
+    /// Goes on with an image for up to `macs` multiply-adds, but always some way, and says how many it took.
+    /// Steps may come between two calls, but not the start of another image.
+    fn encode(&mut self, _image: &mut Encoding, _macs: usize) -> Result<usize> {
+        panic!("this model has no vision tower")
     }
 
     /// The size of one exported page, over all layers.

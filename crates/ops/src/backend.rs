@@ -1,8 +1,8 @@
 use riffle_formats::Tensor;
 
 use crate::{
-    AttentionShape, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape, KvFormat,
-    KvInputs, Mlp, Query, Rotary, Step,
+    Activation, AttentionShape, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape,
+    KvFormat, KvInputs, LayerNorm, Mlp, Query, Rotary, Step,
 };
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -114,6 +114,15 @@ pub trait Backend: Send + Sized + 'static {
     fn vector(&mut self, values: &[f32]) -> Result<Self::Vector>;
     fn buffer(&mut self, max_rows: usize, width: usize) -> Result<Self::Buffer>;
     fn kv_pages(&mut self, shape: AttentionShape, format: KvFormat, pages: usize) -> Result<Self::KvPages>;
+    /// Pages for work in progress: they are never exported, and no plan adds to them.
+    fn scratch_pages(
+        &mut self,
+        shape: AttentionShape,
+        format: KvFormat,
+        pages: usize,
+    ) -> Result<Self::KvPages> {
+        self.kv_pages(shape, format, pages)
+    }
     /// `tape_rows` is the longest tentative span.
     fn delta_states(
         &mut self,
@@ -142,6 +151,9 @@ pub trait Backend: Send + Sized + 'static {
     /// Copies `x` into a wider buffer, from `column` on. This is how a draft sees chosen layers.
     fn tap(&mut self, x: &Self::Buffer, column: usize, out: &mut Self::Buffer);
     fn rms_norm(&mut self, x: &Self::Buffer, weight: &Self::Vector, epsilon: f32, out: &mut Self::Buffer);
+    fn layer_norm(&mut self, x: &Self::Buffer, norm: &LayerNorm<Self>, out: &mut Self::Buffer);
+    /// `x = activation(x + bias)`
+    fn add_bias(&mut self, bias: &Self::Vector, activation: Activation, x: &mut Self::Buffer);
 
     /// `out = matrix · x` for each pair.
     fn matmul(&mut self, x: &Self::Buffer, products: &mut [(&Self::Matrix, &mut Self::Buffer)]);

@@ -107,8 +107,8 @@ pub struct HeadNorms<B: Backend> {
 }
 
 pub struct KvInputs<'a, B: Backend> {
-    pub keys: &'a B::Buffer,
-    pub values: &'a B::Buffer,
+    /// The rows' keys and values. Without them, the rows only attend to what is in their places already.
+    pub entries: Option<[&'a B::Buffer; 2]>,
     pub rotations: &'a B::Buffer,
     pub norms: Option<&'a HeadNorms<B>>,
 }
@@ -190,6 +190,22 @@ pub struct DynamicConv<B: Backend> {
     pub column: usize,
     /// Add to the output instead of replacing it.
     pub adds: bool,
+}
+
+/// `(x − mean) / √(variance + epsilon) ⊙ weight + bias`
+pub struct LayerNorm<B: Backend> {
+    pub weight: B::Vector,
+    pub bias: B::Vector,
+    pub epsilon: f32,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Activation {
+    Identity,
+    /// `½x · (1 + tanh(√(2/π) · (x + 0.044715x³)))`
+    GeluTanh,
+    /// `½x · (1 + erf(x/√2))`
+    GeluErf,
 }
 
 /// `down · (silu(gate · x) ⊙ up · x)`

@@ -10,9 +10,9 @@ mod step;
 
 pub use backend::{Arithmetic, Backend, Error, Footprint, OnDevice, Result, Role};
 pub use layers::{
-    AttentionShape, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape, HeadNorms, HeadOrder,
-    KV_SCALE_GROUP, KvFormat, KvInputs, Mlp, Pairing, Reach, Rotary, choose_experts,
+    Activation, AttentionShape, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape, HeadNorms,
+    HeadOrder, KV_SCALE_GROUP, KvFormat, KvInputs, LayerNorm, Mlp, Pairing, Reach, Rotary, choose_experts,
 };
 pub use logits::{Adjustment, Candidate, Candidates, Query};
 pub use scalar::Scalar;
-pub use step::{PAGE_TOKENS, Place, Span, Step};
+pub use step::{Embedded, PAGE_TOKENS, Place, Span, Step};

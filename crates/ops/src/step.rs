@@ -1,6 +1,7 @@
 //! One forward pass: a ragged batch of rows from several sequences.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 /// Tokens in a page of keys and values.
 pub const PAGE_TOKENS: usize = 32;
@@ -35,6 +36,16 @@ impl Span {
     }
 }
 
+/// Rows that bring their own embeddings, as an image's do.
+#[derive(Clone, Debug)]
+pub struct Embedded {
+    pub rows: Range<usize>,
+    /// `[tokens, hidden]`
+    pub embeddings: Arc<Vec<f32>>,
+    /// Which of them the first row has.
+    pub first: usize,
+}
+
 /// Cleared and refilled, so that it stops allocating once it has grown.
 #[derive(Clone, Debug, Default)]
 pub struct Step {
@@ -43,6 +54,7 @@ pub struct Step {
     spans: Vec<Span>,
     pages: Vec<u32>,
     outputs: Vec<usize>,
+    embedded: Vec<Embedded>,
 }
 
 impl Step {
@@ -52,6 +64,7 @@ impl Step {
         self.spans.clear();
         self.pages.clear();
         self.outputs.clear();
+        self.embedded.clear();
     }
 
     /// Adds text rows to a sequence, and asks for the logits of the last `outputs` of them.
@@ -69,6 +82,17 @@ impl Step {
         self.positions.extend((past..past + tokens.len()).map(|index| [index as u32; 3]));
         self.outputs.extend(rows.end - outputs..rows.end);
         self.spans.push(Span { rows, past, slot, tentative, pages: first_page..self.pages.len() });
+    }
+
+    /// # Panics
+    /// If the step does not have those rows.
+    pub fn embed(&mut self, embedded: Embedded) {
+        assert!(embedded.rows.end <= self.tokens.len());
+        self.embedded.push(embedded);
+    }
+
+    pub fn embedded(&self) -> &[Embedded] {
+        &self.embedded
     }
 
     pub fn tokens(&self) -> &[u32] {

@@ -5,9 +5,10 @@ use std::ffi::OsString;
 use clap::{Arg, ArgAction, ArgMatches};
 
 /// llama-server writes these with one dash, which would read as several one-letter flags.
-const ONE_DASH: [(&str, &str); 14] = [
+const ONE_DASH: [(&str, &str); 15] = [
     ("-hf", "--model"),
     ("-md", "--draft-model"),
+    ("-mm", "--mmproj"),
     ("-np", "--max-concurrent-requests"),
     ("-rea", "--reasoning"),
     ("-b", "--batch-size"),
@@ -23,17 +24,8 @@ const ONE_DASH: [(&str, &str); 14] = [
 ];
 
 /// Each asks for what riffle does anyway, or tunes something that it does not have.
-const IGNORED_SWITCHES: [&str; 9] = [
-    "allow-idle-sleep",
-    "cont-batching",
-    "disable-ane",
-    "jinja",
-    "language-only",
-    "mlock",
-    "no-mmap",
-    "no-mmproj",
-    "no-webui",
-];
+const IGNORED_SWITCHES: [&str; 7] =
+    ["allow-idle-sleep", "cont-batching", "disable-ane", "jinja", "mlock", "no-mmap", "no-webui"];
 const IGNORED_OPTIONS: [&str; 8] = [
     "activations",
     "batch-size",

@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
-use crate::{bench, launch, run, serve};
+use crate::{bench, launch, quantize, run, serve, verify};
 
 /// Runs large language models on this machine.
 #[derive(Parser)]
@@ -31,11 +31,15 @@ pub struct Cli {
 #[derive(Subcommand)]
 pub enum Command {
     /// Serve a model over HTTP
-    Serve(serve::Args),
+    Serve(Box<serve::Args>),
     /// Chat with a model in the terminal
     Run(run::Args),
     /// Measure a model's speed
     Bench(bench::Args),
+    /// Copy a GGUF file with its float matrices in another type
+    Quantize(quantize::Args),
+    /// Compare two GGUF files
+    Verify(verify::Args),
     /// List the CPU and the GPUs that a model can run on
     Devices,
     #[command(flatten)]

@@ -1,9 +1,11 @@
 //! `riffle bench`: the speed of the model's steps alone, with no scheduler, sampler or tokenizer.
 
+mod image;
 mod kernels;
 
 use std::io::{self, Write};
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -40,6 +42,12 @@ pub struct Args {
     /// Also time this draft, and run the steps of several rows as its verification
     #[arg(long, value_name = "MODEL")]
     draft_model: Option<String>,
+    /// Also time an image through this vision projector, or a checkpoint's own tower
+    #[arg(long, value_name = "FILE")]
+    mmproj: Option<PathBuf>,
+    /// The size of that image
+    #[arg(long, value_name = "WIDTHxHEIGHT", default_value = "768x768", value_parser = image::Size::parse)]
+    image: image::Size,
     #[command(flatten)]
     load: LoadArgs,
 }
@@ -63,7 +71,11 @@ pub fn bench(args: Args) -> Result<()> {
     if let Some(name) = &args.draft_model {
         plan.blueprint = plan.read_draft(name)?.0;
     }
-    let draft = plan.blueprint.draft();
+    if let Some(path) = &args.mmproj {
+        plan.blueprint = plan.read_projector(path, &[args.image.pixels()])?.remove(0);
+    }
+    let (draft, grid) =
+        (plan.blueprint.draft(), plan.blueprint.vision().map(|shape| args.image.grid(shape)).transpose()?);
     let outputs = outputs.max(draft.map_or(0, |draft| draft.rows));
     let pages = (args.depth + args.prompt_tokens.max(outputs * args.steps)).div_ceil(PAGE_TOKENS);
     let tape_rows = if draft.is_some() { outputs } else { 0 };
@@ -77,12 +89,18 @@ pub fn bench(args: Args) -> Result<()> {
     writeln!(out, "{:<16}{:>12}{:>12}{:>12}{:>12}", "test", "ms/step", "tok/s", "GB/s", "GMAC/s")?;
 
     driver.time(Work::Prefill { tokens: args.depth }, 0)?;
+    let mut image_macs = 0;
     // Every round goes through all the lines, so that a machine whose speed drifts treats them alike.
     // Each starts at the same position. Recurrent state runs on, which costs the same.
     let mut round = || -> Result<Vec<Duration>> {
         let mut times =
             table.iter().map(|&work| driver.time(work, args.depth)).collect::<Result<Vec<_>>>()?;
         times.extend(draft.map(|draft| driver.time_draft(draft, args.depth)).transpose()?);
+        if let Some(grid) = grid {
+            let time;
+            (time, image_macs) = image::time(driver.model.as_mut(), grid)?;
+            times.push(time);
+        }
         Ok(times)
     };
     round()?;
@@ -98,6 +116,13 @@ pub fn bench(args: Args) -> Result<()> {
     if let Some(draft) = draft {
         let milliseconds = median(&rounds, table.len()).as_secs_f64() * 1e3;
         writeln!(out, "{:<16}{milliseconds:>12.2}", format!("draft {}", draft.depth))?;
+    }
+    if let Some(grid) = grid {
+        let seconds = median(&rounds, rounds[0].len() - 1).as_secs_f64();
+        let [milliseconds, tokens, gigamacs] =
+            [seconds * 1e3, grid.cells() as f64 / seconds, image_macs as f64 / 1e9 / seconds];
+        let name = format!("image {}x{}", args.image.width, args.image.height);
+        writeln!(out, "{name:<16}{milliseconds:>12.2}{tokens:>12.2}{gigamacs:>24.2}")?;
     }
     let Some(device) = plan.hardware.gpu() else { return Ok(()) };
     // Prefill, and the first and last counts of rows.

@@ -2,13 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
-use riffle_engine::{MemoryPlan, Settings, Speculation};
+use riffle_engine::{Settings, Speculation};
 use riffle_formats::Checkpoint;
-use riffle_gpu::Offload;
 use riffle_model::{Blueprint, Geometry};
 
 use super::identity::Files;
-use super::memory::Budget;
 use super::{EngineArgs, Plan};
 
 /// By the target's layers, hidden size and experts. A draft suits its target's fine-tunes too.
@@ -19,8 +17,6 @@ const PUBLISHED: [((usize, usize, usize), &str); 4] = [
     ((32, 2560, 0), "z-lab/Qwen3.5-4B-DFlash"),
 ];
 const PUBLISHED_VOCABULARY: usize = 248_320;
-/// Below this, a draft may cost at most half of the context.
-const USEFUL_CONTEXT: usize = 32 << 10;
 
 #[derive(clap::Args)]
 pub struct DraftArgs {
@@ -63,15 +59,6 @@ fn published(
     PUBLISHED.iter().find(|(target, _)| is_qwen && *target == (layers, hidden, experts)).map(|(_, id)| *id)
 }
 
-/// `without` is the plan for the model alone, if there is one.
-fn is_affordable(with: MemoryPlan, without: Option<MemoryPlan>) -> bool {
-    let context = |plan: MemoryPlan| plan.context.min(USEFUL_CONTEXT);
-    with.shape.tape_rows > 1
-        && without.is_none_or(|without| {
-            with.placement <= without.placement && context(with) >= context(without) / 2
-        })
-}
-
 impl Plan {
     pub(super) fn choose_draft(&mut self, args: &EngineArgs, settings: &Settings) {
         let DraftArgs { draft: kind, draft_model, .. } = &args.draft;
@@ -87,7 +74,7 @@ impl Plan {
         let files = [draft_model.as_deref(), paired.filter(|&id| Some(id) != draft_model.as_deref())];
         for name in files.into_iter().flatten() {
             let attempt = self.read_draft(name).and_then(|(blueprint, files)| {
-                self.adopt(blueprint, args, settings).map(|()| self.files.extend(files))
+                self.adopt_draft(blueprint, args, settings).map(|()| self.files.extend(files))
             });
             match attempt {
                 Ok(()) => return,
@@ -96,26 +83,20 @@ impl Plan {
         }
         let attempt = self.blueprint.with_mtp().map_err(Into::into).and_then(|found| match found {
             None if *kind != Kind::Mtp => Ok(()),
-            found => self.adopt(found.context("the model has none")?, args, settings),
+            found => self.adopt_draft(found.context("the model has none")?, args, settings),
         });
         self.warnings.extend(attempt.err().map(|error| format!("cannot use an MTP layer: {error:#}")));
     }
 
     pub fn read_draft(&self, name: &str) -> Result<(Blueprint, Files)> {
-        let checkpoint = Checkpoint::open(&riffle_hub::resolve(name, &self.hub)?.path)?;
+        // `--revision` is the model's.
+        let hub = riffle_hub::Options { revision: None, ..self.hub.clone() };
+        let checkpoint = Checkpoint::open(&riffle_hub::resolve(name, &hub)?.path)?;
         Ok((self.blueprint.with_draft(&checkpoint)?, Files::of(&checkpoint)?))
     }
 
-    fn adopt(&mut self, drafted: Blueprint, args: &EngineArgs, settings: &Settings) -> Result<()> {
-        let plan = |model: &Self| Budget::plan(model, args, settings).ok().map(|budget| budget.plan);
-        let (without, plain) = (plan(self), std::mem::replace(&mut self.blueprint, drafted));
-        // A draft may push more of a model off the GPU, but is not worth splitting one that fits.
-        let offload = self.hardware.offload;
-        let is_placed = offload == Offload::default() || self.make_room_to_serve(args, settings).is_ok();
-        let fits = is_placed && plan(self).is_some_and(|with| is_affordable(with, without));
-        if !fits {
-            (self.blueprint, self.hardware.offload) = (plain, offload);
-        }
+    fn adopt_draft(&mut self, drafted: Blueprint, args: &EngineArgs, settings: &Settings) -> Result<()> {
+        let fits = self.adopt(drafted, args, settings, |plan| plan.shape.tape_rows > 1);
         ensure!(fits, "there is too little memory for it");
         Ok(())
     }
@@ -143,28 +124,5 @@ fn drafts_are_paired_by_geometry() {
         Geometry { vocabulary: 1000, ..dense },
     ] {
         assert_eq!(published(other), None);
-    }
-}
-
-#[test]
-fn a_draft_may_not_change_how_the_weights_are_held() {
-    use riffle_engine::{Placement, Shape, Shares};
-    let plan = |placement, context| MemoryPlan {
-        context,
-        shape: Shape { lanes: 1, rows: 128, tape_rows: 8 },
-        pages: 0,
-        bytes: Shares::default(),
-        cache_is_cut: true,
-        placement,
-        repacked: 0,
-    };
-    for (with, without, expected) in [
-        (plan(Placement::Whole, 4096), plan(Placement::Whole, 8192), true),
-        (plan(Placement::Whole, 4095), plan(Placement::Whole, 8192), false),
-        (plan(Placement::Mapped, 8192), plan(Placement::Whole, 4096), false),
-        (plan(Placement::Paged, 8192), plan(Placement::Mapped, 4096), false),
-        (plan(Placement::Paged, 8192), plan(Placement::Paged, 8192), true),
-    ] {
-        assert_eq!(is_affordable(with, Some(without)), expected, "{with:?}");
     }
 }

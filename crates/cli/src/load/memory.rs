@@ -134,7 +134,8 @@ fn demand(model: &Plan, shape: Shape, repacked: usize) -> Result<Demand> {
         model.hardware.demand(&model.blueprint.repacking(repacked), shape.capacity(0), model.kv_format)?;
     let sampling =
         (shape.lanes * SAMPLING + shape.capacity(0).outputs * CANDIDATE) * model.blueprint.vocabulary();
-    Ok(Demand { working: demand.working + sampling, ..demand })
+    let embeddings = model.blueprint.vision().map_or(0, riffle_engine::gallery_bytes);
+    Ok(Demand { working: demand.working + sampling + embeddings, ..demand })
 }
 
 fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Costs> {

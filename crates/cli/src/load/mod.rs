@@ -5,12 +5,14 @@ mod chat;
 mod disk;
 mod draft;
 mod engine;
+mod extras;
 mod hardware;
 mod identity;
 mod memory;
 mod offload;
 #[cfg(test)]
 mod tests;
+mod vision;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -27,6 +29,7 @@ pub use engine::{EngineArgs, Started};
 use hardware::Hardware;
 pub use hardware::HardwareArgs;
 use identity::Files;
+pub use vision::{MOST_PIXELS, VisionArgs};
 
 /// The most rows in a step.
 pub const STEP_ROWS: usize = 512;
@@ -88,8 +91,8 @@ pub struct Plan {
     pub name: String,
     pub blueprint: Blueprint,
     checkpoint: Option<Checkpoint>,
+    source: riffle_hub::Resolved,
     files: Files,
-    /// For a draft, whose revision is its own.
     hub: riffle_hub::Options,
     /// Held back until the start is sure to go ahead.
     warnings: Vec<String>,
@@ -104,7 +107,8 @@ impl Plan {
         let mut hub =
             riffle_hub::Options { revision: args.revision.clone(), ..riffle_hub::Options::from_env() };
         hub.offline |= args.offline;
-        let riffle_hub::Resolved { name, path } = riffle_hub::resolve(model, &hub)?;
+        let source = riffle_hub::resolve(model, &hub)?;
+        let riffle_hub::Resolved { name, path } = source.clone();
         let checkpoint = Checkpoint::open(&path)?;
         let files = Files::of(&checkpoint)?;
         let mut blueprint = Blueprint::read(&checkpoint).with_context(|| path.display().to_string())?;
@@ -117,8 +121,9 @@ impl Plan {
             name,
             blueprint,
             checkpoint: Some(checkpoint),
+            source,
             files,
-            hub: riffle_hub::Options { revision: None, ..hub },
+            hub,
             warnings: Vec::new(),
             hardware,
             kv_format: args.kv_format,

@@ -11,9 +11,11 @@ mod gpu;
 mod launch;
 mod memory;
 mod models;
+mod quantize;
 mod run;
 mod serve;
 mod server;
+mod vision;
 
 use std::io::Write;
 use std::process::{Command, Stdio};

@@ -45,11 +45,13 @@ impl KvPages {
             entry.fill(0.0);
             for row in span.rows.clone().filter(|&row| span.index_of(row) / PAGE_TOKENS == index) {
                 let turn = Turn { shape, format, rotations: inputs.rotations.row(row) };
-                let [key, value] = [inputs.keys, inputs.values].map(|x| &x.row(row)[kv_head * head_dim..][..head_dim]);
+                let heads = inputs.entries.map(|pair| pair.map(|x| &x.row(row)[kv_head * head_dim..][..head_dim]));
                 vectorized!(instructions, s => {
-                    turn.apply(s, key, inputs.norms.map(|norms| (&norms.key[..], norms.epsilon)), &mut entry[..dim]);
-                    entry[dim..][..head_dim].copy_from_slice(value);
-                    with_format!(format, E => store::<_, E>(s, entry, span.index_of(row) % PAGE_TOKENS, page));
+                    if let Some([key, value]) = heads {
+                        turn.apply(s, key, inputs.norms.map(|norms| (&norms.key[..], norms.epsilon)), &mut entry[..dim]);
+                        entry[dim..][..head_dim].copy_from_slice(value);
+                        with_format!(format, E => store::<_, E>(s, entry, span.index_of(row) % PAGE_TOKENS, page));
+                    }
                     let Some((queries, prepared)) = queries else { return };
                     let first = (kv_head * step.tokens().len() + row) * shape.group();
                     // SAFETY: each row's group of queries has one task too.

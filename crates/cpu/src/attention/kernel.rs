@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::format::{Stored, TILE};
-use crate::dense::accumulate;
+use crate::dense::{accumulate, accumulate_first};
 use crate::rows::{add_scaled, scale};
 use crate::simd::{LANES, LINE, Math, Simd, prefetch};
 
@@ -60,6 +60,8 @@ pub struct Segment<'a> {
     pub next_pages: &'a [&'a [u8]],
     /// Padded to whole tiles.
     pub dim: usize,
+    /// The dimensions after these are zeros.
+    pub used: usize,
 }
 
 impl Segment<'_> {
@@ -104,7 +106,7 @@ impl Segment<'_> {
                     x[row] = &queries[row * self.dim + part * TILE..][..TILE];
                 }
                 if !E::SCALED {
-                    accumulate(s, E::strips(tile), &x, &mut scores);
+                    accumulate(s, &E::strips(tile)[..TILE.min(self.used - part * TILE)], &x, &mut scores);
                     continue;
                 }
                 let mut sums = [[s.zero(); T]; VECTORS];
@@ -153,7 +155,12 @@ impl Segment<'_> {
                     x[row] = if E::SCALED { &scaled[row] } else { &weights[row][index * TILE..][..TILE] };
                 }
                 // Past the last key, a page holds another sequence's leftovers, which need not be finite.
-                accumulate(s, &E::strips(tile)[..TILE.min(keys - index * TILE)], &x, &mut sums);
+                let strips = &E::strips(tile)[..TILE.min(keys - index * TILE)];
+                if !E::SCALED && self.used - part * TILE <= LANES {
+                    accumulate_first(s, strips, &x, &mut sums);
+                } else {
+                    accumulate(s, strips, &x, &mut sums);
+                }
             }
             for row in 0..T {
                 let out = &mut partials[row * stride + part * TILE..][..TILE];

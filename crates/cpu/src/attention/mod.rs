@@ -183,7 +183,8 @@ impl<'a> Job<'a> {
 
     fn strand_of<S: Simd, E: Stored>(&self, s: S, block: &Block, strand: usize, partials: &mut [f32]) {
         let (dim, group, queries) = (self.pages.dim, self.pages.shape.group(), self.queries_of(block));
-        let len = Partial::len(dim);
+        // The Hadamard transform spreads a key over its padding.
+        let (len, used) = (Partial::len(dim), if E::SCALED { dim } else { self.pages.shape.head_dim });
         partials.chunks_exact_mut(len).for_each(Partial::clear);
         let tile = queries.len().div_ceil(queries.len().div_ceil(S::TILE_ROWS));
         for start in (strand * SEGMENT..block.keys.end).step_by(STRANDS * SEGMENT) {
@@ -193,7 +194,8 @@ impl<'a> Job<'a> {
             let next = Some(start + STRANDS * SEGMENT).filter(|&next| next < block.keys.end);
             let (pages, count) = self.segment_pages(block, start);
             let (next_pages, next_count) = self.segment_pages(block, next.unwrap_or((strand + 1) * SEGMENT));
-            let segment = Segment { pages: &pages[..count], next_pages: &next_pages[..next_count], dim };
+            let segment =
+                Segment { pages: &pages[..count], next_pages: &next_pages[..next_count], dim, used };
             for (index, partials) in partials.chunks_mut(tile * len).enumerate() {
                 let visible: [Range<usize>; 8] = std::array::from_fn(|query| {
                     let row = (block.rows.start + (index * tile + query) / group).min(block.rows.end - 1);

@@ -1,6 +1,6 @@
 //! What every instruction set builds from its primitives in the same way.
 
-use std::f32::consts::LOG2_E;
+use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, LOG2_E};
 
 use super::{LANES, LINE, Simd};
 
@@ -66,6 +66,29 @@ pub trait Math: Simd {
     #[inline(always)]
     fn silu(self, x: Self::Floats) -> Self::Floats {
         self.gated(x, x)
+    }
+
+    /// `½(1 + tanh u)` is the logistic of `2u`.
+    #[inline(always)]
+    fn gelu_tanh(self, x: Self::Floats) -> Self::Floats {
+        let slope = 2.0 * FRAC_2_PI.sqrt();
+        self.gated(
+            x,
+            self.mul(x, self.mul_add(self.mul(x, x), self.splat(0.044715 * slope), self.splat(slope))),
+        )
+    }
+
+    /// With erfc from Abramowitz and Stegun's formula 7.1.26, which is within 1.5e-7.
+    #[inline(always)]
+    fn gelu_erf(self, x: Self::Floats) -> Self::Floats {
+        let (one, size) = (self.splat(1.0), self.max(self.sub(self.zero(), x), x));
+        let t = self.div(one, self.mul_add(size, self.splat(0.327_591_1 * FRAC_1_SQRT_2), one));
+        let mut series = self.zero();
+        for coefficient in [1.061_405_4, -1.453_152_1, 1.421_413_8, -0.284_496_72, 0.254_829_6] {
+            series = self.mul(self.add(series, self.splat(coefficient)), t);
+        }
+        let erfc = self.mul(series, self.exp(self.mul(self.mul(x, x), self.splat(-0.5))));
+        self.mul_add(self.mul(size, self.splat(-0.5)), erfc, self.max(self.zero(), x))
     }
 
     #[inline(always)]

@@ -1,35 +1,39 @@
 //! Tokens, with keys that name their prefixes.
 
+use std::ops::Range;
+
 use riffle_ops::PAGE_TOKENS;
 
 use crate::disk::Key;
 
 pub struct Chain {
     pub tokens: Vec<u32>,
+    /// Where each image starts, and what names it. Their tokens are all alike.
+    images: Vec<(usize, Key)>,
     /// `keys[n]` names the salt and the first `n` pages. It lags behind `tokens` until `seal`.
     keys: Vec<Key>,
 }
 
 impl Chain {
-    pub fn new(salt: &[u8], tokens: Vec<u32>) -> Self {
-        let mut chain = Self { tokens, keys: vec![blake3::derive_key("riffle prefix cache, root", salt)] };
+    pub fn new(salt: &[u8], tokens: Vec<u32>, images: Vec<(usize, Key)>) -> Self {
+        let mut chain =
+            Self { tokens, images, keys: vec![blake3::derive_key("riffle prefix cache, root", salt)] };
         chain.seal();
         chain
     }
 
     /// Names the pages that have filled up since the last call.
     pub fn seal(&mut self) {
-        for page in self.tokens.chunks_exact(PAGE_TOKENS).skip(self.keys.len() - 1) {
-            self.keys.push(link(&self.keys[self.keys.len() - 1], page));
+        for page in self.keys.len() - 1..self.tokens.len() / PAGE_TOKENS {
+            self.keys.push(self.link(page, PAGE_TOKENS));
         }
     }
 
     /// Names the first `len` tokens, and the page that they end in.
     pub fn key(&self, len: usize) -> Key {
-        let whole = &self.keys[len / PAGE_TOKENS];
         match len % PAGE_TOKENS {
-            0 => *whole,
-            rest => link(whole, &self.tokens[len - rest..len]),
+            0 => self.keys[len / PAGE_TOKENS],
+            rest => self.link(len / PAGE_TOKENS, rest),
         }
     }
 
@@ -39,11 +43,13 @@ impl Chain {
     }
 
     pub fn prefix(&self, len: usize) -> Self {
-        Self { tokens: self.tokens[..len].to_vec(), keys: self.keys[..=len / PAGE_TOKENS].to_vec() }
+        let images = self.images_in(0..len).to_vec();
+        Self { tokens: self.tokens[..len].to_vec(), images, keys: self.keys[..=len / PAGE_TOKENS].to_vec() }
     }
 
     pub fn truncate(&mut self, len: usize) {
         self.tokens.truncate(len);
+        self.images.retain(|&(at, _)| at < len);
         self.keys.truncate(len / PAGE_TOKENS + 1);
     }
 
@@ -57,12 +63,31 @@ impl Chain {
         let Some(pages) = low.checked_sub(1) else { return 0 };
         let start = pages * PAGE_TOKENS;
         let rest = self.tokens[start..].iter().zip(&other.tokens[start..]);
-        start + rest.take_while(|(ours, theirs)| ours == theirs).count()
+        let end = start + rest.take_while(|(ours, theirs)| ours == theirs).count();
+        let [ours, theirs] = [self, other].map(|chain| chain.images_in(start..end));
+        let alike = ours.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count();
+        [ours, theirs].iter().filter_map(|images| images.get(alike)).fold(end, |end, &(at, _)| end.min(at))
     }
-}
 
-fn link(before: &Key, tokens: &[u32]) -> Key {
-    blake3::keyed_hash(before, bytemuck::cast_slice(tokens)).into()
+    /// Names the pages before `page`, and its first `len` tokens.
+    fn link(&self, page: usize, len: usize) -> Key {
+        let range = page * PAGE_TOKENS..page * PAGE_TOKENS + len;
+        let text = blake3::keyed_hash(&self.keys[page], bytemuck::cast_slice(&self.tokens[range.clone()]));
+        // 33 bytes cannot be mistaken for tokens.
+        self.images_in(range).iter().fold(text.into(), |before, (at, image)| {
+            blake3::Hasher::new_keyed(&before)
+                .update(&[(at % PAGE_TOKENS) as u8])
+                .update(image)
+                .finalize()
+                .into()
+        })
+    }
+
+    /// Those that start among these tokens.
+    fn images_in(&self, tokens: Range<usize>) -> &[(usize, Key)] {
+        let before = |index| self.images.partition_point(|&(at, _)| at < index);
+        &self.images[before(tokens.start)..before(tokens.end)]
+    }
 }
 
 /// Names one part of the state after a prefix. Five bytes cannot be mistaken for tokens.

@@ -6,6 +6,7 @@ use super::NEAR;
 use super::chain::Chain;
 use super::point::Role;
 use super::restore::Restore;
+use crate::disk::Key;
 
 /// A shorter prefix is computed in little more time than a state takes to copy.
 pub(super) const MIN_STATE_TOKENS: usize = 32;
@@ -36,14 +37,20 @@ pub struct Lease {
 
 impl Lease {
     /// Reserves room for `limit` tokens. `salt` is `None` for a request that avoids the cache.
-    pub fn new(prompt: Vec<u32>, limit: usize, mut marks: Vec<usize>, salt: Option<&[u8]>) -> Self {
+    pub fn new(
+        prompt: Vec<u32>,
+        images: Vec<(usize, Key)>,
+        limit: usize,
+        mut marks: Vec<usize>,
+        salt: Option<&[u8]>,
+    ) -> Self {
         // A repeat of the prompt must still compute its last token, to get the logits.
         let last = prompt.len() - 1;
         marks.retain(|mark| (MIN_STATE_TOKENS..last).contains(mark));
         marks.push(last);
         marks.sort_unstable();
         marks.dedup_by(|later, earlier| *later - *earlier <= NEAR);
-        let mut chain = Chain::new(salt.unwrap_or_default(), prompt);
+        let mut chain = Chain::new(salt.unwrap_or_default(), prompt, images);
         chain.tokens.reserve_exact(limit - chain.tokens.len());
         Self {
             chain,

@@ -17,6 +17,8 @@ pub struct Batch {
     pub(super) replies: usize,
     pub(super) reply_rows: usize,
     pub(super) drafting_took: Duration,
+    /// The slot whose image is to be worked on before the step, and for how many seconds.
+    pub(super) tower_turn: Option<(u32, f64)>,
     max_rows: usize,
     block_rows: usize,
     queries: Vec<Query>,
@@ -30,6 +32,7 @@ impl Batch {
             replies: 0,
             reply_rows: 0,
             drafting_took: Duration::ZERO,
+            tower_turn: None,
             max_rows: capacity.rows,
             block_rows: capacity.tape_rows.max(1),
             queries: vec![Query::default(); capacity.outputs],
@@ -49,7 +52,7 @@ impl Batch {
     pub(super) fn clear(&mut self) {
         self.step.clear();
         (self.replies, self.reply_rows) = (0, 0);
-        self.drafting_took = Duration::ZERO;
+        (self.drafting_took, self.tower_turn) = (Duration::ZERO, None);
     }
 
     /// For other uses, until the first sequence is added.
@@ -77,7 +80,7 @@ impl Batch {
             return;
         }
         if rows < sequence.pending().len() || !sequence.has_room() {
-            return self.step.push(&sequence.pending()[..rows], sequence.place(slot, false), 0);
+            return sequence.push(&mut self.step, &sequence.pending()[..rows], slot, false, 0);
         }
         let first = self.step.outputs().len();
         match sequence.ask(&mut self.queries[first]) {
@@ -90,11 +93,11 @@ impl Batch {
         let outputs = 1 + sequence.guesses.len();
         self.reserve(first);
         if outputs == 1 {
-            return self.step.push(sequence.pending(), sequence.place(slot, false), 1);
+            return sequence.push(&mut self.step, sequence.pending(), slot, false, 1);
         }
         let mut block = [sequence.pending()[0]; 1 + MAX_GUESSES];
         block[1..outputs].copy_from_slice(sequence.guesses.tokens());
-        self.step.push(&block[..outputs], sequence.place(slot, true), outputs);
+        sequence.push(&mut self.step, &block[..outputs], slot, true, outputs);
     }
 
     /// Gives the outputs that a reply's block may come to use the room that its first one needs. Memory

@@ -134,7 +134,7 @@ impl Scheduler {
             let wanted = draft.rows.min(share).min(*max_guesses + 1).min(sequence.limit - past);
             let rows = self.cache.borrow(&mut sequence.lease, wanted, world);
             if rows > 1 || rows == draft.rows {
-                step.push(&[sequence.pending()[0]; MAX_GUESSES + 1][..rows], sequence.place(*slot, true), 0);
+                sequence.push(step, &[sequence.pending()[0]; MAX_GUESSES + 1][..rows], *slot, true, 0);
                 sequence.guesser.begin_proposal(order.is_probe, controller);
                 drafted.push(index);
             }

@@ -2,6 +2,7 @@
 //!
 //! A request waits until `admission` finds it a slot, and pages for its prompt. Each `batch` has a row
 //! for every reply, more for its guesses from `drafting`, and as many rows of prompts as `pace` allows.
+//! A prompt that has come to an image spends its turns on the tower, until the `gallery` has the image.
 //! A reply takes more pages as it grows; when none is left the most junior request is suspended, and
 //! later resumes from what the cache has kept. The most senior fits alone and is never suspended for
 //! that, which is why every request ends.
@@ -9,6 +10,7 @@
 mod admission;
 mod batch;
 mod drafting;
+mod gallery;
 mod pace;
 mod rows;
 mod sequence;
@@ -25,6 +27,8 @@ use crate::residence::contain;
 use crate::{Failure, Settings, Stats};
 pub use batch::Batch;
 use drafting::Drafting;
+use gallery::Gallery;
+pub use gallery::gallery_bytes;
 use pace::Pace;
 pub use sequence::Sequence;
 use sequence::{Books, Ending};
@@ -47,6 +51,7 @@ pub struct Scheduler {
     slots: Pool,
     pace: Pace,
     drafting: Drafting,
+    gallery: Gallery,
     /// Whether anything has happened that could let a waiting request in.
     should_admit: bool,
     arrivals: u64,
@@ -72,6 +77,7 @@ impl Scheduler {
             slots: Pool::new(lanes),
             pace: Pace::new(settings.decode_share),
             drafting: Drafting::new(model, settings.speculation),
+            gallery: Gallery::new(model),
             should_admit: false,
             arrivals: 0,
             stats: Stats::default(),
@@ -90,7 +96,8 @@ impl Scheduler {
         is_idle
     }
 
-    /// Fills `batch` with the next step. It is empty if no request is left, or while one is restored.
+    /// Fills `batch` with the next step. It is empty if no request is left, or while one is restored
+    /// or waits for the tower.
     pub fn plan(&mut self, batch: &mut Batch, world: &mut World, clock: Clock) {
         let has_replies = self.running.iter().any(|running| running.sequence.is_decoding());
         self.cache.allow_spills(if has_replies { SPILL_BESIDE_REPLIES } else { SPILL_ALONE });
@@ -104,6 +111,7 @@ impl Scheduler {
         batch.clear();
         self.guess(batch, world, clock);
         self.fill(batch);
+        self.encode(batch, world.model, clock);
     }
 
     /// Takes the answers to the step last planned.
@@ -143,6 +151,7 @@ impl Scheduler {
         for running in &mut self.running {
             running.sequence.end(Ending::Broken(failure.clone()));
         }
+        self.gallery.abandon_work();
         self.retire(world);
     }
 
@@ -180,6 +189,9 @@ impl Scheduler {
         while let Some(index) = self.running.iter_mut().position(|running| running.sequence.check_over(now)) {
             let sequence = self.stop_running(index, world);
             self.ended.push(sequence);
+        }
+        if self.running.is_empty() && self.waiting.is_empty() {
+            self.gallery.abandon_work();
         }
         for sequence in &self.ended[before..] {
             self.should_admit = true;

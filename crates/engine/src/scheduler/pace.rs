@@ -38,6 +38,15 @@ impl Budget {
     pub fn share(&mut self) {
         self.allowed = self.allowed.min(self.if_shared);
     }
+
+    /// Gives the tower the step's seconds, if a prompt has not had any of them.
+    pub fn take_whole(&mut self) -> Option<f64> {
+        let is_whole = self.spent == 0.0;
+        if is_whole {
+            self.spent = self.allowed;
+        }
+        is_whole.then_some(self.if_shared)
+    }
 }
 
 impl Pace {
@@ -79,6 +88,10 @@ impl Pace {
         if is_telling || self.row_seconds(depth).is_none_or(|expected| each < expected) {
             self.measured = Some((each, depth));
         }
+    }
+
+    pub fn record_turn(&mut self, took: Duration) {
+        self.owed = took.as_secs_f64() * self.decode_share;
     }
 
     fn row_seconds(&self, depth: usize) -> Option<f64> {

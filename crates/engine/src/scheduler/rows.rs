@@ -1,5 +1,6 @@
 //! Shares out the rows of a step.
 
+use super::pace::Budget;
 use super::{Batch, Running, Scheduler, Sequence};
 use crate::Priority;
 use crate::cache::NEAR;
@@ -27,7 +28,15 @@ impl Scheduler {
             if sequence.is_decoding() || sequence.lease.is_restoring() {
                 continue;
             }
-            let wanted = sequence.lease.rows_to_stop().min(batch.free_rows());
+            let ready = self.gallery.ready_rows(&sequence.images, sequence.lease.computed());
+            if ready == 0
+                && let Some(seconds) = budget.as_mut().and_then(Budget::take_whole)
+            {
+                (batch.tower_turn, sequence.standing.passes) = (Some((*slot, seconds)), 0);
+                continue;
+            }
+            let (wanted, before) =
+                (sequence.lease.rows_to_stop().min(ready).min(batch.free_rows()), batch.rows());
             let rows = match &mut budget {
                 // The last few rows of a prompt are all but free, and its client is waiting for them.
                 _ if sequence.pending().len() <= NEAR => wanted,
@@ -35,6 +44,9 @@ impl Scheduler {
                 None => 0,
             };
             batch.add(sequence, *slot, rows);
+            if batch.rows() > before {
+                self.gallery.lend(&sequence.images, &mut batch.step);
+            }
             let passes = &mut sequence.standing.passes;
             *passes = if rows > 0 { 0 } else { *passes + usize::from(is_chunk) };
             if let Some(budget) = budget.as_mut().filter(|_| rows > 0) {

@@ -1,13 +1,15 @@
 //! A model without weights, for testing the engine and whatever drives it.
 
 mod draft;
+mod vision;
 
-use riffle_model::{Capacity, Choose, DraftShape, Model};
+use riffle_model::{Capacity, Choose, DraftShape, Encoding, Model, VisionShape};
 use riffle_ops::conformance::Random;
 use riffle_ops::{Candidates, PAGE_TOKENS, Query, Result, Span, Step};
 
 use crate::{Engine, Settings};
 use draft::FakeDraft;
+use vision::{FakeTower, perceived};
 
 const DIGEST_BYTES: usize = 4;
 
@@ -43,12 +45,14 @@ pub struct FakeModel<F> {
     sequence: Vec<u32>,
     logits: Vec<f32>,
     draft: Option<FakeDraft>,
+    tower: Option<FakeTower>,
     meter: Box<dyn FnMut(Work) + Send>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub enum Work {
     Step { rows: usize },
+    Encode { tokens: usize },
     DraftPass,
     Commit,
 }
@@ -66,6 +70,7 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
             sequence: Vec::with_capacity(capacity.pages * PAGE_TOKENS),
             logits: vec![0.0; vocabulary],
             draft: None,
+            tower: None,
             meter: Box::new(|_| ()),
         }
     }
@@ -98,8 +103,8 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
     }
 
     fn extend(&mut self, step: &Step, span: &Span) {
-        let tokens = &step.tokens()[span.rows.clone()];
-        self.read_back(step, span, tokens.iter().copied());
+        self.read_back(step, span, span.rows.clone().map(|row| perceived(step, row, span.index_of(row))));
+        let tokens = &self.sequence[span.past..];
         self.tapes[span.slot].clear();
         if span.tentative {
             assert!(tokens.len() <= self.capacity.tape_rows);
@@ -160,6 +165,14 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()> + Send> Model for FakeModel<F> {
 
     fn propose(&mut self, step: &Step, depth: usize, choose: &mut Choose) -> Result<()> {
         self.run_draft(step, depth, choose)
+    }
+
+    fn vision(&self) -> Option<VisionShape> {
+        self.vision_shape()
+    }
+
+    fn encode(&mut self, image: &mut Encoding, macs: usize) -> Result<usize> {
+        self.run_tower(image, macs)
     }
 
     fn page_bytes(&self) -> usize {

@@ -8,6 +8,7 @@
 //!
 //! so a kernel needs to know a type's [`Coding`] and nothing of its layout.
 
+mod encode;
 pub mod grids;
 mod lattice;
 mod linear;
@@ -15,6 +16,7 @@ mod linear;
 use half::{bf16, f16};
 
 use crate::DType;
+pub use encode::{WRITABLE, quantize};
 
 /// The most weights that any type has in a block.
 pub const MAX_BLOCK: usize = 256;
@@ -163,19 +165,6 @@ pub fn dequantize(dtype: DType, bytes: &[u8], out: &mut [f32]) {
             (None, DType::F16) => out[0] = f16::from_bits(u16_at(bytes, 0)).to_f32(),
             (None, DType::BF16) => out[0] = bf16::from_bits(u16_at(bytes, 0)).to_f32(),
             (None, _) => out[0] = f32::from_bits(u32_at(bytes, 0)),
-        }
-    }
-}
-
-/// Gives the same bytes as ggml's quantizer.
-pub fn quantize_q8_0(values: &[f32], out: &mut [u8]) {
-    assert_eq!(out.len(), DType::Q8_0.bytes_for(values.len()));
-    for (values, out) in values.as_chunks::<32>().0.iter().zip(out.as_chunks_mut::<34>().0) {
-        let scale = values.iter().fold(0f32, |largest, value| largest.max(value.abs())) / 127.0;
-        let inverse = if scale == 0.0 { 0.0 } else { scale.recip() };
-        out[..2].copy_from_slice(&f16::from_f32(scale).to_le_bytes());
-        for (code, value) in out[2..].iter_mut().zip(values) {
-            *code = (value * inverse).round() as i8 as u8;
         }
     }
 }

@@ -2,14 +2,18 @@
 
 mod metadata;
 mod reader;
+mod rewrite;
 mod writer;
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 pub use metadata::{Metadata, Value};
 pub use writer::write_gguf;
 
+use crate::tensor::Storage;
 use crate::{Error, Integers, Result, Tensor};
 
 const MAGIC: &[u8; 4] = b"GGUF";
@@ -21,6 +25,11 @@ pub struct Gguf {
     tensors: BTreeMap<String, Tensor>,
     integers: BTreeMap<String, Integers>,
     files: Vec<PathBuf>,
+    /// The names of all the tensors, as the files list them.
+    order: Vec<String>,
+    /// The first file, and where in it each key lies with its value.
+    storage: Arc<Storage>,
+    key_ranges: Vec<(String, Range<usize>)>,
 }
 
 impl Gguf {
@@ -65,6 +74,13 @@ impl Gguf {
         &self.metadata
     }
 
+    /// Each key with its whole entry as stored, in the file's order. Those that join a split are left out.
+    pub fn encoded_keys(&self) -> impl Iterator<Item = (&str, &[u8])> {
+        let kept =
+            self.key_ranges.iter().filter(|(key, _)| self.files.len() == 1 || !key.starts_with("split."));
+        kept.map(|(key, range)| (key.as_str(), &self.storage.bytes()[range.clone()]))
+    }
+
     pub fn tensors(&self) -> &BTreeMap<String, Tensor> {
         &self.tensors
     }
@@ -89,6 +105,7 @@ impl Gguf {
         self.tensors.extend(part.tensors);
         self.integers.extend(part.integers);
         self.files.extend(part.files);
+        self.order.extend(part.order);
         Ok(())
     }
 }

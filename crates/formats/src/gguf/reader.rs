@@ -25,22 +25,25 @@ fn parse(storage: &Arc<Storage>, path: &Path) -> Result<Gguf, String> {
     cursor.preamble()?;
     let (tensor_count, key_count) = (cursor.size()?, cursor.size()?);
 
-    let mut metadata = Metadata::default();
+    let (mut metadata, mut key_ranges) = (Metadata::default(), Vec::new());
+    let offset = |cursor: &Cursor| storage.bytes().len() - cursor.rest.len();
     for _ in 0..key_count {
-        let key = cursor.string()?;
+        let (start, key) = (offset(&cursor), cursor.string()?);
         let value =
             cursor.u32().and_then(|kind| cursor.value(kind)).map_err(|why| format!("key {key:?}: {why}"))?;
         if metadata.insert(key.clone(), value).is_some() {
             return Err(format!("key {key:?} appears twice"));
         }
+        key_ranges.push((key, start..offset(&cursor)));
     }
     let entries = (0..tensor_count).map(|_| cursor.tensor_entry()).collect::<Result<Vec<_>, _>>()?;
 
-    let header_bytes = storage.bytes().len() - cursor.rest.len();
+    let header_bytes = offset(&cursor);
     storage.release(0..header_bytes);
     let data_start = header_bytes.next_multiple_of(alignment(&metadata)?);
     let (tensors, integers) = Default::default();
-    let mut file = Gguf { metadata, tensors, integers, files: vec![path.into()] };
+    let (files, order) = (vec![path.into()], entries.iter().map(|entry| entry.name.clone()).collect());
+    let mut file = Gguf { metadata, tensors, integers, files, order, storage: storage.clone(), key_ranges };
     for Entry { name, shape, element, offset } in entries {
         if file.has(&name) {
             return Err(format!("tensor {name} appears twice"));
@@ -66,6 +69,10 @@ pub(super) fn alignment(metadata: &Metadata) -> Result<usize, String> {
             .map(|bytes| bytes as usize)
             .ok_or_else(|| format!("key general.alignment should be a power of two, not {bytes}")),
     }
+}
+
+pub(super) fn kind_of(integers: &Integers) -> u32 {
+    if matches!(integers.width, Width::I64) { I64_TENSOR } else { I32_TENSOR }
 }
 
 struct Entry {

@@ -4,7 +4,26 @@ use std::collections::BTreeMap;
 use std::io::{self, Read, Write};
 
 use super::{MAGIC, Metadata, Value, reader};
-use crate::Tensor;
+use crate::{DType, Tensor};
+
+/// What a header says of a tensor.
+pub(super) struct Entry<'a> {
+    pub name: &'a str,
+    pub shape: &'a [usize],
+    pub kind: u32,
+    pub bytes: usize,
+}
+
+impl<'a> Entry<'a> {
+    pub fn of(name: &'a str, tensor: &'a Tensor, dtype: DType) -> Self {
+        Self {
+            name,
+            shape: tensor.shape(),
+            kind: dtype as u32,
+            bytes: dtype.bytes_for(tensor.rows() * tensor.columns()),
+        }
+    }
+}
 
 pub fn write_gguf(
     mut out: impl Write,
@@ -12,30 +31,45 @@ pub fn write_gguf(
     tensors: &BTreeMap<String, Tensor>,
 ) -> io::Result<()> {
     let alignment = reader::alignment(metadata).map_err(io::Error::other)?;
-    let mut header = MAGIC.to_vec();
-    header.extend(3u32.to_le_bytes());
-    put_size(&mut header, tensors.len());
-    put_size(&mut header, metadata.iter().len());
-    for (key, value) in metadata.iter() {
-        put_string(&mut header, key);
-        header.extend(kind(value).to_le_bytes());
-        put_value(&mut header, value);
-    }
-    let mut offset = 0;
-    for (name, tensor) in tensors {
-        put_string(&mut header, name);
-        header.extend((tensor.shape().len() as u32).to_le_bytes());
-        tensor.shape().iter().rev().for_each(|&size| put_size(&mut header, size));
-        header.extend((tensor.dtype() as u32).to_le_bytes());
-        put_size(&mut header, offset);
-        offset += tensor.bytes().len().next_multiple_of(alignment);
-    }
-    for bytes in [&header[..]].into_iter().chain(tensors.values().map(Tensor::bytes)) {
+    let keys = Vec::from_iter(metadata.iter().map(|(key, value)| {
+        let mut bytes = Vec::new();
+        put_string(&mut bytes, key);
+        bytes.extend(kind(value).to_le_bytes());
+        put_value(&mut bytes, value);
+        bytes
+    }));
+    let entries =
+        Vec::from_iter(tensors.iter().map(|(name, tensor)| Entry::of(name, tensor, tensor.dtype())));
+    out.write_all(&header(&keys, &entries, alignment))?;
+    for bytes in tensors.values().map(Tensor::bytes) {
         out.write_all(bytes)?;
-        let padding = bytes.len().next_multiple_of(alignment) - bytes.len();
-        io::copy(&mut io::repeat(0).take(padding as u64), &mut out)?;
+        pad(&mut out, bytes.len(), alignment)?;
     }
     out.flush()
+}
+
+/// All that comes before the first tensor.
+pub(super) fn header(keys: &[impl AsRef<[u8]>], entries: &[Entry], alignment: usize) -> Vec<u8> {
+    let mut header = MAGIC.to_vec();
+    header.extend(3u32.to_le_bytes());
+    put_size(&mut header, entries.len());
+    put_size(&mut header, keys.len());
+    keys.iter().for_each(|key| header.extend(key.as_ref()));
+    let mut offset = 0;
+    for Entry { name, shape, kind, bytes } in entries {
+        put_string(&mut header, name);
+        header.extend((shape.len() as u32).to_le_bytes());
+        shape.iter().rev().for_each(|&size| put_size(&mut header, size));
+        header.extend(kind.to_le_bytes());
+        put_size(&mut header, offset);
+        offset += bytes.next_multiple_of(alignment);
+    }
+    header.resize(header.len().next_multiple_of(alignment), 0);
+    header
+}
+
+pub(super) fn pad(out: &mut impl Write, written: usize, alignment: usize) -> io::Result<()> {
+    io::copy(&mut io::repeat(0).take((written.next_multiple_of(alignment) - written) as u64), out).map(drop)
 }
 
 fn put_size(out: &mut Vec<u8>, size: usize) {

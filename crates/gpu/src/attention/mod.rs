@@ -36,22 +36,28 @@ pub struct KvPages {
 }
 
 impl KvPages {
+    /// One layer's part of the model's pages.
+    pub(crate) fn exportable(gpu: &mut Gpu, layout: Layout, pages: usize) -> Result<Self> {
+        let (part, bytes) = (Self::new(gpu, layout, pages)?, layout.page_words() * WORD);
+        let most_pages = gpu.allocator.device().binding_bytes() / bytes;
+        let used = gpu.used();
+        used.device.page += bytes;
+        used.device.most_pages = Some(used.device.most_pages.map_or(most_pages, |most| most.min(most_pages)));
+        used.total += bytes;
+        gpu.exports.add(&part.store);
+        Ok(part)
+    }
+
     pub(crate) fn new(gpu: &mut Gpu, layout: Layout, pages: usize) -> Result<Self> {
         if layout.padded() > 4 * THREADS {
             let dim = layout.shape.head_dim;
             return Err(Error::Unavailable(format!("on a GPU a head has at most 512 dimensions, not {dim}")));
         }
-        let most_pages = gpu.allocator.device().binding_bytes() / WORD / layout.page_words();
-        let used = &mut gpu.used().device;
-        used.page += layout.page_words() * WORD;
-        used.most_pages = Some(used.most_pages.map_or(most_pages, |most| most.min(most_pages)));
         let queries = gpu.max_rows * layout.shape.heads * layout.padded();
         gpu.reserve_scratch([queries, gpu.max_rows.max(LEAST_PARTIALS) * layout.partial_words()])?;
         let [prepare, few, many, combine] = layout.sources().map(|source| gpu.allocator.kernel(source));
         let memory = gpu.allocate(pages.saturating_mul(layout.page_words()))?;
         let store = Arc::new(Store { memory, pages, page_words: layout.page_words() });
-        gpu.exports.add(&store);
-        gpu.used().total += layout.page_words() * WORD;
         Ok(Self { layout, store, prepare: prepare?, attend: [few?, many?], combine: combine? })
     }
 
@@ -145,20 +151,21 @@ impl KvPages {
         queries: Option<&Buffer>,
     ) {
         let (shape, count) = (self.layout.shape, step.tokens().len());
-        let KvInputs { keys, values, rotations, norms } = *inputs;
-        assert!(count <= gpu.max_rows && [keys.rows, values.rows, rotations.rows] == [count; 3]);
+        let KvInputs { entries, rotations, norms } = *inputs;
         assert!(
-            [keys.width, values.width] == [shape.kv_width(); 2] && rotations.width == 2 * shape.rotary_pairs
+            count <= gpu.max_rows && (rotations.rows, rotations.width) == (count, 2 * shape.rotary_pairs)
         );
+        assert!(entries.iter().flatten().all(|x| (x.rows, x.width) == (count, shape.kv_width())));
         gpu.exports.forget();
         let unused = &gpu.unused[0];
         let [query_norm, key_norm] = norms.map_or([unused; 2], |norms| [&norms.query, &norms.key]);
         assert!(norms.is_none() || query_norm.words().min(key_norm.words()) >= shape.head_dim);
+        let [keys, values] = entries.map_or([unused; 2], |pair| pair.map(|x| &x.memory));
         let bindings = [
             &gpu.recorder.table(),
             queries.map_or(unused, |queries| &queries.memory),
-            &keys.memory,
-            &values.memory,
+            keys,
+            values,
             &rotations.memory,
             query_norm,
             key_norm,
@@ -167,12 +174,14 @@ impl KvPages {
         ];
         let (queries_stride, heads) = queries.map_or((0, 0), |queries| (queries.stride, shape.heads));
         let epsilon = bits(norms.map_or(0.0, |norms| norms.epsilon));
-        let params = [rows, queries_stride, keys.stride, rotations.stride, norms.is_some().into(), epsilon];
+        let (kv_stride, first) = entries.map_or((0, 2 * shape.kv_heads), |[keys, _]| (keys.stride, 0));
+        let params =
+            [rows, queries_stride, kv_stride, rotations.stride, norms.is_some().into(), epsilon, first];
         gpu.recorder.dispatch(
             &self.prepare,
             &bindings,
             &params,
-            [2 * shape.kv_heads + heads, count, 1],
+            [2 * shape.kv_heads + heads - first, count, 1],
             Work::default(),
         );
     }

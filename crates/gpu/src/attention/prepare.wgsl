@@ -8,6 +8,7 @@ struct Params {
     rotations_stride: u32,
     has_norms: u32,
     epsilon: f32,
+    first_head: u32,
 }
 
 var<immediate> p: Params;
@@ -115,11 +116,12 @@ fn store_head(row: Row, kv_head: u32, is_key: bool) {
 
 fn run(group: vec3<u32>) {
     let row = group.y;
-    let is_key = group.x < KV_HEADS;
-    let is_query = group.x >= 2u * KV_HEADS;
+    let index = p.first_head + group.x;
+    let is_key = index < KV_HEADS;
+    let is_query = index >= 2u * KV_HEADS;
     var squares = 0.0;
     for (var dim = thread; dim < PADDED; dim += THREADS) {
-        let value = input(row, group.x, dim);
+        let value = input(row, index, dim);
         head[dim] = value;
         squares += value * value;
     }
@@ -131,11 +133,11 @@ fn run(group: vec3<u32>) {
     }
     workgroupBarrier();
     if is_query {
-        let start = (row * HEADS + group.x - 2u * KV_HEADS) * PADDED;
+        let start = (row * HEADS + index - 2u * KV_HEADS) * PADDED;
         for (var dim = thread; dim < PADDED; dim += THREADS) {
             prepared[start + dim] = head[dim] / sqrt(f32(DIM));
         }
     } else {
-        store_head(find_row(p.rows, row), group.x % KV_HEADS, is_key);
+        store_head(find_row(p.rows, row), index % KV_HEADS, is_key);
     }
 }

@@ -2,7 +2,7 @@
 
 mod buffer;
 
-use riffle_ops::{DynamicConv, Result, Step};
+use riffle_ops::{Activation, DynamicConv, Result, Step};
 
 use crate::Gpu;
 use crate::memory::{Allocator, Memory};
@@ -13,14 +13,19 @@ pub use buffer::Buffer;
 pub struct Kernels {
     copy: Kernel,
     norm: Kernel,
+    bias: Kernel,
     swiglu: Kernel,
     conv: Kernel,
 }
 
-pub fn sources() -> [Source; 4] {
+pub fn sources() -> [Source; 5] {
     [
         Source::new("copy", &[include_str!("copy.wgsl")]),
         Source::new("norm", &[include_str!("norm.wgsl")]),
+        Source::new("bias", &[include_str!("bias.wgsl")]).with(&[
+            ("GELU_TANH", Activation::GeluTanh as usize),
+            ("GELU_ERF", Activation::GeluErf as usize),
+        ]),
         Source::new("swiglu", &[include_str!("swiglu.wgsl")]),
         Source::new("dynamic conv", &[include_str!("conv.wgsl")]),
     ]
@@ -28,8 +33,8 @@ pub fn sources() -> [Source; 4] {
 
 impl Kernels {
     pub fn new(allocator: &Allocator) -> Result<Self> {
-        let [copy, norm, swiglu, conv] = sources().map(|source| allocator.kernel(source));
-        Ok(Self { copy: copy?, norm: norm?, swiglu: swiglu?, conv: conv? })
+        let [copy, norm, bias, swiglu, conv] = sources().map(|source| allocator.kernel(source));
+        Ok(Self { copy: copy?, norm: norm?, bias: bias?, swiglu: swiglu?, conv: conv? })
     }
 }
 
@@ -84,11 +89,26 @@ impl Gpu {
         );
     }
 
-    pub(crate) fn norm(&mut self, x: &Buffer, weight: &Memory, epsilon: f32, out: &mut Buffer) {
-        assert!(weight.words() >= x.stride);
+    /// With a bias it is a layer norm, and without one an RMS norm.
+    pub(crate) fn norm(
+        &mut self,
+        x: &Buffer,
+        weight: &Memory,
+        bias: Option<&Memory>,
+        epsilon: f32,
+        out: &mut Buffer,
+    ) {
+        assert!(weight.words().min(bias.unwrap_or(weight).words()) >= x.stride);
         out.match_rows(x);
-        let (bindings, params) = ([&x.memory, weight, &out.memory], [x.width, x.stride / 4, bits(epsilon)]);
+        let bindings = [&x.memory, weight, bias.unwrap_or(weight), &out.memory];
+        let params = [x.width, x.stride / 4, bits(epsilon), bias.is_some().into()];
         self.recorder.dispatch(&self.rows.norm, &bindings, &params, [x.rows, 1, 1], Work::default());
+    }
+
+    pub(crate) fn shift(&mut self, bias: &Memory, activation: Activation, x: &mut Buffer) {
+        assert!(bias.words() >= x.width);
+        let (params, groups) = ([x.width, x.stride, activation as usize], each_value(x.width, x.rows));
+        self.recorder.dispatch(&self.rows.bias, &[bias, &x.memory], &params, groups, Work::default());
     }
 
     pub(crate) fn gate(&mut self, gate: &mut Buffer, up: &Buffer, scores: Option<&Buffer>) {

@@ -1,22 +1,37 @@
-// RMS norm, a workgroup for each row. Rows and weights are padded with zeros.
+// RMS norm or layer norm, a workgroup for each row. Rows and weights are padded with zeros.
 
-struct Params { width: u32, quads: u32, epsilon: f32 }
+struct Params { width: u32, quads: u32, epsilon: f32, is_layer_norm: u32 }
 
 var<immediate> p: Params;
 @group(0) @binding(0) var<storage, read> x: array<vec4<f32>>;
 @group(0) @binding(1) var<storage, read> weight: array<vec4<f32>>;
-@group(0) @binding(2) var<storage, read_write> out: array<vec4<f32>>;
+@group(0) @binding(2) var<storage, read> bias: array<vec4<f32>>;
+@group(0) @binding(3) var<storage, read_write> out: array<vec4<f32>>;
+
+fn without_padding(quad: u32, values: vec4<f32>) -> vec4<f32> {
+    return select(values, vec4(0.0), 4u * quad + vec4(0u, 1u, 2u, 3u) >= vec4(p.width));
+}
 
 fn run(group: vec3<u32>) {
     let start = group.x * p.quads;
+    var mean = 0.0;
+    if p.is_layer_norm == 1u {
+        for (var i = thread; i < p.quads; i += THREADS) {
+            mean += dot(x[start + i], vec4(1.0));
+        }
+        mean = workgroup_sum(mean) / f32(p.width);
+    }
     var squares = 0.0;
     for (var i = thread; i < p.quads; i += THREADS) {
-        let values = x[start + i];
+        let values = without_padding(i, x[start + i] - mean);
         squares += dot(values, values);
     }
     let scale = 1.0 / sqrt(workgroup_sum(squares) / f32(p.width) + p.epsilon);
     for (var i = thread; i < p.quads; i += THREADS) {
-        let is_padding = 4u * i + vec4(0u, 1u, 2u, 3u) >= vec4(p.width);
-        out[start + i] = select(x[start + i] * scale * weight[i], vec4(0.0), is_padding);
+        var normed = (x[start + i] - mean) * scale * weight[i];
+        if p.is_layer_norm == 1u {
+            normed += bias[i];
+        }
+        out[start + i] = without_padding(i, normed);
     }
 }

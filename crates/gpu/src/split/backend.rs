@@ -3,8 +3,9 @@
 use arrayvec::ArrayVec;
 use riffle_formats::Tensor;
 use riffle_ops::{
-    Arithmetic, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv,
-    ExpertShape, Footprint, HeadNorms, KvFormat, KvInputs, Mlp, Query, Result, Role, Rotary, Step,
+    Activation, Arithmetic, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights,
+    DynamicConv, ExpertShape, Footprint, HeadNorms, KvFormat, KvInputs, LayerNorm, Mlp, Query, Result, Role,
+    Rotary, Step,
 };
 
 use super::Split;
@@ -87,6 +88,17 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         })
     }
 
+    fn scratch_pages(
+        &mut self,
+        shape: AttentionShape,
+        format: KvFormat,
+        pages: usize,
+    ) -> Result<Self::KvPages> {
+        on_side!(self.loads_on_device(false), side => {
+            Ok((side::place(side::backend(self).scratch_pages(shape, format, pages)?), 0))
+        })
+    }
+
     fn delta_states(
         &mut self,
         shape: DeltaShape,
@@ -153,6 +165,20 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         });
     }
 
+    fn layer_norm(&mut self, x: &Buffer<H>, norm: &LayerNorm<Self>, out: &mut Buffer<H>) {
+        on_side!(norm.weight.is_on_device(), side => {
+            let ([x], norm) = (side::inputs(self, [x]), regroup!(side, norm, LayerNorm { weight, bias; epsilon }));
+            side::backend(self).layer_norm(&x, &norm, side::output(out));
+        });
+    }
+
+    fn add_bias(&mut self, bias: &Self::Vector, activation: Activation, x: &mut Buffer<H>) {
+        on_side!(bias.is_on_device(), side => {
+            side::bring(self, [x]);
+            side::backend(self).add_bias(side::part(bias), activation, side::output(x));
+        });
+    }
+
     fn matmul(&mut self, x: &Buffer<H>, products: &mut [(&Self::Matrix, &mut Buffer<H>)]) {
         for products in products.chunks_mut(PRODUCTS) {
             on_side!(products[0].0.is_on_device(), side => {
@@ -211,19 +237,21 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         out: &mut Buffer<H>,
     ) {
         on_side!(pages.is_on_device(), side => {
-            let [queries, keys, values, rotations] =
-                &side::inputs(self, [queries, inputs.keys, inputs.values, inputs.rotations]);
+            let [keys, values] = inputs.entries.unwrap_or([queries; 2]);
+            let [queries, keys, values, rotations] = &side::inputs(self, [queries, keys, values, inputs.rotations]);
             let norms = inputs.norms.map(|norms| regroup!(side, norms, HeadNorms { query, key; epsilon }));
-            let inputs = KvInputs { keys: &**keys, values: &**values, rotations: &**rotations, norms: norms.as_ref() };
+            let entries = inputs.entries.map(|_| [&**keys, &**values]);
+            let inputs = KvInputs { entries, rotations: &**rotations, norms: norms.as_ref() };
             side::backend(self).attention(step, queries, inputs, side::part_mut(pages), side::output(out));
         });
     }
 
     fn store_kv(&mut self, step: &Step, inputs: KvInputs<Self>, (pages, _): &mut Self::KvPages) {
+        let Some([keys, values]) = inputs.entries else { return };
         on_side!(pages.is_on_device(), side => {
-            let [keys, values, rotations] = side::inputs(self, [inputs.keys, inputs.values, inputs.rotations]);
+            let [keys, values, rotations] = side::inputs(self, [keys, values, inputs.rotations]);
             let norms = inputs.norms.map(|norms| regroup!(side, norms, HeadNorms { query, key; epsilon }));
-            let inputs = KvInputs { keys: &*keys, values: &*values, rotations: &*rotations, norms: norms.as_ref() };
+            let inputs = KvInputs { entries: Some([&*keys, &*values]), rotations: &*rotations, norms: norms.as_ref() };
             side::backend(self).store_kv(step, inputs, side::part_mut(pages));
         });
     }

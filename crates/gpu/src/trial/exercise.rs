@@ -115,7 +115,7 @@ impl<B: Backend> Bench<'_, B> {
             let [queries, keys, values, rotations, out] =
                 [4 * WIDTH, WIDTH, WIDTH, 64, 2 * WIDTH].map(|width| self.rows(rows, width));
             let inputs =
-                KvInputs { keys: &keys?, values: &values?, rotations: &rotations?, norms: Some(&norms) };
+                KvInputs { entries: Some([&keys?, &values?]), rotations: &rotations?, norms: Some(&norms) };
             let mut out = out?;
             self.backend.attention(&step(past, rows), &queries?, inputs, &mut pages, &mut out);
             self.keep("attention", rows, &out)

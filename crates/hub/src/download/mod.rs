@@ -37,30 +37,32 @@ pub(crate) fn model(
     if matches!(selection, Selection::Safetensors { indexed: true }) {
         download.file(INDEX, &ProgressBar::hidden())?;
     }
-    let mut files = selection.files(&names, &snapshot, &id.repo)?;
-    files.retain(|name| !is_whole(&snapshot.join(name), listing.entry(name)));
-
-    let needed = download.check_space(&files)?;
-    tracing::info!("downloading {id} at commit {commit}: {}", HumanBytes(needed));
-    let total = files.iter().map(|name| listing.entry(name).size).fold(0, u64::saturating_add);
-    let bar = if progress { progress_bar(total) } else { ProgressBar::hidden() };
-    for name in &files {
-        download.file(name, &bar)?;
-    }
+    download.files(&id.to_string(), selection.files(&names, &snapshot, &id.repo)?, progress)?;
 
     // The ref goes last, so that a failed download leaves it on a commit that works.
     cache.set_ref(id, &commit)?;
     Ok(selection.path_in(&snapshot))
 }
 
-struct Download<'a> {
-    client: &'a Client,
-    cache: &'a RepoCache,
-    commit: &'a str,
-    listing: &'a Listing,
+pub(crate) struct Download<'a> {
+    pub client: &'a Client,
+    pub cache: &'a RepoCache,
+    pub commit: &'a str,
+    pub listing: &'a Listing,
 }
 
 impl Download<'_> {
+    /// `what` names them in the log.
+    pub fn files(&self, what: &str, mut files: Vec<String>, progress: bool) -> Result<(), Error> {
+        let Self { cache, commit, listing, .. } = *self;
+        files.retain(|name| !is_whole(&cache.snapshot(commit).join(name), listing.entry(name)));
+        let needed = self.check_space(&files)?;
+        tracing::info!("downloading {what} at commit {commit}: {}", HumanBytes(needed));
+        let total = files.iter().map(|name| listing.entry(name).size).fold(0, u64::saturating_add);
+        let bar = if progress { progress_bar(total) } else { ProgressBar::hidden() };
+        files.iter().try_for_each(|name| self.file(name, &bar))
+    }
+
     fn file(&self, name: &str, bar: &ProgressBar) -> Result<(), Error> {
         let entry = self.listing.entry(name);
         bar.set_message(name.to_owned());

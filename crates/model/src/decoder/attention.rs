@@ -55,7 +55,7 @@ impl<B: Backend> Attention<B> {
     ) {
         let AttentionScratch { rotations, queries, keys, values, heads } = scratch;
         backend.matmul(x, &mut [(&self.query, queries), (&self.key, keys), (&self.value, values)]);
-        let inputs = KvInputs { keys, values, rotations, norms: self.norms.as_ref() };
+        let inputs = KvInputs { entries: Some([keys, values]), rotations, norms: self.norms.as_ref() };
         backend.attention(step, queries, inputs, &mut self.pages, heads);
         backend.matmul_add(heads, &self.out, sum);
     }
@@ -69,7 +69,7 @@ impl<B: Backend> Attention<B> {
     ) {
         let AttentionScratch { rotations, keys, values, .. } = scratch;
         backend.matmul(x, &mut [(&self.key, keys), (&self.value, values)]);
-        let inputs = KvInputs { keys, values, rotations, norms: self.norms.as_ref() };
+        let inputs = KvInputs { entries: Some([keys, values]), rotations, norms: self.norms.as_ref() };
         backend.store_kv(step, inputs, &mut self.pages);
     }
 }

@@ -1,6 +1,6 @@
 //! One layer: norm, mixer, add, norm, FFN, add.
 
-use riffle_ops::{Backend, Step};
+use riffle_ops::{Backend, Embedded, Step};
 
 use super::attention::{Attention, AttentionScratch};
 use super::delta::{Delta, DeltaScratch};
@@ -29,6 +29,8 @@ pub struct Scratch<B: Backend> {
     pub attention: AttentionScratch<B>,
     delta: Option<DeltaScratch<B>>,
     ffn: FfnScratch<B>,
+    moves: Vec<(usize, usize)>,
+    hidden: usize,
 }
 
 impl<B: Backend> Layer<B> {
@@ -109,6 +111,19 @@ impl<B: Backend> Scratch<B> {
             attention: AttentionScratch::new(loader)?,
             delta: config.delta().map(|shape| DeltaScratch::new(loader, shape)).transpose()?,
             ffn: FfnScratch::new(loader)?,
+            moves: Vec::with_capacity(loader.capacity.rows),
+            hidden: config.hidden,
         })
+    }
+
+    /// Looks up a step's tokens, and then replaces the rows that bring their own embeddings.
+    pub fn embed(&mut self, backend: &mut B, step: &Step, table: &B::Matrix, out: &mut B::Buffer) {
+        backend.embed(step.tokens(), table, out);
+        for Embedded { rows, embeddings, first } in step.embedded() {
+            backend.write(&embeddings[first * self.hidden..][..rows.len() * self.hidden], &mut self.normed);
+            self.moves.clear();
+            self.moves.extend(rows.clone().enumerate());
+            backend.copy_rows(&self.normed, &self.moves, step.tokens().len(), out);
+        }
     }
 }

@@ -7,12 +7,14 @@ use super::attention::Attention;
 use super::delta::Delta;
 use super::layer::Mixer;
 use crate::draft::Draft;
-use crate::{Capacity, Choose, DraftShape, Model};
+use crate::vision::Tower;
+use crate::{Capacity, Choose, DraftShape, Encoding, Model, VisionShape};
 
 pub struct Loaded<B: Backend> {
     // Fields drop in order, and weights may need the back end that made them.
     pub(super) decoder: Decoder<B>,
     pub(super) draft: Option<Box<dyn Draft<B>>>,
+    pub(super) tower: Option<Tower<B>>,
     pub(super) backend: B,
 }
 
@@ -72,6 +74,14 @@ impl<B: Backend> Model for Loaded<B> {
             }
             _ => Ok(()),
         }
+    }
+
+    fn vision(&self) -> Option<VisionShape> {
+        self.tower.as_ref().map(|tower| tower.shape)
+    }
+
+    fn encode(&mut self, image: &mut Encoding, macs: usize) -> Result<usize> {
+        self.tower.as_mut().expect("the model has a tower").encode(&mut self.backend, image, macs)
     }
 
     fn page_bytes(&self) -> usize {

@@ -14,6 +14,7 @@ pub use layer::{Layer, Scratch};
 use loaded::Loaded;
 
 use crate::draft::{Draft, Target};
+use crate::vision::Tower;
 use crate::weights::{Loader, Part, Weights};
 use crate::{Capacity, Result};
 
@@ -56,9 +57,9 @@ impl<B: Backend> Decoder<B> {
         })
     }
 
-    /// Joins the decoder to its draft, and to the back end that they were loaded on.
-    pub fn on(self, backend: B, draft: Option<Box<dyn Draft<B>>>) -> Loaded<B> {
-        Loaded { backend, decoder: self, draft }
+    /// Joins the decoder to its draft and tower, and to the back end that they were loaded on.
+    pub fn on(self, backend: B, draft: Option<Box<dyn Draft<B>>>, tower: Option<Tower<B>>) -> Loaded<B> {
+        Loaded { backend, decoder: self, draft, tower }
     }
 
     fn lend(&mut self) -> Target<'_, B> {
@@ -76,7 +77,7 @@ impl<B: Backend> Decoder<B> {
     /// Records a step, and gives the buffer that will hold the logits of its outputs.
     fn record(&mut self, backend: &mut B, step: &Step, draft: &mut Option<Box<dyn Draft<B>>>) -> &B::Buffer {
         let embedding = self.embedding.as_ref().unwrap_or(&self.head.matrix);
-        backend.embed(step.tokens(), embedding, &mut self.residual);
+        self.scratch.embed(backend, step, embedding, &mut self.residual);
         backend.rotations(step.positions(), &self.rotary, &mut self.scratch.attention.rotations);
         if let Some(draft) = draft {
             for (index, layer) in self.layers.iter_mut().enumerate() {

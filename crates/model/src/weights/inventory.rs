@@ -100,12 +100,7 @@ impl<'a> Inventory<'a> {
     }
 
     fn claim(&mut self, name: &str, shape: &[usize]) -> Result<&'a Tensor> {
-        let tensor = self.unclaimed.remove(name).ok_or_else(|| Error::tensor(name, "is missing"))?;
-        if without_outer_ones(tensor.shape()) != without_outer_ones(shape) {
-            let problem = format!("has shape {:?}, but the keys call for {shape:?}", tensor.shape());
-            return Err(Error::tensor(name, problem));
-        }
-        Ok(tensor)
+        claim(&mut self.unclaimed, name, shape)
     }
 
     fn claim_alike(&mut self, names: impl Iterator<Item = String>, shape: &[usize]) -> Result<Vec<Tensor>> {
@@ -120,6 +115,19 @@ impl<'a> Inventory<'a> {
         }
         Ok(stack)
     }
+}
+
+pub fn claim<'a>(
+    unclaimed: &mut BTreeMap<&str, &'a Tensor>,
+    name: &str,
+    shape: &[usize],
+) -> Result<&'a Tensor> {
+    let tensor = unclaimed.remove(name).ok_or_else(|| Error::tensor(name, "is missing"))?;
+    if without_outer_ones(tensor.shape()) != without_outer_ones(shape) {
+        let problem = format!("has shape {:?}, but the keys call for {shape:?}", tensor.shape());
+        return Err(Error::tensor(name, problem));
+    }
+    Ok(tensor)
 }
 
 /// GGUF writers drop outer axes of size one, or not, as they please.

@@ -12,6 +12,7 @@ use riffle_formats::Tensor;
 use riffle_ops::{DeltaShape, ExpertShape};
 
 use inventory::Inventory;
+pub use inventory::claim;
 pub use loader::Loader;
 pub(crate) use part::parts;
 pub use part::{Kind, Part};

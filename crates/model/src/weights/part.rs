@@ -10,7 +10,7 @@ pub enum Kind {
     Experts,
     /// A matrix that is never quantized at load: it is small, and its errors change which experts run.
     Router,
-    /// A draft's matrix that is only looked up. It is never quantized at load, and so stays in its file.
+    /// Another that is never quantized at load, such as a draft's that is only looked up.
     Table,
     Vector,
     /// Qwen's own checkpoints store it less one.

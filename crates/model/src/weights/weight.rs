@@ -54,7 +54,7 @@ impl Weight {
             return self.stack.clone();
         }
         let convert = |source: &Tensor| {
-            let quantized = source.to_q8_0();
+            let (quantized, _) = source.converted(DType::Q8_0);
             source.release();
             quantized
         };

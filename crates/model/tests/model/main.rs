@@ -11,3 +11,4 @@ mod run;
 mod schedule;
 mod sizes;
 mod types;
+mod vision;

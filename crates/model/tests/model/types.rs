@@ -15,7 +15,7 @@ fn any_tensor_may_be_quantized_in_the_file() {
         let converted = |convert: fn(Tensor) -> Tensor| {
             edit::gguf(name, |_, tensors| {
                 for tensor in tensors.values_mut().filter(|tensor| whole_blocks(tensor)) {
-                    *tensor = convert(tensor.to_q8_0());
+                    *tensor = convert(tensor.converted(DType::Q8_0).0);
                 }
             })
         };
@@ -31,7 +31,7 @@ fn quantizing_at_load_equals_a_file_with_all_matrices_but_the_routers_quantized(
         let file = edit::gguf(name, |_, tensors| {
             for (name, tensor) in tensors {
                 if tensor.shape().len() > 1 && whole_blocks(tensor) && !name.contains("ffn_gate_inp") {
-                    *tensor = tensor.to_q8_0();
+                    *tensor = tensor.converted(DType::Q8_0).0;
                 }
             }
         });

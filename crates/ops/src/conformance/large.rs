@@ -47,7 +47,8 @@ pub fn long_attention<B: Backend>(backend: &mut B) {
                 &[(0, 256), (1, 256), (2, 256), (3, 64)].map(|(seed, width)| {
                     buffer_of(backend, width, &Random::new((past + seed) as u64).values(rows * width, 2.0))
                 });
-            let (mut step, inputs) = (Step::default(), KvInputs { keys, values, rotations, norms: None });
+            let (mut step, inputs) =
+                (Step::default(), KvInputs { entries: Some([keys, values]), rotations, norms: None });
             step.push(&vec![0; rows], Place { past, pages: &table, slot: 0, tentative: false }, 0);
             if past < PAST {
                 backend.store_kv(&step, inputs, &mut pages);

@@ -115,12 +115,26 @@ pub fn attention<B: Backend>(backend: &mut B) {
             }
             let (step, [queries, keys, values, rotations]) = &inputs.step(b, ranges, [home, 1], false);
             let norms = shape.gated.then_some(&norms);
-            b.attention(step, queries, KvInputs { keys, values, rotations, norms }, &mut pages, &mut out);
+            b.attention(
+                step,
+                queries,
+                KvInputs { entries: Some([keys, values]), rotations, norms },
+                &mut pages,
+                &mut out,
+            );
             let outputs = b.read(&out).unwrap();
             if moving {
                 // Later steps then see only what `store_kv` has stored.
-                b.store_kv(step, KvInputs { keys: values, values: keys, rotations, norms }, &mut pages);
-                b.store_kv(step, KvInputs { keys, values, rotations, norms }, &mut pages);
+                b.store_kv(step, KvInputs { entries: Some([values, keys]), rotations, norms }, &mut pages);
+                b.store_kv(step, KvInputs { entries: Some([keys, values]), rotations, norms }, &mut pages);
+                b.attention(
+                    step,
+                    queries,
+                    KvInputs { entries: None, rotations, norms },
+                    &mut pages,
+                    &mut out,
+                );
+                assert_same_bits(&b.read(&out).unwrap(), &outputs, "attending to what is stored");
             }
             outputs
         })

@@ -1,8 +1,11 @@
 use super::{MAX_ROWS, Random, assert_close, buffer_of, full_or_brief};
-use crate::{Adjustment, Backend, Candidate, Candidates, DynamicConv, Place, Query, Rotary, Scalar, Step};
+use crate::{
+    Activation, Adjustment, Backend, Candidate, Candidates, DynamicConv, LayerNorm, Place, Query, Rotary,
+    Scalar, Step,
+};
 
 pub fn row_operations<B: Backend>(backend: &mut B) {
-    fn run<B: Backend>(backend: &mut B, rows: usize, width: usize) -> [(&'static str, Vec<f32>); 8] {
+    fn run<B: Backend>(backend: &mut B, rows: usize, width: usize) -> [(&'static str, Vec<f32>); 12] {
         let mut random = Random::new(4);
         let mut input = |width, peak| buffer_of(backend, width, &random.values(rows * width, peak));
         let (x, row_gate) = (input(width, 3.0), input(1, 3.0));
@@ -34,6 +37,15 @@ pub fn row_operations<B: Backend>(backend: &mut B) {
                 &mut convolved,
             );
         }
+        let [shifted, tanh, erf] =
+            [Activation::Identity, Activation::GeluTanh, Activation::GeluErf].map(|activation| {
+                let mut sums = buffer_of(backend, width, &random.values(rows * width, 5.0));
+                backend.add_bias(&weight, activation, &mut sums);
+                sums
+            });
+        let (bias, mut centred) =
+            (backend.vector(&random.values(width, 1.0)).unwrap(), backend.buffer(MAX_ROWS, width).unwrap());
+        backend.layer_norm(&tanh, &LayerNorm { weight, bias, epsilon: 1e-2 }, &mut centred);
         let rotary = Rotary { frequencies: vec![1.0, 0.1, 1e-5], axes: vec![0, 2, 1] };
         backend.rotations(&[[0, 0, 0], [5, 200_000, 9]], &rotary, &mut rotations);
         [
@@ -45,6 +57,10 @@ pub fn row_operations<B: Backend>(backend: &mut B) {
             ("copy_rows", copied),
             ("dynamic_conv", convolved),
             ("rotations", rotations),
+            ("add_bias", shifted),
+            ("gelu by tanh", tanh),
+            ("gelu by erf", erf),
+            ("layer_norm", centred),
         ]
         .map(|(name, buffer)| (name, backend.read(&buffer).unwrap()))
     }

@@ -44,7 +44,8 @@ impl Pages {
 
     fn store_row(&mut self, inputs: &KvInputs<Scalar>, row: usize, table: &[u32], index: usize) {
         let dim = self.shape.head_dim;
-        let heads = inputs.keys.rows[row].chunks(dim).zip(inputs.values.rows[row].chunks(dim));
+        let Some([keys, values]) = inputs.entries else { return };
+        let heads = keys.rows[row].chunks(dim).zip(values.rows[row].chunks(dim));
         for (kv_head, (key, value)) in heads.enumerate() {
             let key = inputs.norms.map_or(key.into(), |norms| rms_normed(key, &norms.key, norms.epsilon));
             let key = self.rotated(key, &inputs.rotations.rows[row]);

@@ -4,11 +4,14 @@
 mod attention;
 mod delta;
 
+use std::f64::consts::{FRAC_2_PI, SQRT_2};
+
 use riffle_formats::{Tensor, blocks};
 
 use crate::{
-    AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape,
-    Footprint, KvFormat, KvInputs, Mlp, Query, Result, Role, Rotary, Step, choose_experts,
+    Activation, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv,
+    ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, Mlp, Query, Result, Role, Rotary, Step,
+    choose_experts,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -36,6 +39,16 @@ fn logistic(x: f32) -> f32 {
 
 fn silu(x: f32) -> f32 {
     x * logistic(x)
+}
+
+fn activated(activation: Activation, x: f32) -> f32 {
+    let x = f64::from(x);
+    let share = match activation {
+        Activation::Identity => 1.0,
+        Activation::GeluTanh => 0.5 * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()),
+        Activation::GeluErf => 0.5 * (1.0 + libm::erf(x / SQRT_2)),
+    };
+    (x * share) as f32
 }
 
 fn rms_normed(x: &[f32], weight: &[f32], epsilon: f32) -> Vec<f32> {
@@ -145,6 +158,22 @@ impl Backend for Scalar {
 
     fn rms_norm(&mut self, x: &Buffer, weight: &Vec<f32>, epsilon: f32, out: &mut Buffer) {
         out.set(x.rows.iter().map(|x| rms_normed(x, weight, epsilon)));
+    }
+
+    fn layer_norm(&mut self, x: &Buffer, norm: &LayerNorm<Self>, out: &mut Buffer) {
+        out.set(x.rows.iter().map(|x| {
+            let mean = dot(x, &vec![1.0; x.len()]) / x.len() as f32;
+            let mut normed =
+                rms_normed(&Vec::from_iter(x.iter().map(|x| x - mean)), &norm.weight, norm.epsilon);
+            add_scaled(&mut normed, 1.0, &norm.bias);
+            normed
+        }));
+    }
+
+    fn add_bias(&mut self, bias: &Vec<f32>, activation: Activation, x: &mut Buffer) {
+        for row in &mut x.rows {
+            row.iter_mut().zip(bias).for_each(|(x, bias)| *x = activated(activation, *x + bias));
+        }
     }
 
     fn matmul(&mut self, x: &Buffer, pairs: &mut [(&Vec<Tensor>, &mut Buffer)]) {

@@ -1,12 +1,13 @@
 //! The model fixtures and their drafts, whole or split, against the scalar reference.
 
 use std::path::Path;
+use std::sync::Arc;
 
 use riffle_cpu::Cpu;
 use riffle_formats::Checkpoint;
 use riffle_gpu::{Adapter, Device, Extras, Gpu, Offload, Split};
-use riffle_model::{Blueprint, Capacity, Model};
-use riffle_ops::{Backend, Candidate, Candidates, KvFormat, Place, Query, Scalar, Step};
+use riffle_model::{Blueprint, Capacity, Encoding, Grid, Model};
+use riffle_ops::{Backend, Candidate, Candidates, Embedded, KvFormat, Place, Query, Scalar, Step};
 
 use crate::models::fixture;
 
@@ -150,4 +151,35 @@ fn a_layer_with_its_experts_on_the_cpu_costs_one_more_wait() {
     device.take_activity(false);
     forward(&mut *model, &step_of(&[(0, 0, 1, false)]), 20);
     assert_eq!(device.take_activity(false).waits, 3);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn an_image_and_the_logits_after_it_follow_the_reference_whole_or_split() {
+    fn see(model: &mut dyn Model) -> Vec<f32> {
+        let grid = Grid { rows: 5, columns: 7 };
+        let rgb = (0..grid.cells() * 32 * 32 * 3).map(|index| (index * index / 7 % 251) as u8).collect();
+        let mut image = Encoding::new(Arc::new(rgb), grid, model.vision().unwrap());
+        model.encode(&mut image, 1).unwrap();
+        let mut values = logits_of_a_life(model);
+        model.encode(&mut image, usize::MAX).unwrap();
+        let (mut step, embeddings) = (step_of(&[(0, 0, 40, false)]), Arc::new(image.embeddings));
+        step.embed(Embedded { rows: 3..37, embeddings: embeddings.clone(), first: 1 });
+        values.extend(forward(model, &step, 50).iter().chain(&*embeddings));
+        values
+    }
+
+    let tower = Checkpoint::open(Path::new(&fixture("model", "vision/mmproj.gguf"))).unwrap();
+    let (device, blueprint) = (open(), read("mtp", "mtp").with_vision(&tower, 1 << 16).unwrap().unwrap());
+    let gpu = || Gpu::new(&device, CAPACITY.rows).unwrap();
+    let expected = see(&mut *load(&blueprint, Scalar));
+    let split = Split::new(gpu(), Scalar, Offload { layers: 1, expert_layers: 0 });
+    for mut model in [load(&blueprint, gpu()), load(&blueprint, split)] {
+        let found = see(&mut *model);
+        let error = found.iter().zip(&expected).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
+        assert!(
+            found.len() == expected.len() && found.iter().all(|value| value.is_finite()) && error < 1e-4,
+            "{error}"
+        );
+    }
 }

@@ -1,12 +1,13 @@
 //! One request from arrival to its last event.
 
 mod answers;
+mod images;
 mod lookahead;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use riffle_ops::{Place, Query};
+use riffle_ops::{Place, Query, Step};
 
 use super::admission::Standing;
 use crate::cache::Lease;
@@ -16,11 +17,13 @@ use crate::sampling::{Sampler, ban, labels};
 use crate::speculation::{Guesser, Guesses};
 use crate::{Constraint, Event, Failure, Finish, Progress, Request, Stats, Ticket};
 pub use answers::Books;
+pub use images::{Images, Placed};
 
 pub type Sink = Box<dyn FnMut(Event) + Send>;
 
 pub struct Sequence {
     pub(super) lease: Lease,
+    pub(super) images: Images,
     pub(super) standing: Standing,
     pub(super) ending: Option<Ending>,
     pub(super) guesser: Guesser,
@@ -69,6 +72,8 @@ impl Sequence {
         let prompt_len = request.prompt.len();
         let limit = prompt_len.saturating_add(request.max_tokens).min(context);
         let salt = request.cache.then_some(&request.cache_salt[..]);
+        let images = Images::new(request.images, salt);
+        let starts = images.from(0).iter().map(|placed| (placed.image.at, placed.key)).collect();
         let farewell = Arc::new(OnceLock::new());
         let ticket = Ticket { farewell: Arc::clone(&farewell) };
         let sequence = Self {
@@ -76,7 +81,8 @@ impl Sequence {
             constraint: request.constraint,
             labels: request.labels,
             vocabulary,
-            lease: Lease::new(request.prompt, limit, request.marks, salt),
+            lease: Lease::new(request.prompt, starts, limit, request.marks, salt),
+            images,
             standing: Standing { priority: request.priority, ..Standing::default() },
             ending: None,
             guesser: Guesser::default(),
@@ -122,8 +128,13 @@ impl Sequence {
         self.ending.is_some()
     }
 
-    pub(super) fn place(&self, slot: u32, tentative: bool) -> Place<'_> {
-        Place { past: self.lease.computed(), pages: self.lease.pages(), slot: slot as usize, tentative }
+    /// Adds its next rows to a step.
+    pub(super) fn push(&self, step: &mut Step, tokens: &[u32], slot: u32, tentative: bool, outputs: usize) {
+        let (first, past) = (step.tokens().len(), self.lease.computed());
+        step.push(tokens, Place { past, pages: self.lease.pages(), slot: slot as usize, tentative }, outputs);
+        for (position, index) in step.positions_mut()[first..].iter_mut().zip(past..) {
+            *position = self.images.position(index);
+        }
     }
 
     pub(super) fn start(&mut self, now: Duration, uses_ngrams: bool) {

@@ -27,6 +27,7 @@ impl Machine {
             Work::Step { rows } => {
                 1.0 + ((rows - 1) / self.tile.0) as f64 * self.tile.1 + (rows - 1) as f64 * self.row
             }
+            Work::Encode { tokens } => self.row * tokens as f64,
             Work::DraftPass => self.draft_pass,
             Work::Commit => self.commit,
         };

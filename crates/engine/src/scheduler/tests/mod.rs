@@ -3,6 +3,7 @@
 mod constraints;
 mod control;
 mod eviction;
+mod images;
 mod machine;
 mod order;
 mod prefixes;

@@ -12,9 +12,10 @@ use crate::cache::{Cache, Store, World};
 use crate::dice::Dice;
 use crate::scheduler::{Batch, Scheduler, Sequence};
 use crate::testing::{FakeModel, Work, chaotic_logits};
-use crate::{Event, Request, Settings, Speculation, Ticket, Token};
+use crate::{Event, Grid, Image, Request, Settings, Speculation, Ticket, Token};
 
 pub const VOCABULARY: usize = 40;
+pub const IMAGE_TOKENS: usize = 200;
 pub const BLOCK_DRAFT: DraftShape = DraftShape { kind: "block", depth: 7, rows: 8, is_sequential: false };
 pub const SEQUENTIAL_DRAFT: DraftShape =
     DraftShape { kind: "sequential", is_sequential: true, ..BLOCK_DRAFT };
@@ -116,12 +117,14 @@ impl Plan {
                 (Some(machine), _) => machine.time(work, *worked, &mut dice),
                 // A few rows cost as much as one.
                 (None, Work::Step { rows }) => row_time * rows.max(8) as u32,
+                (None, Work::Encode { tokens }) => row_time * tokens as u32,
                 (None, _) => Duration::ZERO,
             };
             *worked += took;
         };
         let model = FakeModel::new(VOCABULARY, capacity, self.script)
             .with_state_len(self.state_len)
+            .with_tower(IMAGE_TOKENS)
             .with_meter(meter);
         match self.draft {
             Some((shape, script)) => Box::new(model.with_draft(shape, script)),
@@ -224,6 +227,12 @@ pub fn text(seed: usize, len: usize) -> Vec<u32> {
     let mut tokens = Dice::new(seed as u64).tokens(len, VOCABULARY);
     tokens[0] = (seed % VOCABULARY) as u32;
     tokens
+}
+
+/// Images of one `look` have the same pixels, as far as their grids allow.
+pub fn image(at: usize, (rows, columns): (usize, usize), look: u8) -> Image {
+    let rgb = Vec::from_iter((0..3 * rows * columns).map(|index| look.wrapping_add(index as u8)));
+    Image { at, grid: Grid { rows, columns }, digest: [look; 32], pixels: Arc::new(Arc::new(rgb)) }
 }
 
 pub fn join(head: &[u32], tail: &[u32]) -> Vec<u32> {

@@ -4,12 +4,12 @@ use std::time::Duration;
 
 use riffle_ops::PAGE_TOKENS;
 
-use super::rig::{BLOCK_DRAFT, Client, Plan, Rig, SEQUENTIAL_DRAFT, Script, VOCABULARY, reply};
+use super::rig::{BLOCK_DRAFT, Client, Plan, Rig, SEQUENTIAL_DRAFT, Script, VOCABULARY, image, reply};
 use crate::cache::Effort;
 use crate::cache::memory_store::MemoryStore;
 use crate::dice::Dice;
 use crate::testing::chaotic_logits;
-use crate::{Event, Failure, Priority, Request, Sampling, Speculation};
+use crate::{Event, Failure, Image, Priority, Request, Sampling, Speculation};
 
 /// Often goes on from an earlier prompt and its reply, or from some way into them.
 fn random_prompt(dice: &mut Dice, histories: &[Vec<u32>], context: usize) -> Vec<u32> {
@@ -20,6 +20,19 @@ fn random_prompt(dice: &mut Dice, histories: &[Vec<u32>], context: usize) -> Vec
     let mut prompt = [&history[..kept], &dice.tokens(added, VOCABULARY)].concat();
     prompt.truncate(context - 1 - dice.below(20));
     prompt
+}
+
+/// Where the prompt has a zero, so that prompts with a common start mostly have the same images there.
+fn random_images(prompt: &[u32], dice: &mut Dice) -> Vec<Image> {
+    let mut images = Vec::<Image>::new();
+    for (at, pair) in prompt.windows(2).enumerate().filter(|(at, pair)| pair[0] == 0 && at % 3 == 0) {
+        let grid = [(1, 1), (2, 3), (3, 2), (7, 6), (10, 19)][pair[1] as usize % 5];
+        let image = image(at, grid, (pair[1] as usize / 5 + dice.below(10) / 9) as u8);
+        if images.last().is_none_or(|last| last.tokens().end <= at) && image.tokens().end <= prompt.len() {
+            images.push(image);
+        }
+    }
+    images
 }
 
 fn random_request(prompt: Vec<u32>, seed: u64) -> Request {
@@ -36,6 +49,7 @@ fn random_request(prompt: Vec<u32>, seed: u64) -> Request {
     };
     let stops = dice.below(2);
     Request {
+        images: random_images(&prompt, &mut dice),
         constraint: None,
         labels: Vec::new(),
         max_tokens: dice.pick(&[0, 1, 20, 70, 200]),
@@ -96,7 +110,7 @@ fn disturb(dice: &mut Dice, rig: &mut Rig, store: &MemoryStore) {
 
 #[test]
 fn every_request_ends_with_the_reply_it_gets_alone_and_nothing_leaks() {
-    let mut seen = [0; 9];
+    let mut seen = [0; 10];
     for seed in 0..400 {
         let (mut dice, store) = (Dice::new(seed), MemoryStore::default());
         store.contents().is_temporary = dice.below(2) == 0;
@@ -161,6 +175,7 @@ fn every_request_ends_with_the_reply_it_gets_alone_and_nothing_leaks() {
             stats.disk_hits,
             stats.evictions,
             damaged,
+            stats.encoded_images,
             stats.accepted_tokens,
             stats.drafted_tokens - stats.accepted_tokens,
         ];

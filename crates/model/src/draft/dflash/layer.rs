@@ -67,7 +67,7 @@ impl<B: Backend> Layer<B> {
         backend.matmul(context, &mut [(&self.key, keys), (&self.value, values)]);
         backend.store_kv(
             step,
-            KvInputs { keys, values, rotations, norms: Some(&self.norms) },
+            KvInputs { entries: Some([keys, values]), rotations, norms: Some(&self.norms) },
             &mut self.pages,
         );
     }
@@ -76,7 +76,7 @@ impl<B: Backend> Layer<B> {
         let Scratch { rotations, keys, values, queries, heads, gate, up, branch } = scratch;
         let input = self.around_attention.leave(backend, step, x, branch);
         backend.matmul(input, &mut [(&self.query, queries), (&self.key, keys), (&self.value, values)]);
-        let inputs = KvInputs { keys, values, rotations, norms: Some(&self.norms) };
+        let inputs = KvInputs { entries: Some([keys, values]), rotations, norms: Some(&self.norms) };
         backend.attention(step, queries, inputs, &mut self.pages, heads);
         self.around_attention.rejoin(backend, step, (&self.out, heads), branch, x);
 

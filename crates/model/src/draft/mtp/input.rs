@@ -1,8 +1,9 @@
 //! What enters the layer: a token's embedding and the state before it, each normed, projected together.
 
-use riffle_ops::Backend;
+use riffle_ops::{Backend, Step};
 
 use crate::Result;
+use crate::decoder::Scratch;
 use crate::weights::{Group, Loader, Part};
 
 pub struct Input<B: Backend> {
@@ -37,12 +38,13 @@ impl<B: Backend> Input<B> {
     pub fn record(
         &mut self,
         backend: &mut B,
-        tokens: &[u32],
+        step: &Step,
+        scratch: &mut Scratch<B>,
         target_embedding: &B::Matrix,
         states: &B::Buffer,
         out: &mut B::Buffer,
     ) {
-        backend.embed(tokens, self.embedding.as_ref().unwrap_or(target_embedding), out);
+        scratch.embed(backend, step, self.embedding.as_ref().unwrap_or(target_embedding), out);
         for (x, norm, column) in [(&*out, &self.embedding_norm, 0), (states, &self.state_norm, self.hidden)] {
             backend.rms_norm(x, norm, self.epsilon, &mut self.normed);
             backend.tap(&self.normed, column, &mut self.joined);

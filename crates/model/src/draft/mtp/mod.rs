@@ -54,7 +54,7 @@ impl<B: Backend> Draft<B> for Mtp<B> {
     fn update(&mut self, backend: &mut B, target: Target<B>, step: &Step) {
         backend.rms_norm(target.residual, target.final_norm, self.epsilon, &mut self.after);
         self.carry.shift(backend, step, &self.after, &mut self.before);
-        self.input.record(backend, step.tokens(), target.embedding, &self.before, &mut self.residual);
+        self.input.record(backend, step, target.scratch, target.embedding, &self.before, &mut self.residual);
         self.layer.store_kv(backend, step, target.scratch, &self.residual);
     }
 
@@ -79,7 +79,14 @@ impl<B: Backend> Draft<B> for Mtp<B> {
         self.carry.recall(backend, self.rounds.step(), &mut self.before);
         while !self.rounds.step().spans().is_empty() {
             let round = self.rounds.step();
-            self.input.record(backend, round.tokens(), target.embedding, &self.before, &mut self.residual);
+            self.input.record(
+                backend,
+                round,
+                target.scratch,
+                target.embedding,
+                &self.before,
+                &mut self.residual,
+            );
             backend.rotations(round.positions(), target.rotary, &mut target.scratch.attention.rotations);
             self.layer.record(backend, round, target.scratch, &mut self.residual);
             backend.rms_norm(&self.residual, final_norm, self.epsilon, &mut self.after);

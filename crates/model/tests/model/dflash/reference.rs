@@ -79,7 +79,7 @@ fn quantizing_at_load_is_the_same_as_a_file_with_q8_0_matrices() {
             for (name, tensor) in tensors {
                 let is_codebook = name.contains("cessor");
                 if tensor.shape().len() == 2 && tensor.columns().is_multiple_of(32) && !is_codebook {
-                    *tensor = tensor.to_q8_0();
+                    *tensor = tensor.converted(riffle_formats::DType::Q8_0).0;
                 }
             }
         });

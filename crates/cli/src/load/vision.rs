@@ -1,0 +1,107 @@
+//! Chooses a vision tower. One that was only found, and cannot be used, is a warning.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail};
+use clap::builder::BoolishValueParser;
+use riffle_chat::Chat;
+use riffle_engine::Settings;
+use riffle_formats::Checkpoint;
+use riffle_model::Blueprint;
+
+use super::identity::Files;
+use super::{EngineArgs, Plan};
+use crate::args::values;
+
+pub const LEAST_PIXELS: usize = 1 << 16;
+pub const MOST_PIXELS: usize = 1 << 24;
+/// Without the flag, the first of these that there is memory for.
+const USUAL_PIXELS: [usize; 2] = [1 << 22, 1 << 20];
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Seeing")]
+pub struct VisionArgs {
+    /// The vision projector [default: the one beside the model or in its repository, or its own tower]
+    #[arg(long, value_name = "FILE")]
+    mmproj: Option<PathBuf>,
+    /// Load no vision tower, and refuse images
+    #[arg(long, visible_alias = "no-mmproj", value_parser = BoolishValueParser::new())]
+    language_only: bool,
+    /// Larger images are scaled down to this [default: 4194304, or 1048576 if memory is short]
+    #[arg(long, value_name = "PIXELS", value_parser = values::count(LEAST_PIXELS..=MOST_PIXELS))]
+    max_image_pixels: Option<usize>,
+}
+
+impl Plan {
+    /// It comes before [`arrange`](Self::arrange), so a draft gets what memory the tower leaves.
+    pub fn choose_tower(
+        &mut self,
+        vision: &VisionArgs,
+        chat: &Chat,
+        args: &EngineArgs,
+        settings: &Settings,
+    ) -> Result<()> {
+        let choices = vision.max_image_pixels.as_ref().map_or(&USUAL_PIXELS[..], std::slice::from_ref);
+        match &vision.mmproj {
+            Some(_) if vision.language_only => {
+                self.warnings.push("--language-only rules out --mmproj".into())
+            }
+            Some(path) => {
+                let named = |error: anyhow::Error| error.context(format!("--mmproj {}", path.display()));
+                let towers = self.read_projector(path, choices).map_err(named)?;
+                let _ = chat; // CHECK
+                let smallest = towers.last().expect("there is a choice").clone();
+                // It was asked for, so whatever else can give way does.
+                if !self.adopt_tower(towers, args, settings) {
+                    self.blueprint = smallest;
+                }
+            }
+            None if vision.language_only || !self.blueprint.can_see() => {}
+            None => {
+                let outcome = self.find_tower(choices, chat, args, settings);
+                self.warnings.extend(outcome.err().map(|error| format!("serving without vision: {error:#}")));
+            }
+        }
+        Ok(())
+    }
+
+    fn find_tower(
+        &mut self,
+        choices: &[usize],
+        chat: &Chat,
+        args: &EngineArgs,
+        settings: &Settings,
+    ) -> Result<()> {
+        let towers = match riffle_hub::projector(&self.source, &self.hub)? {
+            Some(path) => self.read_projector(&path, choices).with_context(|| path.display().to_string())?,
+            None => self.towers(self.checkpoint(), choices)?,
+        };
+        if !towers.is_empty() {
+            let _ = chat; // CHECK
+            if !self.adopt_tower(towers, args, settings) {
+                bail!("there is too little memory for the tower; a lower --max-image-pixels takes less");
+            }
+        }
+        Ok(())
+    }
+
+    /// The model with the tower, for each limit on pixels.
+    pub fn read_projector(&mut self, path: &Path, choices: &[usize]) -> Result<Vec<Blueprint>> {
+        let checkpoint = Checkpoint::open(path)?;
+        let towers = self.towers(&checkpoint, choices)?;
+        anyhow::ensure!(!towers.is_empty(), "this is not a vision projector");
+        self.files.extend(Files::of(&checkpoint)?);
+        Ok(towers)
+    }
+
+    fn towers(&self, checkpoint: &Checkpoint, choices: &[usize]) -> Result<Vec<Blueprint>> {
+        let tower = |&pixels: &usize| self.blueprint.with_vision(checkpoint, pixels).transpose();
+        Ok(choices.iter().filter_map(tower).collect::<Result<_, _>>()?)
+    }
+
+    fn adopt_tower(&mut self, towers: Vec<Blueprint>, args: &EngineArgs, settings: &Settings) -> bool {
+        // A failure here comes again when the model is arranged.
+        self.make_room_to_serve(args, settings).is_ok()
+            && towers.into_iter().any(|tower| self.adopt(tower, args, settings, |_| true))
+    }
+}

@@ -1,0 +1,1 @@
+//! Images, from a request to the log-probabilities of transformers.
