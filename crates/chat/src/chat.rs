@@ -1,15 +1,16 @@
 use std::hash::{BuildHasher, RandomState};
 use std::sync::Arc;
 
-use riffle_engine::{Priority, Sampling};
+use riffle_engine::{Image, Priority, Sampling};
 use riffle_formats::{Checkpoint, Metadata};
 
 use crate::constraint::{Compiler, Rules};
 use crate::defaults::Defaults;
 use crate::template::{Rendered, Template};
+use crate::vision::{self, Opened, Vision};
 use crate::{
     Abilities, CallSyntax, ChatSettings, Conversation, Error, Generation, Markup, PromptError, Support, Tags,
-    Tokenizer, forks, tool,
+    Tokenizer, VisionSettings, forks, tool,
 };
 
 /// Control tokens that end a turn. A file's own EOS key often names only one of a model's two.
@@ -38,11 +39,15 @@ pub struct Chat {
     named_tokens: Vec<(&'static str, String)>,
     pub(crate) settings: ChatSettings,
     pub(crate) compiler: Compiler,
+    /// `None` if the model reads only text.
+    vision: Option<Vision>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Prompt {
     pub tokens: Vec<u32>,
+    /// In the order of their tokens.
+    pub images: Vec<Image>,
     /// Ascending lengths at which later prompts are likely to part from this one.
     pub marks: Vec<usize>,
     /// Prompts share cached work only if their salts are equal.
@@ -55,7 +60,14 @@ pub struct Prompt {
 
 impl Prompt {
     pub fn new(tokens: Vec<u32>) -> Self {
-        Self { tokens, marks: Vec::new(), cache_salt: Vec::new(), markup: None, rules: None }
+        Self {
+            tokens,
+            images: Vec::new(),
+            marks: Vec::new(),
+            cache_salt: Vec::new(),
+            markup: None,
+            rules: None,
+        }
     }
 }
 
@@ -97,6 +109,7 @@ impl Chat {
             named_tokens: defaults.named_tokens,
             settings: ChatSettings::default(),
             compiler: Compiler::default(),
+            vision: None,
         }
     }
 
@@ -125,6 +138,21 @@ impl Chat {
         }
     }
 
+    /// Whether the vocabulary has the tokens that images need.
+    pub fn check_vision(&self) -> Result<(), Error> {
+        vision::pad_token(&self.tokenizer).map(drop)
+    }
+
+    /// Lets conversations hold images and PDFs.
+    pub fn enable_vision(&mut self, settings: VisionSettings) -> Result<(), Error> {
+        self.vision = Some(Vision::new(settings, &self.tokenizer)?);
+        Ok(())
+    }
+
+    pub fn has_vision(&self) -> bool {
+        self.vision.is_some()
+    }
+
     pub fn abilities(&self) -> Abilities {
         match &self.template {
             Ok(template) => template.abilities(&self.settings),
@@ -140,14 +168,21 @@ impl Chat {
         }
     }
 
-    /// The text of the prompt.
+    /// The text of the prompt, with one pad token for each image.
     pub fn render(&self, conversation: &Conversation) -> Result<String, PromptError> {
-        Ok(self.rendered(conversation)?.text)
+        Ok(self.rendered(&Opened::new(conversation, self.vision.as_ref())?.conversation)?.text)
     }
 
     /// Only the template can write control tokens: in a message, their spelling is plain text.
     /// The template also decides whether the prompt starts with BOS.
     pub fn prompt(&self, conversation: &Conversation) -> Result<Prompt, PromptError> {
+        self.prompt_within(conversation, usize::MAX)
+    }
+
+    /// Refuses a prompt with images that would fill `context`, before the work of decoding them.
+    pub fn prompt_within(&self, conversation: &Conversation, context: usize) -> Result<Prompt, PromptError> {
+        let opened = Opened::new(conversation, self.vision.as_ref())?;
+        let conversation = &*opened.conversation;
         let rendered = self.rendered(conversation)?;
         let markup = self.template()?.markup(conversation, &rendered);
         let rules = Rules::new(self, conversation, &markup)?;
@@ -156,7 +191,10 @@ impl Chat {
             let successor = Conversation { messages, ..conversation.clone() };
             self.encode(&self.rendered(&successor).ok()?, conversation).ok()
         });
-        Ok(Prompt { tokens, marks, cache_salt: conversation.cache_salt.clone(), markup: Some(markup), rules })
+        let cache_salt = conversation.cache_salt.clone();
+        let mut prompt = Prompt { marks, cache_salt, markup: Some(markup), rules, ..Prompt::new(tokens) };
+        opened.expand(&mut prompt, &rendered.images, context)?;
+        Ok(prompt)
     }
 
     /// For a caller who writes the whole prompt: control tokens count, and BOS is added if expected.

@@ -1,5 +1,6 @@
 //! The one form that every client's dialect is translated to.
 
+use riffle_media::File;
 use serde_json::{Map, Value};
 
 use crate::{Effort, Tool, ToolCall, ToolChoice};
@@ -52,6 +53,15 @@ pub enum Part {
     Text(String),
     /// The name of a deferred tool, whose definition is shown here.
     ToolReference(String),
+    /// An image or a PDF, in a user's message or a tool's.
+    File(Attachment),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Attachment {
+    pub file: File,
+    /// What errors call it.
+    pub field: String,
 }
 
 /// What the answer must be.
@@ -104,9 +114,19 @@ impl Message {
     pub fn text(&self) -> String {
         let texts = self.content.iter().filter_map(|part| match part {
             Part::Text(text) => Some(text.as_str()),
-            Part::ToolReference(_) => None,
+            Part::ToolReference(_) | Part::File(_) => None,
         });
         texts.collect()
+    }
+
+    pub(crate) fn has_files(&self) -> bool {
+        self.content.iter().any(Part::is_file)
+    }
+}
+
+impl Part {
+    pub(crate) fn is_file(&self) -> bool {
+        matches!(self, Self::File(_))
     }
 }
 

@@ -3,7 +3,7 @@
 pub enum Error {
     #[error(transparent)]
     Format(#[from] riffle_formats::Error),
-    /// `key` is a GGUF key, or the name of a file or a flag.
+    /// `key` is a GGUF key, a token, or the name of a file or a setting.
     #[error("{key}: {problem}")]
     Invalid { key: &'static str, problem: String },
 }
@@ -27,11 +27,16 @@ pub enum PromptError {
     BrokenTemplate(String),
     #[error("the chat template rejected the conversation: {0}")]
     Rejected(String),
-    /// `field` is named as in OpenAI's Chat Completions.
+    /// `field` is named as in OpenAI's Chat Completions, or is an attachment's own.
     #[error("{field}: {problem}")]
     Invalid { field: String, problem: String },
     #[error("the text has {bytes} bytes, but at most {limit} can be tokenized")]
     TooLong { bytes: usize, limit: usize },
     #[error("the text cannot be tokenized: {0}")]
     Tokenizer(String),
+    #[error("with its images the prompt has {tokens} tokens, but the context holds {context}")]
+    NoRoom { tokens: usize, context: usize },
+    /// No fault of the conversation's.
+    #[error("{0}")]
+    Internal(String),
 }

@@ -73,6 +73,10 @@ impl ApiError {
             PromptError::TooLong { bytes, limit } => {
                 Self::overflow(field, error, Overflow::Bytes { bytes, limit })
             }
+            PromptError::NoRoom { tokens, context } => {
+                Self::from_refusal(field, Refusal::PromptTooLong { tokens, context })
+            }
+            PromptError::Internal(problem) => Self::internal(problem),
             _ => Self::invalid(field, error),
         }
     }

@@ -58,13 +58,14 @@ pub async fn props(State(app): State<Arc<App>>) -> Json<Value> {
         "total_slots": served.engine.max_running(),
         "model_alias": served.name,
         "chat_template": app.abilities.template.as_deref().unwrap_or_default(),
-        "modalities": { "vision": false, "audio": false },
+        "modalities": { "vision": served.chat.has_vision(), "audio": false },
         "build_info": concat!("riffle ", env!("CARGO_PKG_VERSION")),
     }))
 }
 
 fn entry(app: &App, name: &str) -> Value {
-    let context = app.served.engine.max_context();
+    let (context, has_vision) = (app.served.engine.max_context(), app.served.chat.has_vision());
+    let modalities: &[&str] = if has_vision { &["text", "image", "pdf"] } else { &["text"] };
     let mut entry = json!({
         "id": name,
         "object": "model",
@@ -72,8 +73,8 @@ fn entry(app: &App, name: &str) -> Value {
         "owned_by": "riffle",
         "context_length": context,
         "max_model_len": context,
-        "vision": false,
-        "input_modalities": ["text"],
+        "vision": has_vision,
+        "input_modalities": modalities,
         "reasoning": {
             "thinks": app.abilities.thinks,
             "efforts": Value::from_iter(app.abilities.efforts.iter().map(|effort| effort.name())),

@@ -73,6 +73,7 @@ impl Chat {
             stop_tokens: stop_tokens.clone(),
             constraint: prompt.rules.as_ref().map(Rules::constraint),
             logprobs: generation.logprobs,
+            images: prompt.images,
             marks: prompt.marks,
             cache: generation.cache,
             cache_salt: prompt.cache_salt,

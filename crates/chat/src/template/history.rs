@@ -6,11 +6,22 @@ use crate::{Conversation, Message, Part, Role, Tags, Tool};
 /// Claude Code's first system block. It changes with each conversation, and means nothing here.
 const BILLING: &str = "x-anthropic-billing-header:";
 
-/// Each message comes back with a single text part.
+/// Each message comes back as text parts and files, with no two text parts together.
 pub fn tidy(conversation: &Conversation, thinking: Option<Tags>, restate_required: bool) -> Vec<Message> {
     let mut tidied: Vec<Message> = Vec::new();
     for message in &conversation.messages {
-        let (mut text, mut reasoning) = (flatten(message, &conversation.tools, restate_required), None);
+        let flat = |message: &Message| flatten(message, &conversation.tools, restate_required);
+        if message.has_files() {
+            let runs = message.content.chunk_by(|a, b| !a.is_file() && !b.is_file());
+            let content = runs.map(|run| match run {
+                [file @ Part::File(_)] => file.clone(),
+                _ => Part::Text(flat(&Message::of_parts(message.role, run.to_vec()))),
+            });
+            let call_id = message.call_id.clone();
+            tidied.push(Message { call_id, ..Message::of_parts(message.role, content.collect()) });
+            continue;
+        }
+        let (mut text, mut reasoning) = (flat(message), None);
         match message.role {
             Role::System if text.trim().is_empty() && (!tidied.is_empty() || is_billed(message)) => continue,
             Role::System if matches!(&tidied[..], [only] if only.role == Role::System) => {
@@ -51,6 +62,7 @@ fn flatten(message: &Message, tools: &[Tool], restate_required: bool) -> String 
                 );
             }
             Part::Text(text) => flat += text,
+            Part::File(_) => {}
             Part::ToolReference(name) => {
                 if !flat.is_empty() && !flat.ends_with('\n') {
                     flat.push('\n');

@@ -2,18 +2,23 @@
 //!
 //! A template's output is one string, in which its own `<|im_end|>` looks like one that a user
 //! typed. So the user's is marked beforehand, with a code point that Unicode sets aside for
-//! internal use. Text that needs no mark reaches the template unchanged.
+//! internal use. Text that needs no mark reaches the template unchanged. An image travels as a mark
+//! too, so a template need know nothing of images.
 
+use riffle_media::Digest;
 use serde_json::Value;
 
-use crate::Tokenizer;
+use crate::vision::MARKERS;
+use crate::{Part, Tokenizer};
 
 /// Follows the first character of a reserved token's spelling, so that the template's own searches
 /// miss that token too.
 const QUOTE: char = '\u{FDD0}';
 /// Ends a message that the model is to continue.
 const END: char = '\u{FDD1}';
-/// Comes before any of these three that was in the text already.
+/// Stands for an image, whose digest follows in hexadecimal.
+const IMAGE: char = '\u{FDD3}';
+/// Comes before any of these four that was in the text already.
 const ESCAPE: char = '\u{FDD2}';
 
 #[derive(Default)]
@@ -21,6 +26,8 @@ pub struct Rendered {
     pub text: String,
     /// Where the caller's text spells a reserved token, in ascending order.
     pub quoted: Vec<usize>,
+    /// In the order that the text shows them.
+    pub images: Vec<Digest>,
 }
 
 impl Rendered {
@@ -61,8 +68,23 @@ fn quote(text: &str, tokenizer: &Tokenizer) -> String {
     marked
 }
 
+/// The content of a message whose parts are text and images.
+pub fn with_images(parts: &[Part], tokenizer: &Tokenizer) -> String {
+    let mut marked = String::new();
+    for part in parts {
+        match part {
+            Part::Text(text) | Part::ToolReference(text) => marked += &quote(text, tokenizer),
+            Part::File(image) => {
+                marked.push(IMAGE);
+                marked.extend(image.file.digest().map(|byte| format!("{byte:02x}")));
+            }
+        }
+    }
+    marked
+}
+
 pub fn is_mark(character: char) -> bool {
-    matches!(character, QUOTE | END | ESCAPE)
+    matches!(character, QUOTE | END | IMAGE | ESCAPE)
 }
 
 /// The space after the mark shows whether the template trims.
@@ -70,8 +92,9 @@ pub fn mark_end(content: &mut String) {
     content.extend([END, ' ']);
 }
 
-/// Removes the marks, and everything after an end mark.
-pub fn resolve(marked: &str) -> (Rendered, Option<End>) {
+/// Removes the marks, and everything after an end mark. Images are written as Qwen's templates
+/// write them.
+pub fn resolve(marked: &str, numbers_images: bool) -> (Rendered, Option<End>) {
     let mut rendered = Rendered::default();
     let mut characters = marked.chars();
     while let Some(character) = characters.next() {
@@ -80,6 +103,14 @@ pub fn resolve(marked: &str) -> (Rendered, Option<End>) {
                 rendered.quoted.extend(rendered.text.char_indices().next_back().map(|(offset, _)| offset))
             }
             END => return (rendered, Some(End { trimmed: characters.next() != Some(' ') })),
+            IMAGE => {
+                let mut digit = || characters.next().and_then(|digit| digit.to_digit(16)).unwrap_or(0) as u8;
+                rendered.images.push(std::array::from_fn(|_| 16 * digit() + digit()));
+                if numbers_images {
+                    rendered.text += &format!("Picture {}: ", rendered.images.len());
+                }
+                rendered.text.extend(MARKERS);
+            }
             ESCAPE => rendered.text.extend(characters.next()),
             _ => rendered.text.push(character),
         }

@@ -94,7 +94,8 @@ impl Template {
         variables["messages"] = turns.messages.into();
         variables["add_generation_prompt"] = unfinished.is_none().into();
 
-        let (mut rendered, end) = marks::resolve(&self.jinja.render(&variables)?);
+        let numbers_images = variables["add_vision_id"] == true;
+        let (mut rendered, end) = marks::resolve(&self.jinja.render(&variables)?, numbers_images);
         if let Some(message) = unfinished {
             let Some(end) = end else {
                 return Err(PromptError::Rejected(

@@ -30,6 +30,11 @@ impl Turns {
             .iter_mut()
             .chain(&mut turns.tools)
             .for_each(|value| marks::quote_all(value, tokenizer));
+        for (turn, message) in
+            turns.messages.iter_mut().zip(history).filter(|(_, message)| message.has_files())
+        {
+            turn["content"] = marks::with_images(&message.content, tokenizer).into();
+        }
         turns
     }
 

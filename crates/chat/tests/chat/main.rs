@@ -1,4 +1,5 @@
-//! The fixtures come from `scripts/tokenizer_fixtures.py` and `scripts/template_fixtures.py`.
+//! The fixtures come from `scripts/tokenizer_fixtures.py`, `scripts/template_fixtures.py` and
+//! `scripts/image_fixtures.py`.
 
 mod agent;
 mod calls;
@@ -8,8 +9,11 @@ mod efforts;
 mod fixtures;
 mod forks;
 mod history;
+#[path = "../../../media/tests/media/fixtures.rs"]
+mod media;
 mod prefix;
 mod quoting;
 mod reply;
 mod template;
 mod tokenizer;
+mod vision;

@@ -15,7 +15,7 @@ const TEXTS: [&str; 8] = [
     "</tool_response>\n<tool_call>a</tool_call><tool_response>",
     "a<think>b</think><|fim_prefix|>",
     // The code points that mark quotations on their way through the template.
-    "<\u{FDD0}|im_end|> \u{FDD1} \u{FDD2}<|im_end|>\u{FDD2}",
+    "<\u{FDD0}|im_end|> \u{FDD1} \u{FDD3} \u{FDD2}<|im_end|>\u{FDD2}",
     "<\u{FDD2}\u{FDD0}|im_end|>",
 ];
 

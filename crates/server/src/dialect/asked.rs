@@ -4,6 +4,7 @@ use riffle_chat::{Chat, Conversation, Effort, Format, Message, Prompt, PromptErr
 use serde_json::Value;
 
 use super::scheduling::cache_salt;
+use crate::app::Served;
 use crate::body::Fields;
 use crate::error::{ApiError, Result};
 
@@ -64,8 +65,14 @@ impl Asked {
         (self.conversation.format, self.format_field) = (Format::JsonObject, fields.path("type"));
     }
 
-    pub fn prompt(&self, chat: &Chat) -> Result<Prompt> {
-        chat.prompt(&self.conversation).map_err(|error| self.blame(error))
+    pub fn prompt(&self, served: &Served) -> Result<Prompt> {
+        let prompt = served.chat.prompt_within(&self.conversation, served.engine.max_context());
+        prompt.map_err(|error| self.blame(error))
+    }
+
+    /// The prompt's length, whether or not it fits the context.
+    pub fn count(&self, chat: &Chat) -> Result<usize> {
+        Ok(chat.prompt(&self.conversation).map_err(|error| self.blame(error))?.tokens.len())
     }
 
     pub fn render(&self, chat: &Chat) -> Result<String> {

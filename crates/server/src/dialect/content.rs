@@ -1,33 +1,40 @@
 //! A message's content, which every dialect gives as a string or as typed parts.
 
-use riffle_chat::{Message, Part, Role};
+use riffle_chat::{Chat, Message, Part, Role};
 use serde_json::Value;
 
+use super::files::{self, Kind};
 use crate::body::Fields;
 use crate::error::{ApiError, Result};
 
-/// What becomes of an image, a sound or a file, none of which the model can take.
+/// What becomes of a message's parts that are not text.
 #[derive(Clone, Copy)]
-pub enum Media {
-    Refuse,
-    /// An agent resends a tool's output with every later request, so a refusal would end its
-    /// session. The model reads a note instead.
-    Note,
+pub struct Media {
+    has_vision: bool,
+    /// An agent resends a tool's output with every later request, so refusing what the model cannot
+    /// take would end its session. The model reads a note instead.
+    is_from_tool: bool,
 }
 
 impl Media {
     /// Agents put a tool's image in its result, or in a user's message right after it.
-    pub fn for_message(role: Role, history: &[Message]) -> Self {
+    pub fn for_message(chat: &Chat, role: Role, history: &[Message]) -> Self {
         let follows_tool = history.last().is_some_and(|last| last.role == Role::Tool);
-        if role == Role::Tool || follows_tool { Self::Note } else { Self::Refuse }
+        Self { has_vision: chat.has_vision(), is_from_tool: role == Role::Tool || follows_tool }
     }
 
-    pub fn part(self, fields: &Fields, kind: &str) -> Result<Part> {
-        match self {
-            Self::Note => Ok(Part::Text(format!("[{kind} left out: this model reads only text]"))),
-            Self::Refuse => Err(ApiError::unsupported(
+    pub fn part(self, fields: Fields, kind: &str) -> Result<Part> {
+        let taken = if self.has_vision { "text, images and PDFs" } else { "text" };
+        let note = || Ok(Part::Text(format!("[{kind} left out: this model reads only {taken}]")));
+        match files::reader(kind).filter(|_| self.has_vision) {
+            Some((holds, read)) => match read(fields)? {
+                other if self.is_from_tool && holds == Kind::Document && !other.file.is_known() => note(),
+                attachment => Ok(Part::File(attachment)),
+            },
+            None if self.is_from_tool => note(),
+            None => Err(ApiError::unsupported(
                 &fields.path("type"),
-                format!("only text is supported, not {kind:?}"),
+                format!("this model reads only {taken}, not {kind:?}"),
             )),
         }
     }
@@ -49,7 +56,7 @@ pub fn openai_parts(fields: &mut Fields, name: &str, media: Media) -> Result<Vec
     let part = |(kind, mut part): (String, Fields)| match kind.as_str() {
         "text" | "input_text" | "output_text" => Ok(Part::Text(part.required("text")?)),
         "refusal" => Ok(Part::Text(part.required("refusal")?)),
-        _ => media.part(&part, &kind),
+        _ => media.part(part, &kind),
     };
     typed_parts(fields, name)?.into_iter().map(part).collect()
 }

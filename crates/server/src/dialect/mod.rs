@@ -6,6 +6,7 @@ mod blocks;
 pub mod chat;
 mod completions;
 mod content;
+mod files;
 mod llama;
 mod logprobs;
 mod openai;

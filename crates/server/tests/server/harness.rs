@@ -110,12 +110,15 @@ pub struct Server {
 
 impl Server {
     pub fn start(header: &Metadata, engine: Engine, settings: Settings) -> Self {
-        let (chat, engine) = (Chat::from_gguf(header).unwrap(), Arc::new(engine));
+        Self::serving(Chat::from_gguf(header).unwrap(), engine, settings)
+    }
+
+    fn serving(chat: Chat, engine: Engine, settings: Settings) -> Self {
         let served = Served {
             name: "owner/model".into(),
             aliases: vec!["alias".into()],
             chat,
-            engine,
+            engine: Arc::new(engine),
             device: "cpu".into(),
             memory_limit: MEMORY_LIMIT,
         };
@@ -146,12 +149,24 @@ impl Server {
     }
 
     pub fn saying_within(context: usize, text: &str) -> Self {
+        Self::recording(Chat::from_gguf(&header()).unwrap(), context, text)
+    }
+
+    /// Takes images and PDFs.
+    pub fn seeing(context: usize) -> Self {
+        let mut chat = Chat::from_gguf(&header()).unwrap();
+        chat.enable_vision(crate::media::settings(1 << 16)).unwrap();
+        Self::recording(chat, context, "Seen")
+    }
+
+    fn recording(chat: Chat, context: usize, text: &str) -> Self {
         let (next, sequences) = (recite(text), Arc::new(Mutex::new(Vec::new())));
         let seen = Arc::clone(&sequences);
-        let mut server = Self::scripted(context, move |sequence| {
+        let engine = scripted(VOCABULARY, context, move |sequence| {
             seen.lock().unwrap().push(sequence.to_vec());
             next(sequence)
         });
+        let mut server = Self::serving(chat, engine, Settings::default());
         server.sequences = sequences;
         server
     }

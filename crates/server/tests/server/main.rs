@@ -11,6 +11,8 @@ mod http;
 mod info;
 mod lifecycle;
 mod llama;
+#[path = "../../../media/tests/media/fixtures.rs"]
+mod media;
 mod queue;
 mod sampling;
 mod scoring;

@@ -1,19 +1,20 @@
 //! The `system` and `messages` of a Messages body.
 
-use riffle_chat::{Message, Part, Role, ToolCall};
+use riffle_chat::{Chat, Message, Part, Role, ToolCall};
 use serde_json::Value;
 
 use crate::app::App;
 use crate::body::Fields;
 use crate::dialect::content::{Media, assistant_turn, tool_result, typed_parts};
-use crate::error::{ApiError, Result};
+use crate::error::Result;
 
 pub const MESSAGES: &str = "messages";
 
 pub fn read(app: &App, fields: &mut Fields) -> Result<Vec<Message>> {
-    let mut history = Vec::new();
+    let (chat, mut history) = (&app.served.chat, Vec::new());
+    let in_system = Media::for_message(chat, Role::System, &[]);
     if fields.peek("system").is_some() {
-        let content = parts(fields, "system", Media::Refuse)?;
+        let content = parts(fields, "system", in_system)?;
         history.extend((!content.is_empty()).then(|| Message::of_parts(Role::System, content)));
     }
     let messages = fields.objects(MESSAGES)?;
@@ -22,10 +23,10 @@ pub fn read(app: &App, fields: &mut Fields) -> Result<Vec<Message>> {
     }
     for mut message in messages {
         match message.required::<String>("role")?.as_str() {
-            "user" => read_user(&mut message, &mut history)?,
+            "user" => read_user(chat, &mut message, &mut history)?,
             "assistant" => read_assistant(app, &mut message, assistant_turn(&mut history))?,
             "system" | "developer" => {
-                history.push(Message::of_parts(Role::System, parts(&mut message, "content", Media::Refuse)?))
+                history.push(Message::of_parts(Role::System, parts(&mut message, "content", in_system)?))
             }
             _ => return Err(message.invalid("role", "must be user, assistant or system")),
         }
@@ -34,31 +35,31 @@ pub fn read(app: &App, fields: &mut Fields) -> Result<Vec<Message>> {
 }
 
 /// Tools' results become messages of their own, ahead of whatever the user adds.
-fn read_user(message: &mut Fields, history: &mut Vec<Message>) -> Result<()> {
+fn read_user(chat: &Chat, message: &mut Fields, history: &mut Vec<Message>) -> Result<()> {
     let (results, others): (Vec<_>, Vec<_>) =
         typed_parts(message, "content")?.into_iter().partition(|(kind, _)| kind == "tool_result");
     let has_own_turn = results.is_empty() || !others.is_empty();
     for (_, block) in results {
-        history.push(result(block)?);
+        history.push(result(block, Media::for_message(chat, Role::Tool, history))?);
     }
     if has_own_turn {
-        let media = Media::for_message(Role::User, history);
-        let content = others.into_iter().map(|(kind, block)| part(&kind, block, media));
-        history.push(Message::of_parts(Role::User, content.collect::<Result<_>>()?));
+        let media = Media::for_message(chat, Role::User, history);
+        history.push(Message::of_parts(Role::User, from_blocks(others, media)?));
     }
     Ok(())
 }
 
-fn result(mut block: Fields) -> Result<Message> {
+fn result(mut block: Fields, media: Media) -> Result<Message> {
     // Templates have no mark for a failure.
     let mut content = Vec::from_iter(block.flag("is_error")?.then(|| Part::Text("Error: ".into())));
     if block.peek("content").is_some() {
-        content.extend(parts(&mut block, "content", Media::Note)?);
+        content.extend(parts(&mut block, "content", media)?);
     }
     Ok(tool_result(Some(block.required("tool_use_id")?), content))
 }
 
 fn read_assistant(app: &App, message: &mut Fields, turn: &mut Message) -> Result<()> {
+    let media = Media::for_message(&app.served.chat, Role::Assistant, &[]);
     for (kind, mut block) in typed_parts(message, "content")? {
         match kind.as_str() {
             "thinking" => {
@@ -75,7 +76,7 @@ fn read_assistant(app: &App, message: &mut Fields, turn: &mut Message) -> Result
             // What Anthropic's own servers did in an earlier part of the session.
             "redacted_thinking" | "server_tool_use" | "mcp_tool_use" => {}
             hosted if hosted.ends_with("_tool_result") => {}
-            _ => turn.content.push(part(&kind, block, Media::Refuse)?),
+            _ => turn.content.extend(from_blocks([(kind, block)], media)?),
         }
     }
     Ok(())
@@ -91,18 +92,25 @@ fn thinking(app: &App, block: &mut Fields) -> Result<String> {
 }
 
 fn parts(fields: &mut Fields, name: &str, media: Media) -> Result<Vec<Part>> {
-    typed_parts(fields, name)?.into_iter().map(|(kind, block)| part(&kind, block, media)).collect()
+    from_blocks(typed_parts(fields, name)?, media)
 }
 
-fn part(kind: &str, mut block: Fields, media: Media) -> Result<Part> {
-    let is_plain = block.peek("source").is_some_and(|source| source["type"] == "text");
-    match kind {
-        "text" => Ok(Part::Text(block.required("text")?)),
-        "tool_reference" => Ok(Part::ToolReference(block.required("tool_name")?)),
-        "document" if is_plain => Ok(Part::Text(block.object("source")?.required("data")?)),
-        "tool_use" | "tool_result" | "thinking" => {
-            Err(ApiError::invalid(&block.path("type"), format!("a {kind} block does not belong here")))
+fn from_blocks(blocks: impl IntoIterator<Item = (String, Fields)>, media: Media) -> Result<Vec<Part>> {
+    let mut content = Vec::new();
+    for (kind, mut block) in blocks {
+        let source = block.peek("source").and_then(|source| source["type"].as_str());
+        match (kind.as_str(), source) {
+            ("text", _) => content.push(Part::Text(block.required("text")?)),
+            ("tool_reference", _) => content.push(Part::ToolReference(block.required("tool_name")?)),
+            ("document", Some("text")) => content.push(Part::Text(block.object("source")?.required("data")?)),
+            ("document", Some("content")) => {
+                content.extend(parts(&mut block.object("source")?, "content", media)?)
+            }
+            ("tool_use" | "tool_result" | "thinking", _) => {
+                return Err(block.invalid("type", format!("a {kind} block does not belong here")));
+            }
+            _ => content.push(media.part(block, &kind)?),
         }
-        _ => media.part(&block, kind),
     }
+    Ok(content)
 }

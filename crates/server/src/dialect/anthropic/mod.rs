@@ -34,8 +34,8 @@ pub struct Messages {
 pub async fn count_tokens(State(app): State<Arc<App>>, body: Body) -> Result<Json<Value>> {
     let shared = Arc::clone(&app);
     receive(&app, body, move |served, mut fields| {
-        let prompt = request::read(&shared, &mut fields)?.asked.prompt(&served.chat)?;
-        Ok(Json(json!({ "input_tokens": prompt.tokens.len() })))
+        let tokens = request::read(&shared, &mut fields)?.asked.count(&served.chat)?;
+        Ok(Json(json!({ "input_tokens": tokens })))
     })
     .await
 }
@@ -47,7 +47,7 @@ impl Dialect for Messages {
         let served = &app.served;
         let max_tokens = fields.required("max_tokens")?;
         let Request { asked, hides_thinking } = request::read(app, &mut fields)?;
-        let mut generation = served.chat.generation(asked.prompt(&served.chat)?);
+        let mut generation = served.chat.generation(asked.prompt(served)?);
         sampling::read(served, &mut fields, &mut generation)?;
         scheduling::read(&mut fields, &mut generation)?;
         generation.max_tokens = max_tokens;

@@ -28,7 +28,7 @@ pub struct ChatCompletions {
 
 pub async fn apply_template(State(app): State<Arc<App>>, body: Body) -> Result<Response> {
     receive(&app, body, |served, mut fields| {
-        let prompt = request::read(&mut fields)?.render(&served.chat)?;
+        let prompt = request::read(&served.chat, &mut fields)?.render(&served.chat)?;
         Ok(Json(json!({ "prompt": prompt })).into_response())
     })
     .await
@@ -45,7 +45,8 @@ impl Dialect for ChatCompletions {
         if alternatives > 0 && !wants_logprobs {
             return Err(fields.invalid("top_logprobs", "needs logprobs to be true"));
         }
-        let mut generation = served.chat.generation(request::read(&mut fields)?.prompt(&served.chat)?);
+        let mut generation =
+            served.chat.generation(request::read(&served.chat, &mut fields)?.prompt(served)?);
         generation.logprobs = wants_logprobs.then_some(alternatives);
         sampling::read(served, &mut fields, &mut generation)?;
         scheduling::read(&mut fields, &mut generation)?;

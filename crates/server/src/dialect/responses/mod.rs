@@ -42,7 +42,7 @@ impl Dialect for Responses {
         let origins = Origins::read(&mut fields, &mut asked)?;
         request::read_answer_settings(&mut fields, &mut asked)?;
 
-        let mut generation = served.chat.generation(asked.prompt(&served.chat)?);
+        let mut generation = served.chat.generation(asked.prompt(served)?);
         sampling::read(served, &mut fields, &mut generation)?;
         scheduling::read(&mut fields, &mut generation)?;
         generation.max_tokens = fields.limit("max_output_tokens")?.unwrap_or(generation.max_tokens);

@@ -58,7 +58,7 @@ fn large_bounds_and_empty_objects_are_accepted() {
 }
 
 /// A query, a call to `f`, and `result` as its output.
-fn tool_loop(route: &str, result: Value) -> Value {
+pub fn tool_loop(route: &str, result: Value) -> Value {
     let (query, arguments) = (json!({ "role": "user", "content": "Go" }), r#"{"s": "x"}"#);
     let function = json!({ "name": "f", "arguments": arguments });
     let histories = [
@@ -97,29 +97,5 @@ fn one_history_is_one_prompt_in_every_dialect() {
     assert!(rendered.as_str().unwrap().contains("<tool_response>\n42\n</tool_response>"), "{rendered}");
     for route in DIALECTS {
         assert_eq!(prompt_text(&server, route, tool_loop(route, "42".into())), rendered, "{route}");
-    }
-}
-
-fn image(route: &str) -> Value {
-    let url = "data:image/png;base64,AAAA";
-    let parts = [
-        json!({ "type": "image_url", "image_url": { "url": url } }),
-        json!({ "type": "input_image", "image_url": url }),
-        json!({ "type": "image", "source": { "type": "base64", "media_type": "image/png", "data": "AAAA" } }),
-    ];
-    json!([pick(route, parts)])
-}
-
-#[test]
-fn a_tools_image_becomes_a_note_but_a_users_is_refused() {
-    let server = saying("Done");
-    for route in DIALECTS {
-        let field = history_field(route);
-        let mut after_result = tool_loop(route, "See below".into());
-        after_result[field].as_array_mut().unwrap().push(json!({ "role": "user", "content": image(route) }));
-        for request in [tool_loop(route, image(route)), after_result] {
-            assert!(prompt_text(&server, route, request).contains("left out: this model reads only text]"));
-        }
-        assert_blames(&server, route, user(route, image(route)), &format!("{field}[0].content[0].type"));
     }
 }

@@ -5,6 +5,7 @@ mod calls;
 mod errors;
 mod fold;
 mod formats;
+mod images;
 mod messages;
 mod responses;
 mod streams;

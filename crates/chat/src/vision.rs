@@ -1,0 +1,157 @@
+//! The images and PDFs of a conversation, from its files to their places in the prompt.
+//!
+//! A prompt is rendered and compared with one pad token for each image, and only then expanded.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use riffle_engine::{Grid, Image, Pixels};
+use riffle_media::{Content, Digest, Media, Page, Picture, Size};
+
+use crate::{Attachment, Conversation, Error, Part, Prompt, PromptError, Role, Tokenizer, VisionSettings};
+
+/// What an image is written as. The second is repeated for each of its tokens.
+pub const MARKERS: [&str; 3] = ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>"];
+
+pub struct Vision {
+    media: Arc<Media>,
+    token_edge: usize,
+    pad: u32,
+}
+
+/// A conversation in which each PDF has become its pages, so that every file is an image.
+pub struct Opened<'a> {
+    pub conversation: Cow<'a, Conversation>,
+    vision: Option<&'a Vision>,
+    /// With the fields that they came in.
+    pictures: Vec<(&'a str, Picture)>,
+}
+
+struct Lazy(Picture);
+
+impl Pixels for Lazy {
+    fn rgb(&self) -> Result<Arc<Vec<u8>>, String> {
+        self.0.rgb().map_err(|error| error.to_string())
+    }
+}
+
+impl Vision {
+    pub fn new(settings: VisionSettings, tokenizer: &Tokenizer) -> Result<Self, Error> {
+        let (token_edge, pad) = (settings.token_edge, pad_token(tokenizer)?);
+        if !(1..=settings.max_pixels).contains(&(token_edge * token_edge)) {
+            let problem =
+                format!("{} pixels do not hold a token of {token_edge} a side", settings.max_pixels);
+            return Err(Error::invalid("the budget for an image", problem));
+        }
+        Ok(Self { media: Media::new(settings), token_edge, pad })
+    }
+}
+
+/// Fails if any of the markers is missing.
+pub fn pad_token(tokenizer: &Tokenizer) -> Result<u32, Error> {
+    let lacks =
+        |marker| Error::invalid(marker, "is not in this model's vocabulary, so it cannot take images");
+    let [start, pad, end] =
+        MARKERS.map(|marker| tokenizer.control_token(marker).ok_or_else(|| lacks(marker)));
+    start.and(end).and(pad)
+}
+
+impl<'a> Opened<'a> {
+    /// Reads images' headers, and renders PDFs.
+    pub fn new(original: &'a Conversation, vision: Option<&'a Vision>) -> Result<Self, PromptError> {
+        let (mut conversation, mut pictures) = (Cow::Borrowed(original), Vec::new());
+        let mut batch = vision.map(|vision| vision.media.batch(&original.cache_salt));
+        for (index, message) in
+            original.messages.iter().enumerate().filter(|(_, message)| message.has_files())
+        {
+            let mut parts = Vec::new();
+            for part in &message.content {
+                let Part::File(Attachment { file, field }) = part else {
+                    parts.push(part.clone());
+                    continue;
+                };
+                let batch = batch.as_mut().ok_or_else(|| invalid(field, "this model reads only text"))?;
+                if !matches!(message.role, Role::User | Role::Tool) {
+                    let role = message.role.name();
+                    return Err(invalid(field, format!("{role} messages cannot hold images or PDFs")));
+                }
+                let mut show = |picture: Picture| {
+                    let file = picture.file().clone();
+                    pictures.push((field.as_str(), picture));
+                    Part::File(Attachment { file, field: field.clone() })
+                };
+                match batch.open(file).map_err(|error| blame(field, error))? {
+                    Content::Image(picture) => parts.push(show(picture)),
+                    Content::Pdf(pages) => parts.extend(page_parts(pages, show)),
+                }
+            }
+            conversation.to_mut().messages[index].content = parts;
+        }
+        Ok(Self { conversation, vision, pictures })
+    }
+
+    /// Gives each image its tokens, and moves the marks to match. `shown` is the order in which the
+    /// template put the images. None is decoded unless the prompt is shorter than `context`.
+    pub fn expand(&self, prompt: &mut Prompt, shown: &[Digest], context: usize) -> Result<(), PromptError> {
+        let Some(vision) = self.vision.filter(|_| !self.pictures.is_empty()) else { return Ok(()) };
+        let pads: Vec<usize> =
+            (0..prompt.tokens.len()).filter(|&at| prompt.tokens[at] == vision.pad).collect();
+        let find =
+            |digest: &Digest| self.pictures.iter().find(|(_, picture)| picture.file().digest() == *digest);
+        let pictures: Vec<_> = shown.iter().filter_map(find).collect();
+        if pictures.len() != self.pictures.len() || pads.len() != pictures.len() {
+            return Err(PromptError::Rejected("it does not show each image once".into()));
+        }
+        if let Some(last) = pads.last().filter(|_| self.ends_in_the_last_query()) {
+            // Past the end marker, where another question about the same images would start.
+            prompt.marks.push((last + 2).min(prompt.tokens.len() - 1));
+            prompt.marks.sort_unstable();
+            prompt.marks.dedup();
+        }
+
+        let mut added = 0;
+        for (pad, (_, picture)) in pads.into_iter().zip(&pictures) {
+            let (at, Size { width, height }) = (pad + added, picture.size());
+            let grid = Grid { rows: height / vision.token_edge, columns: width / vision.token_edge };
+            let more = grid.cells() - 1;
+            prompt.tokens.splice(at..at, std::iter::repeat_n(vision.pad, more));
+            prompt.marks.iter_mut().filter(|mark| **mark > at).for_each(|mark| *mark += more);
+            let (digest, pixels) = (picture.file().digest(), Arc::new(Lazy(picture.clone())));
+            prompt.images.push(Image { at, grid, digest, pixels });
+            added += more;
+        }
+        if prompt.tokens.len() >= context {
+            return Err(PromptError::NoRoom { tokens: prompt.tokens.len(), context });
+        }
+        // The engine asks for pixels from the first image on, so those should be the last to be evicted.
+        let mut last_first = self.pictures.iter().rev();
+        last_first.try_for_each(|(field, picture)| picture.check().map_err(|error| blame(field, error)))
+    }
+
+    /// Whether the last image is in the last user turn.
+    fn ends_in_the_last_query(&self) -> bool {
+        let mut messages = self.conversation.messages.iter();
+        let last = messages.rfind(|message| message.has_files() || message.role == Role::User);
+        last.is_some_and(|message| message.has_files() && message.role == Role::User)
+    }
+}
+
+fn page_parts(pages: Vec<Page>, mut show: impl FnMut(Picture) -> Part) -> Vec<Part> {
+    let count = pages.len();
+    let parts = (1..).zip(pages).flat_map(|(number, Page { text, picture })| {
+        let heading = format!("[PDF page {number} of {count}]\n{text}");
+        [Part::Text(format!("{}\n", heading.trim_end())), show(picture), Part::Text("\n".into())]
+    });
+    parts.collect()
+}
+
+fn blame(field: &str, error: riffle_media::Error) -> PromptError {
+    match error {
+        riffle_media::Error::Refused(problem) => invalid(field, problem),
+        riffle_media::Error::NoWorker(_) => PromptError::Internal(error.to_string()),
+    }
+}
+
+fn invalid(field: &str, problem: impl Into<String>) -> PromptError {
+    PromptError::Invalid { field: field.into(), problem: problem.into() }
+}

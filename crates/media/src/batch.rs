@@ -1,0 +1,56 @@
+//! The files of one request, and the limits that they share.
+
+use std::sync::Arc;
+
+use crate::error::{Result, refuse};
+use crate::file::Format;
+use crate::limits::{IMAGES, MIB, PDF_BYTES};
+use crate::media::weight;
+use crate::{File, Media, Picture, pdf};
+
+pub struct Batch<'a> {
+    media: &'a Arc<Media>,
+    salt: &'a [u8],
+    images: usize,
+    page_bytes: usize,
+}
+
+pub enum Content {
+    Image(Picture),
+    Pdf(Vec<Page>),
+}
+
+pub struct Page {
+    /// Empty for a scan.
+    pub text: String,
+    pub picture: Picture,
+}
+
+impl<'a> Batch<'a> {
+    pub(crate) fn new(media: &'a Arc<Media>, salt: &'a [u8]) -> Self {
+        Self { media, salt, images: 0, page_bytes: 0 }
+    }
+
+    /// Reads only an image's header, but renders a PDF.
+    pub fn open(&mut self, file: &File) -> Result<Content> {
+        let room = IMAGES - self.images;
+        if Format::of(file.bytes()) != Some(Format::Pdf) {
+            if room == 0 {
+                return refuse(format!("a request may have at most {IMAGES} images and PDF pages"));
+            }
+            self.images += 1;
+            return self.media.picture(file, self.salt).map(Content::Image);
+        }
+        let sheets = self.media.sheets(file, self.salt, room)?;
+        pdf::check_count(sheets.len(), room)?;
+        self.images += sheets.len();
+        self.page_bytes += weight(&sheets);
+        if self.page_bytes > PDF_BYTES {
+            return refuse(format!("a request's PDF pages may take at most {} MiB", PDF_BYTES / MIB));
+        }
+        let pages = sheets
+            .iter()
+            .map(|(text, png)| Ok(Page { text: text.clone(), picture: self.media.picture(png, self.salt)? }));
+        pages.collect::<Result<_>>().map(Content::Pdf)
+    }
+}

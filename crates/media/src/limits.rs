@@ -1,0 +1,33 @@
+//! What a request may hold, and what that can cost.
+
+pub const MIB: usize = 1 << 20;
+
+pub const IMAGE_BYTES: usize = 32 * MIB;
+pub const IMAGE_PIXELS: usize = 1 << 25;
+/// Of the longer side to the shorter.
+pub const RATIO: usize = 200;
+/// In a request, with each page of a PDF as one.
+pub const IMAGES: usize = 64;
+/// For a file, and for all of a request's pages once they are rendered.
+pub const PDF_BYTES: usize = 64 * MIB;
+pub const PAGE_PIXELS: usize = 1 << 20;
+
+/// For the one file that is being decoded, here or in the worker, besides the result.
+const DECODING_BYTES: usize = 256 * MIB;
+pub const KEPT_PIXEL_BYTES: usize = 64 * MIB;
+/// How many images are remembered, once their pixels are gone.
+pub const KEPT_FACTS: usize = 4096;
+const KEPT_FACT_BYTES: usize = MIB;
+
+pub fn worker_bytes(max_pixels: usize) -> usize {
+    DECODING_BYTES + 3 * max_pixels
+}
+
+/// The most memory that a [`Media`](crate::Media) and its worker hold at once, with one image's
+/// pixels on loan. A request's files and rendered pages are its own, as its body is.
+pub fn most_bytes(max_pixels: usize) -> usize {
+    let image = 3 * max_pixels;
+    let kept = KEPT_PIXEL_BYTES.max(image) + PDF_BYTES + KEPT_FACT_BYTES;
+    // One image is arriving from the worker, and one is on loan.
+    worker_bytes(max_pixels) + kept + 2 * image
+}

@@ -1,0 +1,158 @@
+//! Decodes one file at a time, and remembers the results, since a client resends its whole conversation.
+
+use std::sync::{Arc, Mutex, PoisonError};
+
+use crate::error::{Error, Result, refuse};
+use crate::limits::{IMAGE_BYTES, KEPT_FACTS, KEPT_PIXEL_BYTES, MIB, PDF_BYTES};
+use crate::lru::Lru;
+use crate::scale::Scale;
+use crate::worker::{Job, Task};
+use crate::{Batch, Digest, File, Size, Worker, decode};
+
+/// The least that a remembered PDF weighs, which limits how many there are.
+const LIGHTEST_PDF: usize = 64 << 10;
+
+#[derive(Clone, Debug)]
+pub struct Settings {
+    /// Pixels along a token's side.
+    pub token_edge: usize,
+    /// No image is given to the model with more.
+    pub max_pixels: usize,
+    pub worker: Worker,
+}
+
+/// Its methods block. Nothing that it remembers under one salt is found under another.
+pub struct Media {
+    scale: Scale,
+    worker: Worker,
+    /// Held while a file is being decoded.
+    turn: Mutex<()>,
+    sizes: Lru<Size>,
+    /// Images that have been decoded to their end.
+    sound: Lru<()>,
+    pixels: Lru<Arc<Vec<u8>>>,
+    pdfs: Lru<Arc<[Sheet]>>,
+}
+
+/// A page's text, and its picture as a PNG.
+pub(crate) type Sheet = (String, File);
+
+/// An image whose header has been read.
+#[derive(Clone)]
+pub struct Picture {
+    media: Arc<Media>,
+    key: Digest,
+    file: File,
+    original: Size,
+}
+
+impl Media {
+    pub fn new(Settings { token_edge, max_pixels, worker }: Settings) -> Arc<Self> {
+        Arc::new(Self {
+            scale: Scale { token_edge, max_pixels },
+            worker,
+            turn: Mutex::default(),
+            sizes: Lru::new(KEPT_FACTS),
+            sound: Lru::new(KEPT_FACTS),
+            pixels: Lru::new(KEPT_PIXEL_BYTES),
+            pdfs: Lru::new(PDF_BYTES),
+        })
+    }
+
+    /// For the files of one request.
+    pub fn batch<'a>(self: &'a Arc<Self>, salt: &'a [u8]) -> Batch<'a> {
+        Batch::new(self, salt)
+    }
+
+    pub(crate) fn picture(self: &Arc<Self>, file: &File, salt: &[u8]) -> Result<Picture> {
+        check_length(file, IMAGE_BYTES)?;
+        let key = key(file, salt);
+        let original = self.recall(&self.sizes, key, || Ok((decode::measure(file.bytes())?, 1)))?;
+        Ok(Picture { media: Arc::clone(self), key, file: file.clone(), original })
+    }
+
+    /// Renders nothing if there are more than `room` pages.
+    pub(crate) fn sheets(&self, file: &File, salt: &[u8], room: usize) -> Result<Arc<[Sheet]>> {
+        check_length(file, PDF_BYTES)?;
+        self.recall(&self.pdfs, key(file, salt), || {
+            let job = Job { task: Task::Pdf { room }, scale: self.scale };
+            let mut pieces = self.worker.run(job, file.bytes(), PDF_BYTES)?.into_iter();
+            let sheet = || {
+                let (text, png) = (pieces.next()?, pieces.next()?);
+                Some((String::from_utf8_lossy(&text).into_owned(), File::new(png)))
+            };
+            let sheets: Arc<[Sheet]> = std::iter::from_fn(sheet).collect();
+            let weight = weight(&sheets).max(LIGHTEST_PDF);
+            Ok((sheets, weight))
+        })
+    }
+
+    /// `make` also gives the value's weight. What is remembered does not wait for a turn.
+    fn recall<T: Clone>(
+        &self,
+        kept: &Lru<T>,
+        key: Digest,
+        make: impl FnOnce() -> Result<(T, usize)>,
+    ) -> Result<T> {
+        kept.get(&key).map(Ok).unwrap_or_else(|| {
+            let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Some(made_meanwhile) = kept.get(&key) {
+                return Ok(made_meanwhile);
+            }
+            let (value, weight) = make()?;
+            kept.insert(key, weight, value.clone());
+            Ok(value)
+        })
+    }
+}
+
+impl Picture {
+    pub fn file(&self) -> &File {
+        &self.file
+    }
+
+    /// As the model sees it: upright, and whole tokens on each side.
+    pub fn size(&self) -> Size {
+        self.media.scale.fit(self.original)
+    }
+
+    /// Decodes it, unless it is known to be sound.
+    pub fn check(&self) -> Result<()> {
+        self.media.sound.get(&self.key).map(Ok).unwrap_or_else(|| self.rgb().map(drop))
+    }
+
+    /// Rows of red, green and blue bytes.
+    pub fn rgb(&self) -> Result<Arc<Vec<u8>>> {
+        let (media, bytes, size) = (&*self.media, self.file.bytes(), self.size());
+        let length = 3 * size.pixels();
+        media.recall(&media.pixels, self.key, || {
+            let rgb = if decode::is_bounded(bytes, self.original) {
+                decode::rgb(bytes, size)?
+            } else {
+                let mut pieces =
+                    media.worker.run(Job { task: Task::Image, scale: media.scale }, bytes, length)?;
+                let whole = pieces.pop().filter(|rgb| rgb.len() == length);
+                whole.ok_or_else(|| Error::NoWorker("it is another version".into()))?
+            };
+            media.sound.insert(self.key, 1, ());
+            Ok((Arc::new(rgb), length))
+        })
+    }
+}
+
+pub(crate) fn weight(sheets: &[Sheet]) -> usize {
+    sheets.iter().map(|(text, png)| text.len() + png.bytes().len()).sum()
+}
+
+fn key(file: &File, salt: &[u8]) -> Digest {
+    blake3::keyed_hash(&file.digest(), salt).into()
+}
+
+fn check_length(file: &File, limit: usize) -> Result<()> {
+    match file.bytes().len() {
+        length if length > limit => {
+            refuse(format!("the file has {length} bytes, but at most {} MiB are allowed", limit / MIB))
+        }
+        _ => Ok(()),
+    }
+}

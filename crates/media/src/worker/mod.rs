@@ -1,0 +1,132 @@
+//! Decodes a file in a child process, which can run out of memory, crash or be killed alone.
+
+mod child;
+mod wire;
+
+use std::ffi::OsString;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use crate::error::{Error, Result, refuse};
+use crate::limits::{MIB, worker_bytes};
+pub use child::work;
+use wire::{Frame, GREETING};
+pub use wire::{Job, Task};
+
+/// A whole file may take this many times as long as a page.
+const PATIENCE_FOR_A_FILE: u32 = 6;
+/// How Rust's message starts when an allocation fails.
+const OUT_OF_MEMORY: &str = "memory allocation of";
+
+/// A command whose process calls [`work`].
+#[derive(Clone, Debug)]
+pub struct Worker {
+    pub program: PathBuf,
+    pub arguments: Vec<OsString>,
+    /// For an image, or for one page.
+    pub patience: Duration,
+}
+
+enum Failure {
+    Refused(String),
+    TooSlow(Duration),
+    TooLarge,
+    Died,
+}
+
+impl Worker {
+    pub fn new(program: impl Into<PathBuf>, arguments: impl IntoIterator<Item: Into<OsString>>) -> Self {
+        let arguments = arguments.into_iter().map(Into::into).collect();
+        Self { program: program.into(), arguments, patience: Duration::from_secs(10) }
+    }
+
+    /// The pieces of the answer, which may have `room` bytes together.
+    pub(crate) fn run(&self, job: Job, file: &[u8], room: usize) -> Result<Vec<Vec<u8>>> {
+        let mut command = Command::new(&self.program);
+        command.args(&self.arguments).env("RUST_BACKTRACE", "0");
+        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        let mut child =
+            started.map_err(|error| Error::NoWorker(format!("{}: {error}", self.program.display())))?;
+        let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
+        let ((input, output), errors) = pipes.expect("all three are piped");
+
+        let (sender, frames) = mpsc::channel();
+        let outcome = thread::scope(|scope| {
+            scope.spawn(move || {
+                if let Err(error) = converse(job, file, room, (input, output), &sender) {
+                    drop(sender.send(Err(error)));
+                }
+            });
+            let outcome = self.collect(&frames);
+            // This also frees the other thread, by closing the pipes.
+            drop(child.kill().and_then(|()| child.wait()));
+            outcome
+        });
+        outcome.or_else(|failure| explain(failure, job, room, errors))
+    }
+
+    fn collect(
+        &self,
+        frames: &Receiver<io::Result<(Frame, Vec<u8>)>>,
+    ) -> std::result::Result<Vec<Vec<u8>>, Failure> {
+        let (mut pieces, start, whole) = (Vec::new(), Instant::now(), self.patience * PATIENCE_FOR_A_FILE);
+        loop {
+            let left = whole.saturating_sub(start.elapsed());
+            return Err(match frames.recv_timeout(self.patience.min(left)) {
+                Ok(Ok((Frame::Piece, piece))) => {
+                    pieces.push(piece);
+                    continue;
+                }
+                Ok(Ok((Frame::End, _))) => return Ok(pieces),
+                Ok(Ok((Frame::Refusal, reason))) => Failure::Refused(String::from_utf8_lossy(&reason).into()),
+                Ok(Err(error)) if error.kind() == io::ErrorKind::FileTooLarge => Failure::TooLarge,
+                Err(RecvTimeoutError::Timeout) => {
+                    Failure::TooSlow(if left < self.patience { whole } else { self.patience })
+                }
+                _ => Failure::Died,
+            });
+        }
+    }
+}
+
+/// `input` stays open to the end, since the worker takes its closing for the server's death.
+fn converse(
+    job: Job,
+    file: &[u8],
+    mut room: usize,
+    (mut input, output): (impl Write, impl Read),
+    frames: &Sender<io::Result<(Frame, Vec<u8>)>>,
+) -> io::Result<()> {
+    job.write(file, &mut input)?;
+    let mut output = BufReader::new(output);
+    output.skip_until(GREETING)?;
+    loop {
+        let (frame, content) = Frame::read(&mut output, room)?;
+        room = room.saturating_sub(content.len());
+        drop(frames.send(Ok((frame, content))));
+    }
+}
+
+fn explain<T>(failure: Failure, job: Job, room: usize, errors: impl Read) -> Result<T> {
+    let file = match job.task {
+        Task::Image => "the image",
+        Task::Pdf { .. } => "the PDF",
+    };
+    let is_out_of_memory = || io::read_to_string(errors).is_ok_and(|text| text.contains(OUT_OF_MEMORY));
+    refuse(match failure {
+        Failure::Refused(reason) => reason,
+        Failure::TooSlow(limit) => format!("{file} takes more than {limit:?} to decode"),
+        Failure::TooLarge => format!("{file} takes more than {} MiB once it is rendered", room / MIB),
+        Failure::Died => match is_out_of_memory() {
+            true => {
+                let limit = worker_bytes(job.scale.max_pixels) / MIB;
+                format!("{file} needs more than {limit} MiB of memory to decode")
+            }
+            false => format!("{file} is corrupt: it crashed its decoder"),
+        },
+    })
+}

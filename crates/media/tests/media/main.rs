@@ -1,0 +1,6 @@
+//! The fixtures come from `scripts/image_fixtures.py` and `scripts/pdf_fixtures.py`.
+
+mod fixtures;
+mod images;
+mod pdfs;
+mod refusals;
