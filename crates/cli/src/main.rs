@@ -23,6 +23,9 @@ const ENGINE_GAVE_UP: u8 = 69;
 
 fn main() -> ExitCode {
     machine::return_large_blocks();
+    if std::env::args_os().nth(1).is_some_and(|word| word == load::MEDIA_WORKER) {
+        return riffle_chat::media_worker();
+    }
     let cli = Cli::read();
     // With nobody reading standard error, reporting a lost line there would panic.
     let log = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);

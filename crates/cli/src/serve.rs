@@ -140,7 +140,7 @@ fn start(mut plan: Plan, args: &Args, chat_settings: ChatSettings) -> Result<(Se
     if let Some(first) = aliases.first_mut().filter(|_| args.announce_served_name) {
         std::mem::swap(&mut name, first);
     }
-    let chat = plan.chat(chat_settings)?;
+    let mut chat = plan.chat(chat_settings)?;
     let lanes = args.max_concurrent_requests.0.unwrap_or(DEFAULT_LANES);
     let queue_size = args.queue_size.unwrap_or(DEFAULT_QUEUE.max(lanes));
     let settings = riffle_engine::Settings {
@@ -156,6 +156,7 @@ fn start(mut plan: Plan, args: &Args, chat_settings: ChatSettings) -> Result<(Se
     let cache = DiskCache::open(&args.disk, &plan, args.engine.state_format);
     let settings = riffle_engine::Settings { disk: cache.disk.clone(), ..settings };
     let Started { engine, memory_limit, device } = plan.start(&args.engine, settings)?;
+    crate::load::connect(&mut chat, &engine)?;
     cache.log();
     let (engine, memory_limit) = (Arc::new(engine), memory_limit as u64);
     Ok((Served { name, aliases, chat, engine, device: device.into(), memory_limit }, cache.disk))

@@ -50,6 +50,8 @@ fn work(stats: &Stats) -> Value {
         "generated_tokens": stats.generated_tokens,
         "prefill_seconds": stats.prefill_seconds,
         "decode_seconds": stats.decode_seconds,
+        "encoded_images": stats.encoded_images,
+        "encode_seconds": stats.encode_seconds,
         "drafted_tokens": stats.drafted_tokens,
         "accepted_tokens": stats.accepted_tokens,
         "draft_rounds": stats.draft_rounds,

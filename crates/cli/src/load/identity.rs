@@ -68,7 +68,7 @@ impl Plan {
 }
 
 /// On Linux this is the running program even if an upgrade has replaced its file.
-fn executable() -> io::Result<PathBuf> {
+pub fn executable() -> io::Result<PathBuf> {
     if cfg!(target_os = "linux") { Ok("/proc/self/exe".into()) } else { std::env::current_exe() }
 }
 

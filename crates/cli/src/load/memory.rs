@@ -144,9 +144,13 @@ fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Costs> 
     let driver = if model.hardware.gpu().is_some() { DRIVER_GROWTH } else { 0 };
     let disk_bytes = settings.disk.as_ref().map_or(0, |disk| disk.stats().limit as usize);
     let disk_index = disk_bytes / page.max(32 << 10) * DISK_RECORD;
+    let media = model
+        .blueprint
+        .vision()
+        .map_or(0, |tower| riffle_chat::most_bytes(tower.max_tokens * tower.token_edge.pow(2)));
     let threads = model.hardware.threads() * THREAD_STACK;
     Ok(Costs {
-        process: machine::resident() + PROCESS_GROWTH + driver + threads + disk_index,
+        process: machine::resident() + PROCESS_GROWTH + driver + threads + disk_index + media,
         context_token: Costs::CACHED_TOKEN + TOKENIZING + settings.queue_size * QUEUED_TOKEN,
         page: page + PAGE_RECORD,
         snapshot: args.state_format.bytes(state_len),

@@ -29,7 +29,7 @@ pub use engine::{EngineArgs, Started};
 use hardware::Hardware;
 pub use hardware::HardwareArgs;
 use identity::Files;
-pub use vision::{MOST_PIXELS, VisionArgs};
+pub use vision::{MEDIA_WORKER, MOST_PIXELS, VisionArgs, connect};
 
 /// The most rows in a step.
 pub const STEP_ROWS: usize = 512;

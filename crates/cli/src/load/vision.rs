@@ -4,12 +4,12 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, bail};
 use clap::builder::BoolishValueParser;
-use riffle_chat::Chat;
-use riffle_engine::Settings;
+use riffle_chat::{Chat, VisionSettings, Worker};
+use riffle_engine::{Engine, Settings};
 use riffle_formats::Checkpoint;
 use riffle_model::Blueprint;
 
-use super::identity::Files;
+use super::identity::{Files, executable};
 use super::{EngineArgs, Plan};
 use crate::args::values;
 
@@ -32,6 +32,24 @@ pub struct VisionArgs {
     max_image_pixels: Option<usize>,
 }
 
+/// The command that decodes a file in a process of its own.
+pub const MEDIA_WORKER: &str = "media-worker";
+
+/// Has `chat` take images if the engine has a tower.
+pub fn connect(chat: &mut Chat, engine: &Engine) -> Result<()> {
+    let Some(tower) = engine.vision() else { return Ok(()) };
+    // One image should leave room for a question and its answer.
+    let tokens = tower.max_tokens.min(engine.max_context() / 2);
+    let (token_edge, max_pixels) = (tower.token_edge, tokens * tower.token_edge.pow(2));
+    chat.enable_vision(VisionSettings {
+        token_edge,
+        max_pixels,
+        worker: Worker::new(executable()?, [MEDIA_WORKER]),
+    })?;
+    tracing::info!("Seeing images of up to {max_pixels} pixels, which is {tokens} tokens");
+    Ok(())
+}
+
 impl Plan {
     /// It comes before [`arrange`](Self::arrange), so a draft gets what memory the tower leaves.
     pub fn choose_tower(
@@ -49,7 +67,7 @@ impl Plan {
             Some(path) => {
                 let named = |error: anyhow::Error| error.context(format!("--mmproj {}", path.display()));
                 let towers = self.read_projector(path, choices).map_err(named)?;
-                let _ = chat; // CHECK
+                chat.check_vision().map_err(|error| named(error.into()))?;
                 let smallest = towers.last().expect("there is a choice").clone();
                 // It was asked for, so whatever else can give way does.
                 if !self.adopt_tower(towers, args, settings) {
@@ -77,7 +95,7 @@ impl Plan {
             None => self.towers(self.checkpoint(), choices)?,
         };
         if !towers.is_empty() {
-            let _ = chat; // CHECK
+            chat.check_vision()?;
             if !self.adopt_tower(towers, args, settings) {
                 bail!("there is too little memory for the tower; a lower --max-image-pixels takes less");
             }

@@ -55,6 +55,12 @@ impl Scrape {
         self.counter("cached_tokens", "Prompt tokens found in the cache", stats.cached_tokens);
         self.counter("computed_tokens", "Tokens prefilled", stats.computed_tokens);
         self.counter("generated_tokens", "Tokens sampled", stats.generated_tokens);
+        self.counter("encoded_images", "Images that went through the vision tower", stats.encoded_images);
+        self.0.register(
+            "encode_seconds",
+            "Time spent in the vision tower",
+            ConstCounter::new(stats.encode_seconds),
+        );
         self.counter("drafted_tokens", "Guessed tokens that were checked", stats.drafted_tokens);
         self.counter("accepted_tokens", "Guessed tokens that were right", stats.accepted_tokens);
         self.counter("draft_rounds", "Times that a request had guesses checked", stats.draft_rounds);

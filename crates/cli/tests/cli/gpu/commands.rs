@@ -17,7 +17,7 @@ fn with_drivers(words: &str, model: &str) -> Command {
         words.split_whitespace().map(|word| if word == "MODEL" { model } else { word }),
     ));
     command.envs(std::env::vars().filter(|(name, _)| {
-        ["VK_", "LP_", "MESA_", "XDG_RUNTIME"].iter().any(|start| name.starts_with(start))
+        ["VK_", "LP_", "MESA_", "XDG_RUNTIME", "LD_LIBRARY"].iter().any(|start| name.starts_with(start))
     }));
     command
 }
