@@ -30,7 +30,10 @@ pub fn scripted(
         logits[next(sequence) as usize] = 0.0;
         Ok(())
     });
-    Engine::start(Box::new(model), Settings { max_context, ..Settings::default() })
+    Engine::start(
+        Box::new(model.with_tower(32, max_context)),
+        Settings { max_context, ..Settings::default() },
+    )
 }
 
 /// Keeps tokens in its pages and a digest of them in its slots, and remembers nothing else. A step
@@ -103,7 +106,12 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
     }
 
     fn extend(&mut self, step: &Step, span: &Span) {
-        self.read_back(step, span, span.rows.clone().map(|row| perceived(step, row, span.index_of(row))));
+        let shape = self.vision_shape();
+        self.read_back(
+            step,
+            span,
+            span.rows.clone().map(|row| perceived(shape, step, row, span.index_of(row))),
+        );
         let tokens = &self.sequence[span.past..];
         self.tapes[span.slot].clear();
         if span.tentative {

@@ -1,4 +1,4 @@
-//! A tower without weights. A token is one pixel, and its embedding is that pixel's red byte.
+//! A tower without weights. A token's embedding is one pixel's red byte.
 
 use riffle_model::{Encoding, VisionShape};
 use riffle_ops::{Result, Step};
@@ -7,21 +7,23 @@ use super::{FakeModel, Work};
 
 const PATCH_MACS: usize = 1000;
 
-#[derive(Default)]
 pub(super) struct FakeTower {
-    pub max_tokens: usize,
+    token_edge: usize,
+    max_tokens: usize,
     /// Of the image under way: a real tower holds its work, and a new one does not.
     progress: usize,
 }
 
 impl<F> FakeModel<F> {
-    pub fn with_tower(self, max_tokens: usize) -> Self {
-        Self { tower: Some(FakeTower { max_tokens, progress: 0 }), ..self }
+    /// With tokens of one pixel, the sequences that the model reads show embeddings and positions. With
+    /// larger ones they show only tokens.
+    pub fn with_tower(self, token_edge: usize, max_tokens: usize) -> Self {
+        Self { tower: Some(FakeTower { token_edge, max_tokens, progress: 0 }), ..self }
     }
 
     pub(super) fn vision_shape(&self) -> Option<VisionShape> {
         self.tower.as_ref().map(|tower| VisionShape {
-            token_edge: 1,
+            token_edge: tower.token_edge,
             max_tokens: tower.max_tokens,
             hidden: 1,
         })
@@ -41,7 +43,10 @@ impl<F> FakeModel<F> {
 }
 
 /// A row's token, changed by its embedding if it brings one and by its position if that is not its `index`.
-pub(super) fn perceived(step: &Step, row: usize, index: usize) -> u32 {
+pub(super) fn perceived(shape: Option<VisionShape>, step: &Step, row: usize, index: usize) -> u32 {
+    if shape.is_none_or(|shape| shape.token_edge > 1) {
+        return step.tokens()[row];
+    }
     let embedded = step.embedded().iter().find(|embedded| embedded.rows.contains(&row));
     let red = embedded.map(|embedded| embedded.embeddings[embedded.first + row - embedded.rows.start]);
     let lags = step.positions()[row].map(|position| index as u32 - position);

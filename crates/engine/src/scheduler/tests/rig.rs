@@ -124,7 +124,7 @@ impl Plan {
         };
         let model = FakeModel::new(VOCABULARY, capacity, self.script)
             .with_state_len(self.state_len)
-            .with_tower(IMAGE_TOKENS)
+            .with_tower(1, IMAGE_TOKENS)
             .with_meter(meter);
         match self.draft {
             Some((shape, script)) => Box::new(model.with_draft(shape, script)),
