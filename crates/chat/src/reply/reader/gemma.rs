@@ -19,7 +19,8 @@ impl Gemma {
             return Ok(("\"".into(), after));
         }
         if self.is_in_string {
-            let after = at.past_text(|c| c == '<');
+            // A character at a time: malformed JSON may end anywhere, and must end there however it is split.
+            let after = at.skip(first.len_utf8());
             return Ok((inside(&quoted(at.until(after))).into(), after));
         }
         let is_punctuation = |c: char| "{}[],:<".contains(c);

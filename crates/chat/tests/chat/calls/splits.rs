@@ -107,3 +107,10 @@ fn a_long_string_streams_as_it_comes() {
         }
     }
 }
+
+#[test]
+fn a_gemma_call_that_ends_inside_a_string_keeps_what_follows() {
+    let text = written(CallSyntax::Gemma, "<|\"|><|\"|>}[", 1);
+    let reader = || Reader::new(Some(markup(CallSyntax::Gemma, Start::Answer)), vec![]);
+    assert_eq!(read_pieces(reader(), [text.as_str()], true), read_pieces(reader(), characters(&text), true));
+}
