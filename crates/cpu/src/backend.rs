@@ -5,7 +5,7 @@ use std::sync::Arc;
 use riffle_formats::Tensor;
 use riffle_ops::{
     Activation, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv,
-    ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, Mlp, Query, Result, Role, Rotary, Step,
+    ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, Map, Mlp, Query, Result, Role, Rotary, Step,
 };
 
 use crate::attention::{self, KvPages};
@@ -69,6 +69,10 @@ impl Backend for Cpu {
         KvPages::new(self, shape, format, pages)
     }
 
+    fn allow_heads(&mut self, pages: &mut KvPages, heads: usize) -> Result<()> {
+        pages.reserve(self, heads)
+    }
+
     fn delta_states(&mut self, shape: DeltaShape, slots: usize, tape_rows: usize) -> Result<DeltaStates> {
         DeltaStates::new(self, shape, slots, tape_rows)
     }
@@ -118,6 +122,18 @@ impl Backend for Cpu {
         });
     }
 
+    fn add_normed(&mut self, x: &Buffer, weight: &Self::Vector, epsilon: f32, scale: f32, sum: &mut Buffer) {
+        let instructions = self.instructions;
+        sum.fill(&mut self.pool, x.rows(), |row, sum| {
+            vectorized!(instructions, s => rows::add_normed(s, x.row(row), weight, epsilon, scale, sum));
+        });
+    }
+
+    fn map(&mut self, map: Map, x: &mut Buffer) {
+        let instructions = self.instructions;
+        x.fill(&mut self.pool, x.rows(), |_, x| vectorized!(instructions, s => rows::map(s, map, x)));
+    }
+
     fn layer_norm(&mut self, x: &Buffer, norm: &LayerNorm<Self>, out: &mut Buffer) {
         let instructions = self.instructions;
         out.fill(&mut self.pool, x.rows(), |row, out| {
@@ -142,11 +158,11 @@ impl Backend for Cpu {
         self.multiply(x, &mut [(matrix, sum)], true);
     }
 
-    fn swiglu(&mut self, gate: &mut Buffer, up: &Buffer, row_gate: Option<&Buffer>) {
+    fn glu(&mut self, activation: Activation, gate: &mut Buffer, up: &Buffer, row_gate: Option<&Buffer>) {
         let instructions = self.instructions;
         gate.fill(&mut self.pool, up.rows(), |row, gate| {
             let scale = row_gate.map_or(1.0, |scores| rows::logistic(scores.row(row)[0]));
-            vectorized!(instructions, s => rows::swiglu(s, gate, up.row(row), scale));
+            vectorized!(instructions, s => rows::glu(s, activation, gate, up.row(row), scale));
         });
     }
 

@@ -54,17 +54,19 @@ impl Buffer {
     pub(crate) fn fill(&mut self, pool: &mut Pool, rows: usize, work: impl Fn(usize, &mut [f32]) + Sync) {
         self.set_rows(rows);
         let (width, out) = (self.width, self.shared());
-        for_rows(pool, rows, width, |row| {
+        for_rows(pool, rows, width, |row, _| {
             // SAFETY: each row is visited once.
             work(row, unsafe { out.part(row, 0, width) });
         });
     }
 }
 
-/// Calls `work(row)` for each row, in tasks of a useful size.
-pub(crate) fn for_rows(pool: &mut Pool, rows: usize, width: usize, work: impl Fn(usize) + Sync) {
+/// Calls `work(row, scratch)` for each row, in tasks of a useful size.
+pub(crate) fn for_rows(pool: &mut Pool, rows: usize, width: usize, work: impl Fn(usize, &mut [f32]) + Sync) {
     let batch = TASK_VALUES.div_ceil(width).max(rows / (8 * pool.threads()));
-    pool.run(rows.div_ceil(batch), |task, _| (task * batch..rows.min((task + 1) * batch)).for_each(&work));
+    pool.run(rows.div_ceil(batch), |task, scratch| {
+        (task * batch..rows.min((task + 1) * batch)).for_each(|row| work(row, scratch))
+    });
 }
 
 #[derive(Clone, Copy)]

@@ -2,11 +2,12 @@
 
 use std::ops::Range;
 
-use bytemuck::{Pod, cast_ref};
+use bytemuck::{Pod, Zeroable, cast_ref};
 use half::{bf16, f16};
+use riffle_formats::blocks::{E4M3_FACTOR, e4m3};
 
 use crate::matmul::PANEL;
-use crate::simd::{LANES, Simd};
+use crate::simd::{LANES, Math, Simd};
 
 /// A stored type that widens exactly to `f32`.
 pub trait Element: Pod + Send + Sync {
@@ -25,6 +26,23 @@ macro_rules! elements {
 }
 
 elements!(f32 => load, f16 => load_f16, bf16 => load_bf16, i8 => load_i8);
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(transparent)]
+pub struct E4m3(u8);
+
+impl Element for E4m3 {
+    #[inline(always)]
+    fn load<S: Simd>(s: S, values: &[Self; LANES]) -> S::Floats {
+        s.mul(s.load_small_e4m3(cast_ref(values)), s.splat(E4M3_FACTOR))
+    }
+}
+
+impl From<E4m3> for f32 {
+    fn from(value: E4m3) -> Self {
+        e4m3(value.0)
+    }
+}
 
 /// One input's weights for a panel of outputs.
 pub type Strip<E> = [[E; LANES]; PANEL / LANES];

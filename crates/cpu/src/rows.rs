@@ -1,6 +1,6 @@
 //! Kernels over one row.
 
-use riffle_ops::Activation;
+use riffle_ops::{Activation, Map};
 
 use crate::simd::{LANES, Math, Simd};
 
@@ -10,6 +10,31 @@ pub fn rms_norm<S: Simd>(s: S, x: &[f32], weight: &[f32], epsilon: f32, out: &mu
     let scale = s.splat(s.inverse_rms(x, epsilon));
     for at in (0..x.len()).step_by(LANES) {
         s.write(out, at, s.mul(s.mul(s.read(x, at), scale), s.read(weight, at)));
+    }
+}
+
+/// `sum = (sum + rms_norm(x)) · factor`
+#[inline(always)]
+pub fn add_normed<S: Simd>(s: S, x: &[f32], weight: &[f32], epsilon: f32, factor: f32, sum: &mut [f32]) {
+    assert!(x.len() == weight.len() && x.len() == sum.len());
+    let scale = s.splat(s.inverse_rms(x, epsilon));
+    for at in (0..x.len()).step_by(LANES) {
+        let total = s.mul_add(s.mul(s.read(x, at), scale), s.read(weight, at), s.read(sum, at));
+        s.write(sum, at, s.mul(total, s.splat(factor)));
+    }
+}
+
+#[inline(always)]
+pub fn map<S: Simd>(s: S, map: Map, x: &mut [f32]) {
+    match map {
+        Map::Zero => x.fill(0.0),
+        Map::Scale(factor) => scale(s, x, factor),
+        Map::SoftCap(cap) => {
+            for at in (0..x.len()).step_by(LANES) {
+                let share = s.tanh(s.mul(s.read(x, at), s.splat(cap.recip())));
+                s.write(x, at, s.mul(share, s.splat(cap)));
+            }
+        }
     }
 }
 
@@ -36,21 +61,16 @@ pub fn add_bias<S: Simd>(s: S, bias: &[f32], activation: Activation, x: &mut [f3
     assert_eq!(bias.len(), x.len());
     for at in (0..x.len()).step_by(LANES) {
         let sum = s.add(s.read(x, at), s.read(bias, at));
-        let activated = match activation {
-            Activation::Identity => sum,
-            Activation::GeluTanh => s.gelu_tanh(sum),
-            Activation::GeluErf => s.gelu_erf(sum),
-        };
-        s.write(x, at, activated);
+        s.write(x, at, s.activate(activation, sum));
     }
 }
 
-/// `gate = silu(gate) · up · scale`
+/// `gate = activation(gate) · up · scale`
 #[inline(always)]
-pub fn swiglu<S: Simd>(s: S, gate: &mut [f32], up: &[f32], scale: f32) {
+pub fn glu<S: Simd>(s: S, activation: Activation, gate: &mut [f32], up: &[f32], scale: f32) {
     assert_eq!(gate.len(), up.len());
     for at in (0..up.len()).step_by(LANES) {
-        let product = s.mul(s.silu(s.read(gate, at)), s.mul(s.read(up, at), s.splat(scale)));
+        let product = s.mul(s.activate(activation, s.read(gate, at)), s.mul(s.read(up, at), s.splat(scale)));
         s.write(gate, at, product);
     }
 }

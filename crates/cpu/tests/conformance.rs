@@ -25,4 +25,16 @@ macro_rules! on_every_isa {
     };
 }
 
-on_every_isa!(matmul, gate_up, embedding, experts, row_operations, selection, attention, delta_net);
+on_every_isa!(
+    matmul,
+    gate_up,
+    embedding,
+    experts,
+    factors,
+    bases,
+    adjusted_experts,
+    row_operations,
+    selection,
+    attention,
+    delta_net
+);

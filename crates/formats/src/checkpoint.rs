@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use crate::{Folder, Gguf, Integers, Result, Tensor};
+use crate::{Error, Folder, Gguf, Integers, Result, Tensor};
 
 /// A model on disk. Opening one reads its headers and maps the rest.
 #[derive(Debug)]
@@ -13,13 +13,27 @@ pub enum Checkpoint {
 impl Checkpoint {
     /// Opens a GGUF file (any part of a split one), a Hugging Face folder, or a safetensors file's folder.
     pub fn open(path: &Path) -> Result<Self> {
+        let checkpoint = Self::survey(path)?;
+        Error::first_of(path, checkpoint.unreadable()).map(|()| checkpoint)
+    }
+
+    /// Like [`open`](Self::open), but tensors of unsupported types are only listed, as [`unreadable`](Self::unreadable).
+    pub fn survey(path: &Path) -> Result<Self> {
         if path.is_dir() {
-            Folder::open(path).map(Self::Folder)
+            Folder::survey(path).map(Self::Folder)
         } else if path.is_file() && path.extension().is_some_and(|ending| ending == "safetensors") {
             let folder = path.parent().filter(|parent| parent.is_dir()).unwrap_or(Path::new("."));
-            Folder::open(folder).map(Self::Folder)
+            Folder::survey(folder).map(Self::Folder)
         } else {
-            Gguf::open(path).map(Self::Gguf)
+            Gguf::survey(path).map(Self::Gguf)
+        }
+    }
+
+    /// By name. Each completes "tensor NAME ...".
+    pub fn unreadable(&self) -> &BTreeMap<String, String> {
+        match self {
+            Self::Gguf(gguf) => &gguf.unreadable,
+            Self::Folder(folder) => &folder.unreadable,
         }
     }
 

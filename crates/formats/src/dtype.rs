@@ -1,28 +1,62 @@
-//! The element types of tensors, with their GGUF ids and sizes.
+//! The element types of tensors, with their ids and sizes.
 
 use std::fmt;
 
+use half::{bf16, f16};
+
+/// Ids from here on are riffle's own, for types that no GGUF has.
+const FIRST_OWN_ID: u32 = 256;
+const FIRST_AFFINE_ID: u32 = 264;
+
 macro_rules! dtypes {
-    ($($name:ident = $id:literal, $weights:literal in $bytes:literal;)*) => {
+    ($($(#[$doc:meta])* $name:ident = $id:literal, $weights:literal in $bytes:literal;)*) => {
         #[allow(non_camel_case_types, reason = "these are the names that every tool prints")]
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
         pub enum DType {
-            $($name = $id,)*
+            $($(#[$doc])* $name,)*
+            Affine(Affine),
         }
 
         impl DType {
-            pub const ALL: &[Self] = &[$(Self::$name,)*];
+            /// Six stand for the affine types. Between them they have every width, group and kind of scale.
+            pub const ALL: &[Self] = &[
+                $(Self::$name,)*
+                Self::affine(2, 128, Float::F16).unwrap(),
+                Self::affine(3, 32, Float::BF16).unwrap(),
+                Self::affine(4, 64, Float::BF16).unwrap(),
+                Self::affine(5, 128, Float::F32).unwrap(),
+                Self::affine(6, 32, Float::F32).unwrap(),
+                Self::affine(8, 64, Float::F16).unwrap(),
+            ];
+
+            /// That of ggml, if the type is one of its own. All are below [`IDS`](Self::IDS).
+            pub const fn id(self) -> u32 {
+                match self {
+                    $(Self::$name => $id,)*
+                    Self::Affine(affine) => FIRST_AFFINE_ID + affine.index(),
+                }
+            }
+
+            pub const fn from_id(id: u32) -> Option<Self> {
+                match id {
+                    $($id => Some(Self::$name),)*
+                    FIRST_AFFINE_ID..Self::IDS => Affine::at(id - FIRST_AFFINE_ID),
+                    _ => None,
+                }
+            }
 
             /// Weights in a block. Blocks run along a row and never cross into the next.
             pub const fn block_len(self) -> usize {
                 match self {
                     $(Self::$name => $weights,)*
+                    Self::Affine(affine) => affine.group(),
                 }
             }
 
             pub const fn block_bytes(self) -> usize {
                 match self {
                     $(Self::$name => $bytes,)*
+                    Self::Affine(affine) => affine.code_bytes() + 2 * affine.scale.bytes(),
                 }
             }
         }
@@ -33,6 +67,7 @@ dtypes! {
     F32 = 0, 1 in 4;
     F16 = 1, 1 in 2;
     BF16 = 30, 1 in 2;
+    F8_E4M3 = 43, 1 in 1;
     Q4_0 = 2, 32 in 18;
     Q4_1 = 3, 32 in 20;
     Q5_0 = 6, 32 in 22;
@@ -55,11 +90,33 @@ dtypes! {
     TQ1_0 = 34, 256 in 54;
     TQ2_0 = 35, 256 in 66;
     MXFP4 = 39, 32 in 17;
+    NVFP4 = 40, 64 in 36;
+    Q1_0 = 41, 128 in 18;
+    Q2_0 = 42, 64 in 18;
+    PQ2_0 = 142, 128 in 34;
+    PTQ1_0 = 143, 128 in 28;
+    /// As safetensors have it, with neighbours in a byte.
+    MXFP4_PAIRS = 256, 32 in 17;
+    /// The same. A block is two groups.
+    NVFP4_PAIRS = 257, 32 in 18;
+    MXFP8 = 258, 32 in 33;
 }
 
 impl DType {
-    pub fn from_id(id: u32) -> Option<Self> {
-        Self::ALL.iter().copied().find(|dtype| *dtype as u32 == id)
+    pub const IDS: u32 = FIRST_AFFINE_ID + 9 * Affine::WIDTHS.len() as u32;
+
+    /// `None` if MLX has no such type.
+    pub const fn affine(bits: usize, group: usize, scale: Float) -> Option<Self> {
+        match (bits, group) {
+            (2..=6 | 8, 32 | 64 | 128) => {
+                Some(Self::Affine(Affine { bits: bits as u8, group: group as u8, scale }))
+            }
+            _ => None,
+        }
+    }
+
+    pub const fn is_in_ggml(self) -> bool {
+        self.id() < FIRST_OWN_ID
     }
 
     pub const fn is_float(self) -> bool {
@@ -74,6 +131,67 @@ impl DType {
 
 impl fmt::Display for DType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Debug::fmt(self, f)
+        match self {
+            Self::Affine(Affine { bits, group, scale }) => f.pad(&format!("MLX{bits}_G{group}_{scale:?}")),
+            _ => f.pad(&format!("{self:?}")),
+        }
+    }
+}
+
+/// MLX's usual types: each group of codes has a scale and a bias.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Affine {
+    bits: u8,
+    group: u8,
+    pub scale: Float,
+}
+
+impl Affine {
+    pub const WIDTHS: [usize; 6] = [2, 3, 4, 5, 6, 8];
+
+    pub const fn bits(self) -> usize {
+        self.bits as usize
+    }
+
+    pub const fn group(self) -> usize {
+        self.group as usize
+    }
+
+    pub const fn code_bytes(self) -> usize {
+        self.group() * self.bits() / 8
+    }
+
+    const fn index(self) -> u32 {
+        let width = if self.bits == 8 { 5 } else { self.bits as u32 - 2 };
+        9 * width + 3 * (self.group as u32 / 64) + self.scale as u32
+    }
+
+    const fn at(index: u32) -> Option<DType> {
+        let index = index as usize;
+        DType::affine(Self::WIDTHS[index / 9], 32 << (index / 3 % 3), Float::ALL[index % 3])
+    }
+}
+
+/// How a scale is stored.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Float {
+    F16,
+    BF16,
+    F32,
+}
+
+impl Float {
+    pub const ALL: [Self; 3] = [Self::F16, Self::BF16, Self::F32];
+
+    pub const fn bytes(self) -> usize {
+        if matches!(self, Self::F32) { 4 } else { 2 }
+    }
+
+    pub fn value(self, bits: u32) -> f32 {
+        match self {
+            Self::F16 => f16::from_bits(bits as u16).to_f32(),
+            Self::BF16 => bf16::from_bits(bits as u16).to_f32(),
+            Self::F32 => f32::from_bits(bits),
+        }
     }
 }

@@ -1,3 +1,4 @@
+use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -20,5 +21,10 @@ impl Error {
 
     pub(crate) fn file(path: &Path, problem: impl Into<String>) -> Self {
         Self::File { path: path.into(), problem: problem.into() }
+    }
+
+    pub(crate) fn first_of(path: &Path, unreadable: &BTreeMap<String, String>) -> Result<()> {
+        let first = unreadable.first_key_value();
+        first.map_or(Ok(()), |(name, problem)| Err(Self::file(path, format!("tensor {name} {problem}"))))
     }
 }

@@ -8,7 +8,8 @@ use safetensors::{Dtype, SafeTensorError, SafeTensors};
 use serde_json::Value;
 
 use crate::integers::Width;
-use crate::tensor::Storage;
+use crate::quantized::{self, BYTE, Parts};
+use crate::storage::Storage;
 use crate::{DType, Error, Integers, Result, Tensor};
 
 const INDEX: &str = "model.safetensors.index.json";
@@ -20,22 +21,32 @@ pub struct Folder {
     files: Vec<PathBuf>,
     tensors: BTreeMap<String, Tensor>,
     integers: BTreeMap<String, Integers>,
+    pub(crate) unreadable: BTreeMap<String, String>,
 }
 
 impl Folder {
     pub fn open(path: &Path) -> Result<Self> {
+        let folder = Self::survey(path)?;
+        Error::first_of(path, &folder.unreadable).map(|()| folder)
+    }
+
+    pub(crate) fn survey(path: &Path) -> Result<Self> {
         let mut folder = Self {
             path: path.into(),
             config: Value::Null,
             files: Vec::new(),
             tensors: BTreeMap::new(),
             integers: BTreeMap::new(),
+            unreadable: BTreeMap::new(),
         };
         folder.config =
             folder.json("config.json")?.ok_or_else(|| Error::file(path, "the folder has no config.json"))?;
+        let mut parts = Parts::default();
         for name in folder.shard_names()? {
-            folder.add_shard(path.join(name))?;
+            folder.add_shard(path.join(name), &mut parts)?;
         }
+        parts.join(folder.config["quantization"]["bits"].as_u64().unwrap_or(4) as usize);
+        (folder.tensors, folder.unreadable) = (parts.tensors, parts.unreadable);
         Ok(folder)
     }
 
@@ -88,7 +99,7 @@ impl Folder {
         )
     }
 
-    fn add_shard(&mut self, path: PathBuf) -> Result<()> {
+    fn add_shard(&mut self, path: PathBuf, parts: &mut Parts) -> Result<()> {
         let storage = Storage::map(&path)?;
         let (header_bytes, header) =
             SafeTensors::read_metadata(storage.bytes()).map_err(|cause| match cause {
@@ -99,26 +110,41 @@ impl Folder {
             })?;
         for (name, info) in header.tensors().into_iter().collect::<BTreeMap<_, _>>() {
             let refuse = |problem: &str| Error::file(&path, format!("tensor {name} {problem}"));
-            if self.tensors.contains_key(&name) || self.integers.contains_key(&name) {
+            if [&parts.tensors, &parts.packed].iter().any(|seen| seen.contains_key(&name))
+                || self.integers.contains_key(&name)
+            {
                 return Err(refuse("is in two files"));
             }
             let start = size_of::<u64>() + header_bytes + info.data_offsets.0;
             let mut floats = |dtype| {
                 Tensor::within(&storage, start, dtype, info.shape.clone())
-                    .map(|tensor| _ = self.tensors.insert(name.clone(), tensor))
+                    .map(|tensor| _ = parts.tensors.insert(name.clone(), tensor))
+            };
+            let mut packed = |width| {
+                let mut shape = info.shape.clone();
+                shape.last_mut().into_iter().for_each(|columns| *columns = columns.saturating_mul(width));
+                Tensor::within(&storage, start, BYTE, shape)
+                    .map(|tensor| _ = parts.packed.insert(name.clone(), tensor))
             };
             let mut integers = |width| {
                 Integers::within(&storage, start, width, info.shape.clone())
                     .map(|tensor| _ = self.integers.insert(name.clone(), tensor))
             };
             let added = match info.dtype {
+                _ if quantized::is_ignored(&name) => Ok(()),
+                Dtype::U8 | Dtype::F8_E8M0 => packed(1),
+                Dtype::U32 => packed(4),
+                Dtype::F8_E4M3 => floats(DType::F8_E4M3),
                 Dtype::F32 => floats(DType::F32),
                 Dtype::F16 => floats(DType::F16),
                 Dtype::BF16 => floats(DType::BF16),
                 Dtype::I32 => integers(Width::I32),
                 Dtype::I64 => integers(Width::I64),
                 Dtype::BOOL => integers(Width::Bool),
-                other => Err(format!("is {other}; only BF16, F16 and F32 weights are supported")),
+                other => {
+                    parts.unreadable.insert(name.clone(), format!("is {other}, which is not supported"));
+                    Ok(())
+                }
             };
             added.map_err(|problem| refuse(&problem))?;
         }

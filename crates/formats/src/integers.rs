@@ -4,7 +4,7 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::tensor::Storage;
+use crate::storage::Storage;
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Width {

@@ -1,5 +1,6 @@
-//! Model files as published: GGUF, Hugging Face safetensors folders, and the ggml block types.
+//! Model files as published: GGUF, Hugging Face and MLX safetensors folders, and their block types.
 
+mod basis;
 pub mod blocks;
 mod checkpoint;
 mod dtype;
@@ -7,12 +8,16 @@ mod error;
 mod folder;
 mod gguf;
 mod integers;
+mod quantized;
+mod storage;
 mod tensor;
 
+pub use basis::{Basis, Regrouping};
 pub use checkpoint::Checkpoint;
-pub use dtype::DType;
+pub use dtype::{Affine, DType, Float};
 pub use error::{Error, Result};
 pub use folder::Folder;
 pub use gguf::{Gguf, Metadata, Value, write_gguf};
 pub use integers::Integers;
+pub use quantized::scales_rows;
 pub use tensor::Tensor;

@@ -1,69 +1,53 @@
 //! A typed, shaped view of bytes in a mapped file or in memory.
 
 use std::fmt;
-use std::fs::File;
 use std::ops::Range;
-use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use memmap2::Mmap;
+use crate::storage::Storage;
+use crate::{Basis, DType, blocks};
 
-use crate::{DType, Error, Result, blocks};
-
-#[derive(Debug)]
-pub(crate) enum Storage {
-    Mapped(Mmap),
-    Owned(Vec<u8>),
-}
-
-impl Storage {
-    pub(crate) fn map(path: &Path) -> Result<Arc<Self>> {
-        let file = File::open(path).map_err(|cause| Error::io(path, cause))?;
-        // SAFETY: sound while nobody rewrites the file in place. Downloads are renamed into place, and
-        // the manual asks users not to overwrite a model that is being served.
-        let mapping = unsafe { Mmap::map(&file) }.map_err(|cause| Error::io(path, cause))?;
-        Ok(Arc::new(Self::Mapped(mapping)))
-    }
-
-    pub(crate) fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Mapped(mapping) => mapping,
-            Self::Owned(bytes) => bytes,
-        }
-    }
-
-    /// `bytes` is `None` if counting them overflowed.
-    pub(crate) fn range(&self, start: usize, bytes: Option<usize>) -> Result<Range<usize>, String> {
-        let end = bytes.and_then(|bytes| bytes.checked_add(start)).ok_or("is impossibly large")?;
-        let size = self.bytes().len();
-        if end > size {
-            return Err(format!("ends at byte {end} of {size}: the file is truncated"));
-        }
-        Ok(start..end)
-    }
-
-    /// Takes a mapped range out of resident memory. A later read brings it back from the file.
-    pub(crate) fn release(&self, range: Range<usize>) {
-        #[cfg(unix)]
-        if let Self::Mapped(mapping) = self {
-            let advice = memmap2::UncheckedAdvice::DontNeed;
-            // SAFETY: the mapping is read-only and backed by a file, so its contents do not change.
-            // If the advice is refused, the pages merely stay resident.
-            let _ = unsafe { mapping.unchecked_advise_range(advice, range.start, range.len()) };
-        }
-        #[cfg(not(unix))]
-        let _ = range;
-    }
-}
+/// Room for the blocks of 256 weights of any type that has its fields apart.
+const JOINED_BYTES: usize = 320;
 
 /// Cheap to clone: clones share the bytes.
+///
+/// Its values are the stored ones, times each row's factor, and taken back out of its basis.
 #[derive(Clone)]
 pub struct Tensor {
     dtype: DType,
     shape: Vec<usize>,
+    /// One with whole blocks, or one for each field of them.
+    fields: Vec<Field>,
+    factors: Option<Factors>,
+    basis: Option<Arc<Basis>>,
+}
+
+/// An equal share of it belongs to each block.
+#[derive(Clone)]
+pub(crate) struct Field {
     storage: Arc<Storage>,
     range: Range<usize>,
+}
+
+impl Field {
+    pub(crate) fn within(storage: &Arc<Storage>, start: usize, bytes: Option<usize>) -> Result<Self, String> {
+        Ok(Self { storage: storage.clone(), range: storage.range(start, bytes)? })
+    }
+
+    fn bytes(&self) -> &[u8] {
+        &self.storage.bytes()[self.range.clone()]
+    }
+}
+
+/// Each value is for a run of rows.
+#[derive(Clone)]
+struct Factors {
+    values: Arc<[f32]>,
+    run: usize,
+    /// In the tensor that this one was sliced from.
+    first_row: usize,
 }
 
 impl Tensor {
@@ -74,30 +58,81 @@ impl Tensor {
         dtype: DType,
         shape: Vec<usize>,
     ) -> Result<Self, String> {
-        let columns = shape.last().copied().unwrap_or(1);
-        if shape.contains(&0) {
-            return Err("has a dimension of 0".into());
+        let field = Field::within(storage, start, size_of_shape(dtype, &shape)?)?;
+        Self::joined(dtype, shape, vec![field])
+    }
+
+    /// From the fields of its blocks, in order.
+    pub(crate) fn joined(dtype: DType, shape: Vec<usize>, fields: Vec<Field>) -> Result<Self, String> {
+        if size_of_shape(dtype, &shape)? != Some(fields.iter().map(|field| field.range.len()).sum()) {
+            return Err(format!("does not have the size of {dtype}{shape:?}"));
         }
-        if !columns.is_multiple_of(dtype.block_len()) {
-            return Err(format!("has rows of {columns}, which are not whole {dtype} blocks"));
-        }
-        let bytes = shape
-            .iter()
-            .try_fold(1usize, |count, &size| count.checked_mul(size))
-            .and_then(|count| (count / dtype.block_len()).checked_mul(dtype.block_bytes()));
-        Ok(Self { dtype, shape, storage: storage.clone(), range: storage.range(start, bytes)? })
+        Ok(Self { dtype, shape, fields, factors: None, basis: None })
+    }
+
+    pub(crate) fn field(&self) -> Field {
+        self.fields[0].clone()
     }
 
     /// # Panics
     /// If `bytes` is not the size that the type and shape give.
     pub fn new(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Self {
-        assert!(shape.last().is_none_or(|columns| columns.is_multiple_of(dtype.block_len())));
-        assert_eq!(bytes.len(), dtype.bytes_for(shape.iter().product()));
-        Self { dtype, shape: shape.into(), range: 0..bytes.len(), storage: Arc::new(Storage::Owned(bytes)) }
+        let field = Field { range: 0..bytes.len(), storage: Arc::new(Storage::Owned(bytes)) };
+        Self::joined(dtype, shape.into(), vec![field]).expect("the bytes fit the type and shape")
     }
 
     pub fn from_f32(shape: &[usize], values: &[f32]) -> Self {
         Self::new(DType::F32, shape, values.iter().flat_map(|value| value.to_le_bytes()).collect())
+    }
+
+    /// Multiplies each of `factors.len()` equal runs of rows by its factor.
+    ///
+    /// # Panics
+    /// If the rows are not that many equal runs.
+    pub fn scaled(&self, factors: &[f32]) -> Self {
+        assert!(self.rows().is_multiple_of(factors.len()));
+        let run = self.rows() / factors.len();
+        let (values, run) = match &self.factors {
+            None => (factors.into(), run),
+            Some(old) if old.values.len() == 1 => {
+                (factors.iter().map(|new| new * old.values[0]).collect(), run)
+            }
+            Some(_) => ((0..self.rows()).map(|row| self.factor(row) * factors[row / run]).collect(), 1),
+        };
+        Self { factors: Some(Factors { values, run, first_row: 0 }), ..self.clone() }
+    }
+
+    /// # Panics
+    /// If the basis has another width.
+    pub fn in_basis(&self, basis: Arc<Basis>) -> Self {
+        assert_eq!(basis.scales.len(), self.columns());
+        Self { basis: Some(basis), ..self.clone() }
+    }
+
+    /// MLX's shapes give only the product of a type's bits and its group, and a row's true length settles both.
+    /// Any other tensor stays as it is.
+    pub fn with_columns(&self, columns: usize) -> Self {
+        let mut tensor = self.clone();
+        if let DType::Affine(affine) = self.dtype
+            && let (groups, bits) = (self.columns() / affine.group(), self.columns() * affine.bits())
+            && let Some(dtype) = DType::affine(bits / columns, columns / groups, affine.scale)
+            && columns.is_multiple_of(groups)
+            && bits.is_multiple_of(columns)
+            && self.basis.is_none()
+        {
+            (tensor.dtype, tensor.shape[self.shape.len() - 1]) = (dtype, columns);
+        }
+        tensor
+    }
+
+    /// The same values with each row cut into `parts` rows, if that cuts no block and no basis.
+    pub fn cut_rows(&self, parts: usize) -> Option<Self> {
+        let factors = self.factors.clone();
+        let factors =
+            factors.map(|old| Factors { run: old.run * parts, first_row: old.first_row * parts, ..old });
+        let shape = vec![self.rows() * parts, self.columns() / parts];
+        (self.columns().is_multiple_of(parts * self.dtype.block_len()) && self.basis.is_none())
+            .then(|| Self { shape, factors, ..self.clone() })
     }
 
     pub fn dtype(&self) -> DType {
@@ -123,41 +158,111 @@ impl Tensor {
         self.dtype.bytes_for(self.columns())
     }
 
-    pub fn bytes(&self) -> &[u8] {
-        &self.storage.bytes()[self.range.clone()]
+    pub fn has_factors(&self) -> bool {
+        self.factors.is_some()
     }
 
-    pub fn row(&self, row: usize) -> &[u8] {
-        &self.bytes()[row * self.row_bytes()..][..self.row_bytes()]
+    pub fn factor(&self, row: usize) -> f32 {
+        self.factors.as_ref().map_or(1.0, |factors| factors.values[(factors.first_row + row) / factors.run])
+    }
+
+    pub fn basis(&self) -> Option<&Arc<Basis>> {
+        self.basis.as_ref()
+    }
+
+    pub fn stored_bytes(&self) -> usize {
+        self.fields.iter().map(|field| field.range.len()).sum()
+    }
+
+    /// Its blocks as they are stored, or only their codes if the other fields lie apart.
+    pub fn bytes(&self) -> &[u8] {
+        self.fields[0].bytes()
+    }
+
+    pub fn has_fields_apart(&self) -> bool {
+        self.fields.len() > 1
+    }
+
+    /// Some whole blocks of a row. If their fields lie apart, they are joined in `spare`.
+    #[inline]
+    pub fn blocks<'a>(&'a self, row: usize, columns: Range<usize>, spare: &'a mut [u8]) -> &'a [u8] {
+        let (len, size) = (self.dtype.block_len(), self.dtype.block_bytes());
+        let (first, count) = ((row * self.columns() + columns.start) / len, columns.len() / len);
+        if let [whole] = &self.fields[..] {
+            return &whole.bytes()[first * size..][..count * size];
+        }
+        let (out, all, mut at) = (&mut spare[..count * size], self.shape.iter().product::<usize>() / len, 0);
+        for field in &self.fields {
+            let share = field.range.len() / all;
+            for (block, part) in out.chunks_mut(size).zip(field.bytes()[first * share..].chunks(share)) {
+                block[at..at + share].copy_from_slice(part);
+            }
+            at += share;
+        }
+        out
     }
 
     /// A matrix of some of the rows, sharing their bytes.
     pub fn slice_rows(&self, rows: Range<usize>) -> Self {
         assert!(rows.start < rows.end && rows.end <= self.rows());
-        let at = |row| self.range.start + row * self.row_bytes();
+        let slice = |Field { storage, range }: &Field| {
+            let at = |row| range.start + row * (range.len() / self.rows());
+            Field { storage: storage.clone(), range: at(rows.start)..at(rows.end) }
+        };
         Self {
             dtype: self.dtype,
             shape: vec![rows.len(), self.columns()],
-            storage: self.storage.clone(),
-            range: at(rows.start)..at(rows.end),
+            fields: self.fields.iter().map(slice).collect(),
+            factors: self.factors.clone().map(|old| Factors { first_row: old.first_row + rows.start, ..old }),
+            basis: self.basis.clone(),
+        }
+    }
+
+    /// A row's values.
+    pub fn read_row(&self, row: usize, out: &mut [f32]) {
+        self.read_stored_row(row, out);
+        if self.has_factors() {
+            let factor = self.factor(row);
+            out.iter_mut().for_each(|value| *value *= factor);
+        }
+        self.basis.iter().for_each(|basis| basis.restore(out));
+    }
+
+    fn read_stored_row(&self, row: usize, out: &mut [f32]) {
+        assert_eq!(out.len(), self.columns());
+        let mut spare = [0; JOINED_BYTES];
+        for (start, out) in (0..).step_by(blocks::MAX_BLOCK).zip(out.chunks_mut(blocks::MAX_BLOCK)) {
+            blocks::dequantize(self.dtype, self.blocks(row, start..start + out.len(), &mut spare), out);
         }
     }
 
     pub fn to_f32(&self) -> Vec<f32> {
         let mut values = vec![0.0; self.rows() * self.columns()];
-        blocks::dequantize(self.dtype, self.bytes(), &mut values);
+        values.chunks_mut(self.columns()).enumerate().for_each(|(row, out)| self.read_row(row, out));
         values
     }
 
     /// Takes the bytes out of resident memory, for a caller that has made its own copy. They stay readable.
     pub fn release(&self) {
-        self.storage.release(self.range.clone());
+        self.fields.iter().for_each(|field| field.storage.release(field.range.clone()));
     }
 
     /// Its rows, `rows` at a time but at least one.
     pub fn pieces(&self, rows: usize) -> impl Iterator<Item = Self> {
         let (all, rows) = (self.rows(), rows.max(1));
         (0..all).step_by(rows).map(move |first| self.slice_rows(first..all.min(first + rows)))
+    }
+
+    /// The same shape, factors and basis over other stored values.
+    ///
+    /// # Panics
+    /// If `bytes` is not the size that the type and shape give.
+    pub fn with_stored(&self, dtype: DType, bytes: Vec<u8>) -> Self {
+        Self {
+            factors: self.factors.clone(),
+            basis: self.basis.clone(),
+            ..Self::new(dtype, &self.shape, bytes)
+        }
     }
 
     /// The same matrix in another type, made on every core, and whether that type can hold its values.
@@ -173,7 +278,7 @@ impl Tensor {
                 scope.spawn(move || {
                     let mut values = vec![0.0; self.columns()];
                     for (row, out) in part.chunks_mut(row_bytes).enumerate() {
-                        blocks::dequantize(self.dtype, self.row(index * share + row), &mut values);
+                        self.read_stored_row(index * share + row, &mut values);
                         if !blocks::quantize(dtype, &values, out) {
                             fits.store(false, Ordering::Relaxed);
                         }
@@ -181,12 +286,26 @@ impl Tensor {
                 });
             }
         });
-        (Self::new(dtype, &self.shape, bytes), fits.load(Ordering::Relaxed))
+        (self.with_stored(dtype, bytes), fits.load(Ordering::Relaxed))
     }
+}
+
+/// `None` if counting overflows.
+fn size_of_shape(dtype: DType, shape: &[usize]) -> Result<Option<usize>, String> {
+    let columns = shape.last().copied().unwrap_or(1);
+    if shape.contains(&0) {
+        return Err("has a dimension of 0".into());
+    }
+    if !columns.is_multiple_of(dtype.block_len()) {
+        return Err(format!("has rows of {columns}, which are not whole {dtype} blocks"));
+    }
+    let count = shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
+    Ok(count.and_then(|count| (count / dtype.block_len()).checked_mul(dtype.block_bytes())))
 }
 
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{:?}", self.dtype, self.shape)
+        write!(f, "{}{:?}", self.dtype, self.shape)?;
+        self.basis.iter().try_for_each(|basis| write!(f, " in {basis:?}"))
     }
 }

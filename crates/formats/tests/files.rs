@@ -79,8 +79,8 @@ fn a_bad_header_is_refused_by_name() {
         (patched(good(), b"weight", 0, &[5]), "weight has 5 dimensions"),
         (patched(good(), b"weight", 4, &[0]), "weight has a dimension of 0"),
         (patched(good(), b"weight", 4, &[255; 16]), "weight is impossibly large"),
-        (patched(good(), b"weight", 20, &[DType::Q4_0 as u8]), "not whole Q4_0 blocks"),
-        (patched(good(), b"weight", 20, &[142]), "weight has ggml type 142"),
+        (patched(good(), b"weight", 20, &[DType::Q4_0.id() as u8]), "not whole Q4_0 blocks"),
+        (patched(good(), b"weight", 20, &[141]), "weight has ggml type 141"),
         (patched(gguf(&[], &["twin_a", "twin_b"]), b"twin_", 0, b"b"), "twin_b appears twice"),
     ];
     for (bytes, expected) in cases {

@@ -3,8 +3,8 @@
 use riffle_formats::Tensor;
 use riffle_ops::{
     Activation, Arithmetic, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights,
-    DynamicConv, ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, Mlp, Query, Result, Role, Rotary,
-    Step,
+    DynamicConv, ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, Map, Mlp, Query, Result, Role,
+    Rotary, Step,
 };
 
 use crate::Gpu;
@@ -14,7 +14,7 @@ use crate::experts::ExpertScratch;
 use crate::matrix::Matrix;
 use crate::memory::{Memory, WORD};
 use crate::product::LEAST_TILED_ROWS;
-use crate::rows::Buffer;
+use crate::rows::{Buffer, Norm};
 
 impl Backend for Gpu {
     type Matrix = Matrix;
@@ -62,11 +62,15 @@ impl Backend for Gpu {
     }
 
     fn kv_pages(&mut self, shape: AttentionShape, format: KvFormat, pages: usize) -> Result<KvPages> {
-        KvPages::exportable(self, attention::Layout { shape, format }, pages)
+        KvPages::new(self, attention::Layout { shape, format }, pages, true)
     }
 
-    fn scratch_pages(&mut self, shape: AttentionShape, format: KvFormat, pages: usize) -> Result<KvPages> {
-        KvPages::new(self, attention::Layout { shape, format }, pages)
+    fn fixed_pages(&mut self, shape: AttentionShape, format: KvFormat, pages: usize) -> Result<KvPages> {
+        KvPages::new(self, attention::Layout { shape, format }, pages, false)
+    }
+
+    fn allow_heads(&mut self, pages: &mut KvPages, heads: usize) -> Result<()> {
+        pages.allow_heads(self, heads)
     }
 
     fn delta_states(&mut self, shape: DeltaShape, slots: usize, tape_rows: usize) -> Result<DeltaStates> {
@@ -111,11 +115,19 @@ impl Backend for Gpu {
     }
 
     fn rms_norm(&mut self, x: &Buffer, weight: &Memory, epsilon: f32, out: &mut Buffer) {
-        self.norm(x, weight, None, epsilon, out);
+        self.norm(x, weight, Norm::Plain, epsilon, out);
+    }
+
+    fn add_normed(&mut self, x: &Buffer, weight: &Memory, epsilon: f32, scale: f32, sum: &mut Buffer) {
+        self.norm(x, weight, Norm::Added(scale), epsilon, sum);
+    }
+
+    fn map(&mut self, map: Map, x: &mut Buffer) {
+        self.map_values(map, x);
     }
 
     fn layer_norm(&mut self, x: &Buffer, norm: &LayerNorm<Self>, out: &mut Buffer) {
-        self.norm(x, &norm.weight, Some(&norm.bias), norm.epsilon, out);
+        self.norm(x, &norm.weight, Norm::Centred(&norm.bias), norm.epsilon, out);
     }
 
     fn add_bias(&mut self, bias: &Memory, activation: Activation, x: &mut Buffer) {
@@ -130,8 +142,8 @@ impl Backend for Gpu {
         self.multiply_add(x, matrix, sum);
     }
 
-    fn swiglu(&mut self, gate: &mut Buffer, up: &Buffer, row_gate: Option<&Buffer>) {
-        self.gate(gate, up, row_gate);
+    fn glu(&mut self, activation: Activation, gate: &mut Buffer, up: &Buffer, row_gate: Option<&Buffer>) {
+        self.gate(activation, gate, up, row_gate);
     }
 
     fn gate_up(&mut self, x: &Buffer, mlp: &Mlp<Self>, gate: &mut Buffer, _: &mut Buffer) {

@@ -43,6 +43,7 @@ pub struct Gpu {
     selection: select::Selection,
     exports: attention::Exports,
     types: HashMap<DType, Arc<matrix::Kernels>>,
+    turns: Vec<Arc<matrix::turn::Turn>>,
     /// For what one dispatch leaves for the next within an operation. Each is as large as any needs.
     scratch: [Memory; 2],
     /// Bound where a kernel has a binding that it will not touch: to read, and to write.
@@ -63,6 +64,7 @@ impl Gpu {
             selection: select::Selection::new(&allocator)?,
             exports: attention::Exports::default(),
             types: HashMap::new(),
+            turns: Vec::new(),
             scratch: [allocator.storage(select::LIST_WORDS)?, allocator.storage(select::ANSWER_WORDS)?],
             unused: [allocator.storage(0)?, allocator.storage(0)?],
             allocator,

@@ -8,13 +8,17 @@ use riffle_ops::{Backend, Footprint, KvFormat, OnDevice};
 
 use crate::config::{Config, MixerKind};
 use crate::decoder::Decoder;
-use crate::draft::{Draft, Plan};
+use crate::draft::Plan;
+use crate::gemma::{self, Gemma};
 use crate::vision::{self, Tower};
-use crate::weights::{Kind, Loader, Part, Weight, Weights};
+use crate::weights::{Kind, Loader, Part, Weight, Weights, adjusted};
 use crate::{Capacity, DraftShape, Error, Model, Result, VisionShape};
 
 /// Reading a mapped tensor brings this much of its neighbours in with it.
 const READ_AROUND: usize = 128 << 10;
+
+/// Makes a model of what has been loaded, given the back end that it was loaded on.
+type Join<B> = Box<dyn FnOnce(B) -> Box<dyn Model>>;
 
 /// A checkpoint that is known to be runnable. It is cheap to clone, and can be loaded more than once.
 #[derive(Clone, Debug)]
@@ -80,13 +84,35 @@ pub struct Repackable {
 impl Blueprint {
     /// Checks every key and every tensor's shape, without touching a weight.
     pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
-        let config = Config::read(checkpoint)?;
-        if let Some(name) = checkpoint.integers().keys().find(|name| !config.sets_aside(name)) {
-            return Err(Error::tensor(name, "holds integers, which have no place in a language model"));
-        }
-        let weights = Weights::find(&config, checkpoint.tensors())?;
+        Self::check(checkpoint).map_err(|mut faults| faults.swap_remove(0))
+    }
+
+    /// Like [`read`](Self::read), but gives every fault that it can find, and so at least one. Tensors that
+    /// are [`unreadable`](Checkpoint::unreadable) are among them.
+    pub fn check(checkpoint: &Checkpoint) -> Result<Self, Vec<Error>> {
+        let (config, mut faults) = Config::read(checkpoint);
+        let unreadable = checkpoint.unreadable();
+        faults.extend(unreadable.iter().map(|(name, problem)| Error::tensor(name, problem)));
+        let Some(config) = config else { return Err(faults) };
+        let integers = checkpoint.integers().keys().filter(|name| !config.sets_aside(name));
+        faults.extend(
+            integers
+                .map(|name| Error::tensor(name, "holds integers, which have no place in a language model")),
+        );
+        let tensors = adjusted(checkpoint, &config).unwrap_or_else(|fault| {
+            faults.push(fault);
+            checkpoint.tensors().clone()
+        });
+        let weights = match Weights::find(&config, &tensors) {
+            Ok(weights) if faults.is_empty() => weights,
+            found => {
+                let is_new = |fault: &Error| !matches!(fault, Error::Tensor { name, .. } if unreadable.contains_key(name));
+                faults.extend(found.err().into_iter().flatten().filter(is_new));
+                return Err(faults);
+            }
+        };
         Ok(Self {
-            tensors: checkpoint.tensors().clone().into(),
+            tensors: tensors.into(),
             config: config.into(),
             weights: weights.into(),
             to_q8_0: false,
@@ -97,7 +123,7 @@ impl Blueprint {
         })
     }
 
-    /// Adds a DFlash, DSpark or stand-alone MTP draft, once its headers are seen to fit this model.
+    /// Adds a DFlash, DSpark or stand-alone MTP draft, or Gemma's assistant, once its headers are seen to fit this model.
     pub fn with_draft(&self, checkpoint: &Checkpoint) -> Result<Self> {
         Ok(self.with_plan(Plan::read(checkpoint, &self.config)?))
     }
@@ -107,7 +133,7 @@ impl Blueprint {
         Ok(Plan::inside(&self.tensors, &self.config)?.map(|plan| self.with_plan(plan)))
     }
 
-    /// Keeps a draft's float matrices as they are. Otherwise DFlash's are loaded as Q8_0.
+    /// Keeps a draft's float matrices as they are. Otherwise DFlash's and an assistant's are loaded as Q8_0.
     pub fn exact_draft(&self) -> Self {
         Self { keeps_draft_exact: true, ..self.clone() }
     }
@@ -195,6 +221,7 @@ impl Blueprint {
             };
             match part {
                 Part::Embedding if !self.weights.tied() => continue,
+                Part::InputTable => continue,
                 Part::Embedding | Part::Output => traffic.output_macs += weight.values(),
                 _ if part.kind().is_matrix() => traffic.layer_macs += used(weight.values()),
                 _ => {}
@@ -208,21 +235,23 @@ impl Blueprint {
     pub fn page_bytes(&self, backend: &impl Backend, format: KvFormat) -> usize {
         let draft = self.draft.iter().flat_map(|plan| plan.attentions());
         let draft: usize = draft.map(|shape| backend.page_bytes(shape, format)).sum();
-        draft
-            + self.sum_over_mixers(|mixer| match mixer {
-                MixerKind::Attention => backend.page_bytes(self.config.attention, format),
-                MixerKind::Delta(_) => 0,
-            })
+        draft + self.config.paged_layers() * backend.page_bytes(self.config.attention, format)
     }
 
-    /// The size of one sequence's recurrent state, over all layers.
-    pub fn state_bytes(&self, backend: &impl Backend) -> usize {
-        let draft = self.draft.as_deref().map_or(0, Plan::state_len) * size_of::<f32>();
-        draft
-            + self.sum_over_mixers(|mixer| match mixer {
-                MixerKind::Attention => 0,
-                MixerKind::Delta(shape) => backend.state_len(shape) * size_of::<f32>(),
-            })
+    /// The size of one sequence's recurrent state or sliding windows, over all layers.
+    pub fn state_bytes(&self, backend: &impl Backend, format: KvFormat) -> usize {
+        let recurrent = self.config.mixers.iter().map(|mixer| match *mixer {
+            MixerKind::Attention => 0,
+            MixerKind::Delta(shape) => backend.state_len(shape),
+        });
+        let windows = self.config.gemma.as_ref().map(|config| gemma::windows_len(backend, config, format));
+        recurrent.chain(windows).chain(self.draft.as_deref().map(Plan::state_len)).sum::<usize>()
+            * size_of::<f32>()
+    }
+
+    /// If so, its state is stored keys and values, which rounding as floats would destroy.
+    pub fn has_windows(&self) -> bool {
+        self.config.gemma.is_some()
     }
 
     /// Rehearses [`load`](Self::load) on a back end like this one, with `capacity.rows` as its most rows.
@@ -232,9 +261,7 @@ impl Blueprint {
         let in_place = &self.in_place(&backend);
         let mut loader =
             Loader { is_rehearsal: true, in_place, ..self.loader(&mut backend, capacity, kv_format) };
-        Decoder::load(&mut loader, &self.weights)?;
-        self.load_tower(&mut loader)?;
-        self.load_draft(&mut loader)?;
+        drop(self.load_parts(&mut loader)?);
         let loading = loader.peak.saturating_add(self.all_weights().count() * READ_AROUND);
         let mapped = loader.mapped;
         let Footprint { weights, total, device } = backend.footprint();
@@ -260,12 +287,10 @@ impl Blueprint {
         }
         let in_place = &self.in_place(&backend);
         let mut loader = Loader { in_place, ..self.loader(&mut backend, capacity, kv_format) };
-        let decoder = Decoder::load(&mut loader, &self.weights)?;
-        let tower = self.load_tower(&mut loader)?;
-        let draft = self.load_draft(&mut loader)?;
+        let join = self.load_parts(&mut loader)?;
         // Each was released when it was read, and then brought back in part by reading its neighbours.
         self.all_weights().for_each(|(weight, _)| weight.release());
-        Ok(Box::new(decoder.on(backend, draft, tower)))
+        Ok(join(backend))
     }
 
     fn with_plan(&self, plan: Plan) -> Self {
@@ -293,20 +318,27 @@ impl Blueprint {
 
     /// Those that repacking serves least: experts, of which a step reads few, then whatever grows most.
     fn in_place(&self, backend: &impl Backend) -> Vec<&Weight> {
-        let percent = |matrix: &Tensor| 100 * backend.packed_bytes(matrix) / matrix.bytes().len();
+        let percent = |matrix: &Tensor| 100 * backend.packed_bytes(matrix) / matrix.stored_bytes();
         let mut weights: Vec<_> = self.mappable().collect();
         weights.sort_by_key(|weight| (weight.is_experts(), percent(weight.tensor())));
         weights.into_iter().skip(self.repacked).collect()
     }
 
-    fn load_tower<B: Backend>(&self, loader: &mut Loader<B>) -> Result<Option<Tower<B>>> {
-        self.tower.as_deref().map(|plan| Tower::load(loader, plan)).transpose()
-    }
-
-    fn load_draft<B: Backend>(&self, loader: &mut Loader<B>) -> Result<Option<Box<dyn Draft<B>>>> {
-        let Some(plan) = &self.draft else { return Ok(None) };
-        loader.to_q8_0 = self.quantizes(plan);
-        plan.load(loader).map(Some)
+    fn load_parts<B: Backend>(&self, loader: &mut Loader<B>) -> Result<Join<B>> {
+        let draft = self.draft.as_deref();
+        if self.config.gemma.is_some() {
+            let mut model = Gemma::load(loader, &self.weights)?;
+            if let Some(plan @ Plan::Assistant(assistant)) = draft {
+                loader.to_q8_0 = self.quantizes(plan);
+                model.load_assistant(loader, assistant)?;
+            }
+            return Ok(Box::new(|backend| Box::new(model.on(backend))));
+        }
+        let decoder = Decoder::load(loader, &self.weights)?;
+        let tower = self.tower.as_deref().map(|plan| Tower::load(loader, plan)).transpose()?;
+        loader.to_q8_0 = draft.is_some_and(|plan| self.quantizes(plan));
+        let draft = draft.map(|plan| plan.load(loader)).transpose()?;
+        Ok(Box::new(|backend| Box::new(decoder.on(backend, draft, tower))))
     }
 
     fn loader<'a, B>(&'a self, backend: &'a mut B, capacity: Capacity, kv_format: KvFormat) -> Loader<'a, B> {
@@ -322,9 +354,5 @@ impl Blueprint {
             peak: 0,
             mapped: 0,
         }
-    }
-
-    fn sum_over_mixers(&self, size: impl Fn(MixerKind) -> usize) -> usize {
-        self.config.mixers.iter().copied().map(size).sum()
     }
 }

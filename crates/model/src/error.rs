@@ -13,6 +13,8 @@ pub enum Error {
     Accessory(&'static str),
     #[error("this is not a draft: it has neither DFlash's tensors nor a stand-alone MTP layer")]
     NotADraft,
+    #[error("a Gemma 4 model and a Gemma 4 assistant go only with each other")]
+    MismatchedDraft,
     #[error("a {0} model cannot take a vision tower")]
     Sightless(&'static str),
     #[error("cannot quantize to {0} at load: only Q8_0 is supported")]
@@ -27,10 +29,18 @@ pub enum Error {
 
 impl Error {
     pub(crate) const DRAFT: Self = Self::Accessory("a DFlash or DSpark draft");
+    pub(crate) const ASSISTANT: Self = Self::Accessory("a Gemma 4 assistant draft");
     pub(crate) const STANDALONE_MTP: Self = Self::Accessory("a stand-alone MTP draft layer");
 
     pub(crate) fn key(key: impl Into<String>, problem: impl Into<String>) -> Self {
         Self::Key { key: key.into(), problem: problem.into() }
+    }
+
+    pub(crate) fn key_name(&self) -> Option<&str> {
+        match self {
+            Self::Key { key, .. } | Self::Format(riffle_formats::Error::KeyType { key, .. }) => Some(key),
+            _ => None,
+        }
     }
 
     pub(crate) fn tensor(name: impl Into<String>, problem: impl Into<String>) -> Self {

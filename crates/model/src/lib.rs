@@ -8,6 +8,7 @@ mod config;
 mod decoder;
 mod draft;
 mod error;
+mod gemma;
 mod model;
 mod vision;
 mod weights;

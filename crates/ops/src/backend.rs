@@ -2,7 +2,7 @@ use riffle_formats::Tensor;
 
 use crate::{
     Activation, AttentionShape, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape,
-    KvFormat, KvInputs, LayerNorm, Mlp, Query, Rotary, Step,
+    KvFormat, KvInputs, LayerNorm, Map, Mlp, Query, Rotary, Step,
 };
 
 pub type Result<T> = std::result::Result<T, Error>;
@@ -105,23 +105,28 @@ pub trait Backend: Send + Sized + 'static {
 
     /// Says which of the model's layers the next allocations are for, if any, so that they can be placed.
     fn enter_layer(&mut self, _layer: Option<usize>) {}
-    /// `stack` is one matrix, or one for each expert, all of one shape and type.
+    /// `stack` is one matrix, or one for each expert, all of one shape, type and basis. Products and look-ups
+    /// go by their values, with their factors and basis.
     fn matrix(&mut self, stack: &[Tensor], role: Role) -> Result<Self::Matrix>;
     /// What a matrix like this one takes as a [`Role::Product`].
     fn packed_bytes(&self, matrix: &Tensor) -> usize {
-        matrix.bytes().len()
+        matrix.stored_bytes()
     }
     fn vector(&mut self, values: &[f32]) -> Result<Self::Vector>;
     fn buffer(&mut self, max_rows: usize, width: usize) -> Result<Self::Buffer>;
     fn kv_pages(&mut self, shape: AttentionShape, format: KvFormat, pages: usize) -> Result<Self::KvPages>;
-    /// Pages for work in progress: they are never exported, and no plan adds to them.
-    fn scratch_pages(
+    /// Pages outside the pool that sequences share, so that no plan adds to them.
+    fn fixed_pages(
         &mut self,
         shape: AttentionShape,
         format: KvFormat,
         pages: usize,
     ) -> Result<Self::KvPages> {
         self.kv_pages(shape, format, pages)
+    }
+    /// Lets queries with another number of heads attend to the pages too. Their width tells them apart.
+    fn allow_heads(&mut self, _pages: &mut Self::KvPages, _heads: usize) -> Result<()> {
+        Ok(())
     }
     /// `tape_rows` is the longest tentative span.
     fn delta_states(
@@ -151,6 +156,16 @@ pub trait Backend: Send + Sized + 'static {
     /// Copies `x` into a wider buffer, from `column` on. This is how a draft sees chosen layers.
     fn tap(&mut self, x: &Self::Buffer, column: usize, out: &mut Self::Buffer);
     fn rms_norm(&mut self, x: &Self::Buffer, weight: &Self::Vector, epsilon: f32, out: &mut Self::Buffer);
+    /// `sum = (sum + rms_norm(x)) · scale`
+    fn add_normed(
+        &mut self,
+        x: &Self::Buffer,
+        weight: &Self::Vector,
+        epsilon: f32,
+        scale: f32,
+        sum: &mut Self::Buffer,
+    );
+    fn map(&mut self, map: Map, x: &mut Self::Buffer);
     fn layer_norm(&mut self, x: &Self::Buffer, norm: &LayerNorm<Self>, out: &mut Self::Buffer);
     /// `x = activation(x + bias)`
     fn add_bias(&mut self, bias: &Self::Vector, activation: Activation, x: &mut Self::Buffer);
@@ -159,12 +174,18 @@ pub trait Backend: Send + Sized + 'static {
     fn matmul(&mut self, x: &Self::Buffer, products: &mut [(&Self::Matrix, &mut Self::Buffer)]);
     /// `sum += matrix · x`
     fn matmul_add(&mut self, x: &Self::Buffer, matrix: &Self::Matrix, sum: &mut Self::Buffer);
-    /// `gate = silu(gate) · up`, times the logistic of `row_gate`'s one column if there is one.
-    fn swiglu(&mut self, gate: &mut Self::Buffer, up: &Self::Buffer, row_gate: Option<&Self::Buffer>);
-    /// `gate = silu(mlp.gate · x) ⊙ mlp.up · x`, with `up` as scratch.
+    /// `gate = activation(gate) · up`, times the logistic of `row_gate`'s one column if there is one.
+    fn glu(
+        &mut self,
+        activation: Activation,
+        gate: &mut Self::Buffer,
+        up: &Self::Buffer,
+        row_gate: Option<&Self::Buffer>,
+    );
+    /// `gate = activation(mlp.gate · x) ⊙ mlp.up · x`, with `up` as scratch.
     fn gate_up(&mut self, x: &Self::Buffer, mlp: &Mlp<Self>, gate: &mut Self::Buffer, up: &mut Self::Buffer) {
         self.matmul(x, &mut [(&mlp.gate, gate), (&mlp.up, up)]);
-        self.swiglu(gate, up, None);
+        self.glu(mlp.activation, gate, up, None);
     }
     /// `sum += Σ weight · expert(x)` over each row's best-scoring experts.
     fn experts(

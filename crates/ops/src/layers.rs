@@ -103,6 +103,8 @@ pub enum KvFormat {
 pub struct HeadNorms<B: Backend> {
     pub query: B::Vector,
     pub key: B::Vector,
+    /// Whether values are normed too, without a weight.
+    pub values: bool,
     pub epsilon: f32,
 }
 
@@ -206,13 +208,25 @@ pub enum Activation {
     GeluTanh,
     /// `½x · (1 + erf(x/√2))`
     GeluErf,
+    /// `x · logistic(x)`
+    Silu,
 }
 
-/// `down · (silu(gate · x) ⊙ up · x)`
+/// What becomes of every value of a buffer.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Map {
+    Zero,
+    Scale(f32),
+    /// `cap · tanh(x / cap)`
+    SoftCap(f32),
+}
+
+/// `down · (activation(gate · x) ⊙ up · x)`
 pub struct Mlp<B: Backend> {
     pub gate: B::Matrix,
     pub up: B::Matrix,
     pub down: B::Matrix,
+    pub activation: Activation,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,7 +11,8 @@ mod step;
 pub use backend::{Arithmetic, Backend, Error, Footprint, OnDevice, Result, Role};
 pub use layers::{
     Activation, AttentionShape, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape, HeadNorms,
-    HeadOrder, KV_SCALE_GROUP, KvFormat, KvInputs, LayerNorm, Mlp, Pairing, Reach, Rotary, choose_experts,
+    HeadOrder, KV_SCALE_GROUP, KvFormat, KvInputs, LayerNorm, Map, Mlp, Pairing, Reach, Rotary,
+    choose_experts,
 };
 pub use logits::{Adjustment, Candidate, Candidates, Query};
 pub use scalar::Scalar;

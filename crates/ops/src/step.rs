@@ -58,6 +58,18 @@ pub struct Step {
 }
 
 impl Step {
+    /// One that never allocates for this many rows, in this many spans of up to `pages` pages each.
+    pub fn with_room(rows: usize, spans: usize, pages: usize) -> Self {
+        Self {
+            tokens: Vec::with_capacity(rows),
+            positions: Vec::with_capacity(rows),
+            spans: Vec::with_capacity(spans),
+            pages: Vec::with_capacity(spans * pages),
+            outputs: Vec::with_capacity(rows),
+            embedded: Vec::new(),
+        }
+    }
+
     pub fn clear(&mut self) {
         self.tokens.clear();
         self.positions.clear();

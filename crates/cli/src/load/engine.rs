@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use anyhow::{Error, Result};
+use anyhow::{Error, Result, ensure};
 use riffle_engine::{Engine, Settings, StateFormat};
 
 use super::draft::DraftArgs;
@@ -38,6 +38,11 @@ impl Plan {
     /// Decides what runs where, and the draft. It comes before the disk cache is opened, since what is
     /// cached depends on both.
     pub fn arrange(&mut self, args: &EngineArgs, settings: &Settings) -> Result<()> {
+        ensure!(
+            args.state_format == StateFormat::Fp32 || !self.blueprint.has_windows(),
+            "--state-format bf16 is for recurrent state, and {} has sliding windows; --kv-format sets their size",
+            self.name
+        );
         self.make_room_to_serve(args, settings).map_err(self.blame())?;
         self.choose_draft(args, settings);
         Ok(())

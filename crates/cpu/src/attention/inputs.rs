@@ -8,7 +8,7 @@ use crate::buffer::Buffer;
 use crate::isa::{Instructions, vectorized};
 use crate::memory::Shared;
 use crate::pool::Pool;
-use crate::simd::Simd;
+use crate::simd::{Math, Simd};
 use crate::{Cpu, rows};
 
 impl KvPages {
@@ -50,6 +50,9 @@ impl KvPages {
                     if let Some([key, value]) = heads {
                         turn.apply(s, key, inputs.norms.map(|norms| (&norms.key[..], norms.epsilon)), &mut entry[..dim]);
                         entry[dim..][..head_dim].copy_from_slice(value);
+                        if let Some(norms) = inputs.norms.filter(|norms| norms.values) {
+                            rows::scale(s, &mut entry[dim..], s.inverse_rms(value, norms.epsilon));
+                        }
                         with_format!(format, E => store::<_, E>(s, entry, span.index_of(row) % PAGE_TOKENS, page));
                     }
                     let Some((queries, prepared)) = queries else { return };

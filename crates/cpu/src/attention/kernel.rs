@@ -76,13 +76,14 @@ impl Segment<'_> {
         s.vectorize(
             #[inline(always)]
             || {
-                let keys = visible[T - 1].end;
+                // Before a window, pages may hold another sequence's leftovers, which need not be finite.
+                let (skipped, keys) = (visible[0].start / TILE, visible[T - 1].end);
                 let mut weights = [[0.0; SEGMENT]; T];
-                self.score::<S, E, T>(s, queries, keys, &mut weights);
+                self.score::<S, E, T>(s, queries, skipped, keys, &mut weights);
                 for (row, partial) in partials.chunks_exact_mut(Partial::len(self.dim)).enumerate() {
                     softmax(s, &mut weights[row][..keys.next_multiple_of(TILE)], &visible[row], partial);
                 }
-                self.add_values::<S, E, T>(s, &weights, keys, partials);
+                self.add_values::<S, E, T>(s, &weights, skipped, keys, partials);
             },
         );
     }
@@ -92,11 +93,12 @@ impl Segment<'_> {
         &self,
         s: S,
         queries: &[f32],
+        skipped: usize,
         keys: usize,
         out: &mut [[f32; SEGMENT]; T],
     ) {
         let tiles = self.dim / TILE;
-        for (index, page) in self.pages[..keys.div_ceil(TILE)].iter().enumerate() {
+        for (index, page) in self.pages[..keys.div_ceil(TILE)].iter().enumerate().skip(skipped) {
             let mut scores = [[s.zero(); T]; VECTORS];
             for part in 0..tiles {
                 prefetch_tile::<E>(page, tiles + part);
@@ -131,6 +133,7 @@ impl Segment<'_> {
         &self,
         s: S,
         weights: &[[f32; SEGMENT]; T],
+        skipped: usize,
         keys: usize,
         partials: &mut [f32],
     ) {
@@ -138,7 +141,7 @@ impl Segment<'_> {
         let mut scaled = [[0.0; TILE]; T];
         for part in 0..tiles {
             let mut sums = [[s.zero(); T]; VECTORS];
-            for (index, page) in self.pages[..keys.div_ceil(TILE)].iter().enumerate() {
+            for (index, page) in self.pages[..keys.div_ceil(TILE)].iter().enumerate().skip(skipped) {
                 if let Some(next) = self.next_pages.get(index) {
                     prefetch_tile::<E>(next, part);
                 }

@@ -49,16 +49,17 @@ struct Block<'a> {
 impl KvPages {
     pub(crate) fn new(cpu: &mut Cpu, shape: AttentionShape, format: KvFormat, pages: usize) -> Result<Self> {
         let (dim, page_bytes) = (shape.head_dim.next_multiple_of(TILE), page_bytes(shape, format));
-        let partials = SPLIT_ROWS * shape.heads * STRANDS * Partial::len(dim);
-        cpu.arena.grow(&mut cpu.activations, cpu.max_rows * shape.heads * dim + partials)?;
-        cpu.pool.reserve(2 * BLOCK_QUERIES.max(shape.group()) * Partial::len(dim), &mut cpu.arena)?;
-        Ok(Self {
-            shape,
-            format,
-            dim,
-            page_bytes,
-            bytes: cpu.arena.allocate_apart(pages.saturating_mul(page_bytes))?,
-        })
+        let bytes = cpu.arena.allocate_apart(pages.saturating_mul(page_bytes))?;
+        let pages = Self { shape, format, dim, page_bytes, bytes };
+        pages.reserve(cpu, shape.heads).map(|()| pages)
+    }
+
+    /// Makes room for queries with this many heads.
+    pub(crate) fn reserve(&self, cpu: &mut Cpu, heads: usize) -> Result<()> {
+        let (len, group) = (Partial::len(self.dim), heads / self.shape.kv_heads);
+        cpu.arena
+            .grow(&mut cpu.activations, heads * (cpu.max_rows * self.dim + SPLIT_ROWS * STRANDS * len))?;
+        cpu.pool.reserve(2 * BLOCK_QUERIES.max(group) * len, &mut cpu.arena)
     }
 
     pub(crate) fn page(&self, page: u32) -> &[u8] {
@@ -78,6 +79,7 @@ impl KvPages {
         out: &mut Buffer,
     ) {
         let (rows, instructions) = (step.tokens().len(), cpu.instructions);
+        self.shape.heads = x.width() / self.shape.query_stride();
         assert!(x.rows() == rows && out.width() == self.shape.heads * self.shape.head_dim);
         let (queries, partials) = cpu.activations.split_at_mut(rows * self.shape.heads * self.dim);
         self.take_inputs(&mut cpu.pool, instructions, step, inputs, Some((x, queries)));

@@ -6,6 +6,7 @@
 use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
 use riffle_formats::DType;
 
+use super::Matrix;
 use super::layout::{Layout, SPAN, UNIT};
 use crate::Cpu;
 use crate::buffer::{Buffer, for_rows};
@@ -64,7 +65,7 @@ impl Form {
             }
         };
         Self::Bytes {
-            block: layout.block,
+            block: layout.kernel_block(),
             factor: layout.factor,
             passes: layout.passes(dot),
             correction: Correction { columns, word },
@@ -84,12 +85,18 @@ impl Form {
     }
 }
 
-/// Fills the CPU's activations with the given rows of `x`, or with all of them.
-pub fn prepare(cpu: &mut Cpu, form: Form, x: &Buffer, sources: Option<&[usize]>) {
-    let rows = sources.map_or(x.rows(), <[usize]>::len);
+/// Fills the CPU's activations with the given rows of `x`, or with all of them, as the matrix needs them.
+pub fn prepare(cpu: &mut Cpu, matrix: &Matrix, x: &Buffer, sources: Option<&[usize]>) {
+    let (rows, form) =
+        (sources.map_or(x.rows(), <[usize]>::len), Form::of(matrix.dtype, cpu.instructions.dot()));
     let (out, instructions) = (Shared::new(&mut cpu.activations), cpu.instructions);
-    for_rows(&mut cpu.pool, rows, x.width(), |row| {
-        for (span, values) in x.row(sources.map_or(row, |sources| sources[row])).chunks(SPAN).enumerate() {
+    for_rows(&mut cpu.pool, rows, x.width(), |row, scratch| {
+        let mut values = x.row(sources.map_or(row, |sources| sources[row]));
+        if let Some(basis) = &matrix.basis {
+            vectorized!(instructions, _s => basis.apply(values, &mut scratch[..values.len()]));
+            values = &scratch[..values.len()];
+        }
+        for (span, values) in values.chunks(SPAN).enumerate() {
             // SAFETY: each row is visited once, and has its own record in every span.
             let out = unsafe { out.part((span * rows + row) * form.record_len(), form.record_len()) };
             match form {

@@ -69,7 +69,7 @@ impl ExpertScratch {
         let used = self.shape.used;
         self.choices.resize(scores.rows() * used, (0, 0.0));
         let choices = Shared::new(&mut self.choices);
-        for_rows(&mut cpu.pool, scores.rows(), scores.width(), |row| {
+        for_rows(&mut cpu.pool, scores.rows(), scores.width(), |row, _| {
             // SAFETY: each row is visited once.
             choose_experts(scores.row(row), unsafe { choices.part(row * used, used) });
         });

@@ -8,11 +8,14 @@
 //! scale, [min scale], [group scales], [group mins], then for each 32 columns and each 16 rows: planes
 //! ```
 //!
+//! Below 256 columns, kernels take a block a unit at a time. Its length and its kind of scale are then no
+//! constants to them, and one kernel serves all of MLX's types of a width.
+//!
 //! A *line* of codes is four columns of 16 rows, a byte each: one operand of a dot instruction. A plane
 //! holds `width` bits of every code of eight such lines, in `width` lines of memory.
 
-use riffle_formats::DType;
-use riffle_formats::blocks::Levels;
+use riffle_formats::blocks::{E4M3_FACTOR, Levels};
+use riffle_formats::{DType, Float};
 
 use crate::simd::{Dot, LANES, LINE};
 
@@ -46,15 +49,20 @@ pub struct Layout {
     pub peak: usize,
     pub has_scales: bool,
     pub has_mins: bool,
-    pub bf16_scale: bool,
+    /// `None` if the groups' scales are E4M3 floats, and the block has none.
+    pub scale: Option<Float>,
+    /// Whether its kernel takes the block's length and kind of scale at run time.
+    pub is_flexible: bool,
     pub factor: f32,
 }
 
-static BY_ID: [Option<Layout>; 64] = {
-    let (mut layouts, mut index) = ([None; _], 0);
-    while index < DType::ALL.len() {
-        layouts[DType::ALL[index] as usize] = Layout::derive(DType::ALL[index]);
-        index += 1;
+static BY_ID: [Option<Layout>; DType::IDS as usize] = {
+    let (mut layouts, mut id) = ([None; _], 0);
+    while id < DType::IDS {
+        if let Some(dtype) = DType::from_id(id) {
+            layouts[id as usize] = Layout::derive(dtype);
+        }
+        id += 1;
     }
     layouts
 };
@@ -63,7 +71,7 @@ impl Layout {
     /// `None` for the float types.
     #[inline]
     pub const fn of(dtype: DType) -> Option<&'static Self> {
-        BY_ID[dtype as usize].as_ref()
+        BY_ID[dtype.id() as usize].as_ref()
     }
 
     const fn derive(dtype: DType) -> Option<Self> {
@@ -75,10 +83,10 @@ impl Layout {
         };
         Some(Self {
             dtype,
-            block: coding.block,
+            block: if coding.scale.is_some() { coding.block } else { UNIT },
             group: coding.group,
             planes: match coding.bits {
-                2 => [2, 0],
+                1 | 2 => [coding.bits as usize, 0],
                 3 => [2, 1],
                 4..=6 => [4, coding.bits as usize - 4],
                 _ => [8, 0],
@@ -86,16 +94,26 @@ impl Layout {
             table,
             offset,
             peak,
-            has_scales: coding.block > UNIT && !matches!(dtype, DType::TQ1_0 | DType::TQ2_0),
+            has_scales: coding.has_scales,
             has_mins: coding.has_mins,
-            bf16_scale: coding.bf16_scale,
-            factor: coding.factor,
+            scale: coding.scale,
+            is_flexible: !coding.has_scales
+                && coding.block < SPAN
+                && (coding.has_mins || coding.block > UNIT),
+            factor: if coding.scale.is_some() { coding.factor } else { coding.factor * E4M3_FACTOR },
         })
     }
 
-    /// Constants cannot be enums yet, so kernels are generic over a type's id.
+    /// As its kernel sees it. Constants cannot be enums yet, so kernels are generic over a type's id.
     pub const fn of_id(id: u32) -> Self {
-        BY_ID[id as usize].unwrap()
+        let layout = BY_ID[id as usize].unwrap();
+        if layout.is_flexible { Self { block: UNIT, scale: Some(Float::F16), ..layout } } else { layout }
+    }
+
+    /// The columns that its kernel takes at a time, and whose activations share a step.
+    #[inline]
+    pub const fn kernel_block(&self) -> usize {
+        if self.is_flexible { UNIT } else { self.block }
     }
 
     #[inline]
@@ -104,7 +122,7 @@ impl Layout {
     }
 
     pub const fn has_whole_bytes(&self) -> bool {
-        self.offset == WHOLE_BYTE_OFFSET
+        self.offset == WHOLE_BYTE_OFFSET || self.planes[0] == 8
     }
 
     /// Two products of whole bytes overflow 16 bits, so a narrow dot takes the activations in two
@@ -121,13 +139,20 @@ impl Layout {
         if run < self.group / 4 { run } else { self.group / 4 }
     }
 
+    /// Of one row's scale.
+    #[inline]
+    pub const fn scale_bytes(&self) -> usize {
+        if let Some(kind) = self.scale { kind.bytes() } else { 0 }
+    }
+
+    #[inline]
     pub const fn min_scale_at(&self) -> usize {
-        LINE
+        PANEL * self.scale_bytes()
     }
 
     #[inline]
     pub const fn scales_at(&self, group: usize) -> usize {
-        LINE * (1 + self.has_mins as usize) + group * PANEL
+        self.min_scale_at() * (1 + self.has_mins as usize) + group * PANEL
     }
 
     #[inline]
@@ -175,6 +200,7 @@ const fn unsigned_table(levels: [i8; 16]) -> (Option<[u8; 16]>, i32, usize) {
 pub const fn panel_bytes(dtype: DType, columns: usize) -> usize {
     match Layout::of(dtype) {
         Some(layout) => (columns >> layout.block.trailing_zeros()) * layout.block_bytes(),
+        None if matches!(dtype, DType::MXFP8) => PANEL * DType::BF16.bytes_for(columns),
         None => PANEL * dtype.bytes_for(columns),
     }
 }
@@ -184,28 +210,40 @@ pub fn piece_columns(dtype: DType) -> usize {
     (PIECE_BYTES / panel_bytes(dtype, SPAN)).max(1) * SPAN
 }
 
+pub const fn affine_id(bits: usize) -> u32 {
+    DType::affine(bits, UNIT, Float::F16).unwrap().id()
+}
+
 /// Evaluates `$quantized` with the constant `$id` naming a quantized type, or `$float` with the type
-/// `$element` standing for a float one.
+/// `$element` standing for a float one. An affine type's `$id` is that of any type of its width.
 macro_rules! with_dtype {
     ($dtype:expr, $id:ident => $quantized:expr, $element:ident => $float:expr) => {
         $crate::matmul::layout::with_dtype!(
             $dtype, $id => $quantized, $element => $float,
-            [F32 f32, F16 half::f16, BF16 half::bf16],
+            [F32 f32, F16 half::f16, BF16 half::bf16, MXFP8 half::bf16, F8_E4M3 $crate::dense::E4m3],
+            [2 3 4 5 6 8],
             Q4_0 Q4_1 Q5_0 Q5_1 Q8_0 Q2_K Q3_K Q4_K Q5_K Q6_K IQ1_S IQ1_M IQ2_XXS IQ2_XS IQ2_S IQ3_XXS IQ3_S
-            IQ4_NL IQ4_XS TQ1_0 TQ2_0 MXFP4
+            IQ4_NL IQ4_XS TQ1_0 TQ2_0 MXFP4 NVFP4 Q1_0 Q2_0 PQ2_0 PTQ1_0 MXFP4_PAIRS NVFP4_PAIRS
         )
     };
     ($dtype:expr, $id:ident => $quantized:expr, $element:ident => $float:expr,
-     [$($float_name:ident $type:ty),*], $($name:ident)*) => {
+     [$($float_name:ident $type:ty),*], [$($bits:literal)*], $($name:ident)*) => {
         match $dtype {
             $(riffle_formats::DType::$float_name => {
                 type $element = $type;
                 $float
             })*
             $(riffle_formats::DType::$name => {
-                const $id: u32 = riffle_formats::DType::$name as u32;
+                const $id: u32 = riffle_formats::DType::$name.id();
                 $quantized
             })*
+            riffle_formats::DType::Affine(affine) => match affine.bits() {
+                $($bits => {
+                    const $id: u32 = $crate::matmul::layout::affine_id($bits);
+                    $quantized
+                })*
+                _ => unreachable!(),
+            },
         }
     };
 }

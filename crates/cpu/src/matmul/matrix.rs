@@ -1,12 +1,16 @@
 //! Weights as the kernels read them.
 
-use riffle_formats::{DType, Tensor, blocks};
+use std::sync::Arc;
+
+use riffle_formats::{Basis, DType, Tensor};
 use riffle_ops::{Result, Role};
 
+use super::activations::Form;
 use super::layout::{PANEL, panel_bytes, piece_columns};
 use super::pack::{pack, unpack_row};
 use crate::Cpu;
 use crate::memory::{Memory, Shared};
+use crate::simd::Dot;
 
 /// Source bytes that a thread packs before it lets go of them.
 const PACKING_TASK: usize = 2 << 20;
@@ -16,6 +20,9 @@ pub struct Matrix {
     pub(super) rows: usize,
     pub(super) columns: usize,
     pub(super) weights: Weights,
+    /// `[matrix, row]`
+    pub(super) factors: Option<Memory<f32>>,
+    pub(super) basis: Option<Arc<Basis>>,
 }
 
 pub(super) enum Weights {
@@ -45,12 +52,21 @@ impl Matrix {
         let weights = if role == Role::Product {
             Weights::Packed(pack_stack(cpu, stack)?)
         } else {
-            let bytes = stack.len() * stack[0].bytes().len();
+            let bytes = stack.len() * stack[0].stored_bytes();
             cpu.arena.count(bytes);
             cpu.weight_bytes += bytes;
             Weights::Mapped(stack.into())
         };
-        Ok(Self { dtype, rows, columns, weights })
+        let is_scaled = role != Role::Lookup && stack.iter().any(Tensor::has_factors);
+        let factors = is_scaled.then(|| factors(cpu, stack)).transpose()?;
+        Ok(Self { dtype, rows, columns, weights, factors, basis: stack[0].basis().cloned() })
+    }
+
+    /// Whether activations that were prepared for one serve the other.
+    pub(super) fn shares_inputs(&self, other: &Self, dot: Dot) -> bool {
+        let [own, others] =
+            [self, other].map(|matrix| (Form::of(matrix.dtype, dot), matrix.basis.as_ref().map(Arc::as_ptr)));
+        own == others
     }
 
     pub(crate) fn packed_bytes(matrix: &Tensor) -> usize {
@@ -64,13 +80,30 @@ impl Matrix {
     pub(crate) fn read_row(&self, row: usize, out: &mut [f32]) {
         assert!(row < self.rows && out.len() == self.columns);
         match &self.weights {
-            Weights::Mapped(stack) => blocks::dequantize(self.dtype, stack[0].row(row), out),
+            Weights::Mapped(stack) => stack[0].read_row(row, out),
             Weights::Packed(panels) => {
                 let size = panel_bytes(self.dtype, self.columns);
                 unpack_row(self.dtype, &panels[row / PANEL * size..][..size], row % PANEL, out);
+                if let Some(factors) = &self.factors {
+                    out.iter_mut().for_each(|value| *value *= factors[row]);
+                }
+                self.basis.iter().for_each(|basis| basis.restore(out));
             }
         }
     }
+}
+
+fn factors(cpu: &mut Cpu, stack: &[Tensor]) -> Result<Memory<f32>> {
+    let rows = stack[0].rows();
+    let mut factors = cpu.arena.allocate::<f32>(stack.len() * rows)?;
+    cpu.weight_bytes += size_of_val(&*factors);
+    if !cpu.is_rehearsal {
+        factors
+            .iter_mut()
+            .enumerate()
+            .for_each(|(index, factor)| *factor = stack[index / rows].factor(index % rows));
+    }
+    Ok(factors)
 }
 
 fn pack_stack(cpu: &mut Cpu, stack: &[Tensor]) -> Result<Memory<u8>> {

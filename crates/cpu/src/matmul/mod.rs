@@ -51,7 +51,8 @@ impl Input<'_> {
 impl Cpu {
     /// Makes room for the products of a matrix with this many rows.
     pub(crate) fn reserve_for(&mut self, matrix: &Matrix, rows: usize) -> Result<()> {
-        self.pool.reserve(task::SCRATCH_BYTES / size_of::<f32>(), &mut self.arena)?;
+        let turned = matrix.basis.as_ref().map_or(0, |_| matrix.columns);
+        self.pool.reserve(task::scratch_len(matrix).max(turned), &mut self.arena)?;
         let len = Form::of(matrix.dtype, self.instructions.dot()).len(rows, matrix.columns);
         self.arena.grow(&mut self.activations, len)
     }
@@ -69,18 +70,16 @@ impl Cpu {
     /// A task takes the same panels of both matrices, and gates them while they are in its cache.
     fn multiply_gated_batches(&mut self, input: Input, mlp: &Mlp<Self>, gate: &mut Buffer, up: &mut Buffer) {
         let (rows, width) = (input.rows(), gate.width());
-        let [form, other_form] =
-            [&mlp.gate, &mlp.up].map(|matrix| Form::of(matrix.dtype, self.instructions.dot()));
-        if form != other_form || rows == 0 {
+        if !mlp.gate.shares_inputs(&mlp.up, self.instructions.dot()) || rows == 0 {
             self.multiply_batches(input, &mut [(&mlp.gate, gate), (&mlp.up, up)], false);
-            return self.swiglu(gate, up, None);
+            return self.glu(mlp.activation, gate, up, None);
         }
         let products = [(&mlp.gate, gate), (&mlp.up, up)].map(|(matrix, out)| {
             assert!(matrix.columns == input.x.width() && matrix.rows == width && out.width() == width);
             out.set_rows(rows);
             (matrix, out.shared())
         });
-        activations::prepare(self, form, input.x, input.sources);
+        activations::prepare(self, &mlp.gate, input.x, input.sources);
         let (all_panels, instructions, activations) =
             (mlp.gate.panels(), self.instructions, &*self.activations);
         let per_task = self.panels_per_task(all_panels * input.batches.len());
@@ -105,7 +104,7 @@ impl Cpu {
             vectorized!(instructions, s => for row in batch.rows.clone() {
                 // SAFETY: no other task has these panels of this batch.
                 let [gate, up] = products.map(|(_, out)| unsafe { out.part(row, column, len) });
-                rows::swiglu(s, gate, up, 1.0);
+                rows::glu(s, mlp.activation, gate, up, 1.0);
             });
         });
     }
@@ -124,12 +123,11 @@ impl Cpu {
                 out.set_rows(rows);
                 *slot = (rows > 0).then_some((*matrix, out.shared()));
             }
-            while let Some((first, _)) = waiting.iter().flatten().next() {
-                let form = Form::of(first.dtype, dot);
+            while let Some(&(first, _)) = waiting.iter().flatten().next() {
                 let alike = waiting
                     .each_mut()
-                    .map(|slot| slot.take_if(|(matrix, _)| Form::of(matrix.dtype, dot) == form));
-                activations::prepare(self, form, input.x, input.sources);
+                    .map(|slot| slot.take_if(|(matrix, _)| matrix.shares_inputs(first, dot)));
+                activations::prepare(self, first, input.x, input.sources);
                 self.run_job(input.batches, &alike, rows, add);
             }
         }

@@ -3,10 +3,11 @@
 use std::ops::Range;
 
 use bytemuck::{cast_slice, cast_slice_mut, pod_read_unaligned};
+use half::bf16;
 use riffle_formats::blocks::{self, Block};
 use riffle_formats::{DType, Tensor};
 
-use super::layout::{Layout, PANEL, SPAN, UNIT, panel_bytes, with_dtype};
+use super::layout::{Layout, MAX_PIECE_BYTES, PANEL, SPAN, UNIT, affine_id, panel_bytes, with_dtype};
 use crate::dense::Element;
 use crate::isa::{Instructions, vectorized};
 use crate::simd::{LANES, LINE, Math, Simd, prefetch, unroll};
@@ -17,7 +18,7 @@ pub const EACH_BYTE: u32 = 0x0101_0101;
 /// The codes of one span of a vector of rows.
 type Codes = [[u8; SPAN]; LANES];
 
-/// Packs some columns of a panel. Lanes past the tensor's last row mean nothing.
+/// Packs a piece of a panel. Lanes past the tensor's last row mean nothing.
 pub fn pack(
     instructions: Instructions,
     tensor: &Tensor,
@@ -25,18 +26,52 @@ pub fn pack(
     columns: Range<usize>,
     out: &mut [u8],
 ) {
-    let dtype = tensor.dtype();
-    let within_row = dtype.bytes_for(columns.start)..dtype.bytes_for(columns.end);
-    let mut rows = [&[][..]; PANEL];
-    let count = PANEL.min(tensor.rows() - panel * PANEL);
+    let (dtype, count) = (tensor.dtype(), PANEL.min(tensor.rows() - panel * PANEL));
+    let mut joined;
+    let spare: &mut [_] = if tensor.has_fields_apart() {
+        joined = [[0; MAX_PIECE_BYTES / PANEL]; PANEL];
+        &mut joined
+    } else {
+        &mut []
+    };
+    let (mut rows, mut spare) = ([&[][..]; PANEL], spare.iter_mut());
     for (lane, row) in rows[..count].iter_mut().enumerate() {
-        *row = &tensor.row(panel * PANEL + lane)[within_row.clone()];
+        *row =
+            tensor.blocks(panel * PANEL + lane, columns.clone(), spare.next().map_or(&mut [], |spare| spare));
     }
-    with_dtype!(dtype, ID => pack_blocks::<ID>(instructions, &rows[..count], out), E => {
+    with_dtype!(dtype, ID => pack_blocks::<{ packer(ID) }>(instructions, dtype, &rows[..count], out), E => {
         for (lane, row) in rows[..count].iter().enumerate() {
-            pack_floats::<E>(row, lane, cast_slice_mut(out));
+            match dtype {
+                DType::MXFP8 => pack_mxfp8(row, lane, cast_slice_mut(out)),
+                _ => pack_floats::<E>(row, lane, cast_slice_mut(out)),
+            }
         }
     });
+}
+
+/// The affine types are too many to have code of their own.
+const fn packer(id: u32) -> u32 {
+    if matches!(Layout::of_id(id).dtype, DType::Affine(_)) { affine_id(4) } else { id }
+}
+
+/// A constant, unless the type is affine.
+#[inline(always)]
+fn layout_of<const ID: u32>(dtype: DType) -> Layout {
+    match (const { *Layout::of(Layout::of_id(ID).dtype).unwrap() }, dtype) {
+        (Layout { dtype: DType::Affine(_), .. }, DType::Affine(affine)) => {
+            Layout { dtype: DType::Affine(affine), ..*Layout::of(dtype).expect("it has codes") }
+        }
+        (layout, _) => layout,
+    }
+}
+
+/// As BF16, which holds four bits times a power of two exactly.
+fn pack_mxfp8(row: &[u8], lane: usize, out: &mut [[bf16; PANEL]]) {
+    let mut values = [0.0; DType::MXFP8.block_len()];
+    for (block, out) in row.chunks_exact(DType::MXFP8.block_bytes()).zip(out.chunks_mut(values.len())) {
+        blocks::dequantize(DType::MXFP8, block, &mut values);
+        out.iter_mut().zip(values).for_each(|(column, value)| column[lane] = bf16::from_f32(value));
+    }
 }
 
 fn pack_floats<E: Element>(row: &[u8], lane: usize, out: &mut [[E; PANEL]]) {
@@ -45,8 +80,8 @@ fn pack_floats<E: Element>(row: &[u8], lane: usize, out: &mut [[E; PANEL]]) {
     }
 }
 
-fn pack_blocks<const ID: u32>(instructions: Instructions, rows: &[&[u8]], out: &mut [u8]) {
-    let layout = const { &Layout::of_id(ID) };
+fn pack_blocks<const ID: u32>(instructions: Instructions, dtype: DType, rows: &[&[u8]], out: &mut [u8]) {
+    let layout = &layout_of::<ID>(dtype);
     let (span_bytes, mut codes) = (layout.dtype.bytes_for(SPAN), [[0; SPAN]; LANES]);
     for (vector, rows) in rows.chunks(LANES).enumerate() {
         for (span, out) in out.chunks_mut(panel_bytes(layout.dtype, SPAN)).enumerate() {
@@ -55,7 +90,7 @@ fn pack_blocks<const ID: u32>(instructions: Instructions, rows: &[&[u8]], out: &
                 for line in 0..span_bytes.div_ceil(LINE) {
                     prefetch(bytes.as_ptr().wrapping_add(2 * span_bytes + line * LINE));
                 }
-                take_span::<ID>(bytes, vector * LANES + lane, &mut codes[lane], out);
+                take_span::<ID>(dtype, bytes, vector * LANES + lane, &mut codes[lane], out);
             });
             write_planes(instructions, layout, &codes, vector, out);
         }
@@ -64,23 +99,45 @@ fn pack_blocks<const ID: u32>(instructions: Instructions, rows: &[&[u8]], out: &
 
 /// Writes one row's scales and mins for the blocks of `out`, and gives their codes.
 #[inline(always)]
-fn take_span<const ID: u32>(row: &[u8], lane: usize, codes: &mut [u8; SPAN], out: &mut [u8]) {
-    let layout = const { Layout::of_id(ID) };
+fn take_span<const ID: u32>(dtype: DType, row: &[u8], lane: usize, codes: &mut [u8; SPAN], out: &mut [u8]) {
+    let layout = layout_of::<ID>(dtype);
     assert!(lane < PANEL);
-    let mut block = Block::NEUTRAL;
+    // A block of the file may make more than one here.
+    let (mut block, parts, size) =
+        (Block::NEUTRAL, layout.dtype.block_len() / layout.block, layout.scale_bytes());
     for (index, out) in out.chunks_exact_mut(layout.block_bytes()).enumerate() {
-        blocks::unpack(layout.dtype, &row[index * layout.dtype.block_bytes()..], &mut block);
-        codes[index * layout.block..][..layout.block].copy_from_slice(&block.codes[..layout.block]);
-        out[2 * lane..][..2].copy_from_slice(&block.scale.to_ne_bytes());
+        if index % parts == 0 {
+            blocks::unpack(layout.dtype, &row[index / parts * layout.dtype.block_bytes()..], &mut block);
+            let len = layout.dtype.block_len();
+            codes[index * layout.block..][..len].copy_from_slice(&block.codes[..len]);
+        }
+        put_scale(block.scale, &mut out[size * lane..][..size]);
         if layout.has_mins {
-            out[layout.min_scale_at() + 2 * lane..][..2].copy_from_slice(&block.min_scale.to_ne_bytes());
+            put_scale(block.min_scale, &mut out[layout.min_scale_at() + size * lane..][..size]);
         }
         for group in 0..layout.groups() * usize::from(layout.has_scales) {
-            out[layout.scales_at(group) + lane] = block.scales[group] as u8;
+            out[layout.scales_at(group) + lane] = block.scales[index % parts * layout.groups() + group] as u8;
             if layout.has_mins {
                 out[layout.mins_at(group) + lane] = block.mins[group] as u8;
             }
         }
+    }
+}
+
+#[inline(always)]
+fn put_scale(bits: u32, out: &mut [u8]) {
+    match out.len() {
+        2 => out.copy_from_slice(&(bits as u16).to_ne_bytes()),
+        4 => out.copy_from_slice(&bits.to_ne_bytes()),
+        _ => {}
+    }
+}
+
+fn get_scale(bytes: &[u8]) -> u32 {
+    match bytes.len() {
+        2 => pod_read_unaligned::<u16>(bytes).into(),
+        4 => pod_read_unaligned(bytes),
+        _ => 0,
     }
 }
 
@@ -94,6 +151,7 @@ fn write_planes(instructions: Instructions, layout: &Layout, codes: &Codes, vect
             let at = block * block_bytes + layout.planes_at(unit - (block << block_shift), vector);
             let Some(out) = out.get_mut(at..) else { return };
             match layout.planes {
+                [1, 0] => write_unit::<_, 1, 0>(s, lines, out),
                 [2, 0] => write_unit::<_, 2, 0>(s, lines, out),
                 [2, 1] => write_unit::<_, 2, 1>(s, lines, out),
                 [4, 0] => write_unit::<_, 4, 0>(s, lines, out),
@@ -143,7 +201,7 @@ fn write_unit<S: Simd, const LOW: usize, const HIGH: usize>(
 
 /// The weights of one row of a packed panel.
 pub fn unpack_row(dtype: DType, panel: &[u8], lane: usize, out: &mut [f32]) {
-    with_dtype!(dtype, ID => unpack_blocks::<ID>(panel, lane, out), E => {
+    with_dtype!(dtype, ID => unpack_blocks::<{ packer(ID) }>(dtype, panel, lane, out), E => {
         let columns: &[[E; PANEL]] = cast_slice(panel);
         out.iter_mut().zip(columns).for_each(|(out, column)| *out = to_f32(column[lane]));
     });
@@ -153,13 +211,13 @@ fn to_f32(value: impl Into<f32>) -> f32 {
     value.into()
 }
 
-fn unpack_blocks<const ID: u32>(panel: &[u8], lane: usize, out: &mut [f32]) {
-    let (layout, coding) = const { (Layout::of_id(ID), Layout::of_id(ID).dtype.coding().unwrap()) };
-    let mut block = Block::NEUTRAL;
+fn unpack_blocks<const ID: u32>(dtype: DType, panel: &[u8], lane: usize, out: &mut [f32]) {
+    let (layout, coding) = (layout_of::<ID>(dtype), dtype.coding().expect("it has codes"));
+    let (mut block, size) = (Block::NEUTRAL, layout.scale_bytes());
     for (bytes, out) in panel.chunks_exact(layout.block_bytes()).zip(out.chunks_exact_mut(layout.block)) {
-        block.scale = pod_read_unaligned(&bytes[2 * lane..][..2]);
+        block.scale = get_scale(&bytes[size * lane..][..size]);
         if layout.has_mins {
-            block.min_scale = pod_read_unaligned(&bytes[layout.min_scale_at() + 2 * lane..][..2]);
+            block.min_scale = get_scale(&bytes[layout.min_scale_at() + size * lane..][..size]);
         }
         for group in 0..layout.groups() * usize::from(layout.has_scales) {
             block.scales[group] = bytes[layout.scales_at(group) + lane] as i8;

@@ -4,23 +4,30 @@ use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
 
-use super::Batch;
 use super::activations::Form;
 use super::kernel::{self, EXPANDING_TILES, Tile};
 use super::layout::{MAX_PIECE_BYTES, PANEL, SPAN, panel_bytes, piece_columns};
 use super::matrix::{Matrix, Weights};
 use super::pack::pack;
+use super::{Batch, TASK_PANELS};
 use crate::buffer::SharedRows;
 use crate::isa::{Instructions, vectorized};
-use crate::simd::{LANES, LINE, Simd, prefetch};
+use crate::simd::{LANES, LINE, Math, Simd, prefetch};
 
 /// Room for a piece that is packed on the way, and for its expanded copy.
-pub const SCRATCH_BYTES: usize = 2 * MAX_PIECE_BYTES;
+const PIECES_LEN: usize = 2 * MAX_PIECE_BYTES / size_of::<f32>();
 /// How far ahead of a single pass the weights are asked for.
 const PREFETCH_BYTES: usize = 8192;
 
 /// Rows whose activations and outputs for a piece of every panel stay in L2.
 const BLOCK_ROWS: usize = 128;
+
+const TASK_COLUMNS: usize = TASK_PANELS * PANEL;
+
+/// Factors apply to the product alone, so what it is added to waits in the scratch.
+pub fn scratch_len(matrix: &Matrix) -> usize {
+    PIECES_LEN + matrix.factors.as_ref().map_or(0, |_| BLOCK_ROWS * TASK_COLUMNS)
+}
 
 /// Some panels of one matrix, times one batch.
 pub struct Task<'a> {
@@ -46,24 +53,56 @@ struct Piece<'a> {
     next: usize,
 }
 
-impl Task<'_> {
+impl<'a> Task<'a> {
     pub fn run(&self, scratch: &mut [f32]) {
-        vectorized!(self.instructions, s => self.run_with(s, cast_slice_mut(scratch)));
+        vectorized!(self.instructions, s => self.run_with(s, scratch));
     }
 
     #[inline(always)]
-    fn run_with<S: Simd>(&self, s: S, scratch: &mut [u8]) {
+    fn run_with<S: Simd>(&self, s: S, scratch: &mut [f32]) {
         let (rows, form) = (&self.batch.rows, Form::of(self.matrix.dtype, S::DOT));
         assert!(rows.end <= self.rows && form.len(self.rows, self.matrix.columns) <= self.activations.len());
-        let size = match self.matrix.weights {
-            Weights::Packed(_) => {
-                rows.len().div_ceil(rows.len().div_ceil(BLOCK_ROWS)).next_multiple_of(S::TILE_ROWS)
-            }
+        let size = match (&self.matrix.weights, &self.matrix.factors) {
             // Packing again costs more than missing the cache.
-            Weights::Mapped(_) => rows.len(),
+            (Weights::Mapped(_), None) => rows.len(),
+            _ => rows.len().div_ceil(rows.len().div_ceil(BLOCK_ROWS)).next_multiple_of(S::TILE_ROWS),
         };
+        let (pieces, addends) = scratch.split_at_mut(PIECES_LEN);
         for first in rows.clone().step_by(size) {
-            self.run_block(s, first..rows.end.min(first + size), scratch);
+            let block = first..rows.end.min(first + size);
+            if self.add && self.matrix.factors.is_some() {
+                for (row, addends) in block.clone().zip(addends.chunks_mut(TASK_COLUMNS)) {
+                    // SAFETY: no other task has these panels of this batch.
+                    let out = unsafe { self.outputs(row) };
+                    addends[..out.len()].copy_from_slice(out);
+                }
+            }
+            self.run_block(s, block.clone(), cast_slice_mut(pieces));
+            if let Some(factors) = &self.matrix.factors {
+                let factors = &factors[self.batch.matrix * self.matrix.rows + self.panels.start * PANEL..];
+                self.apply_factors(s, factors, block, addends);
+            }
+        }
+    }
+
+    /// # Safety
+    /// As for [`SharedRows::part`].
+    #[inline(always)]
+    unsafe fn outputs(&self, row: usize) -> &'a mut [f32] {
+        let first = self.panels.start * PANEL;
+        // SAFETY: the caller's promise.
+        unsafe { self.out.part(row, first, self.matrix.rows.min(self.panels.end * PANEL) - first) }
+    }
+
+    #[inline(always)]
+    fn apply_factors<S: Simd>(&self, s: S, factors: &[f32], rows: Range<usize>, addends: &[f32]) {
+        for (row, addends) in rows.zip(addends.chunks(TASK_COLUMNS)) {
+            // SAFETY: no other task has these panels of this batch.
+            let out = unsafe { self.outputs(row) };
+            for at in (0..out.len()).step_by(LANES) {
+                let addend = if self.add { s.read(addends, at) } else { s.zero() };
+                s.write(out, at, s.mul_add(s.read(out, at), s.read(factors, at), addend));
+            }
         }
     }
 
@@ -137,7 +176,7 @@ impl Task<'_> {
                 span_stride: self.rows * record_len,
                 out: self.out.values.pointer(first..first + (count - 1) * stride + PANEL),
                 out_stride: stride,
-                add: self.add || piece.columns.start > 0,
+                add: self.add && self.matrix.factors.is_none() || piece.columns.start > 0,
                 ahead: (piece.packed.as_ptr())
                     .wrapping_add(piece.next)
                     .wrapping_add(index * (piece.packed.len() / LINE) * ahead_step),

@@ -2,6 +2,9 @@
 
 use std::f32::consts::{FRAC_1_SQRT_2, FRAC_2_PI, LOG2_E};
 
+use riffle_formats::blocks::e4m3_as_f16;
+use riffle_ops::Activation;
+
 use super::{LANES, LINE, Simd};
 
 pub trait Math: Simd {
@@ -26,6 +29,16 @@ pub trait Math: Simd {
             Some(whole) => *whole = self.to_array(x),
             None => truncate(self.to_array(x), &mut values[at..]),
         }
+    }
+
+    /// Short of `E4M3_FACTOR`. The compiler vectorizes the loop.
+    #[inline(always)]
+    fn load_small_e4m3(self, bytes: &[i8; LANES]) -> Self::Floats {
+        let mut bits = [0; LANES];
+        for lane in 0..LANES {
+            bits[lane] = e4m3_as_f16(bytes[lane] as u8);
+        }
+        self.load_f16(&bits)
     }
 
     #[inline(always)]
@@ -89,6 +102,22 @@ pub trait Math: Simd {
         }
         let erfc = self.mul(series, self.exp(self.mul(self.mul(x, x), self.splat(-0.5))));
         self.mul_add(self.mul(size, self.splat(-0.5)), erfc, self.max(self.zero(), x))
+    }
+
+    #[inline(always)]
+    fn activate(self, activation: Activation, x: Self::Floats) -> Self::Floats {
+        match activation {
+            Activation::Identity => x,
+            Activation::GeluTanh => self.gelu_tanh(x),
+            Activation::GeluErf => self.gelu_erf(x),
+            Activation::Silu => self.silu(x),
+        }
+    }
+
+    #[inline(always)]
+    fn tanh(self, x: Self::Floats) -> Self::Floats {
+        let (one, power) = (self.splat(1.0), self.exp(self.add(x, x)));
+        self.div(self.sub(power, one), self.add(power, one))
     }
 
     #[inline(always)]

@@ -3,7 +3,7 @@
 //! Eight codes are handled at once, as the bytes of a `u64`. A stored group scale `s` means `2s + 1`.
 //! Each comment lists a block's fields in byte order.
 
-use super::{Block, field, grids, u16_at, u32_at};
+use super::{Block, field, grids, scale_at, u16_at, u32_at};
 
 const EACH_BYTE: u64 = u64::MAX / 255;
 
@@ -79,7 +79,7 @@ fn iq1_point(low: u8, high: u8) -> u64 {
 /// A group that is shifted down is the negative of its mirror image shifted up, so three levels do.
 #[inline(always)]
 pub(super) fn iq1_s(bytes: &[u8], out: &mut Block) {
-    out.scale = u16_at(bytes, 0);
+    out.scale = scale_at(bytes, 0);
     for g in 0..8 {
         let word = u16_at(bytes, 34 + 2 * g);
         let (scale, down) = (odd((word >> 12) as u8 & 7), word >> 15 == 1);
@@ -102,7 +102,7 @@ pub(super) fn iq1_m(bytes: &[u8], out: &mut Block) {
     out.scale = 0;
     for quarter in 0..4 {
         let word = u16_at(bytes, 48 + 2 * quarter);
-        out.scale |= (word >> 12) << (4 * quarter);
+        out.scale |= u32::from(word >> 12) << (4 * quarter);
         for i in 0..4 {
             out.scales[4 * quarter + i] = odd((word >> (3 * i)) as u8 & 7);
         }
@@ -112,7 +112,7 @@ pub(super) fn iq1_m(bytes: &[u8], out: &mut Block) {
 /// scale, then for each group: indices\[4], and 32 bits of four 7-bit signs and a scale
 #[inline(always)]
 pub(super) fn iq2_xxs(bytes: &[u8], out: &mut Block) {
-    out.scale = u16_at(bytes, 0);
+    out.scale = scale_at(bytes, 0);
     for (g, group) in bytes[2..66].as_chunks::<8>().0.iter().enumerate() {
         let word = u32_at(group, 4);
         out.scales[g] = odd((word >> 28) as u8);
@@ -132,7 +132,7 @@ fn nibble_scales(bytes: &[u8], out: &mut Block) {
 /// scale, a word an octet (9-bit index, 7 signs)\[64], scale nibbles\[8]
 #[inline(always)]
 pub(super) fn iq2_xs(bytes: &[u8], out: &mut Block) {
-    out.scale = u16_at(bytes, 0);
+    out.scale = scale_at(bytes, 0);
     for octet in 0..32 {
         let word = u16_at(bytes, 2 + 2 * octet);
         put(out, octet, signed(IQ2_XS[usize::from(word & 511)], 2, with_parity((word >> 9).into())));
@@ -143,7 +143,7 @@ pub(super) fn iq2_xs(bytes: &[u8], out: &mut Block) {
 /// scale, low index bytes\[32], signs\[32], 2-bit index tops\[8], scale nibbles\[8]
 #[inline(always)]
 pub(super) fn iq2_s(bytes: &[u8], out: &mut Block) {
-    out.scale = u16_at(bytes, 0);
+    out.scale = scale_at(bytes, 0);
     for octet in 0..32 {
         let index = usize::from(bytes[2 + octet]) | usize::from(field(&bytes[66..74], 2, octet)) << 8;
         put(out, octet, signed(IQ2_S[index], 2, bytes[34 + octet]));
@@ -154,7 +154,7 @@ pub(super) fn iq2_s(bytes: &[u8], out: &mut Block) {
 /// scale, indices\[64], then for each group 32 bits of four 7-bit signs and a scale
 #[inline(always)]
 pub(super) fn iq3_xxs(bytes: &[u8], out: &mut Block) {
-    out.scale = u16_at(bytes, 0);
+    out.scale = scale_at(bytes, 0);
     for g in 0..8 {
         let word = u32_at(bytes, 66 + 4 * g);
         out.scales[g] = odd((word >> 28) as u8);
@@ -169,7 +169,7 @@ pub(super) fn iq3_xxs(bytes: &[u8], out: &mut Block) {
 /// scale, low index bytes\[64], index tops\[8], signs\[32], scale nibbles\[4]
 #[inline(always)]
 pub(super) fn iq3_s(bytes: &[u8], out: &mut Block) {
-    out.scale = u16_at(bytes, 0);
+    out.scale = scale_at(bytes, 0);
     for octet in 0..32 {
         let tops = usize::from(field(&bytes[66..74], 2, octet));
         let first = IQ3_S[usize::from(bytes[2 + 2 * octet]) | (tops & 1) << 8];

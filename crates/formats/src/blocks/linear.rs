@@ -1,8 +1,8 @@
 //! Types that store each weight's code by itself. Each comment lists a block's fields in byte order.
 
-use super::{Block, field, u16_at};
+use super::{Block, field, halved_power, scale_at};
 
-const F16_SIGN: u16 = 0x8000;
+const F16_SIGN: u32 = 0x8000;
 
 /// Unpacks the usual bit plane: in each run of `RUN` bytes, the lowest `WIDTH` bits of every byte
 /// belong to `RUN` consecutive weights, the next bits to the following ones, and so on.
@@ -32,21 +32,21 @@ fn fifth_bits(bytes: &[u8], out: &mut Block) {
 /// scale, nibbles\[16]
 #[inline(always)]
 pub(super) fn q4_0(bytes: &[u8], out: &mut Block) {
-    out.scale = u16_at(bytes, 0);
+    out.scale = scale_at(bytes, 0);
     plane::<4, 16>(&bytes[2..18], 0, &mut out.codes);
 }
 
 /// scale, a min to add, nibbles\[16]
 #[inline(always)]
 pub(super) fn q4_1(bytes: &[u8], out: &mut Block) {
-    (out.scale, out.min_scale) = (u16_at(bytes, 0), u16_at(bytes, 2) ^ F16_SIGN);
+    (out.scale, out.min_scale) = (scale_at(bytes, 0), scale_at(bytes, 2) ^ F16_SIGN);
     plane::<4, 16>(&bytes[4..20], 0, &mut out.codes);
 }
 
 /// scale, fifth bits\[4], nibbles\[16]
 #[inline(always)]
 pub(super) fn q5_0(bytes: &[u8], out: &mut Block) {
-    out.scale = u16_at(bytes, 0);
+    out.scale = scale_at(bytes, 0);
     plane::<4, 16>(&bytes[6..22], 0, &mut out.codes);
     fifth_bits(&bytes[2..6], out);
 }
@@ -54,7 +54,7 @@ pub(super) fn q5_0(bytes: &[u8], out: &mut Block) {
 /// scale, a min to add, fifth bits\[4], nibbles\[16]
 #[inline(always)]
 pub(super) fn q5_1(bytes: &[u8], out: &mut Block) {
-    (out.scale, out.min_scale) = (u16_at(bytes, 0), u16_at(bytes, 2) ^ F16_SIGN);
+    (out.scale, out.min_scale) = (scale_at(bytes, 0), scale_at(bytes, 2) ^ F16_SIGN);
     plane::<4, 16>(&bytes[8..24], 0, &mut out.codes);
     fifth_bits(&bytes[4..8], out);
 }
@@ -62,20 +62,26 @@ pub(super) fn q5_1(bytes: &[u8], out: &mut Block) {
 /// scale, signed bytes\[32]
 #[inline(always)]
 pub(super) fn q8_0(bytes: &[u8], out: &mut Block) {
-    out.scale = u16_at(bytes, 0);
+    out.scale = scale_at(bytes, 0);
     for (code, byte) in out.codes.iter_mut().zip(&bytes[2..34]) {
         *code = byte ^ 0x80;
     }
 }
 
-/// exponent, nibbles\[16]. The scale is 2^(exponent − 128), which a BF16 holds exactly.
+/// exponent, nibbles\[16]
 #[inline(always)]
 pub(super) fn mxfp4(bytes: &[u8], out: &mut Block) {
-    out.scale = match u16::from(bytes[0]) {
-        subnormal @ (0 | 1) => 0x20 << subnormal,
-        exponent => (exponent - 1) << 7,
-    };
+    out.scale = halved_power(bytes[0]);
     plane::<4, 16>(&bytes[1..17], 0, &mut out.codes);
+}
+
+/// unsigned scales\[4], nibbles\[32]. ggml reads the scale that would be NaN as 0.
+#[inline(always)]
+pub(super) fn nvfp4(bytes: &[u8], out: &mut Block) {
+    for (scale, &stored) in out.scales.iter_mut().zip(&bytes[..4]) {
+        *scale = if stored == 0x7f { 0 } else { (stored & 0x7f) as i8 };
+    }
+    plane::<4, 8>(&bytes[4..36], 0, &mut out.codes);
 }
 
 /// a scale and min nibble for each group\[16], bit pairs\[64], scale, min scale
@@ -85,7 +91,7 @@ pub(super) fn q2_k(bytes: &[u8], out: &mut Block) {
         (out.scales[g], out.mins[g]) = ((pair & 15) as i8, (pair >> 4) as i8);
     }
     plane::<2, 32>(&bytes[16..80], 0, &mut out.codes);
-    (out.scale, out.min_scale) = (u16_at(bytes, 80), u16_at(bytes, 82));
+    (out.scale, out.min_scale) = (scale_at(bytes, 80), scale_at(bytes, 82));
 }
 
 /// third bits\[32], bit pairs\[64], the scales' nibbles\[8] and top pairs\[4], scale
@@ -99,14 +105,14 @@ pub(super) fn q3_k(bytes: &[u8], out: &mut Block) {
     for (scale, stored) in out.scales.iter_mut().zip(scales) {
         *scale = stored as i8 - 32;
     }
-    out.scale = u16_at(bytes, 108);
+    out.scale = scale_at(bytes, 108);
 }
 
 /// scale, min scale, then eight 6-bit scales and mins in 12 bytes: the first four of each are whole
 /// in bytes 0 to 7, whose top bits complete the last four's nibbles in bytes 8 to 11.
 #[inline(always)]
 fn k_header(bytes: &[u8], out: &mut Block) {
-    (out.scale, out.min_scale) = (u16_at(bytes, 0), u16_at(bytes, 2));
+    (out.scale, out.min_scale) = (scale_at(bytes, 0), scale_at(bytes, 2));
     for g in 0..4 {
         let (scale, min, nibbles) = (bytes[4 + g], bytes[8 + g], bytes[12 + g]);
         (out.scales[g], out.mins[g]) = ((scale & 63) as i8, (min & 63) as i8);
@@ -138,13 +144,13 @@ pub(super) fn q6_k(bytes: &[u8], out: &mut Block) {
     for (scale, &stored) in out.scales.iter_mut().zip(&bytes[192..208]) {
         *scale = stored as i8;
     }
-    out.scale = u16_at(bytes, 208);
+    out.scale = scale_at(bytes, 208);
 }
 
 /// scale, the scales' top pairs\[2] and nibbles\[4], nibbles\[128]
 #[inline(always)]
 pub(super) fn iq4_xs(bytes: &[u8], out: &mut Block) {
-    out.scale = u16_at(bytes, 0);
+    out.scale = scale_at(bytes, 0);
     for g in 0..8 {
         out.scales[g] = (field(&bytes[2..4], 2, g) << 4 | field(&bytes[4..8], 4, g)) as i8 - 32;
     }
@@ -167,12 +173,21 @@ pub(super) fn tq1_0(bytes: &[u8], out: &mut Block) {
     trits::<32>(&bytes[..32], &mut out.codes[..160]);
     trits::<16>(&bytes[32..48], &mut out.codes[160..240]);
     trits::<4>(&bytes[48..52], &mut out.codes[240..]);
-    out.scale = u16_at(bytes, 52);
+    out.scale = scale_at(bytes, 52);
+}
+
+/// five trits a byte\[16] and \[8], four a byte\[2], scale
+#[inline(always)]
+pub(super) fn ptq1_0(bytes: &[u8], out: &mut Block) {
+    trits::<16>(&bytes[..16], &mut out.codes[..80]);
+    trits::<8>(&bytes[16..24], &mut out.codes[80..120]);
+    trits::<2>(&bytes[24..26], &mut out.codes[120..128]);
+    out.scale = scale_at(bytes, 26);
 }
 
 /// bit pairs\[64], scale
 #[inline(always)]
 pub(super) fn tq2_0(bytes: &[u8], out: &mut Block) {
     plane::<2, 32>(&bytes[..64], 0, &mut out.codes);
-    out.scale = u16_at(bytes, 64);
+    out.scale = scale_at(bytes, 64);
 }

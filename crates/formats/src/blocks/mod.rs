@@ -12,10 +12,11 @@ mod encode;
 pub mod grids;
 mod lattice;
 mod linear;
+mod streams;
 
 use half::{bf16, f16};
 
-use crate::DType;
+use crate::{DType, Float};
 pub use encode::{WRITABLE, quantize};
 
 /// The most weights that any type has in a block.
@@ -27,10 +28,9 @@ pub struct Block {
     pub codes: [u8; MAX_BLOCK],
     pub scales: [i8; 16],
     pub mins: [i8; 16],
-    /// The bits of an F16, or of a BF16 where the coding says so.
-    pub scale: u16,
-    /// The bits of an F16.
-    pub min_scale: u16,
+    /// Both are the bits of the coding's kind of float.
+    pub scale: u32,
+    pub min_scale: u32,
 }
 
 impl Block {
@@ -49,7 +49,10 @@ pub struct Coding {
     pub bits: u32,
     pub levels: Levels,
     pub has_mins: bool,
-    pub bf16_scale: bool,
+    /// `None` if the block has no scale, and those of its groups are E4M3 floats instead of integers.
+    pub scale: Option<Float>,
+    /// Whether `scales` is in use.
+    pub has_scales: bool,
     /// A power of two.
     pub factor: f32,
 }
@@ -65,12 +68,27 @@ const NON_LINEAR: [i8; 16] = [-127, -104, -83, -65, -49, -35, -22, -10, 1, 13, 2
 /// Doubled to make them integers; the scale is halved to match.
 const E2M1: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12];
 
+const SIGNS: [i8; 16] = [-1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
+
+/// What an E4M3 is to the F16 that [`e4m3_as_f16`] gives.
+pub const E4M3_FACTOR: f32 = 256.0;
+
+/// The same fields in an F16, subnormals included. No weight is NaN, so that code is left to mean 480.
+#[inline(always)]
+pub const fn e4m3_as_f16(byte: u8) -> u16 {
+    ((byte as i8 as i16) << 7) as u16 & 0xbfff
+}
+
+pub fn e4m3(byte: u8) -> f32 {
+    f16::from_bits(e4m3_as_f16(byte)).to_f32() * E4M3_FACTOR
+}
+
 impl DType {
-    /// `None` for the float types.
+    /// `None` for the types whose weights are floats.
     pub const fn coding(self) -> Option<Coding> {
         use Levels::{Offset, Table};
         let (group, bits, levels, factor) = match self {
-            Self::F32 | Self::F16 | Self::BF16 => return None,
+            Self::F32 | Self::F16 | Self::BF16 | Self::F8_E4M3 | Self::MXFP8 => return None,
             Self::Q4_0 => (32, 4, Offset(8), 1.0),
             Self::Q5_0 => (32, 5, Offset(16), 1.0),
             Self::Q8_0 => (32, 8, Offset(128), 1.0),
@@ -86,12 +104,21 @@ impl DType {
             Self::IQ3_XXS => (32, 4, Table(lattice::IQ3_XXS_LEVELS), 0.25),
             Self::IQ3_S => (32, 4, Table(lattice::IQ3_S_LEVELS), 1.0),
             Self::IQ4_NL | Self::IQ4_XS => (32, 4, Table(NON_LINEAR), 1.0),
-            Self::MXFP4 => (32, 4, Table(E2M1), 1.0),
-            Self::TQ1_0 | Self::TQ2_0 => (32, 2, Offset(1), 1.0),
+            Self::MXFP4 | Self::MXFP4_PAIRS => (32, 4, Table(E2M1), 1.0),
+            Self::NVFP4 | Self::NVFP4_PAIRS => (16, 4, Table(E2M1), 0.5),
+            Self::TQ1_0 | Self::TQ2_0 | Self::Q2_0 | Self::PQ2_0 | Self::PTQ1_0 => (32, 2, Offset(1), 1.0),
+            Self::Q1_0 => (32, 1, Table(SIGNS), 1.0),
+            Self::Affine(affine) => (32, affine.bits() as u32, Offset(0), 1.0),
         };
-        let has_mins = matches!(self, Self::Q4_1 | Self::Q5_1 | Self::Q2_K | Self::Q4_K | Self::Q5_K);
-        let bf16_scale = matches!(self, Self::MXFP4);
-        Some(Coding { block: self.block_len(), group, bits, levels, has_mins, bf16_scale, factor })
+        let scale = match self {
+            Self::NVFP4 | Self::NVFP4_PAIRS => None,
+            Self::MXFP4 | Self::MXFP4_PAIRS => Some(Float::BF16),
+            Self::Affine(affine) => Some(affine.scale),
+            _ => Some(Float::F16),
+        };
+        let (block, has_mins) = (self.block_len(), matches!(levels, Offset(0)));
+        let has_scales = scale.is_none() || block == MAX_BLOCK && !matches!(self, Self::TQ1_0 | Self::TQ2_0);
+        Some(Coding { block, group, bits, levels, has_mins, scale, has_scales, factor })
     }
 }
 
@@ -104,13 +131,14 @@ impl Coding {
     }
 
     pub fn decode(&self, block: &Block, out: &mut [f32]) {
-        let scale = match self.bf16_scale {
-            true => bf16::from_bits(block.scale).to_f32(),
-            false => f16::from_bits(block.scale).to_f32(),
-        };
-        let min_scale = if self.has_mins { f16::from_bits(block.min_scale).to_f32() } else { 0.0 };
+        let [scale, min_scale] =
+            [block.scale, block.min_scale].map(|bits| self.scale.map(|kind| kind.value(bits)));
+        let min_scale = min_scale.filter(|_| self.has_mins).unwrap_or(0.0);
         for (g, (out, codes)) in out.chunks_mut(self.group).zip(block.codes.chunks(self.group)).enumerate() {
-            let step = self.factor * scale * f32::from(block.scales[g]);
+            let step = match scale {
+                Some(scale) => self.factor * scale * f32::from(block.scales[g]),
+                None => self.factor * e4m3(block.scales[g] as u8),
+            };
             let min = min_scale * f32::from(block.mins[g]);
             for (weight, &code) in out.iter_mut().zip(codes) {
                 *weight = step * self.level(code) as f32 - min;
@@ -126,7 +154,9 @@ impl Coding {
 pub fn unpack(dtype: DType, bytes: &[u8], out: &mut Block) {
     let bytes = &bytes[..dtype.block_bytes()];
     match dtype {
-        DType::F32 | DType::F16 | DType::BF16 => panic!("{dtype} has no blocks"),
+        DType::F32 | DType::F16 | DType::BF16 | DType::F8_E4M3 | DType::MXFP8 => {
+            panic!("{dtype} has no codes")
+        }
         DType::Q4_0 | DType::IQ4_NL => linear::q4_0(bytes, out),
         DType::Q4_1 => linear::q4_1(bytes, out),
         DType::Q5_0 => linear::q5_0(bytes, out),
@@ -141,6 +171,13 @@ pub fn unpack(dtype: DType, bytes: &[u8], out: &mut Block) {
         DType::IQ4_XS => linear::iq4_xs(bytes, out),
         DType::TQ1_0 => linear::tq1_0(bytes, out),
         DType::TQ2_0 => linear::tq2_0(bytes, out),
+        DType::NVFP4 => linear::nvfp4(bytes, out),
+        DType::PTQ1_0 => linear::ptq1_0(bytes, out),
+        DType::Q1_0 => streams::after_scale::<1>(bytes, out),
+        DType::Q2_0 | DType::PQ2_0 => streams::after_scale::<2>(bytes, out),
+        DType::MXFP4_PAIRS => streams::mxfp4(bytes, out),
+        DType::NVFP4_PAIRS => streams::nvfp4(bytes, out),
+        DType::Affine(affine) => streams::affine(affine, bytes, out),
         DType::IQ1_S => lattice::iq1_s(bytes, out),
         DType::IQ1_M => lattice::iq1_m(bytes, out),
         DType::IQ2_XXS => lattice::iq2_xxs(bytes, out),
@@ -162,8 +199,10 @@ pub fn dequantize(dtype: DType, bytes: &[u8], out: &mut [f32]) {
                 unpack(dtype, bytes, &mut block);
                 coding.decode(&block, out);
             }
-            (None, DType::F16) => out[0] = f16::from_bits(u16_at(bytes, 0)).to_f32(),
-            (None, DType::BF16) => out[0] = bf16::from_bits(u16_at(bytes, 0)).to_f32(),
+            (None, DType::F16) => out[0] = f16::from_le_bytes([bytes[0], bytes[1]]).to_f32(),
+            (None, DType::BF16) => out[0] = bf16::from_le_bytes([bytes[0], bytes[1]]).to_f32(),
+            (None, DType::F8_E4M3) => out[0] = e4m3(bytes[0]),
+            (None, DType::MXFP8) => streams::mxfp8(bytes, out),
             (None, _) => out[0] = f32::from_bits(u32_at(bytes, 0)),
         }
     }
@@ -172,6 +211,21 @@ pub fn dequantize(dtype: DType, bytes: &[u8], out: &mut [f32]) {
 #[inline(always)]
 fn u16_at(bytes: &[u8], at: usize) -> u16 {
     u16::from_le_bytes([bytes[at], bytes[at + 1]])
+}
+
+/// The bits of a 16-bit scale.
+#[inline(always)]
+fn scale_at(bytes: &[u8], at: usize) -> u32 {
+    u16_at(bytes, at).into()
+}
+
+/// The bits of 2^(exponent − 128) as a BF16, which holds it exactly.
+#[inline(always)]
+fn halved_power(exponent: u8) -> u32 {
+    match u32::from(exponent) {
+        subnormal @ (0 | 1) => 0x20 << subnormal,
+        exponent => (exponent - 1) << 7,
+    }
 }
 
 #[inline(always)]

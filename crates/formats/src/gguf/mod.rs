@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub use metadata::{Metadata, Value};
 pub use writer::write_gguf;
 
-use crate::tensor::Storage;
+use crate::storage::Storage;
 use crate::{Error, Integers, Result, Tensor};
 
 const MAGIC: &[u8; 4] = b"GGUF";
@@ -24,6 +24,7 @@ pub struct Gguf {
     metadata: Metadata,
     tensors: BTreeMap<String, Tensor>,
     integers: BTreeMap<String, Integers>,
+    pub(crate) unreadable: BTreeMap<String, String>,
     files: Vec<PathBuf>,
     /// The names of all the tensors, as the files list them.
     order: Vec<String>,
@@ -35,6 +36,11 @@ pub struct Gguf {
 impl Gguf {
     /// Given any part of a split file, opens all of them.
     pub fn open(path: &Path) -> Result<Self> {
+        let file = Self::survey(path)?;
+        Error::first_of(path, &file.unreadable).map(|()| file)
+    }
+
+    pub(crate) fn survey(path: &Path) -> Result<Self> {
         let given = reader::read(path)?;
         let count = given.metadata.integer("split.count")?.unwrap_or(1);
         if count <= 1 {
@@ -61,7 +67,7 @@ impl Gguf {
         for index in 1..count {
             whole.absorb(read_part(index)?)?;
         }
-        let found = whole.tensors.len() + whole.integers.len();
+        let found = whole.order.len();
         match whole.metadata.integer("split.tensors.count")? {
             Some(promised) if promised != found as i64 => {
                 Err(Error::file(path, format!("the parts hold {found} tensors, but should hold {promised}")))
@@ -104,6 +110,7 @@ impl Gguf {
         }
         self.tensors.extend(part.tensors);
         self.integers.extend(part.integers);
+        self.unreadable.extend(part.unreadable);
         self.files.extend(part.files);
         self.order.extend(part.order);
         Ok(())

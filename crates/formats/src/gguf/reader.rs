@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use super::{DEFAULT_ALIGNMENT, Gguf, MAGIC, Metadata, Value};
 use crate::integers::Width;
-use crate::tensor::Storage;
+use crate::storage::Storage;
 use crate::{DType, Error, Integers, Result, Tensor};
 
 const ARRAY: u32 = 9;
@@ -36,14 +36,16 @@ fn parse(storage: &Arc<Storage>, path: &Path) -> Result<Gguf, String> {
         }
         key_ranges.push((key, start..offset(&cursor)));
     }
-    let entries = (0..tensor_count).map(|_| cursor.tensor_entry()).collect::<Result<Vec<_>, _>>()?;
+    let mut entries = (0..tensor_count).map(|_| cursor.tensor_entry()).collect::<Result<Vec<_>, _>>()?;
 
     let header_bytes = offset(&cursor);
     storage.release(0..header_bytes);
     let data_start = header_bytes.next_multiple_of(alignment(&metadata)?);
-    let (tensors, integers) = Default::default();
+    check_spans(&mut entries, storage.bytes().len().saturating_sub(data_start), alignment(&metadata)?);
+    let (tensors, integers, unreadable) = Default::default();
     let (files, order) = (vec![path.into()], entries.iter().map(|entry| entry.name.clone()).collect());
-    let mut file = Gguf { metadata, tensors, integers, files, order, storage: storage.clone(), key_ranges };
+    let mut file =
+        Gguf { metadata, tensors, integers, unreadable, files, order, storage: storage.clone(), key_ranges };
     for Entry { name, shape, element, offset } in entries {
         if file.has(&name) {
             return Err(format!("tensor {name} appears twice"));
@@ -54,10 +56,45 @@ fn parse(storage: &Arc<Storage>, path: &Path) -> Result<Gguf, String> {
                 .map(|tensor| _ = file.tensors.insert(name.clone(), tensor)),
             Element::Integer(width) => Integers::within(storage, start, width, shape)
                 .map(|tensor| _ = file.integers.insert(name.clone(), tensor)),
+            Element::Unreadable(problem) => {
+                file.unreadable.insert(name.clone(), problem);
+                Ok(())
+            }
         };
         added.map_err(|problem| format!("tensor {name} {problem}"))?;
     }
     Ok(file)
+}
+
+/// Forks have given the ids from Q1_0's on to other layouts, so the room that each such tensor has must bear its
+/// id out. Prism's first ternary files have PQ2_0 under the id that became Q2_0's.
+fn check_spans(entries: &mut [Entry], data_bytes: usize, alignment: usize) {
+    let mut offsets = Vec::from_iter(entries.iter().map(|entry| entry.offset));
+    offsets.sort_unstable();
+    let room = |entry: &Entry| {
+        offsets.get(offsets.partition_point(|&at| at <= entry.offset)).map(|next| next - entry.offset)
+    };
+    let fits = |entry: &Entry, dtype: DType| {
+        let count = entry.shape.iter().try_fold(1usize, |count, &size| count.checked_mul(size));
+        let bytes = count.and_then(|count| (count / dtype.block_len()).checked_mul(dtype.block_bytes()));
+        let room = room(entry).unwrap_or(data_bytes.saturating_sub(entry.offset));
+        bytes.and_then(|bytes| room.checked_sub(bytes)).is_some_and(|padding| padding < alignment)
+    };
+    let claims = || entries.iter().filter(|entry| matches!(entry.element, Element::Weight(DType::Q2_0)));
+    let is_legacy =
+        claims().any(|entry| !fits(entry, DType::Q2_0)) && claims().all(|entry| fits(entry, DType::PQ2_0));
+    for entry in entries {
+        match (&entry.element, room(entry)) {
+            (Element::Weight(DType::Q2_0), _) if is_legacy => entry.element = Element::Weight(DType::PQ2_0),
+            (&Element::Weight(dtype), Some(room))
+                if dtype.id() >= DType::Q1_0.id() && !fits(entry, dtype) =>
+            {
+                let problem = format!("has the id of {dtype}, but its {room} bytes are another type's");
+                entry.element = Element::Unreadable(problem);
+            }
+            _ => {}
+        }
+    }
 }
 
 pub(super) fn alignment(metadata: &Metadata) -> Result<usize, String> {
@@ -85,6 +122,7 @@ struct Entry {
 enum Element {
     Weight(DType),
     Integer(Width),
+    Unreadable(String),
 }
 
 struct Cursor<'a> {
@@ -177,9 +215,10 @@ impl Cursor<'_> {
         let element = match self.u32()? {
             I32_TENSOR => Element::Integer(Width::I32),
             I64_TENSOR => Element::Integer(Width::I64),
-            id => DType::from_id(id)
-                .map(Element::Weight)
-                .ok_or_else(|| format!("tensor {name} has ggml type {id}, which is not supported"))?,
+            id => match DType::from_id(id).filter(|dtype| dtype.is_in_ggml()) {
+                Some(dtype) => Element::Weight(dtype),
+                None => Element::Unreadable(format!("has ggml type {id}, which is not supported")),
+            },
         };
         Ok(Entry { name, shape, element, offset: self.size()? })
     }

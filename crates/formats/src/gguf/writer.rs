@@ -19,7 +19,7 @@ impl<'a> Entry<'a> {
         Self {
             name,
             shape: tensor.shape(),
-            kind: dtype as u32,
+            kind: dtype.id(),
             bytes: dtype.bytes_for(tensor.rows() * tensor.columns()),
         }
     }
@@ -30,6 +30,11 @@ pub fn write_gguf(
     metadata: &Metadata,
     tensors: &BTreeMap<String, Tensor>,
 ) -> io::Result<()> {
+    let is_plain =
+        |tensor: &Tensor| tensor.dtype().is_in_ggml() && !tensor.has_factors() && tensor.basis().is_none();
+    if let Some((name, _)) = tensors.iter().find(|(_, tensor)| !is_plain(tensor)) {
+        return Err(io::Error::other(format!("tensor {name} has a form that GGUF does not")));
+    }
     let alignment = reader::alignment(metadata).map_err(io::Error::other)?;
     let keys = Vec::from_iter(metadata.iter().map(|(key, value)| {
         let mut bytes = Vec::new();

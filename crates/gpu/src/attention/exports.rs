@@ -1,5 +1,5 @@
 //! A page is exported layer by layer, but a trip to the device costs far more than its bytes. So the first
-//! layer to ask fetches the page for them all.
+//! layer to ask fetches the page for all of its kind.
 
 use std::ops::Range;
 use std::sync::{Arc, Weak};
@@ -14,13 +14,15 @@ pub struct Store {
     pub memory: Memory,
     pub pages: usize,
     pub page_words: usize,
+    pub is_pooled: bool,
 }
 
 #[derive(Default)]
 pub struct Exports {
     /// With where each one's part of the held page is in `words`.
     stores: Vec<(Weak<Store>, Range<usize>)>,
-    held: Option<usize>,
+    /// A page, and whether it is of the pool.
+    held: Option<(usize, bool)>,
     words: Vec<u32>,
 }
 
@@ -43,16 +45,18 @@ impl Exports {
         page: usize,
         out: &mut [u8],
     ) -> Result<()> {
-        if self.held != Some(page) {
+        if self.held != Some((page, wanted.is_pooled)) {
             self.forget();
             for (store, place) in &mut self.stores {
-                if let Some(store) = store.upgrade().filter(|store| page < store.pages) {
+                if let Some(store) =
+                    store.upgrade().filter(|store| store.is_pooled == wanted.is_pooled && page < store.pages)
+                {
                     *place = recorder
                         .request(&store.memory, page * store.page_words..(page + 1) * store.page_words);
                 }
             }
             recorder.receive(|inbox| inbox.clone_into(&mut self.words))?;
-            self.held = Some(page);
+            self.held = Some((page, wanted.is_pooled));
         }
         let is_wanted = |(store, _): &&(Weak<Store>, _)| store.as_ptr() == Arc::as_ptr(wanted);
         let (_, place) = self.stores.iter().find(is_wanted).expect("the pages are this back end's");

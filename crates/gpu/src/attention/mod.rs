@@ -33,36 +33,51 @@ pub struct KvPages {
     prepare: Kernel,
     attend: [Kernel; 2],
     combine: Kernel,
+    /// The same pages, for queries with other numbers of heads.
+    views: Vec<Self>,
 }
 
 impl KvPages {
-    /// One layer's part of the model's pages.
-    pub(crate) fn exportable(gpu: &mut Gpu, layout: Layout, pages: usize) -> Result<Self> {
-        let (part, bytes) = (Self::new(gpu, layout, pages)?, layout.page_words() * WORD);
-        let most_pages = gpu.allocator.device().binding_bytes() / bytes;
-        let used = gpu.used();
-        used.device.page += bytes;
-        used.device.most_pages = Some(used.device.most_pages.map_or(most_pages, |most| most.min(most_pages)));
-        used.total += bytes;
-        gpu.exports.add(&part.store);
-        Ok(part)
-    }
-
-    pub(crate) fn new(gpu: &mut Gpu, layout: Layout, pages: usize) -> Result<Self> {
+    /// If `is_pooled`, they are one layer's part of the pages that sequences share.
+    pub(crate) fn new(gpu: &mut Gpu, layout: Layout, pages: usize, is_pooled: bool) -> Result<Self> {
         if layout.padded() > 4 * THREADS {
             let dim = layout.shape.head_dim;
             return Err(Error::Unavailable(format!("on a GPU a head has at most 512 dimensions, not {dim}")));
         }
+        let memory = gpu.allocate(pages.saturating_mul(layout.page_words()))?;
+        let store = Arc::new(Store { memory, pages, page_words: layout.page_words(), is_pooled });
+        gpu.exports.add(&store);
+        let (bytes, limit) = (layout.page_words() * WORD, gpu.allocator.device().binding_bytes());
+        let used = gpu.used();
+        used.total += bytes;
+        if is_pooled {
+            used.device.page += bytes;
+            used.device.most_pages = Some(used.device.most_pages.unwrap_or(usize::MAX).min(limit / bytes));
+        }
+        Self::over(gpu, layout, store)
+    }
+
+    fn over(gpu: &mut Gpu, layout: Layout, store: Arc<Store>) -> Result<Self> {
         let queries = gpu.max_rows * layout.shape.heads * layout.padded();
         gpu.reserve_scratch([queries, gpu.max_rows.max(LEAST_PARTIALS) * layout.partial_words()])?;
         let [prepare, few, many, combine] = layout.sources().map(|source| gpu.allocator.kernel(source));
-        let memory = gpu.allocate(pages.saturating_mul(layout.page_words()))?;
-        let store = Arc::new(Store { memory, pages, page_words: layout.page_words() });
-        Ok(Self { layout, store, prepare: prepare?, attend: [few?, many?], combine: combine? })
+        Ok(Self {
+            layout,
+            store,
+            prepare: prepare?,
+            attend: [few?, many?],
+            combine: combine?,
+            views: Vec::new(),
+        })
+    }
+
+    pub(crate) fn allow_heads(&mut self, gpu: &mut Gpu, heads: usize) -> Result<()> {
+        let layout = Layout { shape: AttentionShape { heads, ..self.layout.shape }, ..self.layout };
+        Self::over(gpu, layout, self.store.clone()).map(|view| self.views.push(view))
     }
 
     pub(crate) fn import(&self, gpu: &mut Gpu, bytes: &[u8], page: usize) {
-        let Store { ref memory, pages, page_words } = *self.store;
+        let Store { ref memory, pages, page_words, .. } = *self.store;
         assert!(page < pages && bytes.len() == page_words * WORD);
         gpu.exports.forget();
         gpu.recorder.send(bytes, memory, page * page_words);
@@ -81,6 +96,11 @@ impl KvPages {
         inputs: &KvInputs<Gpu>,
         out: &mut Buffer,
     ) {
+        let is_asked =
+            |view: &&Self| queries.width == view.layout.shape.heads * view.layout.shape.query_stride();
+        if let Some(view) = self.views.iter().find(is_asked) {
+            return view.attend(gpu, step, queries, inputs, out);
+        }
         let AttentionShape { heads, kv_heads, head_dim, .. } = self.layout.shape;
         let (count, sharing) = (step.tokens().len(), self.layout.shape.group());
         assert!(queries.rows == count && queries.width == heads * self.layout.shape.query_stride());
@@ -175,8 +195,10 @@ impl KvPages {
         let (queries_stride, heads) = queries.map_or((0, 0), |queries| (queries.stride, shape.heads));
         let epsilon = bits(norms.map_or(0.0, |norms| norms.epsilon));
         let (kv_stride, first) = entries.map_or((0, 2 * shape.kv_heads), |[keys, _]| (keys.stride, 0));
+        let [has_norms, norms_values] =
+            [norms.is_some(), norms.is_some_and(|norms| norms.values)].map(usize::from);
         let params =
-            [rows, queries_stride, kv_stride, rotations.stride, norms.is_some().into(), epsilon, first];
+            [rows, queries_stride, kv_stride, rotations.stride, has_norms, norms_values, epsilon, first];
         gpu.recorder.dispatch(
             &self.prepare,
             &bindings,

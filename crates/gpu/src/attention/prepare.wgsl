@@ -7,6 +7,7 @@ struct Params {
     kv_stride: u32,
     rotations_stride: u32,
     has_norms: u32,
+    norms_values: u32,
     epsilon: f32,
     first_head: u32,
 }
@@ -35,10 +36,10 @@ fn input(row: u32, index: u32, dim: u32) -> f32 {
     return queries[row * p.queries_stride + (index - 2u * KV_HEADS) * QUERY_STRIDE + dim];
 }
 
-fn normalize_head(is_key: bool, squares: f32) {
+fn normalize_head(is_key: bool, is_query: bool, squares: f32) {
     let scale = 1.0 / sqrt(workgroup_sum(squares) / f32(DIM) + p.epsilon);
     for (var dim = thread; dim < DIM; dim += THREADS) {
-        head[dim] = head[dim] * scale * select(query_norm[dim], key_norm[dim], is_key);
+        head[dim] = head[dim] * scale * select(select(1.0, query_norm[dim], is_query), key_norm[dim], is_key);
     }
 }
 
@@ -125,10 +126,10 @@ fn run(group: vec3<u32>) {
         head[dim] = value;
         squares += value * value;
     }
+    if select(p.norms_values, p.has_norms, is_key || is_query) == 1u {
+        normalize_head(is_key, is_query, squares);
+    }
     if is_key || is_query {
-        if p.has_norms == 1u {
-            normalize_head(is_key, squares);
-        }
         turn_head(row);
     }
     workgroupBarrier();

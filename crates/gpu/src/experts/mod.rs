@@ -3,6 +3,7 @@
 use riffle_ops::{ExpertShape, Mlp, Result};
 
 use crate::Gpu;
+use crate::matrix::CHUNK;
 use crate::memory::Memory;
 use crate::product::{Ending, JOB_ROWS, Jobs, LEAST_TILED_ROWS, ROUTES};
 use crate::recorder::Work;
@@ -41,6 +42,8 @@ impl ExpertScratch {
     pub(crate) fn new(gpu: &mut Gpu, shape: ExpertShape) -> Result<Self> {
         assert!((1..=shape.experts).contains(&shape.used));
         let choices = gpu.max_rows * shape.used;
+        // For the inputs of a stack that lies in another basis.
+        gpu.reserve_scratch([choices * shape.width.next_multiple_of(CHUNK), 0])?;
         let [choose, sort, mix] = sources(shape).map(|source| gpu.allocator.kernel(source));
         Ok(Self {
             shape,
@@ -74,7 +77,14 @@ impl ExpertScratch {
             light,
         );
 
-        let mut jobs = Jobs { x, rows: choices, count: choices, kernel: 0, routing: Some((routes, used)) };
+        let mut jobs = Jobs {
+            x,
+            rows: choices,
+            count: choices,
+            kernel: 0,
+            routing: Some((routes, used)),
+            activation: mlp.activation,
+        };
         if x.rows >= LEAST_TILED_ROWS && choices >= SORTED_CHOICES * experts {
             (jobs.count, jobs.kernel) =
                 (choices.min(choices / JOB_ROWS[SORTED_KERNEL] + experts), SORTED_KERNEL);

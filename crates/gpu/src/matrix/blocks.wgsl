@@ -34,6 +34,10 @@ fn word_at(b: Block, at: u32, lane: u32) -> u32 {
     return first_matrix[at][lane];
 }
 
+fn row_factor(is_second: bool, panel: u32, row: u32) -> f32 {
+    return bitcast<f32>(word_at(Block(is_second, 0u, 0u), (panel + 1u) * p.panel_quads - 2u + row / 4u, row % 4u));
+}
+
 fn word(b: Block, i: u32) -> u32 {
     return word_at(b, b.body + i / 4u * PANEL, i % 4u);
 }
@@ -67,4 +71,18 @@ fn scales_of(bits: u32) -> vec2<f32> {
 
 fn head_f16(b: Block, i: u32) -> f32 {
     return scales_of(head_bits(b, 2u * i)).x;
+}
+
+// 2^(exponent − 128)
+fn halved_power(exponent: u32) -> f32 {
+    return bitcast<f32>(select((exponent - 1u) << 23u, 0x200000u << (exponent & 1u), exponent < 2u));
+}
+
+// Four E4M3 floats, the lowest byte first.
+fn from_e4m3(bytes: u32) -> vec4<f32> {
+    let codes = vec4(bytes) >> vec4(0u, 8u, 16u, 24u);
+    let size = codes & vec4(0x7fu);
+    let normal = bitcast<vec4<f32>>((size << vec4(20u)) + vec4(120u << 23u));
+    let value = select(normal, vec4<f32>(size) / 512.0, size < vec4(8u));
+    return select(value, -value, (codes & vec4(0x80u)) != vec4(0u));
 }

@@ -1,7 +1,7 @@
 //! The WGSL that decodes a type, and the codebook that it looks its levels up in.
 
-use riffle_formats::DType;
 use riffle_formats::blocks::{Levels, grids};
+use riffle_formats::{DType, Float};
 
 use super::layout;
 use crate::shader::Source;
@@ -18,14 +18,19 @@ pub fn source(name: String, dtype: DType, files: &[&'static str]) -> Source {
         let source = Source::new(name, &[&[blocks, include_str!("floats.wgsl")], files].concat());
         return source.with(&layout::constants(dtype)).with(&[("IS_BF16", (dtype == DType::BF16).into())]);
     };
-    let family =
-        if grid(dtype).is_some() { include_str!("lattice.wgsl") } else { include_str!("linear.wgsl") };
+    let (name_of_type, streams) = (dtype.to_string().to_lowercase(), include_str!("streams.wgsl"));
+    let (family, function) = match dtype {
+        DType::Affine(_) => (streams, "affine"),
+        DType::Q2_0 | DType::PQ2_0 => (streams, "after_scale"),
+        _ if grid(dtype).is_some() => (include_str!("lattice.wgsl"), &*name_of_type),
+        _ => (include_str!("linear.wgsl"), &*name_of_type),
+    };
     let offset = if let Levels::Offset(offset) = coding.levels { offset.into() } else { BIAS as usize };
     let near_words = Some(codebook(dtype).len()).filter(|&words| words <= NEAR_WORDS).unwrap_or(0);
-    let function = dtype.to_string().to_lowercase();
     Source::new(name, &[&[blocks, include_str!("codes.wgsl"), family], files].concat())
         .with(&layout::constants(dtype))
         .with(&[("OFFSET", offset), ("NEAR_WORDS", near_words)])
+        .with(&[("BITS", coding.bits as usize), ("IS_BF16", (coding.scale == Some(Float::BF16)).into())])
         .declaring(&format!("fn decode(b: Block, c: u32) -> Chunk {{ return {function}(b, c); }}"))
 }
 

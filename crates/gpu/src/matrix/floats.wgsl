@@ -13,6 +13,13 @@ fn four(b: Chunk, i: u32) -> vec4<f32> {
     if BODY_QUADS == 8u {
         return bitcast<vec4<f32>>(quad(b, i));
     }
+    if BODY_QUADS == 2u {
+        var scale = 1.0;
+        if HEAD_BYTES == 1u {
+            scale = 2.0 * halved_power(head_byte(b, 0u));
+        }
+        return from_e4m3(quad(b, i / 4u)[i % 4u]) * scale;
+    }
     let eight = quad(b, i / 2u);
     let words = select(eight.xy, eight.zw, i % 2u == 1u);
     if IS_BF16 == 1u {

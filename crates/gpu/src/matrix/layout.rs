@@ -5,7 +5,8 @@
 //!
 //! ```text
 //! bodies  [block, quad, row]    so that eight threads with a row each read 128 consecutive bytes
-//! heads   [block, row]          padded to 128 bytes
+//! heads   [block, row]          padded so that the panel is a multiple of 128 bytes
+//! factors [row]                 if it has any
 //! ```
 //!
 //! For the float types a block is 32 weights. Rows and panels are filled up with zeros.
@@ -23,16 +24,21 @@ const QUAD: usize = 16;
 pub struct Layout {
     pub dtype: DType,
     pub columns: usize,
+    pub has_factors: bool,
 }
 
 /// The two runs of a block's bytes that make its body. The second is usually empty.
 fn body(dtype: DType) -> [Range<usize>; 2] {
     use DType::*;
     let first = match dtype {
-        F32 | F16 | BF16 | Q4_K | Q5_K => 0..block_bytes(dtype),
-        Q4_0 | Q8_0 | IQ4_NL | IQ1_S | IQ2_XXS | IQ3_XXS => 2..block_bytes(dtype),
+        F32 | F16 | BF16 | F8_E4M3 | Q4_K | Q5_K => 0..block_bytes(dtype),
+        Q4_0 | Q8_0 | IQ4_NL | IQ1_S | IQ2_XXS | IQ3_XXS | Q1_0 | Q2_0 | PQ2_0 => 2..block_bytes(dtype),
         Q4_1 | Q5_0 | Q5_1 | MXFP4 => block_bytes(dtype) - QUAD..block_bytes(dtype),
-        Q2_K | Q3_K | Q6_K | IQ1_M | TQ1_0 | TQ2_0 => 0..block_bytes(dtype) / QUAD * QUAD,
+        Q2_K | Q3_K | Q6_K | IQ1_M | TQ1_0 | TQ2_0 | PTQ1_0 | MXFP4_PAIRS | NVFP4_PAIRS | MXFP8 => {
+            0..block_bytes(dtype) / QUAD * QUAD
+        }
+        Affine(affine) => 0..affine.code_bytes() / QUAD * QUAD,
+        NVFP4 => 4..36,
         IQ4_XS => 8..136,
         IQ2_XS | IQ2_S => 2..66,
         IQ3_S => return [2..66, 74..106],
@@ -68,7 +74,8 @@ impl Layout {
     }
 
     pub fn panel_bytes(self) -> usize {
-        (self.blocks() * PANEL * block_bytes(self.dtype)).next_multiple_of(PANEL * QUAD)
+        let factor = if self.has_factors { size_of::<f32>() } else { 0 };
+        (PANEL * (self.blocks() * block_bytes(self.dtype) + factor)).next_multiple_of(PANEL * QUAD)
     }
 
     pub fn panel_quads(self) -> usize {
@@ -87,14 +94,21 @@ impl Layout {
         let (bodies, heads) = out.split_at_mut(self.blocks() * body * PANEL);
         let bodies = bodies.as_chunks_mut::<QUAD>().0;
         let mut padded = [0; CHUNK * size_of::<f32>()];
+        let mut joined = vec![0; if matrix.has_fields_apart() { matrix.row_bytes() } else { 0 }];
         for row in panel * PANEL..matrix.rows().min((panel + 1) * PANEL) {
-            for (index, mut block) in matrix.row(row).chunks(size).enumerate() {
+            if self.has_factors {
+                let at = heads.len() - (PANEL - row % PANEL) * size_of::<f32>();
+                heads[at..][..size_of::<f32>()].copy_from_slice(&matrix.factor(row).to_le_bytes());
+            }
+            for (index, mut block) in
+                matrix.blocks(row, 0..self.columns, &mut joined).chunks(size).enumerate()
+            {
                 if block.len() < size {
                     padded[..block.len()].copy_from_slice(block);
                     block = &padded;
                 }
                 let quads = [&first, &second].into_iter().flat_map(|run| block[run.clone()].as_chunks().0);
-                let places = bodies[index * body / QUAD * PANEL + row % PANEL..].iter_mut().step_by(PANEL);
+                let places = bodies.iter_mut().skip(index * body / QUAD * PANEL + row % PANEL).step_by(PANEL);
                 quads.zip(places).for_each(|(quad, place)| *place = *quad);
                 let mut at = (index * PANEL + row % PANEL) * (size - body);
                 for run in head_runs.iter().filter(|run| !run.is_empty()) {
@@ -110,7 +124,10 @@ impl Layout {
 fn rows_of_a_published_width_take_under_a_hundredth_more_than_in_their_file() {
     for &dtype in DType::ALL {
         assert!(body(dtype).iter().all(|run| run.len() % QUAD == 0), "{dtype}");
-        let (stored, held) = (PANEL * dtype.bytes_for(5120), Layout { dtype, columns: 5120 }.panel_bytes());
+        let (stored, held) = (
+            PANEL * dtype.bytes_for(5120),
+            Layout { dtype, columns: 5120, has_factors: false }.panel_bytes(),
+        );
         assert!(held >= stored && held - stored < stored / 100, "{dtype}: {held} for {stored}");
     }
 }

@@ -59,9 +59,44 @@ fn iq4_nl(b: Block, c: u32) -> Chunk {
 }
 
 fn mxfp4(b: Block, c: u32) -> Chunk {
-    let exponent = head_byte(b, 0u);
-    let bits = select((exponent - 1u) << 23u, 0x200000u << (exponent & 1u), exponent < 2u);
-    return from_levels(quad(b, 0u), bitcast<f32>(bits));
+    return from_levels(quad(b, 0u), halved_power(head_byte(b, 0u)));
+}
+
+fn nvfp4(b: Block, c: u32) -> Chunk {
+    let stored = fields(head_short(b, c), 8u).xy;
+    let sizes = select(stored & vec2(0x7fu), vec2(0u), stored == vec2(0x7fu));
+    let both = from_levels(quad(b, c), 0.0);
+    let steps = 0.5 * from_e4m3(sizes.x | (sizes.y << 8u)).xy;
+    return Chunk(vec4(both.low.xy, both.high.xy), vec4(both.low.zw, both.high.zw), steps, NO_MINS);
+}
+
+// For types that have neighbours in a byte.
+fn from_pairs(bytes: vec4<u32>, steps: vec2<f32>) -> Chunk {
+    let byte = vec4(0xffu);
+    let first = look_up(bytes & byte) | (look_up((bytes >> vec4(8u)) & byte) << vec4(8u));
+    let second = look_up((bytes >> vec4(16u)) & byte) | (look_up(bytes >> vec4(24u)) << vec4(8u));
+    let front = swap_middle_bytes(first);
+    let back = swap_middle_bytes(second);
+    return Chunk(vec4(front.x, back.x, front.y, back.y), vec4(front.z, back.z, front.w, back.w), steps, NO_MINS);
+}
+
+fn swap_middle_bytes(words: vec4<u32>) -> vec4<u32> {
+    let differing = (words ^ (words >> vec4(8u))) & vec4(0xff00u);
+    return words ^ differing ^ (differing << vec4(8u));
+}
+
+fn mxfp4_pairs(b: Block, c: u32) -> Chunk {
+    return from_pairs(quad(b, 0u), vec2(halved_power(head_byte(b, 0u))));
+}
+
+fn nvfp4_pairs(b: Block, c: u32) -> Chunk {
+    return from_pairs(quad(b, 0u), 0.5 * from_e4m3(head_short(b, 0u)).xy);
+}
+
+fn q1_0(b: Block, c: u32) -> Chunk {
+    let bits = word(b, c);
+    let minus_one = vec4(127u * EACH_BYTE);
+    return Chunk(minus_one + 2u * spread(bits), minus_one + 2u * spread(bits >> 16u), vec2(head_f16(b, 0u)), NO_MINS);
 }
 
 fn iq4_xs(b: Block, c: u32) -> Chunk {
@@ -131,4 +166,21 @@ fn tq1_0(b: Block, c: u32) -> Chunk {
 
 fn tq2_0(b: Block, c: u32) -> Chunk {
     return planar(b, c / 4u * 2u, c % 4u * 2u, 2u, vec2(head_f16(b, 0u)), NO_MINS);
+}
+
+fn ptq1_0(b: Block, c: u32) -> Chunk {
+    let steps = vec2(head_f16(b, 5u));
+    if c < 2u {
+        let power = vec4(select(1u, 9u, c == 1u));
+        return Chunk(trits(quad(b, 0u), power), trits(quad(b, 0u), 3u * power), steps, NO_MINS);
+    }
+    let eight = vec2(head_bits(b, 0u), head_bits(b, 4u));
+    if c == 2u {
+        return Chunk(trits(quad(b, 0u), vec4(81u)), trits(eight.xyxy, vec4(1u, 1u, 3u, 3u)), steps, NO_MINS);
+    }
+    // The last two bytes, and the same a digit further on.
+    let pair = head_short(b, 4u);
+    let last = pair | ((((pair & 0xffu) * 3u) & 0xffu) << 16u) | (((pair >> 8u) * 3u) << 24u);
+    let high = trits(vec4(eight, last, last), vec4(81u, 81u, 1u, 9u));
+    return Chunk(trits(eight.xyxy, vec4(9u, 9u, 27u, 27u)), high, steps, NO_MINS);
 }

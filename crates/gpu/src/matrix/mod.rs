@@ -2,11 +2,12 @@
 
 pub mod decoder;
 mod layout;
+pub mod turn;
 
 use std::ops::Range;
 use std::sync::Arc;
 
-use riffle_formats::{DType, Tensor, blocks};
+use riffle_formats::{DType, Tensor};
 use riffle_ops::{Result, Role};
 
 use crate::memory::{Memory, WORD};
@@ -15,6 +16,7 @@ use crate::rows::{Buffer, each_value};
 use crate::shader::{Kernel, Source};
 use crate::{Gpu, product};
 pub use layout::{CHUNK, Layout, PANEL};
+use turn::Turn;
 
 /// Cheap to clone: clones share the weights.
 #[derive(Clone)]
@@ -30,6 +32,7 @@ pub struct Resident {
     pub(crate) experts: usize,
     pub(crate) pieces: Vec<Piece>,
     pub(crate) kernels: Arc<Kernels>,
+    pub(crate) turn: Option<Arc<Turn>>,
 }
 
 /// As much as one binding can hold: some whole experts, or some panels of one.
@@ -61,11 +64,13 @@ impl Gpu {
     pub(crate) fn load_matrix(&mut self, stack: &[Tensor], role: Role) -> Result<Matrix> {
         let first = &stack[0];
         if role == Role::Lookup {
-            self.used().weights += first.bytes().len();
-            self.used().total += first.bytes().len();
+            self.used().weights += first.stored_bytes();
+            self.used().total += first.stored_bytes();
             return Ok(Matrix::Table(first.clone()));
         }
-        let (layout, rows) = (Layout { dtype: first.dtype(), columns: first.columns() }, first.rows());
+        let has_factors = stack.iter().any(Tensor::has_factors);
+        let (layout, rows) =
+            (Layout { dtype: first.dtype(), columns: first.columns(), has_factors }, first.rows());
         assert!(stack.iter().all(|matrix| matrix.dtype() == layout.dtype && matrix.shape() == first.shape()));
         let most_rows = (self.allocator.device().binding_bytes() / layout.panel_bytes()).max(1) * PANEL;
         let most_experts = (most_rows / rows.next_multiple_of(PANEL)).max(1);
@@ -75,7 +80,8 @@ impl Gpu {
             .collect::<Result<_>>()?;
         stack.iter().for_each(Tensor::release);
         let kernels = self.kernels_for(layout.dtype)?;
-        Ok(Matrix::Resident(Arc::new(Resident { layout, rows, experts: stack.len(), pieces, kernels })))
+        let turn = first.basis().map(|basis| Turn::of(self, basis)).transpose()?;
+        Ok(Matrix::Resident(Arc::new(Resident { layout, rows, experts: stack.len(), pieces, kernels, turn })))
     }
 
     fn load_piece(
@@ -126,24 +132,32 @@ impl Gpu {
     }
 
     pub(crate) fn look_up(&mut self, tokens: &[u32], table: &Matrix, out: &mut Buffer) {
-        let Resident { layout, rows, pieces, kernels, .. } = match table {
+        let Resident { layout, rows, pieces, kernels, turn, .. } = match table {
             Matrix::Resident(resident) => &**resident,
             Matrix::Table(table) => {
-                return self.fill(tokens.len(), out, |row, out| {
-                    blocks::dequantize(table.dtype(), table.row(tokens[row] as usize), out);
-                });
+                return self.fill(tokens.len(), out, |row, out| table.read_row(tokens[row] as usize, out));
             }
         };
         assert!(out.width == layout.columns && tokens.iter().all(|&token| (token as usize) < *rows));
         out.set_rows(tokens.len());
         let list = self.recorder.list(tokens.len(), tokens.iter().map(|&token| token as usize));
+        let stored = if turn.is_some() { self.scratch[0].clone() } else { out.memory.clone() };
+        assert!(out.rows * out.stride <= stored.words());
         let is_wanted = |piece: &&Piece| tokens.iter().any(|&token| piece.rows.contains(&(token as usize)));
         for Piece { memory, rows, .. } in pieces.iter().filter(is_wanted) {
-            let bindings = [memory, memory, &kernels.codebook, &self.recorder.table(), &out.memory];
-            let params = [layout.chunks(), layout.panel_quads(), rows.start, rows.len(), list];
+            let bindings = [memory, memory, &kernels.codebook, &self.recorder.table(), &stored];
+            let params = [
+                layout.chunks(),
+                layout.panel_quads(),
+                rows.start,
+                rows.len(),
+                list,
+                layout.has_factors.into(),
+            ];
             let groups = each_value(layout.chunks(), tokens.len());
             self.recorder.dispatch(&kernels.embed, &bindings, &params, groups, Work::default());
         }
+        turn.iter().for_each(|turn| turn.restore(self, out));
     }
 }
 

@@ -15,6 +15,8 @@ struct Params {
     ending: u32,
     // 0 for a plain matrix. For experts, how many choices share a row of `x`.
     sharing: u32,
+    activation: u32,
+    has_factors: u32,
 }
 
 // The endings, in the order of `Ending`.
@@ -73,17 +75,22 @@ fn finish_one(start: u32, output: u32, sum: f32) {
     }
     switch p.ending {
         case ADD: { out[start + output] += sum; }
-        case GATE: { out[start + output] = silu(out[start + output]) * sum; }
+        case GATE: { out[start + output] = activate(p.activation, out[start + output]) * sum; }
         default: { out[start + output] = sum; }
     }
 }
 
-fn finish(job: Job, row: u32, outputs: vec2<u32>, sums: vec2<f32>) {
+fn finish(job: Job, row: u32, outputs: vec2<u32>, stored_sums: vec2<f32>) {
     if row >= job.count || outputs.x >= p.outputs {
         return;
     }
+    var sums = stored_sums;
+    if p.has_factors == 1u {
+        sums.x *= row_factor(false, panel_of(job, outputs.x), outputs.x % PANEL);
+        sums.y *= row_factor(true, panel_of(job, outputs.y), outputs.y % PANEL);
+    }
     let start = out_row(job, row) * p.out_stride + p.first_output;
-    finish_one(start, outputs.x, select(sums.x, silu(sums.x) * sums.y, p.ending == GATE_SECOND));
+    finish_one(start, outputs.x, select(sums.x, activate(p.activation, sums.x) * sums.y, p.ending == GATE_SECOND));
     if p.ending == SET_BOTH {
         second_out[start + outputs.y] = sums.y;
     } else if p.ending < SET_BOTH {

@@ -1,13 +1,15 @@
 //! Matrix products. A few rows go through the narrow kernel, and more through tiles.
 
+use std::sync::Arc;
+
 use riffle_formats::DType;
-use riffle_ops::{Mlp, Result};
+use riffle_ops::{Activation, Mlp, Result};
 
 use crate::adapter::Matrices;
 use crate::matrix::{self, Matrix, PANEL, Resident, decoder, runs};
 use crate::memory::{Allocator, Memory};
 use crate::recorder::{SUBMISSION_MACS, Work};
-use crate::rows::Buffer;
+use crate::rows::{ACTIVATION, Buffer};
 use crate::shader::{Kernel, Source, THREADS};
 use crate::{Extras, Gpu};
 
@@ -29,7 +31,7 @@ impl Kernels {
 
 pub fn source(dtype: DType, rows: usize, extras: Extras) -> Source {
     let with = |kind: &str, files: &[&'static str]| {
-        let files = [&[ROUTES, include_str!("job.wgsl")], files].concat();
+        let files = [&[ROUTES, ACTIVATION, include_str!("job.wgsl")], files].concat();
         decoder::source(format!("{kind} {dtype} x{rows}"), dtype, &files).with(&[("ROWS", rows)])
     };
     if rows <= MOST_NARROW_ROWS {
@@ -55,11 +57,11 @@ pub fn source(dtype: DType, rows: usize, extras: Extras) -> Source {
 pub enum Ending {
     Set,
     Add,
-    /// `out = silu(out) · sum`
+    /// `out = activation(out) · sum`
     Gate,
     /// From here on there are two matrices. In this each has an output.
     SetBoth,
-    /// `out = silu(first sum) · second sum`
+    /// `out = activation(first sum) · second sum`
     GateSecond,
 }
 
@@ -74,18 +76,28 @@ pub struct Jobs<'a> {
     pub kernel: usize,
     /// For experts: the routes, and how many choices share a row of `x`.
     pub routing: Option<(&'a Memory, usize)>,
+    /// For the endings that gate.
+    pub activation: Activation,
 }
 
 impl<'a> Jobs<'a> {
     fn plain(x: &'a Buffer) -> Self {
         let narrow = JOB_ROWS.partition_point(|&rows| rows < x.rows.min(MOST_NARROW_ROWS));
         let kernel = if x.rows < LEAST_TILED_ROWS { narrow } else { JOB_ROWS.len() - 1 };
-        Self { x, rows: x.rows, count: x.rows.div_ceil(JOB_ROWS[kernel]), kernel, routing: None }
+        Self {
+            x,
+            rows: x.rows,
+            count: x.rows.div_ceil(JOB_ROWS[kernel]),
+            kernel,
+            routing: None,
+            activation: Activation::Identity,
+        }
     }
 }
 
 fn are_alike(a: &Resident, b: &Resident) -> bool {
-    (a.layout, a.rows) == (b.layout, b.rows)
+    let [a, b] = [a, b].map(|matrix| (matrix.layout, matrix.rows, matrix.turn.as_ref().map(Arc::as_ptr)));
+    a == b
 }
 
 impl Gpu {
@@ -116,7 +128,7 @@ impl Gpu {
     }
 
     pub(crate) fn multiply_gated(&mut self, x: &Buffer, mlp: &Mlp<Self>, out: &mut Buffer) {
-        self.multiply_gated_jobs(Jobs::plain(x), mlp, out);
+        self.multiply_gated_jobs(Jobs { activation: mlp.activation, ..Jobs::plain(x) }, mlp, out);
     }
 
     pub(crate) fn multiply_gated_jobs(&mut self, jobs: Jobs, mlp: &Mlp<Self>, out: &mut Buffer) {
@@ -144,19 +156,16 @@ impl Gpu {
         let (is_tiled, sides) =
             (JOB_ROWS[jobs.kernel] > MOST_NARROW_ROWS, if ending < Ending::SetBoth { 1 } else { 2 });
         let tile = if is_tiled { THREADS } else { 2 * PANEL } / sides;
+        let x = match &matrices[0].turn {
+            Some(turn) => turn.apply(self, jobs.x),
+            None => jobs.x.memory.clone(),
+        };
         let (routes, sharing) = jobs.routing.unwrap_or((&self.unused[0], 0));
         let second_out = second_out.map_or(&self.unused[1], |out| &out.memory);
         for (first, second) in matrices[0].pieces.iter().zip(&matrices[1].pieces) {
             let matrix::Piece { rows, experts, .. } = first;
-            let bindings = [
-                &first.memory,
-                &second.memory,
-                &kernels.codebook,
-                &jobs.x.memory,
-                routes,
-                &out.memory,
-                second_out,
-            ];
+            let bindings =
+                [&first.memory, &second.memory, &kernels.codebook, &x, routes, &out.memory, second_out];
             // One narrow job takes little longer than reading its weights, which no watchdog minds.
             let job_macs = if jobs.rows > MOST_NARROW_ROWS {
                 sides * rows.len() * layout.columns * JOB_ROWS[jobs.kernel] * experts.len() / all_experts
@@ -177,6 +186,8 @@ impl Gpu {
                     out.stride,
                     ending as usize,
                     sharing,
+                    jobs.activation as usize,
+                    layout.has_factors.into(),
                 ];
                 let work = Work { macs: job_macs * run.len(), bytes: bytes * run.len() / jobs.count };
                 let groups = [rows.len().div_ceil(tile), run.len(), 1];

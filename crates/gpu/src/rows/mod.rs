@@ -2,7 +2,7 @@
 
 mod buffer;
 
-use riffle_ops::{Activation, DynamicConv, Result, Step};
+use riffle_ops::{Activation, DynamicConv, Map, Result, Step};
 
 use crate::Gpu;
 use crate::memory::{Allocator, Memory};
@@ -14,27 +14,38 @@ pub struct Kernels {
     copy: Kernel,
     norm: Kernel,
     bias: Kernel,
-    swiglu: Kernel,
+    glu: Kernel,
+    map: Kernel,
     conv: Kernel,
 }
 
-pub fn sources() -> [Source; 5] {
+/// What follows an RMS norm.
+#[derive(Clone, Copy)]
+pub enum Norm<'a> {
+    Plain,
+    /// It is a layer norm, with this bias.
+    Centred(&'a Memory),
+    /// `out = (out + norm) · scale`
+    Added(f32),
+}
+
+pub const ACTIVATION: &str = include_str!("activation.wgsl");
+
+pub fn sources() -> [Source; 6] {
     [
         Source::new("copy", &[include_str!("copy.wgsl")]),
         Source::new("norm", &[include_str!("norm.wgsl")]),
-        Source::new("bias", &[include_str!("bias.wgsl")]).with(&[
-            ("GELU_TANH", Activation::GeluTanh as usize),
-            ("GELU_ERF", Activation::GeluErf as usize),
-        ]),
-        Source::new("swiglu", &[include_str!("swiglu.wgsl")]),
+        Source::new("bias", &[ACTIVATION, include_str!("bias.wgsl")]),
+        Source::new("glu", &[ACTIVATION, include_str!("glu.wgsl")]),
+        Source::new("map", &[include_str!("map.wgsl")]),
         Source::new("dynamic conv", &[include_str!("conv.wgsl")]),
     ]
 }
 
 impl Kernels {
     pub fn new(allocator: &Allocator) -> Result<Self> {
-        let [copy, norm, bias, swiglu, conv] = sources().map(|source| allocator.kernel(source));
-        Ok(Self { copy: copy?, norm: norm?, bias: bias?, swiglu: swiglu?, conv: conv? })
+        let [copy, norm, bias, glu, map, conv] = sources().map(|source| allocator.kernel(source));
+        Ok(Self { copy: copy?, norm: norm?, bias: bias?, glu: glu?, map: map?, conv: conv? })
     }
 }
 
@@ -89,19 +100,23 @@ impl Gpu {
         );
     }
 
-    /// With a bias it is a layer norm, and without one an RMS norm.
-    pub(crate) fn norm(
-        &mut self,
-        x: &Buffer,
-        weight: &Memory,
-        bias: Option<&Memory>,
-        epsilon: f32,
-        out: &mut Buffer,
-    ) {
+    pub(crate) fn norm(&mut self, x: &Buffer, weight: &Memory, kind: Norm, epsilon: f32, out: &mut Buffer) {
+        let (bias, sum_scale) = match kind {
+            Norm::Plain => (None, None),
+            Norm::Centred(bias) => (Some(bias), None),
+            Norm::Added(scale) => (None, Some(scale)),
+        };
         assert!(weight.words().min(bias.unwrap_or(weight).words()) >= x.stride);
         out.match_rows(x);
         let bindings = [&x.memory, weight, bias.unwrap_or(weight), &out.memory];
-        let params = [x.width, x.stride / 4, bits(epsilon), bias.is_some().into()];
+        let params = [
+            x.width,
+            x.stride / 4,
+            bits(epsilon),
+            bias.is_some().into(),
+            sum_scale.is_some().into(),
+            sum_scale.map_or(0, bits),
+        ];
         self.recorder.dispatch(&self.rows.norm, &bindings, &params, [x.rows, 1, 1], Work::default());
     }
 
@@ -111,13 +126,30 @@ impl Gpu {
         self.recorder.dispatch(&self.rows.bias, &[bias, &x.memory], &params, groups, Work::default());
     }
 
-    pub(crate) fn gate(&mut self, gate: &mut Buffer, up: &Buffer, scores: Option<&Buffer>) {
+    pub(crate) fn map_values(&mut self, map: Map, x: &mut Buffer) {
+        let (is_cap, number) = match map {
+            Map::Zero => (false, 0.0),
+            Map::Scale(factor) => (false, factor),
+            Map::SoftCap(cap) => (true, cap),
+        };
+        let (params, groups) =
+            ([x.width, x.stride, is_cap.into(), bits(number)], each_value(x.width, x.rows));
+        self.recorder.dispatch(&self.rows.map, &[&x.memory], &params, groups, Work::default());
+    }
+
+    pub(crate) fn gate(
+        &mut self,
+        activation: Activation,
+        gate: &mut Buffer,
+        up: &Buffer,
+        scores: Option<&Buffer>,
+    ) {
         assert!(scores.is_none_or(|scores| scores.rows == up.rows));
         gate.match_rows(up);
         let bindings = [&up.memory, scores.map_or(&self.unused[0], |scores| &scores.memory), &gate.memory];
-        let params = [up.width, up.stride, scores.map_or(0, |scores| scores.stride)];
+        let params = [up.width, up.stride, scores.map_or(0, |scores| scores.stride), activation as usize];
         self.recorder.dispatch(
-            &self.rows.swiglu,
+            &self.rows.glu,
             &bindings,
             &params,
             each_value(up.width, up.rows),

@@ -1,6 +1,7 @@
 // RMS norm or layer norm, a workgroup for each row. Rows and weights are padded with zeros.
 
-struct Params { width: u32, quads: u32, epsilon: f32, is_layer_norm: u32 }
+// With `adds`, the output becomes its sum with the norm, times `sum_scale`.
+struct Params { width: u32, quads: u32, epsilon: f32, is_layer_norm: u32, adds: u32, sum_scale: f32 }
 
 var<immediate> p: Params;
 @group(0) @binding(0) var<storage, read> x: array<vec4<f32>>;
@@ -31,6 +32,9 @@ fn run(group: vec3<u32>) {
         var normed = (x[start + i] - mean) * scale * weight[i];
         if p.is_layer_norm == 1u {
             normed += bias[i];
+        }
+        if p.adds == 1u {
+            normed = (out[start + i] + normed) * p.sum_scale;
         }
         out[start + i] = without_padding(i, normed);
     }

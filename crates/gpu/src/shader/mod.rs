@@ -11,7 +11,7 @@ use crate::{Device, Extras};
 /// In every kernel's workgroup.
 pub const THREADS: usize = 128;
 pub const MOST_BINDINGS: usize = 10;
-pub const MOST_PARAMS: usize = 11;
+pub const MOST_PARAMS: usize = 13;
 pub const PARAMS_BYTES: usize = MOST_PARAMS * size_of::<u32>();
 /// An offset that points at nothing.
 pub const NONE: usize = u32::MAX as usize;

@@ -13,6 +13,7 @@ use crate::{Extras, attention, delta, experts, matrix, product, recorder, rows, 
 fn sources(extras: Extras) -> Vec<Source> {
     let mut all = Vec::from_iter(rows::sources());
     all.extend(select::sources());
+    all.push(matrix::turn::source(matrix::turn::LONGEST_BLOCK));
     all.push(recorder::pulse::source());
     all.extend(experts::sources(ExpertShape { experts: 256, used: 8, hidden: 2048, width: 512 }));
     let order = HeadOrder::Tiled;

@@ -4,8 +4,8 @@ use arrayvec::ArrayVec;
 use riffle_formats::Tensor;
 use riffle_ops::{
     Activation, Arithmetic, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights,
-    DynamicConv, ExpertShape, Footprint, HeadNorms, KvFormat, KvInputs, LayerNorm, Mlp, Query, Result, Role,
-    Rotary, Step,
+    DynamicConv, ExpertShape, Footprint, HeadNorms, KvFormat, KvInputs, LayerNorm, Map, Mlp, Query, Result,
+    Role, Rotary, Step,
 };
 
 use super::Split;
@@ -88,15 +88,20 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         })
     }
 
-    fn scratch_pages(
+    fn fixed_pages(
         &mut self,
         shape: AttentionShape,
         format: KvFormat,
         pages: usize,
     ) -> Result<Self::KvPages> {
         on_side!(self.loads_on_device(false), side => {
-            Ok((side::place(side::backend(self).scratch_pages(shape, format, pages)?), 0))
+            let backend = side::backend(self);
+            Ok((side::place(backend.fixed_pages(shape, format, pages)?), backend.page_bytes(shape, format)))
         })
+    }
+
+    fn allow_heads(&mut self, (pages, _): &mut Self::KvPages, heads: usize) -> Result<()> {
+        on_side!(pages.is_on_device(), side => side::backend(self).allow_heads(side::part_mut(pages), heads))
     }
 
     fn delta_states(
@@ -165,6 +170,25 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         });
     }
 
+    fn add_normed(
+        &mut self,
+        x: &Buffer<H>,
+        weight: &Self::Vector,
+        epsilon: f32,
+        scale: f32,
+        sum: &mut Buffer<H>,
+    ) {
+        on_side!(weight.is_on_device(), side => {
+            side::bring(self, [x, sum]);
+            let [x] = side::inputs(self, [x]);
+            side::backend(self).add_normed(&x, side::part(weight), epsilon, scale, side::output(sum));
+        });
+    }
+
+    fn map(&mut self, map: Map, x: &mut Buffer<H>) {
+        on_side!(x.is_on_device(), side => side::backend(self).map(map, side::output(x)));
+    }
+
     fn layer_norm(&mut self, x: &Buffer<H>, norm: &LayerNorm<Self>, out: &mut Buffer<H>) {
         on_side!(norm.weight.is_on_device(), side => {
             let ([x], norm) = (side::inputs(self, [x]), regroup!(side, norm, LayerNorm { weight, bias; epsilon }));
@@ -197,16 +221,22 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         });
     }
 
-    fn swiglu(&mut self, gate: &mut Buffer<H>, up: &Buffer<H>, row_gate: Option<&Buffer<H>>) {
+    fn glu(
+        &mut self,
+        activation: Activation,
+        gate: &mut Buffer<H>,
+        up: &Buffer<H>,
+        row_gate: Option<&Buffer<H>>,
+    ) {
         on_side!(gate.is_on_device(), side => {
             let [up, scores] = side::inputs(self, [up, row_gate.unwrap_or(up)]);
-            side::backend(self).swiglu(side::output(gate), &up, row_gate.map(|_| &*scores));
+            side::backend(self).glu(activation, side::output(gate), &up, row_gate.map(|_| &*scores));
         });
     }
 
     fn gate_up(&mut self, x: &Buffer<H>, mlp: &Mlp<Self>, gate: &mut Buffer<H>, up: &mut Buffer<H>) {
         on_side!(mlp.gate.is_on_device(), side => {
-            let ([x], mlp) = (side::inputs(self, [x]), regroup!(side, mlp, Mlp { gate, up, down; }));
+            let ([x], mlp) = (side::inputs(self, [x]), regroup!(side, mlp, Mlp { gate, up, down; activation }));
             side::backend(self).gate_up(&x, &mlp, side::output(gate), side::output(up));
         });
     }
@@ -222,7 +252,7 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         let is_on_device = experts.gate.is_on_device();
         on_side!(is_on_device, side => {
             side::bring(self, [x, scores, sum]);
-            let ([x, scores], mlp) = (side::inputs(self, [x, scores]), regroup!(side, experts, Mlp { gate, up, down; }));
+            let ([x, scores], mlp) = (side::inputs(self, [x, scores]), regroup!(side, experts, Mlp { gate, up, down; activation }));
             let scratch = side::part_mut(&mut scratch[usize::from(is_on_device)]);
             side::backend(self).experts(&x, &scores, &mlp, scratch, side::output(sum));
         });
@@ -239,7 +269,7 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         on_side!(pages.is_on_device(), side => {
             let [keys, values] = inputs.entries.unwrap_or([queries; 2]);
             let [queries, keys, values, rotations] = &side::inputs(self, [queries, keys, values, inputs.rotations]);
-            let norms = inputs.norms.map(|norms| regroup!(side, norms, HeadNorms { query, key; epsilon }));
+            let norms = inputs.norms.map(|norms| regroup!(side, norms, HeadNorms { query, key; values, epsilon }));
             let entries = inputs.entries.map(|_| [&**keys, &**values]);
             let inputs = KvInputs { entries, rotations: &**rotations, norms: norms.as_ref() };
             side::backend(self).attention(step, queries, inputs, side::part_mut(pages), side::output(out));
@@ -250,7 +280,7 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         let Some([keys, values]) = inputs.entries else { return };
         on_side!(pages.is_on_device(), side => {
             let [keys, values, rotations] = side::inputs(self, [keys, values, inputs.rotations]);
-            let norms = inputs.norms.map(|norms| regroup!(side, norms, HeadNorms { query, key; epsilon }));
+            let norms = inputs.norms.map(|norms| regroup!(side, norms, HeadNorms { query, key; values, epsilon }));
             let inputs = KvInputs { entries: Some([&*keys, &*values]), rotations: &*rotations, norms: norms.as_ref() };
             side::backend(self).store_kv(step, inputs, side::part_mut(pages));
         });

@@ -3,8 +3,9 @@
 use riffle_formats::DType;
 use riffle_ops::conformance::Random;
 use riffle_ops::{
-    AttentionShape, Backend, Candidate, Candidates, DeltaInputs, DeltaShape, DeltaWeights, ExpertShape,
-    HeadNorms, HeadOrder, KvFormat, KvInputs, Mlp, Pairing, Place, Query, Reach, Result, Role, Step,
+    Activation, AttentionShape, Backend, Candidate, Candidates, DeltaInputs, DeltaShape, DeltaWeights,
+    ExpertShape, HeadNorms, HeadOrder, KvFormat, KvInputs, Mlp, Pairing, Place, Query, Reach, Result, Role,
+    Step,
 };
 
 use super::ROWS;
@@ -88,7 +89,12 @@ impl<B: Backend> Bench<'_, B> {
 
     fn experts(&mut self, dtype: DType) -> Result<()> {
         let shape = ExpertShape { experts: 3, used: 2, hidden: WIDTH, width: WIDTH };
-        let mlp = Mlp { gate: self.stack(dtype, 3)?, up: self.stack(dtype, 3)?, down: self.stack(dtype, 3)? };
+        let mlp = Mlp {
+            gate: self.stack(dtype, 3)?,
+            up: self.stack(dtype, 3)?,
+            down: self.stack(dtype, 3)?,
+            activation: Activation::Silu,
+        };
         let mut scratch = self.backend.expert_scratch(shape)?;
         [1, 40].into_iter().try_for_each(|rows| {
             let (x, scores, mut sum) =
@@ -109,7 +115,8 @@ impl<B: Backend> Bench<'_, B> {
             gated: true,
             reach,
         };
-        let norms = HeadNorms { query: self.vector(WIDTH)?, key: self.vector(WIDTH)?, epsilon: 1e-6 };
+        let norms =
+            HeadNorms { query: self.vector(WIDTH)?, key: self.vector(WIDTH)?, values: false, epsilon: 1e-6 };
         let mut pages = self.backend.kv_pages(shape, KvFormat::Int8, 5)?;
         STEPS.into_iter().try_for_each(|(past, rows)| {
             let [queries, keys, values, rotations, out] =

@@ -15,7 +15,18 @@ macro_rules! on_the_gpu {
     };
 }
 
-on_the_gpu!(gate_up, embedding, experts, row_operations, selection, attention, delta_net);
+on_the_gpu!(
+    gate_up,
+    embedding,
+    experts,
+    factors,
+    bases,
+    adjusted_experts,
+    row_operations,
+    selection,
+    attention,
+    delta_net
+);
 
 #[test]
 #[ignore = "needs a GPU"]

@@ -33,7 +33,7 @@ fn use_large_weights(device: &Device) -> (Vec<Vec<f32>>, usize) {
             (0..experts).map(|index| all.slice_rows(index * rows..(index + 1) * rows)).collect();
         gpu.matrix(&stack, Role::Product).unwrap()
     });
-    let (mlp, mut results) = (Mlp { gate, up, down }, Vec::new());
+    let (mlp, mut results) = (Mlp { gate, up, down, activation: riffle_ops::Activation::Silu }, Vec::new());
     let mut scratch = gpu.expert_scratch(ExpertShape { experts, used: 2, hidden, width }).unwrap();
     let [mut x, mut sum, mut scores, mut a, mut b] =
         [hidden, hidden, experts, experts * width, experts * width]

@@ -1,26 +1,29 @@
 //! Geometry from GGUF metadata.
 
-use riffle_formats::{Gguf, Metadata};
+use riffle_formats::{Gguf, Metadata, Tensor};
 use riffle_ops::{AttentionShape, DeltaShape, ExpertShape, HeadOrder, Pairing, Reach};
 
 use super::keys::{Keys, MAX_CONTEXT, MAX_LAYERS};
 use super::rope::{self, Rope, Scaling};
-use super::{Architecture, Config, MixerKind, Source, hybrid_mixers, mixers_by_interval};
+use super::{Architecture, Config, MixerKind, Source, gemma, hybrid_mixers, mixers_by_interval};
 use crate::{Error, Result};
 
 /// MTP layers are counted as blocks, after the model's own layers.
 const MTP: &str = "nextn_predict_layers";
 
-pub fn read(file: &Gguf) -> Result<Config> {
+pub fn read(root: &Keys, file: &Gguf) -> Result<Config> {
+    if root.get("general.architecture", Metadata::string)? == Some(gemma::ASSISTANT) {
+        return Err(Error::ASSISTANT);
+    }
     if any_tensor(file, ".nextn.") && (!any_tensor(file, "blk.0.") || any_tensor(file, "blk.0.nextn.")) {
         return Err(Error::STANDALONE_MTP);
     }
-    geometry(file, |keys, blocks| if keys.has(MTP) { keys.within(MTP, 0..=blocks - 1) } else { Ok(0) })
+    geometry(root, file, |keys, blocks| if keys.has(MTP) { keys.within(MTP, 0..=blocks - 1) } else { Ok(0) })
 }
 
 pub fn read_mtp(file: &Gguf) -> Result<Option<Config>> {
     any_tensor(file, ".nextn.")
-        .then(|| geometry(file, |keys, blocks| keys.within(MTP, 1..=blocks)))
+        .then(|| geometry(&Keys::new(file.metadata()), file, |keys, blocks| keys.within(MTP, 1..=blocks)))
         .transpose()
 }
 
@@ -28,14 +31,12 @@ fn any_tensor(file: &Gguf, part_of_name: &str) -> bool {
     file.tensors().keys().any(|name| name.contains(part_of_name))
 }
 
-fn geometry(file: &Gguf, mtp_layers: impl Fn(&Keys, usize) -> Result<usize>) -> Result<Config> {
-    let root = Keys::new(file.metadata());
-    let architecture = architecture(&root)?;
-    // Such a file's blocks decode without complaint, and the model then talks gibberish.
-    if let Some(key) = root.group("prism").first() {
-        return Err(Error::key(key, "marks weights with Prism's transform, which is not supported"));
-    }
+fn geometry(root: &Keys, file: &Gguf, mtp_layers: impl Fn(&Keys, usize) -> Result<usize>) -> Result<Config> {
+    let architecture = architecture(root)?;
     let keys = root.group(architecture.name());
+    if architecture == Architecture::Gemma4 {
+        return gemma::from_gguf(&keys, file, false);
+    }
     let blocks = keys.within("block_count", 1..=MAX_LAYERS)?;
     let layers = blocks - mtp_layers(&keys, blocks)?;
     let hidden = keys.size("embedding_length")?;
@@ -69,6 +70,7 @@ fn geometry(file: &Gguf, mtp_layers: impl Fn(&Keys, usize) -> Result<usize>) -> 
         rope: rope(&keys.group("rope"), architecture)?,
         ffn_width,
         experts,
+        gemma: None,
         may_tie: true,
         set_aside: (layers..blocks).map(|block| format!("blk.{block}.")).collect(),
     })
@@ -89,9 +91,16 @@ fn architecture(root: &Keys) -> Result<Architecture> {
 }
 
 /// No key records it.
-fn vocabulary(file: &Gguf) -> Result<usize> {
+pub fn vocabulary(file: &Gguf) -> Result<usize> {
     const TABLE: &str = "token_embd.weight";
-    Ok(file.tensors().get(TABLE).ok_or_else(|| Error::tensor(TABLE, "is missing"))?.rows())
+    // A table of an unsupported type is a fault of its own, which should not hide the others.
+    let tokens =
+        || file.metadata().strings("tokenizer.ggml.tokens").ok().flatten().map(|tokens| tokens.len());
+    file.tensors()
+        .get(TABLE)
+        .map(Tensor::rows)
+        .or_else(tokens)
+        .ok_or_else(|| Error::tensor(TABLE, "is missing"))
 }
 
 fn attention(keys: &Keys, architecture: Architecture, hidden: usize) -> Result<AttentionShape> {

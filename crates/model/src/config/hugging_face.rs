@@ -3,30 +3,36 @@
 use riffle_formats::{Folder, Metadata};
 use riffle_ops::{AttentionShape, DeltaShape, ExpertShape, HeadOrder, Pairing, Reach};
 
-use super::keys::{Keys, MAX_CONTEXT, MAX_LAYERS, flatten};
+use super::keys::{Keys, MAX_CONTEXT, MAX_LAYERS};
 use super::rope::{self, Rope, Scaling};
-use super::{Architecture, Config, MixerKind, Source, hybrid_mixers, mixers_by_interval};
+use super::{Architecture, Config, MixerKind, Source, gemma, hybrid_mixers, mixers_by_interval};
+use crate::weights::prism;
 use crate::{Error, Result};
 
-const MODEL_TYPES: [(&str, Architecture); 5] = [
+const MODEL_TYPES: [(&str, Architecture); 10] = [
     ("llama", Architecture::Llama),
     ("qwen3_5", Architecture::Qwen35),
     ("qwen3_5_text", Architecture::Qwen35),
     ("qwen3_5_moe", Architecture::Qwen35Moe),
     ("qwen3_5_moe_text", Architecture::Qwen35Moe),
+    (prism::MODEL_TYPE, Architecture::Qwen35),
+    ("gemma4", Architecture::Gemma4),
+    ("gemma4_text", Architecture::Gemma4),
+    ("gemma4_unified", Architecture::Gemma4),
+    ("gemma4_unified_text", Architecture::Gemma4),
 ];
+const MLX_PREFIX: &str = "language_model.model.";
 
-pub fn read(folder: &Folder) -> Result<Config> {
+pub fn read(root: &Keys, folder: &Folder) -> Result<Config> {
     if folder.tensors().contains_key("hidden_norm.weight") {
         return Err(Error::DRAFT);
     }
-    let mut metadata = Metadata::default();
-    flatten(folder.config(), "", &mut metadata);
-    let root = Keys::new(&metadata);
-    let architecture = architecture(&root)?;
-    let keys = Some(root.group("text_config")).filter(|text| text.first().is_some()).unwrap_or(root.clone());
-    refuse_variants(&root)?;
+    let (architecture, keys) = (architecture(root)?, text_keys(root));
+    refuse_variants(root)?;
     refuse_variants(&keys)?;
+    if architecture == Architecture::Gemma4 {
+        return gemma::from_folder(&keys, folder, false);
+    }
 
     let hidden = keys.size("hidden_size")?;
     let layers = keys.within("num_hidden_layers", 1..=MAX_LAYERS)?;
@@ -37,14 +43,19 @@ pub fn read(folder: &Folder) -> Result<Config> {
     };
     let mixers =
         if architecture.is_qwen() { qwen_mixers(&keys, layers)? } else { vec![MixerKind::Attention; layers] };
-    let ties =
-        |keys: &Keys| Ok::<_, Error>(keys.get("tie_word_embeddings", Metadata::boolean)? == Some(true));
-    let mtp = keys.get("mtp_num_hidden_layers", Metadata::integer)?.is_some_and(|layers| layers > 0);
-    let vision = root.group("vision_config").first().is_some();
-    let set_aside = [mtp.then_some("mtp."), vision.then_some("model.visual.")];
+    let source = source(folder)?;
+    let is_mlx = matches!(source, Source::HuggingFace { prefix: MLX_PREFIX, .. });
+    let (mtp, vision) =
+        (keys.count("mtp_num_hidden_layers")? > 0, root.group("vision_config").first().is_some());
+    let set_aside = [
+        (mtp, "mtp."),
+        (is_mlx, "language_model.mtp."),
+        (vision, "model.visual."),
+        (vision, "vision_tower."),
+    ];
     Ok(Config {
         architecture,
-        source: Source::HuggingFace { prefix: prefix(folder)? },
+        source,
         context: keys.within("max_position_embeddings", 1..=MAX_CONTEXT)?,
         vocabulary: keys.size("vocab_size")?,
         hidden,
@@ -54,9 +65,14 @@ pub fn read(folder: &Folder) -> Result<Config> {
         rope: rope(&keys, architecture)?,
         ffn_width,
         experts,
-        may_tie: ties(&root)? || ties(&keys)?,
-        set_aside: set_aside.into_iter().flatten().map(String::from).collect(),
+        gemma: None,
+        may_tie: root.is_set("tie_word_embeddings")? || keys.is_set("tie_word_embeddings")?,
+        set_aside: set_aside.into_iter().filter(|entry| entry.0).map(|entry| entry.1.into()).collect(),
     })
+}
+
+pub fn text_keys<'a>(root: &Keys<'a>) -> Keys<'a> {
+    Some(root.group("text_config")).filter(|text| text.first().is_some()).unwrap_or(root.clone())
 }
 
 fn architecture(root: &Keys) -> Result<Architecture> {
@@ -64,18 +80,19 @@ fn architecture(root: &Keys) -> Result<Architecture> {
     let name = root.get(KEY, Metadata::string)?.ok_or_else(|| root.missing(KEY))?;
     match MODEL_TYPES.into_iter().find(|&(known, _)| known == name) {
         Some((_, architecture)) => Ok(architecture),
+        None if gemma::ASSISTANT_TYPES.contains(&name) => Err(Error::ASSISTANT),
         None if name.ends_with("_mtp") => Err(Error::STANDALONE_MTP),
         None => Err(root.unsupported(KEY, name, &MODEL_TYPES.map(|(known, _)| known))),
     }
 }
 
 /// Settings that would change the arithmetic.
-fn refuse_variants(keys: &Keys) -> Result<()> {
-    for group in ["quantization", "quantization_config"] {
-        if keys.group(group).first().is_some() {
-            let problem = "marks quantized safetensors (MLX, GPTQ, FP8 or the like), which are not supported";
-            return Err(keys.refuse(group, format!("{problem}: use a GGUF or the float checkpoint")));
-        }
+pub fn refuse_variants(keys: &Keys) -> Result<()> {
+    let quantization = keys.group("quantization_config");
+    quantization.choice("quant_method", &["modelopt", "compressed-tensors", "fp8"])?;
+    quantization.choice("sparsity_config.format", &["dense"])?;
+    if let Some(key) = quantization.group("transform_config").first() {
+        return Err(Error::key(key, "asks for a transform of the weights, which is not supported"));
     }
     keys.choice("hidden_act", &["silu", "swish"])?;
     keys.choice("output_gate_type", &["silu", "swish"])?;
@@ -84,17 +101,16 @@ fn refuse_variants(keys: &Keys) -> Result<()> {
         .try_for_each(|(key, supported)| keys.only(key, Metadata::boolean, supported))
 }
 
-fn prefix(folder: &Folder) -> Result<&'static str> {
-    const MULTIMODAL: &str = "model.language_model.";
-    let find = |prefix| folder.tensors().keys().find(|name| name.starts_with(prefix));
-    if let Some(name) = find("language_model.") {
-        return Err(Error::tensor(name, "is named as in an MLX checkpoint, which is not supported"));
-    }
-    let prefix = if find(MULTIMODAL).is_some() { MULTIMODAL } else { "model." };
-    if find("mtp.").is_some() && find(&format!("{prefix}layers.")).is_none() {
+pub fn source(folder: &Folder) -> Result<Source> {
+    let has = |prefix: &str| folder.tensors().keys().any(|name| name.starts_with(prefix));
+    let prefix =
+        ["model.language_model.", MLX_PREFIX].into_iter().find(|prefix| has(prefix)).unwrap_or("model.");
+    if has("mtp.") && !has(&format!("{prefix}layers.")) {
         return Err(Error::STANDALONE_MTP);
     }
-    Ok(prefix)
+    let convolution = folder.tensors().iter().find(|(name, _)| name.ends_with("linear_attn.conv1d.weight"));
+    let is_converted = convolution.is_some_and(|(_, tensor)| matches!(tensor.shape(), [_, (2..), 1]));
+    Ok(Source::HuggingFace { prefix, is_converted })
 }
 
 fn attention(keys: &Keys, architecture: Architecture, hidden: usize) -> Result<AttentionShape> {
@@ -166,8 +182,6 @@ fn rope(keys: &Keys, architecture: Architecture) -> Result<Rope> {
 }
 
 fn qwen_mixers(keys: &Keys, layers: usize) -> Result<Vec<MixerKind>> {
-    const KEY: &str = "layer_types";
-    const TYPES: [&str; 2] = ["linear_attention", "full_attention"];
     let value_heads = keys.size("linear_num_value_heads")?;
     let shape = DeltaShape {
         key_heads: keys.divisor("linear_num_key_heads", value_heads, "linear_num_value_heads")?,
@@ -177,15 +191,23 @@ fn qwen_mixers(keys: &Keys, layers: usize) -> Result<Vec<MixerKind>> {
         conv_taps: keys.size("linear_conv_kernel_dim")?,
         order: HeadOrder::Grouped,
     };
-    let Some(types) = keys.get(KEY, Metadata::strings)? else {
-        return mixers_by_interval(keys, shape, layers);
-    };
+    match layer_types(keys, "linear_attention", layers)? {
+        Some(recurrent) => Ok(hybrid_mixers(shape, recurrent)),
+        None => mixers_by_interval(keys, shape, layers),
+    }
+}
+
+/// For each layer, whether it is of this type rather than full attention.
+pub fn layer_types(keys: &Keys, other: &str, layers: usize) -> Result<Option<Vec<bool>>> {
+    const KEY: &str = "layer_types";
+    let Some(types) = keys.get(KEY, Metadata::strings)? else { return Ok(None) };
     if types.len() != layers {
         return Err(keys.refuse(KEY, format!("has {} entries for {layers} layers", types.len())));
     }
-    match types.iter().find(|name| !TYPES.contains(name)) {
-        Some(unknown) => Err(keys.unsupported(KEY, unknown, &TYPES)),
-        None => Ok(hybrid_mixers(shape, types.iter().map(|&name| name == "linear_attention"))),
+    let known = [other, "full_attention"];
+    match types.iter().find(|name| !known.contains(name)) {
+        Some(unknown) => Err(keys.unsupported(KEY, unknown, &known)),
+        None => Ok(Some(types.iter().map(|&name| name == other).collect())),
     }
 }
 

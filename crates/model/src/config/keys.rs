@@ -32,7 +32,12 @@ impl<'a> Keys<'a> {
 
     /// The full name of some key under this prefix.
     pub fn first(&self) -> Option<&'a str> {
-        self.metadata.iter().map(|(key, _)| key).find(|key| key.starts_with(&self.prefix))
+        self.names().next()
+    }
+
+    /// The full names of all the keys under this prefix.
+    pub fn names(&self) -> impl Iterator<Item = &'a str> {
+        self.metadata.iter().map(|(key, _)| key).filter(|key| key.starts_with(&self.prefix))
     }
 
     pub fn has(&self, key: &str) -> bool {
@@ -69,6 +74,26 @@ impl<'a> Keys<'a> {
 
     pub fn size_or(&self, key: &str, default: usize) -> Result<usize> {
         if self.has(key) { self.size(key) } else { Ok(default) }
+    }
+
+    /// A count that may be absent or 0.
+    pub fn count(&self, key: &str) -> Result<usize> {
+        if self.has(key) { self.within(key, 0..=MAX_SIZE) } else { Ok(0) }
+    }
+
+    /// One size for all the layers, or one for each.
+    pub fn per_layer(&self, key: &str, layers: usize) -> Result<Vec<usize>> {
+        let Ok(Some(sizes)) = self.get(key, Metadata::integers) else {
+            return Ok(vec![self.size(key)?; layers]);
+        };
+        if sizes.len() != layers || !sizes.iter().all(|size| (1..=MAX_SIZE as i64).contains(size)) {
+            return Err(self.refuse(key, format!("should have a size for each of {layers} layers")));
+        }
+        Ok(sizes.into_iter().map(|size| size as usize).collect())
+    }
+
+    pub fn is_set(&self, key: &str) -> Result<bool> {
+        Ok(self.get(key, Metadata::boolean)? == Some(true))
     }
 
     /// A size that `whole`, which is another key's value, is a multiple of.

@@ -28,9 +28,12 @@ impl<B: Backend> Attention<B> {
     pub fn load(loader: &mut Loader<B>, layer: &Group) -> Result<Self> {
         let (shape, epsilon) = (loader.config.attention, loader.config.epsilon);
         let norms = match (layer.get(&Part::QueryNorm), layer.get(&Part::KeyNorm)) {
-            (Some(query), Some(key)) => {
-                Some(HeadNorms { query: loader.vector(query)?, key: loader.vector(key)?, epsilon })
-            }
+            (Some(query), Some(key)) => Some(HeadNorms {
+                query: loader.vector(query)?,
+                key: loader.vector(key)?,
+                values: false,
+                epsilon,
+            }),
             _ => None,
         };
         Ok(Self {

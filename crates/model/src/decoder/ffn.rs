@@ -48,7 +48,7 @@ impl<B: Backend> Ffn<B> {
                 &mut [(&mlp.gate, gate), (&mlp.up, up), (router, scores), (shared_router, shared_score)],
             );
             backend.experts(x, scores, experts, work, sum);
-            backend.swiglu(gate, up, Some(shared_score));
+            backend.glu(mlp.activation, gate, up, Some(shared_score));
         } else {
             backend.gate_up(x, mlp, gate, up);
         }

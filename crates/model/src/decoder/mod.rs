@@ -1,4 +1,4 @@
-//! The decoder of every architecture. They differ in each layer's mixer, and in whether there are experts.
+//! The decoder of Llama and of the Qwen family. They differ in each layer's mixer, and in whether there are experts.
 
 mod attention;
 mod delta;
@@ -9,13 +9,13 @@ mod loaded;
 
 use riffle_ops::{Backend, Rotary, Step};
 
-use head::Head;
+pub use head::Head;
 pub use layer::{Layer, Scratch};
 use loaded::Loaded;
 
 use crate::draft::{Draft, Target};
 use crate::vision::Tower;
-use crate::weights::{Loader, Part, Weights};
+use crate::weights::{Loader, Weights};
 use crate::{Capacity, Result};
 
 pub struct Decoder<B: Backend> {
@@ -35,9 +35,7 @@ impl<B: Backend> Decoder<B> {
     pub fn load(loader: &mut Loader<B>, weights: &Weights) -> Result<Self> {
         let config = loader.config;
         // A matrix is briefly in memory twice, so the largest go first, while there is most room.
-        let embedding = &weights.outer[&Part::Embedding];
-        let head = Head::load(loader, weights.outer.get(&Part::Output).unwrap_or(embedding), &weights.outer)?;
-        let embedding = if weights.tied() { None } else { Some(loader.table(embedding)?) };
+        let (head, embedding) = Head::load(loader, &weights.outer)?;
         let layers = (weights.layers.iter().zip(&config.mixers).enumerate())
             .map(|(index, (layer, &mixer))| {
                 loader.backend.enter_layer(Some(index));

@@ -3,14 +3,18 @@
 //! A draft's keys and values are further layers of the target's pages, and the rest of its context is
 //! part of the target's slots. Whatever caches, suspends or restores a sequence carries them unawares.
 
+mod carry;
 mod dflash;
 mod mtp;
 mod plan;
+mod rounds;
 mod trimmed;
 
 use riffle_ops::{Backend, Result, Rotary, Step};
 
+pub use carry::Carry;
 pub use plan::Plan;
+pub use rounds::Rounds;
 
 use crate::decoder::Scratch;
 use crate::{Choose, DraftShape};

@@ -8,6 +8,7 @@ use riffle_ops::{AttentionShape, Backend};
 use super::dflash::{self, Dflash};
 use super::{Draft, mtp};
 use crate::config::Config;
+use crate::gemma::AssistantPlan;
 use crate::weights::{Loader, Weight};
 use crate::{DraftShape, Error, Result};
 
@@ -15,11 +16,19 @@ use crate::{DraftShape, Error, Result};
 pub enum Plan {
     Dflash(dflash::Plan),
     Mtp(mtp::Plan),
+    Assistant(AssistantPlan),
 }
 
 impl Plan {
     /// A draft in a checkpoint of its own.
     pub fn read(checkpoint: &Checkpoint, target: &Config) -> Result<Self> {
+        match (Config::read_assistant(checkpoint)?, &target.gemma) {
+            (Some(config), Some(_)) => {
+                return AssistantPlan::read(checkpoint, config, target).map(Self::Assistant);
+            }
+            (None, None) => {}
+            _ => return Err(Error::MismatchedDraft),
+        }
         if let Some(plan) = dflash::Plan::read(checkpoint, target)? {
             return Ok(Self::Dflash(plan));
         }
@@ -35,13 +44,14 @@ impl Plan {
         match self {
             Self::Dflash(plan) => plan.config.shape(),
             Self::Mtp(plan) => plan.shape(),
+            Self::Assistant(_) => AssistantPlan::SHAPE,
         }
     }
 
     /// Whether its float matrices are quantized at load even when the target's are not.
     pub fn is_quantized_by_default(&self) -> bool {
         match self {
-            Self::Dflash(_) => true,
+            Self::Dflash(_) | Self::Assistant(_) => true,
             Self::Mtp(_) => false,
         }
     }
@@ -50,6 +60,7 @@ impl Plan {
         match self {
             Self::Dflash(plan) => plan.weights(),
             Self::Mtp(plan) => plan.weights(),
+            Self::Assistant(plan) => plan.weights(),
         }
     }
 
@@ -57,7 +68,7 @@ impl Plan {
     pub fn host_bytes(&self) -> usize {
         match self {
             Self::Dflash(plan) => plan.host_bytes(),
-            Self::Mtp(_) => 0,
+            Self::Mtp(_) | Self::Assistant(_) => 0,
         }
     }
 
@@ -66,6 +77,7 @@ impl Plan {
         match self {
             Self::Dflash(plan) => plan.config.attentions.clone(),
             Self::Mtp(plan) => plan.attentions(),
+            Self::Assistant(_) => Vec::new(),
         }
     }
 
@@ -74,6 +86,7 @@ impl Plan {
         match self {
             Self::Dflash(_) => 0,
             Self::Mtp(plan) => plan.state_len(),
+            Self::Assistant(plan) => plan.state_len(),
         }
     }
 
@@ -82,6 +95,7 @@ impl Plan {
         match self {
             Self::Dflash(plan) => Ok(Box::new(Dflash::load(loader, plan)?)),
             Self::Mtp(plan) => plan.load(loader),
+            Self::Assistant(_) => unreachable!("Gemma loads its own assistant"),
         }
     }
 }

@@ -69,7 +69,7 @@ impl<B: Backend> Tower<B> {
         // These keys are never kept, so int8 would save too little to be worth its error.
         let format = if loader.kv_format == KvFormat::F32 { KvFormat::F32 } else { KvFormat::Bf16 };
         let (attention, pages) = (config.attention(), patches.div_ceil(PAGE_TOKENS));
-        let all_pages = loader.backend.scratch_pages(attention, format, pages)?;
+        let all_pages = loader.backend.fixed_pages(attention, format, pages)?;
         let mut buffer = |width| loader.backend.buffer(rows, width);
         let chunk =
             |_| Ok(Chunk { residual: buffer(width)?, rotations: buffer(2 * attention.rotary_pairs)? });
@@ -100,7 +100,7 @@ impl<B: Backend> Tower<B> {
     /// What it holds outside the back end.
     pub fn host_bytes(plan: &Plan, rows: usize) -> usize {
         let values = Patches::len(&plan.config, rows) + rows / TOKEN_PATCHES * plan.config.output;
-        plan.positions.bytes().len() + values * size_of::<f32>()
+        plan.positions.stored_bytes() + values * size_of::<f32>()
     }
 
     /// See [`Model::encode`](crate::Model::encode).

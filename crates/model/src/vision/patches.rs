@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use riffle_formats::{Tensor, blocks};
+use riffle_formats::Tensor;
 
 use super::config::{CHANNELS, Config, MERGE};
 use crate::Grid;
@@ -74,11 +74,7 @@ impl Patches {
         for ((y, x), out) in patches.map(|patch| place(grid, patch)).zip(self.values.chunks_mut(width)) {
             for (row, row_weight) in neighbours(y, MERGE * grid.rows, table_edge) {
                 for (column, weight) in neighbours(x, MERGE * grid.columns, table_edge) {
-                    blocks::dequantize(
-                        self.table.dtype(),
-                        self.table.row(row * table_edge + column),
-                        &mut self.entry,
-                    );
+                    self.table.read_row(row * table_edge + column, &mut self.entry);
                     out.iter_mut()
                         .zip(&self.entry)
                         .for_each(|(out, value)| *out += row_weight * weight * value);

@@ -5,10 +5,11 @@ use std::collections::BTreeMap;
 use riffle_formats::{Checkpoint, DType, Tensor};
 
 use super::config::{CHANNELS, Config, FRAMES, MERGE};
-use crate::weights::{Kind, Weight};
+use crate::weights::{Kind, Weight, prism};
 use crate::{Error, Result, VisionShape};
 
 const HUGGING_FACE_PREFIX: &str = "model.visual.";
+const MLX_PREFIX: &str = "vision_tower.";
 
 /// A linear map or a layer norm.
 #[derive(Debug)]
@@ -34,6 +35,8 @@ pub struct Plan {
     pub max_tokens: usize,
     /// `[width, channel, y, x]` for each frame, or `[width, channel, frame, y, x]` for both.
     patch_kernels: Vec<Tensor>,
+    /// Instead it is `[width, frame, y, x, channel]`, as MLX has it.
+    has_channels_last: bool,
     pub patch_bias: Weight,
     pub positions: Tensor,
     pub blocks: Vec<Block>,
@@ -45,12 +48,15 @@ impl Plan {
     /// `None` if the checkpoint has no tower.
     pub fn read(checkpoint: &Checkpoint, hidden: usize, max_pixels: usize) -> Result<Option<Self>> {
         let Some(config) = Config::read(checkpoint, hidden)? else { return Ok(None) };
+        prism::refuse(checkpoint)?;
         let mut tensors = Unclaimed::of(checkpoint);
         // Text-only exports often keep the keys.
         if !tensors.is_gguf && tensors.left.is_empty() {
             return Ok(None);
         }
         let Config { width, patch_edge: edge, table_edge, output, .. } = config;
+        let kernel = checkpoint.tensors().get(&format!("{MLX_PREFIX}patch_embed.proj.weight"));
+        let has_channels_last = kernel.is_some_and(|kernel| kernel.shape().get(1) == Some(&FRAMES));
         let patch_kernels = if tensors.is_gguf {
             let frames = ["v.patch_embd.weight", "v.patch_embd.weight.1"];
             frames
@@ -58,13 +64,16 @@ impl Plan {
                 .map(|name| tensors.claim([name, ""], &[width, CHANNELS, edge, edge]))
                 .collect::<Result<_>>()?
         } else {
-            vec![tensors.claim(["", "patch_embed.proj.weight"], &[width, CHANNELS, FRAMES, edge, edge])?]
+            let mut shape = [width, CHANNELS, FRAMES, edge, edge];
+            shape[1..].rotate_left(has_channels_last.into());
+            vec![tensors.claim(["", "patch_embed.proj.weight"], &shape)?]
         };
         let merged = MERGE.pow(2) * width;
         let plan = Self {
             config,
             max_tokens: (max_pixels / config.token_edge().pow(2)).max(1),
             patch_kernels,
+            has_channels_last,
             patch_bias: Weight::single(
                 Kind::Vector,
                 &tensors.claim(["v.patch_embd.bias", "patch_embed.proj.bias"], &[width])?,
@@ -114,8 +123,14 @@ impl Plan {
         let (mut sums, area) = (vec![0.0; shape[0] * shape[1]], self.config.patch_edge.pow(2));
         for kernel in &self.patch_kernels {
             let frames = FRAMES / self.patch_kernels.len();
-            for (index, plane) in kernel.to_f32().chunks(area).enumerate() {
-                sums[index / frames * area..].iter_mut().zip(plane).for_each(|(sum, value)| *sum += value);
+            for (sums, values) in sums.chunks_mut(shape[1]).zip(kernel.to_f32().chunks(frames * shape[1])) {
+                for (index, value) in values.iter().enumerate() {
+                    let (channel, pixel) = match self.has_channels_last {
+                        true => (index % CHANNELS, index / CHANNELS % area),
+                        false => (index / area / frames, index % area),
+                    };
+                    sums[channel * area + pixel] += value;
+                }
             }
             kernel.release();
         }
@@ -127,24 +142,27 @@ impl Plan {
 struct Unclaimed<'a> {
     left: BTreeMap<&'a str, &'a Tensor>,
     is_gguf: bool,
+    prefix: &'static str,
 }
 
 impl<'a> Unclaimed<'a> {
     fn of(checkpoint: &'a Checkpoint) -> Self {
         let is_gguf = matches!(checkpoint, Checkpoint::Gguf(_));
+        let is_mlx = checkpoint.tensors().keys().any(|name| name.starts_with(MLX_PREFIX));
+        let prefix = if is_mlx { MLX_PREFIX } else { HUGGING_FACE_PREFIX };
         // The first leaves out an audio encoder.
         let is_wanted = |name: &str| match is_gguf {
             true => !name.starts_with("a.") && !name.starts_with("mm.a."),
-            false => name.starts_with(HUGGING_FACE_PREFIX),
+            false => name.starts_with(prefix),
         };
         let all = checkpoint.tensors().iter().map(|(name, tensor)| (name.as_str(), tensor));
-        Self { left: all.filter(|(name, _)| is_wanted(name)).collect(), is_gguf }
+        Self { left: all.filter(|(name, _)| is_wanted(name)).collect(), is_gguf, prefix }
     }
 
     fn claim(&mut self, names: [impl AsRef<str>; 2], shape: &[usize]) -> Result<Tensor> {
         let [gguf, hugging_face] = names.each_ref().map(AsRef::as_ref);
-        let name = if self.is_gguf { gguf.into() } else { format!("{HUGGING_FACE_PREFIX}{hugging_face}") };
-        crate::weights::claim(&mut self.left, &name, shape).cloned()
+        let name = if self.is_gguf { gguf.into() } else { format!("{}{hugging_face}", self.prefix) };
+        crate::weights::claim(&mut self.left, &name, shape)
     }
 
     fn pair(&mut self, names: [impl AsRef<str>; 2], shape: &[usize]) -> Result<[Tensor; 2]> {

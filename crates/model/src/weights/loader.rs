@@ -55,12 +55,20 @@ impl<B: Backend> Loader<'_, B> {
 
     pub fn mlp(&mut self, layer: &Group, parts: [Part; 3]) -> Result<Mlp<B>> {
         let [gate, up, down] = parts.map(|part| &layer[&part]);
-        Ok(Mlp { gate: self.matrix(gate)?, up: self.matrix(up)?, down: self.matrix(down)? })
+        Ok(Mlp {
+            gate: self.matrix(gate)?,
+            up: self.matrix(up)?,
+            down: self.matrix(down)?,
+            activation: self.config.architecture.activation(),
+        })
     }
 
     pub fn rotary(&self, outer: &Group) -> Rotary {
         let divisors = outer.get(&Part::RopeDivisors).map(|weight| weight.vector(self.config));
-        self.config.rope.rotary(&divisors.unwrap_or_else(|| vec![1.0; self.config.attention.rotary_pairs]))
+        let turning = self.config.gemma.as_ref().map_or(usize::MAX, |gemma| gemma.turning_pairs);
+        let plain = (0..self.config.attention.rotary_pairs)
+            .map(|pair| if pair < turning { 1.0 } else { f32::INFINITY });
+        self.config.rope.rotary(&divisors.unwrap_or_else(|| plain.collect()))
     }
 
     /// A buffer with room for every row of a step.

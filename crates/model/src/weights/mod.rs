@@ -1,9 +1,12 @@
 //! Which of a checkpoint's tensors plays which part.
 
+mod adjust;
+pub mod gemma;
 mod inventory;
 mod loader;
 pub mod mtp;
 mod part;
+pub mod prism;
 mod weight;
 
 use std::collections::BTreeMap;
@@ -11,6 +14,7 @@ use std::collections::BTreeMap;
 use riffle_formats::Tensor;
 use riffle_ops::{DeltaShape, ExpertShape};
 
+pub use adjust::adjusted;
 use inventory::Inventory;
 pub use inventory::claim;
 pub use loader::Loader;
@@ -18,7 +22,7 @@ pub(crate) use part::parts;
 pub use part::{Kind, Part};
 pub use weight::Weight;
 
-use crate::Result;
+use crate::Error;
 use crate::config::{Config, MixerKind, Source};
 
 /// The weights of one layer, or those outside the layers.
@@ -32,14 +36,18 @@ pub struct Weights {
 }
 
 impl Weights {
-    pub fn find(config: &Config, tensors: &BTreeMap<String, Tensor>) -> Result<Self> {
+    pub fn find(config: &Config, tensors: &BTreeMap<String, Tensor>) -> Result<Self, Vec<Error>> {
         let mut inventory = Inventory::new(config, tensors);
-        let outer = inventory.group(None, |inventory| outer(inventory, config))?;
-        let layers = (config.mixers.iter().enumerate())
-            .map(|(index, &mixer)| inventory.group(Some(index), |inventory| layer(inventory, config, mixer)))
-            .collect::<Result<_>>()?;
-        inventory.refuse_leftovers()?;
-        Ok(Self { outer, layers })
+        let weights = if config.gemma.is_some() {
+            gemma::model(&mut inventory, config)
+        } else {
+            let outer = inventory.group(None, |inventory| outer(inventory, config));
+            let layer =
+                |(index, &mixer)| inventory.group(Some(index), |inventory| layer(inventory, config, mixer));
+            Self { outer, layers: config.mixers.iter().enumerate().map(layer).collect() }
+        };
+        let faults = inventory.faults();
+        if faults.is_empty() { Ok(weights) } else { Err(faults) }
     }
 
     /// Whether the embedding is also the output matrix.
@@ -52,70 +60,76 @@ impl Weights {
     }
 }
 
-fn outer(inventory: &mut Inventory, config: &Config) -> Result<()> {
-    inventory.take(Part::Embedding, &[config.vocabulary, config.hidden])?;
-    inventory.take(Part::OutputNorm, &[config.hidden])?;
+fn outer(inventory: &mut Inventory, config: &Config) {
+    inventory.take(Part::Embedding, &[config.vocabulary, config.hidden]);
+    inventory.take(Part::OutputNorm, &[config.hidden]);
     if inventory.has(Part::Output) || !config.may_tie {
-        inventory.take(Part::Output, &[config.vocabulary, config.hidden])?;
+        inventory.take(Part::Output, &[config.vocabulary, config.hidden]);
     }
     if config.source == Source::Gguf && inventory.has(Part::RopeDivisors) {
-        inventory.take(Part::RopeDivisors, &[config.attention.rotary_pairs])?;
+        inventory.take(Part::RopeDivisors, &[config.attention.rotary_pairs]);
     }
-    Ok(())
 }
 
-fn layer(inventory: &mut Inventory, config: &Config, mixer: MixerKind) -> Result<()> {
-    inventory.take(Part::MixerNorm, &[config.hidden])?;
+fn layer(inventory: &mut Inventory, config: &Config, mixer: MixerKind) {
+    inventory.take(Part::MixerNorm, &[config.hidden]);
     match mixer {
-        MixerKind::Attention => attention(inventory, config)?,
-        MixerKind::Delta(shape) => delta(inventory, config, shape)?,
+        MixerKind::Attention => attention(inventory, config),
+        MixerKind::Delta(shape) => delta(inventory, config, shape),
     }
-    inventory.take(Part::FfnNorm, &[config.hidden])?;
-    let [gate, up, down] = Part::mlp(config);
-    inventory.take(gate, &[config.ffn_width, config.hidden])?;
-    inventory.take(up, &[config.ffn_width, config.hidden])?;
-    inventory.take(down, &[config.hidden, config.ffn_width])?;
-    config.experts.map_or(Ok(()), |shape| experts(inventory, shape))
+    inventory.take(Part::FfnNorm, &[config.hidden]);
+    mlp(inventory, Part::mlp(config), config.hidden, config.ffn_width);
+    if let Some(shape) = config.experts {
+        inventory.take(Part::SharedRouter, &[1, config.hidden]);
+        experts(inventory, shape);
+    }
 }
 
-fn attention(inventory: &mut Inventory, config: &Config) -> Result<()> {
+fn mlp(inventory: &mut Inventory, [gate, up, down]: [Part; 3], hidden: usize, width: usize) {
+    inventory.take(gate, &[width, hidden]);
+    inventory.take(up, &[width, hidden]);
+    inventory.take(down, &[hidden, width]);
+}
+
+fn attention(inventory: &mut Inventory, config: &Config) {
     let (shape, hidden) = (config.attention, config.hidden);
-    inventory.take(Part::Query, &[shape.heads * shape.query_stride(), hidden])?;
-    inventory.take(Part::Key, &[shape.kv_width(), hidden])?;
-    inventory.take(Part::Value, &[shape.kv_width(), hidden])?;
+    inventory.take(Part::Query, &[shape.heads * shape.query_stride(), hidden]);
+    inventory.take(Part::Key, &[shape.kv_width(), hidden]);
+    inventory.take(Part::Value, &[shape.kv_width(), hidden]);
     if config.architecture.is_qwen() {
-        inventory.take(Part::QueryNorm, &[shape.head_dim])?;
-        inventory.take(Part::KeyNorm, &[shape.head_dim])?;
+        inventory.take(Part::QueryNorm, &[shape.head_dim]);
+        inventory.take(Part::KeyNorm, &[shape.head_dim]);
     }
-    inventory.take(Part::AttentionOut, &[hidden, shape.heads * shape.head_dim])
+    inventory.take(Part::AttentionOut, &[hidden, shape.heads * shape.head_dim]);
 }
 
-fn delta(inventory: &mut Inventory, config: &Config, shape: DeltaShape) -> Result<()> {
+fn delta(inventory: &mut Inventory, config: &Config, shape: DeltaShape) {
     let hidden = config.hidden;
-    inventory.take(Part::DeltaQkv, &[shape.channels(), hidden])?;
-    inventory.take(Part::DeltaGate, &[shape.value_width(), hidden])?;
-    inventory.take(Part::Alpha, &[shape.value_heads, hidden])?;
-    inventory.take(Part::Beta, &[shape.value_heads, hidden])?;
+    inventory.take(Part::DeltaQkv, &[shape.channels(), hidden]);
+    inventory.take(Part::DeltaGate, &[shape.value_width(), hidden]);
+    inventory.take(Part::Alpha, &[shape.value_heads, hidden]);
+    inventory.take(Part::Beta, &[shape.value_heads, hidden]);
     match config.source {
-        Source::Gguf => inventory.take(Part::Conv, &[shape.channels(), shape.conv_taps])?,
-        // MLX has `[channels, taps, 1]` and norms with the one added, so the unit axis must be just here.
-        Source::HuggingFace { .. } => inventory.take(Part::Conv, &[shape.channels(), 1, shape.conv_taps])?,
+        Source::Gguf => inventory.take(Part::Conv, &[shape.channels(), shape.conv_taps]),
+        Source::HuggingFace { is_converted: true, .. } => {
+            inventory.take(Part::Conv, &[shape.channels(), shape.conv_taps, 1])
+        }
+        Source::HuggingFace { .. } => inventory.take(Part::Conv, &[shape.channels(), 1, shape.conv_taps]),
     }
-    inventory.take(Part::DecayRate, &[shape.value_heads])?;
-    inventory.take(Part::AlphaBias, &[shape.value_heads])?;
-    inventory.take(Part::DeltaNorm, &[shape.value_dim])?;
-    inventory.take(Part::DeltaOut, &[hidden, shape.value_width()])
+    inventory.take(Part::DecayRate, &[shape.value_heads]);
+    inventory.take(Part::AlphaBias, &[shape.value_heads]);
+    inventory.take(Part::DeltaNorm, &[shape.value_dim]);
+    inventory.take(Part::DeltaOut, &[hidden, shape.value_width()]);
 }
 
-fn experts(inventory: &mut Inventory, shape: ExpertShape) -> Result<()> {
+fn experts(inventory: &mut Inventory, shape: ExpertShape) {
     let ExpertShape { experts, hidden, width, .. } = shape;
-    inventory.take(Part::Router, &[experts, hidden])?;
-    inventory.take(Part::SharedRouter, &[1, hidden])?;
+    inventory.take(Part::Router, &[experts, hidden]);
     if inventory.has(Part::ExpertGateUp) {
-        inventory.take_fused_experts([experts, width, hidden])?;
+        inventory.take_fused_experts([experts, width, hidden]);
     } else {
-        inventory.take_experts(Part::ExpertGate, [experts, width, hidden])?;
-        inventory.take_experts(Part::ExpertUp, [experts, width, hidden])?;
+        inventory.take_experts(Part::ExpertGate, [experts, width, hidden]);
+        inventory.take_experts(Part::ExpertUp, [experts, width, hidden]);
     }
-    inventory.take_experts(Part::ExpertDown, [experts, hidden, width])
+    inventory.take_experts(Part::ExpertDown, [experts, hidden, width]);
 }

@@ -10,7 +10,10 @@ use crate::config::{Config, MixerKind, Source};
 
 /// `None` if the model has no such layer. Some files declare one and leave its tensors out.
 pub fn inside(config: &Config, tensors: &BTreeMap<String, Tensor>) -> Result<Option<Group>> {
-    if !config.architecture.is_qwen() || !tensors.keys().any(|name| is_in_layer(config, name)) {
+    // MLX drops the layer, and those who put it back disagree about its norms.
+    let is_converted = matches!(config.source, Source::HuggingFace { is_converted: true, .. });
+    if !config.architecture.is_qwen() || is_converted || !tensors.keys().any(|name| is_in_layer(config, name))
+    {
         return Ok(None);
     }
     find(config, tensors, config.vocabulary).map(Some)
@@ -24,15 +27,16 @@ pub fn sidecar(
 ) -> Result<Group> {
     let head_rows = trimmed_rows.unwrap_or(config.vocabulary);
     let mut group = find(config, tensors, head_rows)?;
-    let mut outer = Inventory::of(config, tensors, |_| true).group(None, |inventory| {
+    let mut inventory = Inventory::of(config, tensors, |_| true);
+    let mut outer = inventory.group(None, |inventory| {
         if !group.contains_key(&Part::MtpOutputNorm) {
-            inventory.take(Part::OutputNorm, &[config.hidden])?;
+            inventory.take(Part::OutputNorm, &[config.hidden]);
         }
         if !group.contains_key(&Part::MtpOutput) && (trimmed_rows.is_some() || inventory.has(Part::Output)) {
-            inventory.take(Part::Output, &[head_rows, config.hidden])?;
+            inventory.take(Part::Output, &[head_rows, config.hidden]);
         }
-        Ok(())
-    })?;
+    });
+    inventory.ignoring_leftovers().finish()?;
     if trimmed_rows.is_none() {
         outer.remove(&Part::Output);
     }
@@ -44,21 +48,20 @@ fn find(config: &Config, tensors: &BTreeMap<String, Tensor>, head_rows: usize) -
     let hidden = config.hidden;
     let mut inventory = Inventory::of(config, tensors, |name| is_in_layer(config, name));
     let group = inventory.group(Some(config.mixers.len()), |inventory| {
-        inventory.take(Part::MtpProjection, &[hidden, 2 * hidden])?;
-        inventory.take(Part::MtpTokenNorm, &[hidden])?;
-        inventory.take(Part::MtpStateNorm, &[hidden])?;
-        layer(inventory, config, MixerKind::Attention)?;
+        inventory.take(Part::MtpProjection, &[hidden, 2 * hidden]);
+        inventory.take(Part::MtpTokenNorm, &[hidden]);
+        inventory.take(Part::MtpStateNorm, &[hidden]);
+        layer(inventory, config, MixerKind::Attention);
         if inventory.has(Part::MtpOutputNorm) || config.source != Source::Gguf {
-            inventory.take(Part::MtpOutputNorm, &[hidden])?;
+            inventory.take(Part::MtpOutputNorm, &[hidden]);
         }
         for (part, rows) in [(Part::MtpEmbedding, config.vocabulary), (Part::MtpOutput, head_rows)] {
             if inventory.has(part) {
-                inventory.take(part, &[rows, hidden])?;
+                inventory.take(part, &[rows, hidden]);
             }
         }
-        Ok(())
-    })?;
-    inventory.refuse_leftovers().map(|()| group)
+    });
+    inventory.finish().map(|()| group)
 }
 
 /// Of several MTP layers, the first is run at every depth.

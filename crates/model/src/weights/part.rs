@@ -97,6 +97,23 @@ parts! {
     MtpOutputNorm: Norm,      "nextn.shared_head_norm.weight", "mtp.norm.weight";
     MtpEmbedding:  Matrix,    "nextn.embed_tokens.weight",     "mtp.embed_tokens.weight";
     MtpOutput:     Matrix,    "nextn.shared_head_head.weight", "mtp.lm_head.weight";
+
+    MixerOutNorm:   Norm,   "post_attention_norm.weight",   "post_attention_layernorm.weight";
+    FfnOutNorm:     Norm,   "post_ffw_norm.weight",         "post_feedforward_layernorm.weight";
+    LayerScale:     Vector, "layer_output_scale.weight",    "layer_scalar";
+    RouterNorm:     Norm,   "ffn_gate_inp.scale",           "router.scale";
+    ExpertScales:   Vector, "ffn_down_exps.scale",          "router.per_expert_scale";
+    ExpertsNorm:    Norm,   "pre_ffw_norm_2.weight",        "pre_feedforward_layernorm_2.weight";
+    DenseOutNorm:   Norm,   "post_ffw_norm_1.weight",       "post_feedforward_layernorm_1.weight";
+    ExpertsOutNorm: Norm,   "post_ffw_norm_2.weight",       "post_feedforward_layernorm_2.weight";
+    InputTable:     Table,  "per_layer_token_embd.weight",  "embed_tokens_per_layer.weight";
+    InputMatrix:    Matrix, "per_layer_model_proj.weight",  "per_layer_model_projection.weight";
+    InputNorm:      Norm,   "per_layer_proj_norm.weight",   "per_layer_projection_norm.weight";
+    InputGate:      Matrix, "inp_gate.weight",              "per_layer_input_gate.weight";
+    InputOut:       Matrix, "proj.weight",                  "per_layer_projection.weight";
+    InputOutNorm:   Norm,   "post_norm.weight",             "post_per_layer_input_norm.weight";
+    AssistantIn:    Matrix, "nextn.pre_projection.weight",  "pre_projection.weight";
+    AssistantOut:   Matrix, "nextn.post_projection.weight", "post_projection.weight";
 }
 
 impl Part {
@@ -108,23 +125,39 @@ impl Part {
         }
     }
 
-    pub fn name(self, config: &Config, layer: Option<usize>) -> String {
+    /// In a GGUF and in a checkpoint, where an architecture departs from the table.
+    fn names(self, architecture: Architecture) -> (&'static str, &'static str) {
         let (_, gguf, hugging_face) = self.entry();
-        match (config.source, layer) {
-            (Source::Gguf, None) => gguf.into(),
-            (Source::Gguf, Some(layer)) => match (self, config.architecture) {
-                (Self::FfnNorm, Architecture::Llama) => format!("blk.{layer}.ffn_norm.weight"),
-                _ => format!("blk.{layer}.{gguf}"),
-            },
-            (Source::HuggingFace { .. }, None) if self == Self::Output => hugging_face.into(),
-            (Source::HuggingFace { .. }, _) if hugging_face.starts_with("mtp.") => hugging_face.into(),
-            (Source::HuggingFace { .. }, Some(layer)) if layer == config.mixers.len() => {
-                format!("mtp.layers.0.{hugging_face}")
+        match (architecture, self) {
+            (Architecture::Llama, Self::FfnNorm) => ("ffn_norm.weight", hugging_face),
+            (Architecture::Gemma4, Self::FfnNorm) => ("ffn_norm.weight", "pre_feedforward_layernorm.weight"),
+            (Architecture::Gemma4, Self::Router) => (gguf, "router.proj.weight"),
+            (Architecture::Gemma4, _) if self.kind() == Kind::Experts => {
+                (gguf, hugging_face.trim_start_matches("mlp."))
             }
-            (Source::HuggingFace { prefix }, None) => format!("{prefix}{hugging_face}"),
-            (Source::HuggingFace { prefix }, Some(layer)) => format!("{prefix}layers.{layer}.{hugging_face}"),
+            _ => (gguf, hugging_face),
         }
     }
+
+    pub fn name(self, config: &Config, layer: Option<usize>) -> String {
+        let (gguf, name) = self.names(config.architecture);
+        let Source::HuggingFace { prefix, .. } = config.source else {
+            return layer.map_or(gguf.into(), |layer| format!("blk.{layer}.{gguf}"));
+        };
+        match (self, layer) {
+            (Self::Output, _) if prefix.starts_with("language_model.") => format!("language_model.{name}"),
+            (Self::Output | Self::AssistantIn | Self::AssistantOut, _) => name.into(),
+            _ if name.starts_with("mtp.") => name.into(),
+            (_, Some(layer)) if layer == config.mixers.len() => format!("mtp.layers.0.{name}"),
+            (_, Some(layer)) => format!("{prefix}layers.{layer}.{name}"),
+            (_, None) => format!("{prefix}{name}"),
+        }
+    }
+}
+
+/// What MLX calls a stack of experts, in Qwen and in Gemma.
+pub fn mlx_stack_names(stack: &str) -> [String; 2] {
+    [".switch_mlp.", ".experts.switch_glu."].map(|module| stack.replace(".experts.", module) + ".weight")
 }
 
 /// One expert's own tensor, from the name of the stack: `experts.up_proj` to `experts.3.up_proj.weight`.

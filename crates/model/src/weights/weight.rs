@@ -68,7 +68,7 @@ impl Weight {
             return self.stack.clone();
         }
         let zeros = vec![0; self.bytes(to_q8_0) / self.stack.len()];
-        vec![Tensor::new(dtype, first.shape(), zeros); self.stack.len()]
+        vec![first.with_stored(dtype, zeros); self.stack.len()]
     }
 
     /// What may be resident beside the back end's copy while that is made.
@@ -83,16 +83,20 @@ impl Weight {
     }
 
     /// The values that the operations expect, whatever the source's conventions.
-    pub(super) fn vector(&self, config: &Config) -> Vec<f32> {
+    pub fn vector(&self, config: &Config) -> Vec<f32> {
         let tensor = &self.stack[0];
         let values = tensor.to_f32();
         tensor.release();
-        let unconverted = config.source != Source::Gguf && config.architecture.is_qwen();
+        let lacks_one = matches!(config.source, Source::HuggingFace { is_converted: false, .. });
         match self.kind {
-            Kind::Norm if unconverted => values.iter().map(|value| 1.0 + value).collect(),
-            Kind::DecayRate if unconverted => values.iter().map(|value| -value.exp()).collect(),
+            Kind::Norm if lacks_one && config.architecture.is_qwen() => {
+                values.iter().map(|value| 1.0 + value).collect()
+            }
+            Kind::DecayRate if config.source != Source::Gguf => {
+                values.iter().map(|value| -value.exp()).collect()
+            }
             Kind::Conv => {
-                let taps = tensor.columns();
+                let taps = config.delta().expect("only DeltaNet has one").conv_taps;
                 (0..taps).flat_map(|tap| values[tap..].iter().step_by(taps).copied()).collect()
             }
             _ => values,

@@ -1,8 +1,9 @@
 //! Weights that drive a kernel's integer sums as far as their type allows.
 
-use half::f16;
 use riffle_formats::blocks::{self, Block};
-use riffle_formats::{DType, Tensor};
+use riffle_formats::{DType, Float, Tensor};
+
+use super::random::float_bytes;
 
 const COLUMNS: usize = 256;
 /// Between them, these give every type's lowest and highest group scale.
@@ -28,18 +29,23 @@ pub fn matrix(dtype: DType) -> Option<Tensor> {
 /// and one over its group scales. The layouts are those of [`blocks`].
 fn filled(dtype: DType, code: u8, sign: u8, group: u8) -> Vec<u8> {
     use DType::*;
-    let scale = || f16::from_f32(1.0 / 64.0).to_le_bytes().to_vec();
+    let float = |kind| Vec::from_iter(float_bytes(kind, 1.0 / 64.0));
+    let scale = || float(Float::F16);
     let (codes, signs, groups) = (|n| vec![code; n], |n| vec![sign; n], |n| vec![group; n]);
     let signs_and_group = || vec![sign, sign, sign, sign & 0x0f | group & 0xf0];
     // The grids are sorted, so their largest points have all the high index bits set.
     let tops = |n| vec![0xff; n];
     let rest = dtype.block_bytes() - 2;
     match dtype {
-        F32 | F16 | BF16 => unreachable!("{dtype} has no blocks"),
-        Q4_0 | Q5_0 | Q8_0 | IQ4_NL => [scale(), codes(rest)].concat(),
+        F32 | F16 | BF16 | F8_E4M3 | MXFP8 => unreachable!("{dtype} has no codes"),
+        Q4_0 | Q5_0 | Q8_0 | IQ4_NL | Q1_0 | Q2_0 | PQ2_0 => [scale(), codes(rest)].concat(),
         Q4_1 | Q5_1 => [scale(), scale(), codes(rest - 2)].concat(),
-        TQ1_0 | TQ2_0 => [codes(rest), scale()].concat(),
+        TQ1_0 | TQ2_0 | PTQ1_0 => [codes(rest), scale()].concat(),
         MXFP4 => [vec![122], codes(16)].concat(),
+        MXFP4_PAIRS => [codes(16), vec![122]].concat(),
+        NVFP4 => [groups(4), codes(32)].concat(),
+        NVFP4_PAIRS => [codes(16), groups(2)].concat(),
+        Affine(affine) => [codes(affine.code_bytes()), float(affine.scale), float(affine.scale)].concat(),
         Q2_K => [groups(16), codes(64), scale(), scale()].concat(),
         Q3_K => [codes(96), groups(12), scale()].concat(),
         Q4_K | Q5_K => [scale(), scale(), groups(12), codes(rest - 14)].concat(),

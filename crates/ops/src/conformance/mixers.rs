@@ -101,7 +101,7 @@ pub fn attention<B: Backend>(backend: &mut B) {
         let inputs = Inputs::new(lengths, widths, [3.0, 3.0, 1.0, 1.0]);
         let mut random = Random::new(7);
         let [query, key] = [(); 2].map(|()| b.vector(&random.values(shape.head_dim, 3.0)).unwrap());
-        let norms = HeadNorms { query, key, epsilon: 1e-3 };
+        let norms = HeadNorms { query, key, values: shape.kv_heads == 2, epsilon: 1e-3 };
         let mut pages = b.kv_pages(shape, format, 3 * TABLE_PAGES as usize).unwrap();
         let mut out = b.buffer(MAX_ROWS, shape.heads * shape.head_dim).unwrap();
         let (mut home, mut bytes) = (0, vec![0; b.page_bytes(shape, format)]);

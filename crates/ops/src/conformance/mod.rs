@@ -2,6 +2,7 @@
 //!
 //! The back end must take steps of [`MAX_ROWS`] rows.
 
+mod adjusted;
 mod extremes;
 mod large;
 mod mixers;
@@ -9,6 +10,7 @@ mod products;
 mod random;
 mod rows;
 
+pub use adjusted::{adjusted_experts, bases, factors};
 pub use large::{long_attention, long_rows};
 pub use mixers::{attention, delta_net};
 pub use products::{embedding, experts, gate_up, matmul, matmul_of};

@@ -3,7 +3,7 @@ use riffle_formats::{DType, Tensor};
 use super::{
     MAX_ROWS, Random, assert_close, assert_same_bits, assert_unmoved, buffer_of, extremes, full_or_brief,
 };
-use crate::{Arithmetic, Backend, ExpertShape, Mlp, Role, Scalar};
+use crate::{Activation, Arithmetic, Backend, ExpertShape, Mlp, Role, Scalar};
 
 /// A few hundred roundings of 2⁻²⁴ each, which is what summing a long row costs.
 const FLOAT_SUMS: f32 = 2e-5;
@@ -19,7 +19,7 @@ pub(super) fn tolerance(arithmetic: Arithmetic, types: &[DType], rows: usize) ->
 }
 
 /// Enough for any back end's path for many rows, and no multiple of a tile.
-const MANY_ROWS: usize = 41;
+pub(super) const MANY_ROWS: usize = 41;
 
 /// Gives `[matrix · x, start + matrix · x]` for any `x` and `start`, packing the matrix only once.
 fn multiplier<B: Backend>(backend: &mut B, weights: &Tensor) -> impl FnMut(&[f32], &[f32]) -> [Vec<f32>; 2] {
@@ -47,7 +47,13 @@ pub(super) fn reference_product(weights: &Tensor, x: &[f32]) -> Vec<f32> {
 
 /// Holds all of `x` to the reference, and each smaller count of its last rows to the same bits, or to the
 /// reference again if the back end does not promise those.
-fn check_products<B: Backend>(backend: &mut B, weights: &Tensor, x: &[f32], counts: &[usize], case: &str) {
+pub(super) fn check_products<B: Backend>(
+    backend: &mut B,
+    weights: &Tensor,
+    x: &[f32],
+    counts: &[usize],
+    case: &str,
+) {
     let (outputs, inputs) = (weights.rows(), weights.columns());
     let case = format!("{case} {} [{outputs}, {inputs}]", weights.dtype());
     let start = Random::new(9).values(MANY_ROWS * outputs, 1.0);
@@ -117,10 +123,15 @@ fn rounding_stays_within_half_a_step<B: Backend>(backend: &mut B, weights: &Tens
 
 /// Two different matrices in one call, alike in type or not, over more than one tile each way.
 pub fn gate_up<B: Backend>(backend: &mut B) {
-    fn run<B: Backend>(backend: &mut B, weights: &[Tensor; 2], x: &[f32]) -> [Vec<f32>; 3] {
+    fn run<B: Backend>(
+        backend: &mut B,
+        weights: &[Tensor; 2],
+        activation: Activation,
+        x: &[f32],
+    ) -> [Vec<f32>; 3] {
         let [gate, up, down] =
             [0, 1, 0].map(|index| backend.matrix(&weights[index..=index], Role::Product).unwrap());
-        let (mlp, x) = (Mlp { gate, up, down }, buffer_of(backend, weights[0].columns(), x));
+        let (mlp, x) = (Mlp { gate, up, down, activation }, buffer_of(backend, weights[0].columns(), x));
         let mut outputs = [(); 4].map(|()| backend.buffer(MAX_ROWS, weights[0].rows()).unwrap());
         let [first, second, gated, scratch] = &mut outputs;
         backend.matmul(&x, &mut [(&mlp.gate, first), (&mlp.up, second)]);
@@ -129,12 +140,17 @@ pub fn gate_up<B: Backend>(backend: &mut B) {
     }
 
     let mut random = Random::new(10);
-    for types in [[DType::F32; 2], [DType::Q4_K; 2], [DType::Q8_0, DType::Q6_K]] {
+    let (silu, gelu, unlike) = (Activation::Silu, Activation::GeluTanh, [DType::Q8_0, DType::Q6_K]);
+    for (types, activation) in
+        [([DType::F32; 2], gelu), ([DType::Q4_K; 2], silu), (unlike, silu), (unlike, gelu)]
+    {
         let weights = types.map(|dtype| random.matrix(dtype, 139, 256));
         for rows in [1, 5, 70] {
             let (x, tolerance) =
                 (random.whole_bytes(rows, 256), tolerance(backend.arithmetic(), &types, rows));
-            for (actual, expected) in run(backend, &weights, &x).iter().zip(run(&mut Scalar, &weights, &x)) {
+            for (actual, expected) in
+                run(backend, &weights, activation, &x).iter().zip(run(&mut Scalar, &weights, activation, &x))
+            {
                 assert_close(actual, &expected, tolerance, &format!("{types:?}, {rows} rows"));
             }
         }
@@ -144,34 +160,47 @@ pub fn gate_up<B: Backend>(backend: &mut B) {
 /// Look-ups give the stored weights exactly, also from a table that serves as a matrix.
 pub fn embedding<B: Backend>(backend: &mut B) {
     let mut random = Random::new(2);
-    let tokens = [36, 0, 15, 16, 31, 32, 0];
     for (&dtype, role) in DType::ALL.iter().flat_map(|dtype| [(dtype, Role::Lookup), (dtype, Role::Product)])
     {
-        let weights = random.matrix(dtype, 37, 3 * dtype.block_len().max(25));
-        let table = backend.matrix(std::slice::from_ref(&weights), role).unwrap();
-        let mut out = backend.buffer(MAX_ROWS, weights.columns()).unwrap();
-        backend.embed(&tokens, &table, &mut out);
-        let rows =
-            tokens.iter().flat_map(|&token| weights.slice_rows(token as usize..token as usize + 1).to_f32());
-        assert_eq!(backend.read(&out).unwrap(), rows.collect::<Vec<_>>(), "{dtype} {role:?}");
+        let [found, stored] =
+            looked_up(backend, &random.matrix(dtype, 37, 3 * dtype.block_len().max(25)), role);
+        assert_eq!(found, stored, "{dtype} {role:?}");
     }
 }
 
-pub fn experts<B: Backend>(backend: &mut B) {
-    fn run<B: Backend>(
-        backend: &mut B,
-        shape: ExpertShape,
-        stacks: &[Vec<Tensor>; 3],
-        rows: [&[f32]; 2],
-    ) -> Vec<f32> {
-        let [gate, up, down] = stacks.each_ref().map(|stack| backend.matrix(stack, Role::Product).unwrap());
-        let mut scratch = backend.expert_scratch(shape).unwrap();
-        let [x, mut sum] = [(); 2].map(|()| buffer_of(backend, shape.hidden, rows[0]));
-        let scores = buffer_of(backend, shape.experts, rows[1]);
-        backend.experts(&x, &scores, &Mlp { gate, up, down }, &mut scratch, &mut sum);
-        backend.read(&sum).unwrap()
-    }
+/// Some rows of a table of 37, from the back end and from the tensor.
+pub(super) fn looked_up<B: Backend>(backend: &mut B, weights: &Tensor, role: Role) -> [Vec<f32>; 2] {
+    let tokens = [36, 0, 15, 16, 31, 32, 0];
+    let table = backend.matrix(std::slice::from_ref(weights), role).unwrap();
+    let mut out = backend.buffer(MAX_ROWS, weights.columns()).unwrap();
+    backend.embed(&tokens, &table, &mut out);
+    let rows =
+        tokens.iter().flat_map(|&token| weights.slice_rows(token as usize..token as usize + 1).to_f32());
+    [backend.read(&out).unwrap(), rows.collect()]
+}
 
+/// `rows` is the inputs and the scores.
+pub(super) fn mixture<B: Backend>(
+    backend: &mut B,
+    shape: ExpertShape,
+    stacks: &[Vec<Tensor>; 3],
+    rows: [&[f32]; 2],
+) -> Vec<f32> {
+    let [gate, up, down] = stacks.each_ref().map(|stack| backend.matrix(stack, Role::Product).unwrap());
+    let mut scratch = backend.expert_scratch(shape).unwrap();
+    let [x, mut sum] = [(); 2].map(|()| buffer_of(backend, shape.hidden, rows[0]));
+    let scores = buffer_of(backend, shape.experts, rows[1]);
+    backend.experts(
+        &x,
+        &scores,
+        &Mlp { gate, up, down, activation: Activation::Silu },
+        &mut scratch,
+        &mut sum,
+    );
+    backend.read(&sum).unwrap()
+}
+
+pub fn experts<B: Backend>(backend: &mut B) {
     const ROWS: usize = 50;
     let (mut random, arithmetic) = (Random::new(3), backend.arithmetic());
     // Only the down projection sees activations that 8 bits cannot hold; it loses about 1/254 of them.
@@ -191,12 +220,12 @@ pub fn experts<B: Backend>(backend: &mut B) {
                 });
             let (x, scores) = (random.whole_bytes(ROWS, hidden), random.values(ROWS * experts, 2.0));
             let case = format!("{types:?} {shape:?}");
-            let all = run(backend, shape, &stacks, [&x, &scores]);
-            let reference = run(&mut Scalar, shape, &stacks, [&x, &scores]);
+            let all = mixture(backend, shape, &stacks, [&x, &scores]);
+            let reference = mixture(&mut Scalar, shape, &stacks, [&x, &scores]);
             assert_close(&all, &reference, tolerance(ROWS), &case);
             let expected = if arithmetic.has_one_order { all } else { reference };
             for rows in [1, 5] {
-                let some = run(backend, shape, &stacks, [&x[..rows * hidden], &scores[..rows * experts]]);
+                let some = mixture(backend, shape, &stacks, [&x[..rows * hidden], &scores[..rows * experts]]);
                 assert_unmoved(arithmetic, &some, &expected[..rows * hidden], tolerance(rows), &case);
             }
         }

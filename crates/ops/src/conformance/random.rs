@@ -1,5 +1,5 @@
 use half::{bf16, f16};
-use riffle_formats::{DType, Tensor, blocks};
+use riffle_formats::{DType, Float, Tensor, blocks};
 
 use super::full_or_brief;
 
@@ -42,14 +42,14 @@ impl Random {
     /// Random bits in every field, keeping the blocks whose largest weight is between 1/4 and 1.
     pub fn matrix(&mut self, dtype: DType, rows: usize, columns: usize) -> Tensor {
         let count = rows * columns / dtype.block_len();
+        let mut floats =
+            |kind| self.values(count, 1.0).into_iter().flat_map(|x| float_bytes(kind, x)).collect();
         let bytes = match dtype {
-            DType::F32 => self.values(count, 1.0).into_iter().flat_map(f32::to_le_bytes).collect(),
-            DType::F16 => {
-                self.values(count, 1.0).into_iter().flat_map(|x| f16::from_f32(x).to_le_bytes()).collect()
-            }
-            DType::BF16 => {
-                self.values(count, 1.0).into_iter().flat_map(|x| bf16::from_f32(x).to_le_bytes()).collect()
-            }
+            DType::F32 => floats(Float::F32),
+            DType::F16 => floats(Float::F16),
+            DType::BF16 => floats(Float::BF16),
+            // Any sign and any exponent up to that of 1.
+            DType::F8_E4M3 => (0..count).map(|_| (self.below(2) << 7 | self.below(0x39)) as u8).collect(),
             _ => {
                 let pool: Vec<_> = (0..count.min(full_or_brief(61, 7))).map(|_| self.block(dtype)).collect();
                 (0..count).flat_map(|_| pool[self.below(pool.len())].clone()).collect()
@@ -61,11 +61,28 @@ impl Random {
     fn block(&mut self, dtype: DType) -> Vec<u8> {
         let mut weights = vec![0.0; dtype.block_len()];
         loop {
-            let bytes: Vec<u8> = (0..dtype.block_bytes()).map(|_| self.below(256) as u8).collect();
+            let mut bytes: Vec<u8> = (0..dtype.block_bytes()).map(|_| self.below(256) as u8).collect();
+            if let DType::Affine(affine) = dtype {
+                // Random bits would hardly ever give a scale and a bias of like size.
+                let floats = [1.0 / (1 << affine.bits()) as f32, 0.5].map(|peak| self.values(1, peak)[0]);
+                bytes.splice(
+                    affine.code_bytes()..,
+                    floats.into_iter().flat_map(|x| float_bytes(affine.scale, x)),
+                );
+            }
             blocks::dequantize(dtype, &bytes, &mut weights);
             if weights.iter().all(|x| x.abs() <= 1.0) && weights.iter().any(|x| x.abs() >= 0.25) {
                 return bytes;
             }
         }
     }
+}
+
+pub(super) fn float_bytes(kind: Float, x: f32) -> impl Iterator<Item = u8> {
+    let bits = match kind {
+        Float::F16 => f16::from_f32(x).to_bits().into(),
+        Float::BF16 => bf16::from_f32(x).to_bits().into(),
+        Float::F32 => x.to_bits(),
+    };
+    bits.to_le_bytes().into_iter().take(kind.bytes())
 }

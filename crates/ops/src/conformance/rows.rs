@@ -1,11 +1,11 @@
 use super::{MAX_ROWS, Random, assert_close, buffer_of, full_or_brief};
 use crate::{
-    Activation, Adjustment, Backend, Candidate, Candidates, DynamicConv, LayerNorm, Place, Query, Rotary,
-    Scalar, Step,
+    Activation, Adjustment, Backend, Candidate, Candidates, DynamicConv, LayerNorm, Map, Place, Query,
+    Rotary, Scalar, Step,
 };
 
 pub fn row_operations<B: Backend>(backend: &mut B) {
-    fn run<B: Backend>(backend: &mut B, rows: usize, width: usize) -> [(&'static str, Vec<f32>); 12] {
+    fn run<B: Backend>(backend: &mut B, rows: usize, width: usize) -> [(&'static str, Vec<f32>); 17] {
         let mut random = Random::new(4);
         let mut input = |width, peak| buffer_of(backend, width, &random.values(rows * width, peak));
         let (x, row_gate) = (input(width, 3.0), input(1, 3.0));
@@ -16,8 +16,8 @@ pub fn row_operations<B: Backend>(backend: &mut B) {
             [width, width, 2 * width, 6].map(|width| backend.buffer(MAX_ROWS, width).unwrap());
 
         backend.rms_norm(&x, &weight, 1e-2, &mut normed);
-        backend.swiglu(&mut gate, &x, Some(&row_gate));
-        backend.swiglu(&mut extreme_gate, &x, None);
+        backend.glu(Activation::Silu, &mut gate, &x, Some(&row_gate));
+        backend.glu(Activation::Silu, &mut extreme_gate, &x, None);
         backend.gather(&x, &[rows - 1, 0, rows / 2], &mut gathered);
         backend.tap(&x, width, &mut taps);
         backend.tap(&normed, 0, &mut taps);
@@ -43,6 +43,13 @@ pub fn row_operations<B: Backend>(backend: &mut B) {
                 backend.add_bias(&weight, activation, &mut sums);
                 sums
             });
+        let [mut gelu_gate, mut sum, mut zeros, mut scaled, mut capped] = [8.0, 1.0, f32::NAN, 1.0, 100.0]
+            .map(|peak| buffer_of(backend, width, &random.values(rows * width, peak)));
+        backend.glu(Activation::GeluTanh, &mut gelu_gate, &x, None);
+        backend.add_normed(&x, &weight, 1e-2, 0.7, &mut sum);
+        backend.map(Map::Zero, &mut zeros);
+        backend.map(Map::Scale(-3.0), &mut scaled);
+        backend.map(Map::SoftCap(30.0), &mut capped);
         let (bias, mut centred) =
             (backend.vector(&random.values(width, 1.0)).unwrap(), backend.buffer(MAX_ROWS, width).unwrap());
         backend.layer_norm(&tanh, &LayerNorm { weight, bias, epsilon: 1e-2 }, &mut centred);
@@ -52,6 +59,11 @@ pub fn row_operations<B: Backend>(backend: &mut B) {
             ("rms_norm", normed),
             ("swiglu with a row gate", gate),
             ("swiglu where exp overflows", extreme_gate),
+            ("glu with gelu", gelu_gate),
+            ("add_normed", sum),
+            ("zero", zeros),
+            ("scale", scaled),
+            ("soft cap", capped),
             ("gather", gathered),
             ("tap", taps),
             ("copy_rows", copied),

@@ -6,7 +6,7 @@ use super::{Buffer, Scalar, add_scaled, dot, logistic, rms_normed};
 use crate::{AttentionShape, KV_SCALE_GROUP, KvFormat, KvInputs, PAGE_TOKENS, Pairing, Step};
 
 pub struct Pages {
-    shape: AttentionShape,
+    pub(super) shape: AttentionShape,
     format: KvFormat,
     /// `[page][token, kv_head, key | value]`, rounded as the format would round them.
     pub(super) pages: Vec<Vec<f32>>,
@@ -50,7 +50,9 @@ impl Pages {
             let key = inputs.norms.map_or(key.into(), |norms| rms_normed(key, &norms.key, norms.epsilon));
             let key = self.rotated(key, &inputs.rotations.rows[row]);
             let (page, at) = self.locate(table, index, kv_head);
-            let entry = [rounded_key(&key, self.format), rounded(value, self.format)].concat();
+            let norms = inputs.norms.filter(|norms| norms.values);
+            let value = norms.map_or(value.into(), |norms| rms_normed(value, &vec![1.0; dim], norms.epsilon));
+            let entry = [rounded_key(&key, self.format), rounded(&value, self.format)].concat();
             self.pages[page][at..][..2 * dim].copy_from_slice(&entry);
         }
     }

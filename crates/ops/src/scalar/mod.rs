@@ -6,11 +6,11 @@ mod delta;
 
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
-use riffle_formats::{Tensor, blocks};
+use riffle_formats::Tensor;
 
 use crate::{
     Activation, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv,
-    ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, Mlp, Query, Result, Role, Rotary, Step,
+    ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, Map, Mlp, Query, Result, Role, Rotary, Step,
     choose_experts,
 };
 
@@ -45,6 +45,7 @@ fn activated(activation: Activation, x: f32) -> f32 {
     let x = f64::from(x);
     let share = match activation {
         Activation::Identity => 1.0,
+        Activation::Silu => 1.0 / (1.0 + (-x).exp()),
         Activation::GeluTanh => 0.5 * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()),
         Activation::GeluErf => 0.5 * (1.0 + libm::erf(x / SQRT_2)),
     };
@@ -58,7 +59,7 @@ fn rms_normed(x: &[f32], weight: &[f32], epsilon: f32) -> Vec<f32> {
 
 fn weight_row(matrix: &Tensor, row: usize) -> Vec<f32> {
     let mut weights = vec![0.0; matrix.columns()];
-    blocks::dequantize(matrix.dtype(), matrix.row(row), &mut weights);
+    matrix.read_row(row, &mut weights);
     weights
 }
 
@@ -71,8 +72,8 @@ fn add_scaled(sum: &mut [f32], scale: f32, x: &[f32]) {
     sum.iter_mut().zip(x).for_each(|(sum, x)| *sum += scale * x);
 }
 
-fn swiglu(gate: &[f32], up: &[f32], scale: f32) -> Vec<f32> {
-    gate.iter().zip(up).map(|(&gate, up)| silu(gate) * up * scale).collect()
+fn glu(activation: Activation, gate: &[f32], up: &[f32], scale: f32) -> Vec<f32> {
+    gate.iter().zip(up).map(|(&gate, up)| activated(activation, gate) * up * scale).collect()
 }
 
 impl Backend for Scalar {
@@ -160,6 +161,22 @@ impl Backend for Scalar {
         out.set(x.rows.iter().map(|x| rms_normed(x, weight, epsilon)));
     }
 
+    fn add_normed(&mut self, x: &Buffer, weight: &Vec<f32>, epsilon: f32, scale: f32, sum: &mut Buffer) {
+        for (sum, x) in sum.rows.iter_mut().zip(&x.rows) {
+            sum.iter_mut().zip(rms_normed(x, weight, epsilon)).for_each(|(sum, x)| *sum = (*sum + x) * scale);
+        }
+    }
+
+    fn map(&mut self, map: Map, x: &mut Buffer) {
+        for x in x.rows.iter_mut().flatten() {
+            *x = match map {
+                Map::Zero => 0.0,
+                Map::Scale(factor) => *x * factor,
+                Map::SoftCap(cap) => cap * (*x / cap).tanh(),
+            };
+        }
+    }
+
     fn layer_norm(&mut self, x: &Buffer, norm: &LayerNorm<Self>, out: &mut Buffer) {
         out.set(x.rows.iter().map(|x| {
             let mean = dot(x, &vec![1.0; x.len()]) / x.len() as f32;
@@ -188,9 +205,9 @@ impl Backend for Scalar {
         }
     }
 
-    fn swiglu(&mut self, gate: &mut Buffer, up: &Buffer, row_gate: Option<&Buffer>) {
+    fn glu(&mut self, activation: Activation, gate: &mut Buffer, up: &Buffer, row_gate: Option<&Buffer>) {
         for (row, (gate, up)) in gate.rows.iter_mut().zip(&up.rows).enumerate() {
-            *gate = swiglu(gate, up, row_gate.map_or(1.0, |scores| logistic(scores.rows[row][0])));
+            *gate = glu(activation, gate, up, row_gate.map_or(1.0, |scores| logistic(scores.rows[row][0])));
         }
     }
 
@@ -206,8 +223,12 @@ impl Backend for Scalar {
         for (row, x) in x.rows.chunks(1).enumerate() {
             choose_experts(&scores.rows[row], &mut chosen);
             for &(expert, weight) in &chosen {
-                let hidden =
-                    swiglu(&products(&mlp.gate[expert], x)[0], &products(&mlp.up[expert], x)[0], 1.0);
+                let hidden = glu(
+                    mlp.activation,
+                    &products(&mlp.gate[expert], x)[0],
+                    &products(&mlp.up[expert], x)[0],
+                    1.0,
+                );
                 add_scaled(&mut sum.rows[row], weight, &products(&mlp.down[expert], &[hidden])[0]);
             }
         }
@@ -222,6 +243,7 @@ impl Backend for Scalar {
         out: &mut Buffer,
     ) {
         pages.store(step, &inputs);
+        pages.shape.heads = queries.width / pages.shape.query_stride();
         out.set(pages.attend(step, queries, &inputs).into_iter());
     }
 

@@ -115,7 +115,7 @@ impl Hardware {
     /// The sizes of an exported page and of an exported slot.
     pub(super) fn export_bytes(&self, blueprint: &Blueprint, format: KvFormat) -> Result<(usize, usize)> {
         with_backend!(self, STEP_ROWS, Gpu::empty, backend => {
-            Ok((blueprint.page_bytes(&backend, format), blueprint.state_bytes(&backend)))
+            Ok((blueprint.page_bytes(&backend, format), blueprint.state_bytes(&backend, format)))
         })
     }
 

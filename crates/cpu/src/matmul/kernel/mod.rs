@@ -14,7 +14,7 @@ use bytemuck::cast_slice_mut;
 use riffle_formats::DType;
 
 use super::activations::Record;
-use super::layout::{Layout, PANEL, PIECE_BYTES, SPAN, UNIT, with_dtype};
+use super::layout::{Layout, PANEL, PIECE_BYTES, SPAN, UNIT, affine_id, with_dtype};
 use crate::dense::{Element, Strip, Sums, accumulate};
 use crate::simd::{LANES, LINE, Math, Simd, prefetch, with_rows};
 use weights::Weights;
@@ -53,7 +53,7 @@ pub unsafe fn multiply<S: Simd>(s: S, dtype: DType, rows: usize, tile: &Tile) {
     unsafe {
         with_dtype!(
             dtype,
-            ID => with_rows!(S, rows, T => quantized::<S, { representative(ID) }, T, false>(s, tile)),
+            ID => with_rows!(S, rows, T => quantized::<S, { representative(ID) }, T, false>(s, dtype, tile)),
             E => with_rows!(S, rows, T => floats::<S, E, T>(s, tile))
         )
     }
@@ -72,23 +72,27 @@ pub fn expanded_columns<S: Simd>(dtype: DType) -> Option<usize> {
 /// Unpacks whole blocks of a quantized type, for [`multiply_expanded`].
 #[inline(always)]
 pub fn expand<S: Simd>(s: S, dtype: DType, packed: &[u8], out: &mut [u8]) {
-    fn blocks<S: Simd, const ID: u32>(s: S, packed: &[u8], out: &mut [u8]) {
+    fn blocks<S: Simd, const ID: u32>(s: S, dtype: DType, packed: &[u8], out: &mut [u8]) {
         s.vectorize(
             #[inline(always)]
             || {
-                for (index, block) in packed.chunks_exact(Weights::<S, ID, false>::BYTES).enumerate() {
-                    let out =
-                        &mut out[index * Weights::<S, ID, true>::BYTES..][..Weights::<S, ID, true>::BYTES];
-                    // SAFETY: it is a whole block.
+                let stored = Weights::<S, ID, false>::stored(dtype);
+                let mut out = out.chunks_exact_mut(Weights::<S, ID, true>::BYTES);
+                for block in packed.chunks_exact(stored.block_bytes()) {
+                    // SAFETY: it is a whole block, and has this many parts.
                     unsafe {
-                        Weights::<S, ID, false> { s, bytes: block.as_ptr() }.expand(cast_slice_mut(out))
-                    };
+                        let mut weights = Weights::<S, ID, false>::at(s, &stored, block.as_ptr());
+                        for _ in 0..stored.block / const { Layout::of_id(ID).block } {
+                            weights.expand(cast_slice_mut(out.next().expect("a piece fits")));
+                            weights = weights.next_part();
+                        }
+                    }
                 }
             },
         );
     }
     if const { S::EXPANDS } {
-        with_dtype!(dtype, ID => blocks::<S, { representative(ID) }>(s, packed, out), _E => unreachable!());
+        with_dtype!(dtype, ID => blocks::<S, { representative(ID) }>(s, dtype, packed, out), _E => unreachable!());
     }
 }
 
@@ -96,22 +100,27 @@ pub fn expand<S: Simd>(s: S, dtype: DType, packed: &[u8], out: &mut [u8]) {
 /// As for [`multiply`] with `S::TILE_ROWS` rows, but the weights must be what [`expand`] wrote.
 #[inline(always)]
 pub unsafe fn multiply_expanded<S: Simd>(s: S, dtype: DType, tile: &Tile) {
-    unsafe fn whole<S: Simd, const ID: u32>(s: S, tile: &Tile) {
+    unsafe fn whole<S: Simd, const ID: u32>(s: S, dtype: DType, tile: &Tile) {
         with_rows!(S, S::TILE_ROWS, T => if const { S::EXPANDS && T == S::TILE_ROWS } {
             // SAFETY: the caller's promise.
-            unsafe { quantized::<S, ID, T, true>(s, tile) }
+            unsafe { quantized::<S, ID, T, true>(s, dtype, tile) }
         });
     }
     // SAFETY: the caller's promise.
-    with_dtype!(dtype, ID => unsafe { whole::<S, { representative(ID) }>(s, tile) }, _E => unreachable!());
+    with_dtype!(dtype, ID => unsafe { whole::<S, { representative(ID) }>(s, dtype, tile) }, _E => unreachable!());
 }
 
 /// Types that differ only in their files share a kernel.
 const fn representative(id: u32) -> u32 {
     use DType::*;
     match Layout::of_id(id).dtype {
-        IQ2_S => IQ2_XS as u32,
-        TQ1_0 => TQ2_0 as u32,
+        IQ2_S => IQ2_XS.id(),
+        TQ1_0 => TQ2_0.id(),
+        PQ2_0 | PTQ1_0 => Q2_0.id(),
+        MXFP4_PAIRS => MXFP4.id(),
+        NVFP4_PAIRS => NVFP4.id(),
+        Q4_1 => affine_id(4),
+        Q5_1 => affine_id(5),
         _ => id,
     }
 }
@@ -179,29 +188,35 @@ unsafe fn floats<S: Simd, E: Element, const T: usize>(s: S, tile: &Tile) {
     );
 }
 
-unsafe fn quantized<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool>(s: S, tile: &Tile) {
+unsafe fn quantized<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool>(
+    s: S,
+    dtype: DType,
+    tile: &Tile,
+) {
     // SAFETY: every access is within the tile, as `multiply`'s caller promises.
     s.vectorize(
         #[inline(always)]
         || unsafe {
             let (layout, mut tile) = (const { Layout::of_id(ID) }, *tile);
             let mut totals = tile.first_sums::<S, T>(s);
-            for index in 0..tile.columns / layout.block {
-                let (span, within) = (index * layout.block / SPAN, index % (SPAN / layout.block));
-                let block = Block::<S, ID, T, EXPANDED> {
-                    s,
-                    weights: Weights {
-                        s,
-                        bytes: tile.weights.add(index * Weights::<S, ID, EXPANDED>::BYTES),
-                    },
-                    x: from_raw_parts(tile.x.add(span * tile.span_stride).cast(), T * layout.passes(S::DOT)),
-                    within,
-                };
-                tile.look_ahead(layout.planes_at(0, 0) / LINE, if EXPANDED { EXPANDING_TILES } else { 1 });
-                if const { S::DOT.is_narrow() } {
-                    block.add_narrow(&mut tile, &mut totals);
-                } else {
-                    block.add_wide(&mut tile, &mut totals);
+            let stored = Weights::<S, ID, EXPANDED>::stored(dtype);
+            let (parts, head_lines) = (stored.block / layout.block, stored.planes_at(0, 0) / LINE);
+            let bytes =
+                if EXPANDED { parts * Weights::<S, ID, EXPANDED>::BYTES } else { stored.block_bytes() };
+            for outer in 0..tile.columns >> stored.block.trailing_zeros() {
+                let mut weights = Weights::at(s, &stored, tile.weights.add(outer * bytes));
+                tile.look_ahead(head_lines, if EXPANDED { EXPANDING_TILES } else { 1 });
+                for index in outer * parts..(outer + 1) * parts {
+                    let (span, within) = (index * layout.block / SPAN, index % (SPAN / layout.block));
+                    let x =
+                        from_raw_parts(tile.x.add(span * tile.span_stride).cast(), T * layout.passes(S::DOT));
+                    let block = Block::<S, ID, T, EXPANDED> { s, weights, x, within };
+                    if const { Weights::<S, ID, EXPANDED>::SUMS_BLOCKS } {
+                        block.add_narrow(&mut tile, &mut totals);
+                    } else {
+                        block.add_wide(&mut tile, &mut totals);
+                    }
+                    weights = weights.next_part();
                 }
             }
             tile.store(s, &totals);
@@ -210,7 +225,7 @@ unsafe fn quantized<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool
 }
 
 /// A block of weights, with the span of activations that it meets.
-struct Block<'a, S, const ID: u32, const T: usize, const EXPANDED: bool> {
+struct Block<'a, S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> {
     s: S,
     weights: Weights<S, ID, EXPANDED>,
     /// `[row, pass]`

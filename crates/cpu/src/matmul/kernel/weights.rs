@@ -2,19 +2,23 @@
 //!
 //! This is all that varies with the type. Such an *expanded* copy is a run of vectors, two for each slot.
 
+use riffle_formats::{DType, Float};
+
 use super::VECTORS;
 use crate::matmul::layout::{Layout, UNIT};
 use crate::matmul::pack::EACH_BYTE;
-use crate::simd::{LANES, LINE, Simd, unroll};
+use crate::simd::{LANES, LINE, Math, Simd, unroll};
 
 /// Lines of codes in a unit.
 const UNIT_LINES: usize = UNIT / 4;
 
 /// Its methods take indices that lie within the block, and do not check them.
 #[derive(Clone, Copy)]
-pub struct Weights<S, const ID: u32, const EXPANDED: bool> {
-    pub s: S,
-    pub bytes: *const u8,
+pub struct Weights<S: Simd, const ID: u32, const EXPANDED: bool> {
+    s: S,
+    bytes: *const u8,
+    /// Of a flexible type: the scales and the min scales that the parts of its stored block share.
+    shared: [[S::Floats; VECTORS]; 2],
 }
 
 impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
@@ -23,6 +27,8 @@ impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
     /// Whether [`levels`](Self::levels) gives true levels, with no offset.
     pub const SIGNED: bool =
         S::DOT.is_signed() && (Self::LAYOUT.has_whole_bytes() || Self::LAYOUT.table.is_some());
+    /// Whether a narrow dot can add up a whole block in integers.
+    pub const SUMS_BLOCKS: bool = S::DOT.is_narrow() && Self::LAYOUT.scale.is_some();
     const TABLE: [u8; 16] = match Self::LAYOUT.table {
         Some(table) => less(table, if Self::SIGNED { Self::LAYOUT.offset as u8 } else { 0 }),
         None => [0; 16],
@@ -38,6 +44,70 @@ impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
         Self::FIELDS * Self::LAYOUT.has_mins as usize / (1 + S::DOT.is_narrow() as usize);
     pub const BYTES: usize = if EXPANDED { Self::SLOTS * VECTORS * LINE } else { Self::LAYOUT.block_bytes() };
 
+    /// The layout of a type that this kernel serves. It is a constant unless the type is flexible.
+    #[inline(always)]
+    pub fn stored(dtype: DType) -> Layout {
+        if const { !Self::LAYOUT.is_flexible } {
+            return Self::LAYOUT;
+        }
+        let Layout { block, scale, .. } = *Layout::of(dtype).expect("it has codes");
+        Layout { block, scale, ..Self::LAYOUT }
+    }
+
+    /// The first part of the stored block at `bytes`, which must be whole.
+    #[inline(always)]
+    pub unsafe fn at(s: S, stored: &Layout, bytes: *const u8) -> Self {
+        let mut first = Self { s, bytes, shared: [[s.zero(); VECTORS]; 2] };
+        if const { Self::LAYOUT.is_flexible && !EXPANDED } {
+            // SAFETY: a flexible block starts with its scales, and then its min scales if it has any.
+            first.shared = unsafe {
+                match stored.scale {
+                    Some(Float::BF16) => first.read_shared(Float::BF16),
+                    Some(Float::F32) => first.read_shared(Float::F32),
+                    _ => first.read_shared(Float::F16),
+                }
+            };
+            first.bytes = bytes.wrapping_add(stored.planes_at(0, 0) - Self::LAYOUT.planes_at(0, 0));
+        }
+        first
+    }
+
+    #[inline(always)]
+    pub fn next_part(self) -> Self {
+        let step = if EXPANDED { Self::BYTES } else { Self::BYTES - Self::LAYOUT.planes_at(0, 0) };
+        Self { bytes: self.bytes.wrapping_add(step), ..self }
+    }
+
+    #[inline(always)]
+    unsafe fn read_shared(&self, kind: Float) -> [[S::Floats; VECTORS]; 2] {
+        let (s, mut shared) = (self.s, self.shared);
+        for vector in 0..VECTORS {
+            for field in 0..1 + usize::from(Self::LAYOUT.has_mins) {
+                // SAFETY: the caller's block has these fields.
+                shared[field][vector] = unsafe { self.floats(kind, field * VECTORS + vector) };
+            }
+            if const { Self::SIGNED && Self::LAYOUT.has_mins } {
+                // Its codes were made signed by taking 128 from them.
+                shared[1][vector] = s.mul_add(shared[0][vector], s.splat(-128.0), shared[1][vector]);
+            }
+        }
+        shared
+    }
+
+    /// One of the vectors of floats that a block starts with.
+    #[inline(always)]
+    unsafe fn floats(&self, kind: Float, index: usize) -> S::Floats {
+        let at = index * LANES * kind.bytes();
+        // SAFETY: the caller's block has it.
+        unsafe {
+            match kind {
+                Float::F16 => self.s.load_f16(self.field(at)),
+                Float::BF16 => self.s.load_bf16(self.field(at)),
+                Float::F32 => self.s.load(self.field(at)),
+            }
+        }
+    }
+
     #[inline(always)]
     unsafe fn field<F>(&self, at: usize) -> &F {
         // SAFETY: callers pass offsets that the layout gives for a field of this type.
@@ -52,12 +122,12 @@ impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
 
     #[inline(always)]
     pub unsafe fn scale(&self, vector: usize) -> S::Floats {
-        // SAFETY: every block has a scale.
+        // SAFETY: it is read only where the block has one.
         unsafe {
-            match (EXPANDED, Self::LAYOUT.bf16_scale) {
+            match (EXPANDED, Self::LAYOUT.scale) {
                 (true, _) => self.s.load(self.slot(Self::SCALES_SLOT, vector)),
-                (false, true) => self.s.load_bf16(self.field(2 * LANES * vector)),
-                (false, false) => self.s.load_f16(self.field(2 * LANES * vector)),
+                (false, Some(kind)) if !Self::LAYOUT.is_flexible => self.floats(kind, vector),
+                (false, _) => self.shared[0][vector],
             }
         }
     }
@@ -68,7 +138,8 @@ impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
         unsafe {
             match EXPANDED {
                 true => self.s.load(self.slot(Self::SCALES_SLOT + 1, vector)),
-                false => self.s.load_f16(self.field(Self::LAYOUT.min_scale_at() + 2 * LANES * vector)),
+                false if Self::LAYOUT.is_flexible => self.shared[1][vector],
+                false => self.floats(Float::F16, VECTORS + vector),
             }
         }
     }
@@ -81,6 +152,9 @@ impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
             match (Self::LAYOUT.has_scales, EXPANDED) {
                 (false, _) => self.scale(vector),
                 (true, true) => self.s.load(self.slot(Self::FACTORS_SLOT + group, vector)),
+                (true, false) if Self::LAYOUT.scale.is_none() => {
+                    self.s.load_small_e4m3(self.scales(group, vector))
+                }
                 (true, false) => self.s.mul(self.scale(vector), self.s.load_i8(self.scales(group, vector))),
             }
         }
@@ -204,14 +278,14 @@ impl<S: Simd, const ID: u32> Weights<S, ID, false> {
                 for group in 0..Self::FIELDS {
                     for pass in 0..Self::PASSES {
                         out[Self::FACTORS_SLOT + group * Self::PASSES + pass][vector] =
-                            s.to_array(match const { S::DOT.is_narrow() } {
+                            s.to_array(match const { Self::SUMS_BLOCKS } {
                                 true => s.bits_as_floats(self.factor(group, vector, pass)),
                                 false => self.step(group, vector),
                             });
                     }
                 }
                 for index in 0..Self::MIN_FIELDS {
-                    out[Self::MINS_SLOT + index][vector] = s.to_array(match const { S::DOT.is_narrow() } {
+                    out[Self::MINS_SLOT + index][vector] = s.to_array(match const { Self::SUMS_BLOCKS } {
                         true => s.bits_as_floats(self.min_pair(index, vector)),
                         false => self.min(index, vector),
                     });

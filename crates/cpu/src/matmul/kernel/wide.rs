@@ -1,4 +1,5 @@
 //! A block's products where dots fill whole lanes: exact within a group, then added up as floats.
+//! Narrow dots come this way too if the groups' scales are floats.
 
 use super::{Block, Tile, VECTORS, Weights};
 use crate::dense::Sums;
@@ -51,6 +52,10 @@ impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, 
             for vector in first..first + S::TILE_VECTORS {
                 let step = self.weights.step(group, vector);
                 for row in 0..T {
+                    if const { S::DOT.is_narrow() } {
+                        dots[vector][row] =
+                            s.dot_halves(s.splat_int(0), dots[vector][row], s.splat_int(0x0001_0001));
+                    }
                     sums[vector][row] = s.mul_add(s.to_floats(dots[vector][row]), step, sums[vector][row]);
                 }
                 if const { Self::LAYOUT.has_mins } {

@@ -1,6 +1,6 @@
 //! One layer of a draft: attention over the context and the block, and then an MLP.
 
-use riffle_ops::{AttentionShape, Backend, HeadNorms, KvInputs, Mlp, Step};
+use riffle_ops::{Activation, AttentionShape, Backend, HeadNorms, KvInputs, Mlp, Step};
 
 use super::branch::{Branch, BranchScratch};
 use super::config::DflashConfig;
@@ -48,6 +48,7 @@ impl<B: Backend> Layer<B> {
             norms: HeadNorms {
                 query: loader.vector(&layer[&Part::QueryNorm])?,
                 key: loader.vector(&layer[&Part::KeyNorm])?,
+                values: false,
                 epsilon: config.epsilon,
             },
             out: loader.matrix(&layer[&Part::AttentionOut])?,
@@ -56,6 +57,7 @@ impl<B: Backend> Layer<B> {
                 gate: loader.matrix(&layer[&Part::Gate])?,
                 up: loader.matrix(&layer[&Part::Up])?,
                 down: loader.matrix(&layer[&Part::Down])?,
+                activation: Activation::Silu,
             },
             pages: loader.backend.kv_pages(shape, loader.kv_format, loader.capacity.pages)?,
         })

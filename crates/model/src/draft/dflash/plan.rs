@@ -8,7 +8,7 @@ use super::weights::Weights;
 use crate::Result;
 use crate::config::Config;
 use crate::draft::trimmed::Trimmed;
-use crate::weights::Weight;
+use crate::weights::{Weight, prism};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -21,6 +21,7 @@ impl Plan {
     /// `None` if the checkpoint is something else.
     pub fn read(checkpoint: &Checkpoint, target: &Config) -> Result<Option<Self>> {
         let Some(config) = DflashConfig::read(checkpoint, target)? else { return Ok(None) };
+        prism::refuse(checkpoint)?;
         let trimmed = Trimmed::read(checkpoint, target.vocabulary)?;
         let weights = Weights::find(checkpoint, &config, target, trimmed.as_ref().map(Trimmed::rows))?;
         Ok(Some(Self { config, weights, trimmed }))

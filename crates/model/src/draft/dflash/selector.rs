@@ -2,7 +2,7 @@
 //!
 //! It runs on the host, where the choices are made. A round reads about a hundred rows of its codebooks.
 
-use riffle_formats::{Tensor, blocks};
+use riffle_formats::Tensor;
 use riffle_ops::{Backend, Candidate};
 
 use super::part::Part;
@@ -54,5 +54,5 @@ impl<B: Backend> Selector<B> {
 }
 
 fn look_up(codebook: &Tensor, token: u32, out: &mut [f32]) {
-    blocks::dequantize(codebook.dtype(), codebook.row(token as usize), out);
+    codebook.read_row(token as usize, out);
 }

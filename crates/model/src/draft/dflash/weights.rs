@@ -78,6 +78,7 @@ impl Unclaimed<'_> {
             let spellings = [name.clone(), format!("{name}.weight")];
             let tensor = spellings.iter().find_map(|name| self.tensors.remove(name.as_str()));
             let tensor = tensor.ok_or_else(|| Error::tensor(&name, "is missing"))?;
+            let tensor = &tensor.with_columns(shape[shape.len() - 1]);
             if tensor.shape() != shape {
                 let problem =
                     format!("has shape {:?}, but the keys and the model call for {shape:?}", tensor.shape());

@@ -3,20 +3,16 @@
 //! Index `i` of its keys and values comes from token `i` and the target's normed state at `i - 1`, which
 //! is zero at index 0. So a page depends only on the tokens up to its end, like the target's own.
 
-mod carry;
 mod input;
 mod plan;
-mod rounds;
 mod sidecar;
 
 use riffle_ops::{Backend, Result, Step};
 
-use carry::Carry;
 use input::Input;
 pub use plan::Plan;
-use rounds::Rounds;
 
-use super::{Draft, Target};
+use super::{Carry, Draft, Rounds, Target};
 use crate::decoder::Layer;
 use crate::{Choose, DraftShape};
 

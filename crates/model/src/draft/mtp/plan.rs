@@ -29,7 +29,11 @@ impl Plan {
         let Some(config) = Config::read_mtp(file)? else { return Ok(None) };
         sidecar::check_fit(&config, target)?;
         let trimmed = Trimmed::read(checkpoint, target.vocabulary)?;
-        let weights = weights::mtp::sidecar(&config, file.tensors(), trimmed.as_ref().map(Trimmed::rows))?;
+        let weights = weights::mtp::sidecar(
+            &config,
+            &weights::adjusted(checkpoint, &config)?,
+            trimmed.as_ref().map(Trimmed::rows),
+        )?;
         Ok(Some(Self { config: config.into(), weights, trimmed }))
     }
 

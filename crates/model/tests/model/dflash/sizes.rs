@@ -36,7 +36,10 @@ fn the_draft_is_charged_to_the_plan() {
         let added =
             blueprint.page_bytes(&Scalar, KvFormat::F32) - target().page_bytes(&Scalar, KvFormat::F32);
         assert_eq!(added, 2 * PAGE_TOKENS * 2 * 32 * size_of::<f32>());
-        assert_eq!(blueprint.state_bytes(&backend), target().state_bytes(&backend));
+        assert_eq!(
+            blueprint.state_bytes(&backend, KvFormat::F32),
+            target().state_bytes(&backend, KvFormat::F32)
+        );
         let page = blueprint.page_bytes(&backend, KvFormat::Int8);
         assert_eq!(blueprint.load(cpu(1), CAPACITY, KvFormat::Int8).unwrap().page_bytes(), page);
 

@@ -45,7 +45,7 @@ fn an_imported_sequence_proposes_what_the_exported_one_did() {
             let golden = Golden::of(name, &blueprint);
             let [mut first, mut second] = [1, 2].map(|threads| load(&blueprint, cpu(threads)));
             assert_eq!(first.page_bytes(), blueprint.page_bytes(&cpu(1), KvFormat::F32));
-            assert_eq!(first.state_len() * size_of::<f32>(), blueprint.state_bytes(&cpu(1)));
+            assert_eq!(first.state_len() * size_of::<f32>(), blueprint.state_bytes(&cpu(1), KvFormat::F32));
             golden.feed(&mut *first, 0, 0..35);
             let before = state(&mut *first, 0);
             let expected = golden.propose(&mut *first, &[ask(0, 35)]);

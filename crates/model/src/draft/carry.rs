@@ -56,7 +56,11 @@ impl<B: Backend> Carry<B> {
         self.recall(backend, step, before);
         let inner = step.rows().filter(|(span, row)| *row > span.rows.start).map(|(_, row)| (row - 1, row));
         backend.copy_rows(states, refill(&mut self.moves, inner), step.tokens().len(), before);
+        self.keep(backend, step, states);
+    }
 
+    /// Keeps the states that a later step may need.
+    pub fn keep(&mut self, backend: &mut B, step: &Step, states: &B::Buffer) {
         let ends =
             step.spans().iter().filter(|span| !span.tentative).map(|span| (span.rows.end - 1, span.slot));
         backend.copy_rows(states, refill(&mut self.moves, ends), self.slots + 1, &mut self.last);

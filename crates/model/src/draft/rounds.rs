@@ -1,6 +1,6 @@
 //! The host's side of a proposal: which spans are still going, and the one row that each runs next.
 
-use riffle_ops::{Backend, Candidates, PAGE_TOKENS, Place, Query, Result, Step};
+use riffle_ops::{Backend, Candidates, Place, Query, Result, Step};
 
 use crate::draft::trimmed::Trimmed;
 use crate::{Capacity, Choose};
@@ -12,6 +12,8 @@ const CANDIDATE_ROOM: usize = 4 * CANDIDATES;
 
 pub struct Rounds {
     trimmed: Option<Trimmed>,
+    /// Every round stands at the first token's position, and sees only what came before that.
+    is_anchored: bool,
     step: Step,
     /// For each row of `step`, its span in the caller's step, and its token.
     going: Vec<(usize, u32)>,
@@ -30,19 +32,11 @@ impl Rounds {
 
     pub fn new(capacity: Capacity, context: usize, trimmed: Option<Trimmed>) -> Self {
         let spans = Self::most_spans(capacity);
-        // A step allocates until it has once been as large as it can get.
-        let pages = vec![0; capacity.pages.min(context.div_ceil(PAGE_TOKENS)).max(1)];
-        let mut step = Step::default();
-        for slot in 0..spans {
-            step.push(
-                &[0],
-                Place { past: pages.len() * PAGE_TOKENS - 1, pages: &pages, slot, tentative: true },
-                0,
-            );
-        }
+        let step = Step::with_room(spans, spans, capacity.span_pages(context));
         let answer = |_| Candidates { best: Vec::with_capacity(CANDIDATE_ROOM), ..Candidates::default() };
         Self {
             trimmed,
+            is_anchored: false,
             step,
             going: Vec::with_capacity(spans),
             proposed: 0,
@@ -51,6 +45,10 @@ impl Rounds {
             answers: (0..spans).map(answer).collect(),
             moves: Vec::with_capacity(spans),
         }
+    }
+
+    pub fn anchored(self) -> Self {
+        Self { is_anchored: true, ..self }
     }
 
     /// It has no spans once every proposal has ended.
@@ -100,16 +98,18 @@ impl Rounds {
 
     /// A span has a row for its first token, and one for each that may be proposed.
     fn has_room(&self, asked: &Step, index: usize) -> bool {
-        self.proposed < self.depth.min(asked.spans()[index].rows.len() - 1)
+        let span = &asked.spans()[index];
+        self.proposed < self.depth.min(span.rows.len() - 1) && (span.past > 0 || !self.is_anchored)
     }
 
     fn fill_step(&mut self, asked: &Step) {
         self.step.clear();
         for (row, &(index, token)) in self.going.iter().enumerate() {
             let span = &asked.spans()[index];
-            let (past, pages) = (span.past + self.proposed, asked.pages(span));
+            let moved = if self.is_anchored { 0 } else { self.proposed };
+            let (past, pages) = (span.past + moved - usize::from(self.is_anchored), asked.pages(span));
             self.step.push(&[token], Place { past, pages, slot: span.slot, tentative: true }, 0);
-            self.step.positions_mut()[row] = asked.positions()[span.rows.start + self.proposed];
+            self.step.positions_mut()[row] = asked.positions()[span.rows.start + moved];
         }
     }
 }

@@ -1,5 +1,5 @@
 // `scores_stride` is 0 if the rows have no gate of their own.
-struct Params { width: u32, stride: u32, scores_stride: u32 }
+struct Params { width: u32, stride: u32, scores_stride: u32, activation: u32 }
 
 var<immediate> p: Params;
 @group(0) @binding(0) var<storage, read> up: array<f32>;
@@ -11,6 +11,6 @@ fn run(group: vec3<u32>) {
     if column < p.width {
         let at = group.y * p.stride + column;
         let scale = select(1.0, logistic(scores[group.y * p.scores_stride]), p.scores_stride > 0u);
-        gate[at] = silu(gate[at]) * up[at] * scale;
+        gate[at] = activate(p.activation, gate[at]) * up[at] * scale;
     }
 }

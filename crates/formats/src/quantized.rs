@@ -1,0 +1,140 @@
+//! Quantized safetensors keep a matrix in several tensors. This joins them, whoever wrote the file.
+//!
+//! | Writer | Codes | Group scales | A factor |
+//! |---|---|---|---|
+//! | MLX | `weight` | `scales`, `biases` | `global_scale` / 2688 |
+//! | ModelOpt | `weight` | `weight_scale` | `weight_scale_2` |
+//! | compressed-tensors | `weight_packed` | `weight_scale` | 1 / `weight_global_scale` |
+//!
+//! Beside an FP8 `weight`, `weight_scale` is a factor for the matrix or for each row.
+
+use std::collections::BTreeMap;
+
+use crate::{Affine, Basis, DType, Float, Regrouping, Tensor};
+
+/// The largest E2M1 times the largest E4M3.
+const NVFP4_PEAK: f32 = 6.0 * 448.0;
+/// Calibration for activations, keys and values that are narrower than riffle's.
+const IGNORED: [&str; 7] =
+    ["input_scale", "input_global_scale", "output_scale", "q_scale", "k_scale", "v_scale", "weight_shape"];
+
+/// A checkpoint's tensors on the way to being joined.
+#[derive(Default)]
+pub struct Parts {
+    pub tensors: BTreeMap<String, Tensor>,
+    /// U8 and U32 tensors, each as a tensor of its bytes.
+    pub packed: BTreeMap<String, Tensor>,
+    /// Each completes "tensor NAME ...".
+    pub unreadable: BTreeMap<String, String>,
+}
+
+/// What stands for a byte in [`Parts::packed`].
+pub const BYTE: DType = DType::F8_E4M3;
+
+pub fn is_ignored(name: &str) -> bool {
+    name.rsplit_once('.').is_some_and(|(_, ending)| IGNORED.contains(&ending))
+}
+
+impl Parts {
+    /// `usual_bits` settles what MLX's shapes leave open, until a row's true length is known.
+    pub fn join(&mut self, usual_bits: usize) {
+        let stems = self.tensors.keys().chain(self.packed.keys()).filter_map(|name| {
+            name.strip_suffix(".weight").or(name.strip_suffix(".weight_packed")).map(String::from)
+        });
+        for stem in stems.collect::<Vec<_>>() {
+            match self.matrix(&stem, usual_bits) {
+                Ok(tensor) => _ = self.tensors.insert(format!("{stem}.weight"), tensor),
+                Err(problem) => _ = self.unreadable.insert(format!("{stem}.weight"), problem),
+            }
+        }
+        let strays = std::mem::take(&mut self.packed).into_keys();
+        self.unreadable
+            .extend(strays.map(|name| (name, "holds packed integers that belong to no matrix".into())));
+    }
+
+    fn take(&mut self, stem: &str, ending: &str) -> Option<Tensor> {
+        let name = format!("{stem}.{ending}");
+        self.tensors.remove(&name).or_else(|| self.packed.remove(&name))
+    }
+
+    fn matrix(&mut self, stem: &str, usual_bits: usize) -> Result<Tensor, String> {
+        let is_packed = !self.tensors.contains_key(&format!("{stem}.weight"));
+        let mut take = |endings: &[&str]| endings.iter().find_map(|ending| self.take(stem, ending));
+        let stored = take(&["weight", "weight_packed"]).ok_or("is both packed and not")?;
+        let scales = take(&["scales", "weight_scale", "weight_scale_inv"]);
+        let [biases, second, divisor, peak, input] =
+            ["biases", "weight_scale_2", "weight_global_scale", "global_scale", "pre_quant_scale"]
+                .map(|ending| take(&[ending]));
+        let (mut matrix, first) = match (is_packed, scales) {
+            (true, Some(scales)) => (blocks(&stored, &scales, biases.as_ref(), usual_bits)?, None),
+            (true, None) => return Err("holds packed integers, but has no scales".into()),
+            (false, _) if biases.is_some() => return Err("has biases for codes, but holds floats".into()),
+            (false, scales) => (stored, scales),
+        };
+        let factors: [(_, fn(f32) -> f32); 4] =
+            [(first, |x| x), (second, |x| x), (divisor, f32::recip), (peak, |x| x / NVFP4_PEAK)];
+        for (tensor, factor) in factors {
+            let Some(tensor) = tensor else { continue };
+            if !scales_rows(tensor.shape(), matrix.shape()) {
+                let shape = tensor.shape();
+                return Err(format!(
+                    "has scales of shape {shape:?}; one for the matrix or for each row is supported"
+                ));
+            }
+            matrix = matrix.scaled(&Vec::from_iter(tensor.to_f32().into_iter().map(factor)));
+        }
+        match input {
+            Some(input) if input.shape() == [matrix.columns()] => {
+                let regrouping = Regrouping::none(matrix.columns());
+                Ok(matrix.in_basis(Basis { regrouping, scales: input.to_f32(), block: 1 }.into()))
+            }
+            Some(input) => {
+                Err(format!("has a pre_quant_scale of shape {:?}, which is not its input's", input.shape()))
+            }
+            None => Ok(matrix),
+        }
+    }
+}
+
+/// Whether factors of this shape are one for the tensor, for each matrix of a stack, or for each row.
+pub fn scales_rows(factors: &[usize], tensor: &[usize]) -> bool {
+    let factors = &factors[..factors.iter().rposition(|&size| size != 1).map_or(0, |last| last + 1)];
+    factors.len() < tensor.len().max(1) && tensor.starts_with(factors)
+}
+
+/// The type follows from how many bytes of codes share a scale.
+fn blocks(
+    codes: &Tensor,
+    scales: &Tensor,
+    biases: Option<&Tensor>,
+    usual_bits: usize,
+) -> Result<Tensor, String> {
+    let unknown = || {
+        format!("has {} bytes a row and the scales {scales:?}, which is no supported type", codes.columns())
+    };
+    let (_, rows) = codes.shape().split_last().ok_or_else(unknown)?;
+    let is_alike = |other: &Tensor| (other.dtype(), other.shape()) == (scales.dtype(), scales.shape());
+    let fits = scales.shape() == [rows, &[scales.columns()]].concat()
+        && codes.columns().is_multiple_of(scales.columns())
+        && biases.is_none_or(is_alike);
+    let bytes = fits.then(|| codes.columns() / scales.columns()).ok_or_else(unknown)?;
+    let affine = |float| {
+        let mut widths = [usual_bits].into_iter().chain(Affine::WIDTHS);
+        let fitting = |bits| {
+            DType::affine(bits, (8 * bytes).checked_div(bits)?, float).filter(|_| 8 * bytes % bits == 0)
+        };
+        widths.find_map(fitting).map(|dtype| (dtype, dtype.block_len()))
+    };
+    let typed = match (scales.dtype(), biases, bytes) {
+        (BYTE, None, 8) => Some((DType::NVFP4_PAIRS, 16)),
+        (BYTE, None, 16) => Some((DType::MXFP4_PAIRS, 32)),
+        (BYTE, None, 32) => Some((DType::MXFP8, 32)),
+        (DType::F16, Some(_), _) => affine(Float::F16),
+        (DType::BF16, Some(_), _) => affine(Float::BF16),
+        (DType::F32, Some(_), _) => affine(Float::F32),
+        _ => None,
+    };
+    let (dtype, group) = typed.ok_or_else(unknown)?;
+    let fields = [codes, scales].into_iter().chain(biases).map(Tensor::field).collect();
+    Tensor::joined(dtype, [rows, &[scales.columns() * group]].concat(), fields)
+}
