@@ -163,3 +163,60 @@ fn integer_tensors_are_read_apart_from_weights() {
         assert!(refusal(&[header, &data[1..]].concat()).contains("truncated"));
     }
 }
+
+#[test]
+fn files_with_the_id_of_q2_0_are_told_apart_by_their_bytes() {
+    let dir = tempdir().unwrap();
+    let survey = |dtype: DType| {
+        let tensor = Tensor::new(dtype, &[8, 256], vec![0; dtype.bytes_for(8 * 256)]);
+        let mut bytes = Vec::new();
+        let tensors = ["first", "last"].map(|name| (name.to_string(), tensor.clone()));
+        write_gguf(&mut bytes, &Metadata::default(), &tensors.into()).unwrap();
+        fs::write(
+            dir.path().join("m.gguf"),
+            patched(patched(bytes, b"first", 20, &[42]), b"last", 20, &[42]),
+        )
+        .unwrap();
+        Checkpoint::survey(&dir.path().join("m.gguf")).unwrap()
+    };
+    for dtype in [DType::Q2_0, DType::PQ2_0] {
+        assert_eq!(Vec::from_iter(survey(dtype).tensors().values().map(Tensor::dtype)), [dtype; 2]);
+    }
+    assert_eq!(
+        survey(DType::Q4_0).unreadable()["first"],
+        "has the id of Q2_0, but its 1152 bytes are another type's"
+    );
+}
+
+#[test]
+fn quantized_safetensors_that_cannot_be_placed_are_refused_by_name() {
+    let dir = tempdir().unwrap();
+    fs::write(dir.path().join("config.json"), "{}").unwrap();
+    let (codes, fp8) = (("x.weight", "U32", [4, 8]), ("x.weight", "F8_E4M3", [4, 256]));
+    for (tensors, expected) in [
+        (vec![codes], "x.weight holds packed integers, but has no scales"),
+        (vec![codes, ("x.scales", "F16", [4, 1])], "x.weight has 32 bytes a row and the scales F16[4, 1]"),
+        (vec![codes, ("x.scales", "F16", [3, 1]), ("x.biases", "F16", [3, 1])], "no supported type"),
+        (
+            vec![("x.weight", "U32", [4, 7]), ("x.scales", "F16", [4, 1]), ("x.biases", "F16", [4, 1])],
+            "28 bytes a row",
+        ),
+        (vec![fp8, ("x.weight_scale_inv", "F32", [1, 2])], "x.weight has scales of shape [1, 2]"),
+        (vec![fp8, ("x.pre_quant_scale", "F32", [1, 2])], "x.weight has a pre_quant_scale of shape [1, 2]"),
+        (vec![("x.qzeros", "U8", [1, 2])], "x.qzeros holds packed integers that belong to no matrix"),
+    ] {
+        let (mut header, mut end) = (serde_json::json!({}), 0);
+        for (name, dtype, shape) in tensors {
+            let bytes =
+                shape[0] * shape[1] * if dtype.ends_with("32") { 4 } else { 1 + usize::from(dtype == "F16") };
+            header[name] =
+                serde_json::json!({"dtype": dtype, "shape": shape, "data_offsets": [end, end + bytes]});
+            end += bytes;
+        }
+        let header = header.to_string();
+        let file = [&(header.len() as u64).to_le_bytes(), header.as_bytes(), &vec![0; end]].concat();
+        fs::write(dir.path().join("model.safetensors"), file).unwrap();
+        let message = refusal_at(dir.path());
+        assert!(message.contains(expected), "{message:?} lacks {expected:?}");
+    }
+}

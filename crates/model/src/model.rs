@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use riffle_ops::{Candidate, Candidates, PAGE_TOKENS, Query, Result, Step};
+use riffle_ops::{Candidate, Candidates, Query, Result, Step};
 
 /// The room that a model is loaded with. Nothing grows afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,13 +17,6 @@ pub struct Capacity {
     pub slots: usize,
     /// Rows in a tentative span.
     pub tape_rows: usize,
-}
-
-impl Capacity {
-    /// The most pages that a sequence has within this context.
-    pub(crate) fn span_pages(&self, context: usize) -> usize {
-        self.pages.min(context.div_ceil(PAGE_TOKENS))
-    }
 }
 
 /// A draft that was loaded with the model.

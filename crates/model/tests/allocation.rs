@@ -96,6 +96,9 @@ fn blueprints() -> Vec<(&'static str, Blueprint)> {
         ("FastMTP", with_draft("mtp", &fixture::folder("mtp").join("fast.gguf"))),
         ("DFlash 2", with_draft("qwen35", &fixture::gguf("dflash2"))),
         ("DFlash", with_draft("qwen35", &fixture::gguf("dflash"))),
+        ("Gemma's assistant", with_draft("gemma4-small", &fixture::gguf("gemma4-small-assistant"))),
+        ("Prism", fixture::read(&fixture::folder("mlx-prism")).unwrap()),
+        ("NVFP4", fixture::read(&fixture::folder("nvfp4-moe")).unwrap()),
         ("DSpark", with_draft("qwen35", &fixture::gguf("dspark"))),
     ];
     fixture::NAMES.map(|name| (name, read(name))).into_iter().chain(drafted).collect()

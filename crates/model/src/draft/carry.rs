@@ -51,6 +51,12 @@ impl<B: Backend> Carry<B> {
         backend.copy_rows(&self.last, refill(&mut self.moves, firsts), step.tokens().len(), before);
     }
 
+    /// The same for spans that all have a token before them, whatever their `past`.
+    pub fn recall_held(&mut self, backend: &mut B, step: &Step, before: &mut B::Buffer) {
+        let firsts = step.spans().iter().map(|span| (span.slot, span.rows.start));
+        backend.copy_rows(&self.last, refill(&mut self.moves, firsts), step.tokens().len(), before);
+    }
+
     /// Gives every row the state of the token before it, and keeps those that a later step may need.
     pub fn shift(&mut self, backend: &mut B, step: &Step, states: &B::Buffer, before: &mut B::Buffer) {
         self.recall(backend, step, before);

@@ -30,9 +30,9 @@ impl Rounds {
         capacity.slots.min(capacity.outputs)
     }
 
-    pub fn new(capacity: Capacity, context: usize, trimmed: Option<Trimmed>) -> Self {
+    pub fn new(capacity: Capacity, trimmed: Option<Trimmed>) -> Self {
         let spans = Self::most_spans(capacity);
-        let step = Step::with_room(spans, spans, capacity.span_pages(context));
+        let step = Step::with_room(spans, spans, capacity.pages);
         let answer = |_| Candidates { best: Vec::with_capacity(CANDIDATE_ROOM), ..Candidates::default() };
         Self {
             trimmed,

@@ -94,7 +94,7 @@ impl Plan {
     ) -> Result<Assistant<B>> {
         let (model, config, outer) = (target.config, &*self.config, &self.weights.outer);
         let (carry, after) = (Carry::new(target)?, target.rows(model.hidden)?);
-        let rounds = Rounds::new(target.capacity, model.context, None).anchored();
+        let rounds = Rounds::new(target.capacity, None).anchored();
         let capacity = Capacity { rows: Rounds::most_spans(target.capacity), ..target.capacity };
         let loader = &mut Loader { backend: &mut *target.backend, config, capacity, ..*target };
         let head = loader.matrix(&outer[&Part::Output])?;
@@ -142,7 +142,7 @@ impl<B: Backend> Assistant<B> {
     ) -> riffle_ops::Result<()> {
         let Self { stream, scratch, normed, joined, before, after, rounds, .. } = self;
         rounds.start(step, depth.min(DEPTH));
-        self.carry.recall(backend, rounds.step(), before);
+        self.carry.recall_held(backend, rounds.step(), before);
         while !rounds.step().spans().is_empty() {
             let round = rounds.step();
             backend.embed(round.tokens(), target.embedding, after);

@@ -62,7 +62,7 @@ impl<B: Backend> Gemma<B> {
             context: Context::new(loader, &weights.outer)?,
             scratch: Scratch::new(loader, &weights.outer)?,
             streams: [Stream::new(loader)?, Stream::new(loader)?],
-            tail: Step::with_room(capacity.rows, capacity.slots, capacity.span_pages(config.context)),
+            tail: Step::with_room(capacity.rows, capacity.slots, capacity.pages),
             tail_rows: Vec::with_capacity(capacity.rows),
             assistant: None,
         })
@@ -81,8 +81,9 @@ impl<B: Backend> Gemma<B> {
         self.tail_rows.clear();
         for span in step.spans() {
             let outputs = step.outputs().iter().filter(|row| span.rows.contains(row)).count();
-            let rows =
-                if span.tentative { span.rows.clone() } else { span.rows.end - outputs..span.rows.end };
+            // A draft starts from the last row's state, or from that of any row that may be committed.
+            let kept = if span.tentative { span.rows.len() } else { self.assistant.is_some().into() };
+            let rows = span.rows.end - outputs.max(kept)..span.rows.end;
             if !rows.is_empty() {
                 let (past, pages) = (span.index_of(rows.start), step.pages(span));
                 let place = Place { past, pages, slot: span.slot, tentative: span.tentative };

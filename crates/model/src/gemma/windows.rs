@@ -34,13 +34,13 @@ pub fn exported_len(backend: &impl Backend, gemma: &Gemma, format: KvFormat) -> 
 
 impl Windows {
     pub fn new(config: &Config, capacity: Capacity) -> Self {
-        let (window, span_pages) = (config.gemma().sliding.reach.window, capacity.span_pages(config.context));
+        let window = config.gemma().sliding.reach.window;
         Self {
             window,
             ring_pages: pages_for(window + capacity.rows),
             lengths: vec![0; capacity.slots],
-            step: Step::with_room(capacity.rows, capacity.slots, span_pages),
-            table: Vec::with_capacity(span_pages),
+            step: Step::with_room(capacity.rows, capacity.slots, capacity.pages),
+            table: Vec::with_capacity(capacity.pages),
         }
     }
 

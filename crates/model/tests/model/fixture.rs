@@ -5,8 +5,16 @@ use std::path::{Path, PathBuf};
 use riffle_formats::Checkpoint;
 use riffle_model::Blueprint;
 
-pub const NAMES: [&str; 6] =
-    ["llama", "llama-ragged", "qwen35", "qwen35-multimodal", "qwen35moe", "qwen35moe-multimodal"];
+pub const NAMES: [&str; 8] = [
+    "llama",
+    "llama-ragged",
+    "qwen35",
+    "qwen35-multimodal",
+    "qwen35moe",
+    "qwen35moe-multimodal",
+    "gemma4-moe",
+    "gemma4-small",
+];
 
 pub fn folder(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)

@@ -3,7 +3,10 @@
 mod dflash;
 mod edit;
 mod fixture;
+mod gemma;
 mod mtp;
+mod prism;
+mod quantized;
 mod reference;
 mod refused_folders;
 mod refused_ggufs;

@@ -9,9 +9,13 @@ use crate::run::{self, cpu, load, place};
 use crate::{edit, fixture};
 
 /// Logits have a spread of about 1, and both sides round to 32 bits through a few hundred sums.
-const TOLERANCE: f32 = 5e-5;
+pub const TOLERANCE: f32 = 5e-5;
 
-fn worst_error(name: &str, blueprint: &Blueprint, backend: impl Backend) -> f32 {
+pub fn worst_error(name: &str, blueprint: &Blueprint, backend: impl Backend) -> f32 {
+    errors(name, blueprint, backend).into_iter().fold(0.0, f32::max)
+}
+
+pub fn errors(name: &str, blueprint: &Blueprint, backend: impl Backend) -> Vec<f32> {
     let expected = Gguf::open(&fixture::folder(name).join("expected.gguf")).unwrap();
     let [tokens, positions] = ["tokens", "positions"].map(|key| -> Vec<u32> {
         expected.metadata().integers(key).unwrap().unwrap().into_iter().map(|value| value as u32).collect()
@@ -23,7 +27,7 @@ fn worst_error(name: &str, blueprint: &Blueprint, backend: impl Backend) -> f32 
     let found = run::forward(&mut *load(blueprint, backend), &step).concat();
     let expected = expected.tensors()["logits"].to_f32();
     assert_eq!(found.len(), expected.len());
-    found.iter().zip(expected).map(|(found, expected)| (found - expected).abs()).fold(0.0, f32::max)
+    found.iter().zip(expected).map(|(found, expected)| (found - expected).abs()).collect()
 }
 
 fn matches_from_both_sources<B: Backend>(backend: impl Fn() -> B) {

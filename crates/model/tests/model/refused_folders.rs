@@ -24,8 +24,8 @@ fn settings_that_are_not_implemented_or_not_sane() {
             r#"is "gpt2", which is not supported (supported: llama, qwen3_5,"#,
         ),
         (llama, "model_type", json!(null), "is missing"),
-        (llama, "quantization", json!({"bits": 4, "group_size": 64}), "marks quantized safetensors (MLX"),
-        (llama, "quantization_config", json!({"quant_method": "fp8"}), "marks quantized safetensors"),
+        (llama, "quantization_config.quant_method", json!("gptq"), r#"is "gptq", which is not supported"#),
+        (llama, "quantization_config.transform_config.seed", json!(1), "asks for a transform of the weights"),
         (llama, "attention_bias", json!(true), "is true, but only false is supported"),
         (llama, "mlp_bias", json!(true), "is true"),
         (llama, "hidden_act", json!("gelu"), r#"is "gelu""#),
@@ -49,7 +49,7 @@ fn settings_that_are_not_implemented_or_not_sane() {
         (nested, "text_config.attention_bias", json!(true), "is true"),
         (nested, "text_config.head_dim", json!(null), "is missing"),
         (nested, "text_config.rope_parameters.mrope_section", json!([8]), "should be three counts"),
-        (nested, "quantization_config", json!({"bits": 4}), "marks quantized safetensors"),
+        (nested, "quantization_config.quant_method", json!("awq"), r#"is "awq""#),
     ] {
         with_key(name, key, value).is_refused(&format!("key {key} {problem}"));
     }
@@ -98,13 +98,8 @@ fn tensors_that_nothing_uses() {
 }
 
 #[test]
-fn mlx_checkpoints_that_are_not_quantized() {
-    edit::folder("qwen35", |_, tensors| {
-        *tensors =
-            tensors.iter().map(|(name, tensor)| (format!("language_model.{name}"), tensor.clone())).collect();
-    })
-    .is_refused("tensor language_model.model.embed_tokens.weight is named as in an MLX checkpoint");
-    with_tensor("qwen35", "model.layers.0.linear_attn.conv1d.weight", &[160, 4, 1])
+fn convolutions_of_which_only_some_are_turned_as_in_mlx() {
+    with_tensor("qwen35", "model.layers.2.linear_attn.conv1d.weight", &[160, 4, 1])
         .is_refused("conv1d.weight has shape [160, 4, 1], but the keys call for [160, 1, 4]");
 }
 

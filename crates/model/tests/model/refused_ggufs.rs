@@ -1,6 +1,7 @@
 //! A GGUF that cannot be run correctly gets one line naming the key or tensor.
 
-use riffle_formats::{Gguf, Value};
+use riffle_formats::{Checkpoint, Gguf, Metadata, Value};
+use riffle_model::Blueprint;
 
 use crate::edit::{self, Edited, zeros};
 use crate::fixture;
@@ -25,7 +26,7 @@ fn array(values: &[i32]) -> Value {
 #[test]
 fn unknown_architectures() {
     with_key("llama", "general.architecture", text("mamba\n2")).is_refused(
-        r#"key general.architecture is "mamba\n2", which is not supported (supported: llama, qwen35, qwen35moe)"#,
+        r#"key general.architecture is "mamba\n2", which is not supported (supported: llama, qwen35, qwen35moe, gemma4)"#,
     );
     edit::gguf("llama", |keys, _| _ = keys.remove("general.architecture"))
         .is_refused("key general.architecture is missing");
@@ -43,9 +44,24 @@ fn files_that_are_not_language_models() {
 }
 
 #[test]
-fn prism_keys() {
-    with_key("qwen35", "prism.hadamard.version", Value::U32(1))
-        .is_refused("key prism.hadamard.version marks");
+fn every_fault_is_found_at_once() {
+    let faults = |path: &std::path::Path| {
+        let faults = Blueprint::check(&Checkpoint::survey(path).unwrap()).unwrap_err();
+        let expected = [
+            r#"key qwen35.rope.scaling.type is "yarn", which is not supported (supported: none, linear)"#,
+            "tensor blk.0.ssm_a is missing",
+            "tensor blk.3.attn_k.weight has shape [3], but the keys call for [64, 32]",
+            "tensor blk.1.attn_q.bias is a bias, which is not supported",
+        ];
+        assert_eq!(Vec::from_iter(faults.iter().map(ToString::to_string)), expected);
+        fixture::read(path)
+    };
+    let edit = |keys: &mut Metadata, tensors: &mut edit::Tensors| {
+        keys.insert("qwen35.rope.scaling.type", Value::String("yarn".into()));
+        tensors.remove("blk.0.ssm_a");
+        tensors.extend(["blk.3.attn_k.weight", "blk.1.attn_q.bias"].map(|name| (name.into(), zeros(&[3]))));
+    };
+    edit::gguf_read_by("qwen35", edit, faults).is_refused("yarn");
 }
 
 #[test]
@@ -120,7 +136,7 @@ fn every_tensor_that_is_missing_or_misshapen() {
 #[test]
 fn tensors_that_nothing_uses() {
     with_tensor("llama", "blk.0.attn_q.bias", &[64]).is_refused("tensor blk.0.attn_q.bias is a bias");
-    with_tensor("qwen35", "blk.1.attn_q.scale", &[1]).is_refused("tensor blk.1.attn_q.scale has no place");
+    with_tensor("qwen35", "blk.0.attn_q.scale", &[1]).is_refused("tensor blk.0.attn_q.scale has no place");
     with_tensor("llama", "blk.1.attn_q_norm.weight", &[16]).is_refused("attn_q_norm.weight has no place");
     with_tensor("qwen35moe-multimodal", "blk.0.ffn_up_exps.weight", &[5, 12, 32])
         .is_refused("tensor blk.0.ffn_up_exps.weight has no place");

@@ -26,11 +26,15 @@ fn any_tensor_may_be_quantized_in_the_file() {
 }
 
 #[test]
-fn quantizing_at_load_equals_a_file_with_all_matrices_but_the_routers_quantized() {
+fn quantizing_at_load_equals_a_file_with_all_matrices_but_routers_and_tables_quantized() {
     for name in fixture::NAMES {
         let file = edit::gguf(name, |_, tensors| {
             for (name, tensor) in tensors {
-                if tensor.shape().len() > 1 && whole_blocks(tensor) && !name.contains("ffn_gate_inp") {
+                if tensor.shape().len() > 1
+                    && whole_blocks(tensor)
+                    && !name.contains("ffn_gate_inp")
+                    && !name.starts_with("per_layer_token")
+                {
                     *tensor = tensor.converted(DType::Q8_0).0;
                 }
             }

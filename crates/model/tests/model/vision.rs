@@ -63,8 +63,9 @@ fn worst_error(mut model: Box<dyn Model>) -> f32 {
 }
 
 #[test]
-fn the_tower_matches_transformers_from_a_projector_and_from_a_checkpoint() {
-    for blueprint in [projector(), seeing(&fixture::folder("vision")).unwrap()] {
+fn the_tower_matches_transformers_from_a_projector_a_checkpoint_and_mlx() {
+    let [checkpoint, mlx] = ["vision", "mlx-vision"].map(|name| seeing(&fixture::folder(name)).unwrap());
+    for blueprint in [projector(), checkpoint, mlx] {
         let errors = [worst_error(load(&blueprint, Scalar)), worst_error(load(&blueprint, cpu(2)))];
         println!("{errors:?}");
         assert!(errors.iter().all(|&error| error < TOLERANCE), "{errors:?}");

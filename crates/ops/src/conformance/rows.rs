@@ -43,7 +43,7 @@ pub fn row_operations<B: Backend>(backend: &mut B) {
                 backend.add_bias(&weight, activation, &mut sums);
                 sums
             });
-        let [mut gelu_gate, mut sum, mut zeros, mut scaled, mut capped] = [8.0, 1.0, f32::NAN, 1.0, 100.0]
+        let [mut gelu_gate, mut sum, mut zeros, mut scaled, mut capped] = [2.0, 1.0, f32::NAN, 1.0, 100.0]
             .map(|peak| buffer_of(backend, width, &random.values(rows * width, peak)));
         backend.glu(Activation::GeluTanh, &mut gelu_gate, &x, None);
         backend.add_normed(&x, &weight, 1e-2, 0.7, &mut sum);

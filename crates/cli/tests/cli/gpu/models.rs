@@ -94,6 +94,8 @@ fn every_architecture_and_draft_follows_the_reference_whole_or_split() {
         ("qwen35", "dflash2"),
         ("qwen35", "dspark"),
         ("mtp-moe", "mtp"),
+        ("gemma4-moe", "gemma4-moe-assistant"),
+        ("gemma4-small", "gemma4-small-assistant"),
     ] {
         let blueprint = read(model, draft);
         let expected = logits_of_a_life(&mut *load(&blueprint, Scalar));
@@ -108,6 +110,21 @@ fn every_architecture_and_draft_follows_the_reference_whole_or_split() {
             let is_close = logits.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= limit);
             assert!(is_close && logits.len() == expected.len(), "{model} {draft} {offload:?}");
         }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn quantized_checkpoints_follow_the_reference() {
+    let device = open();
+    for name in ["mlx-prism", "nvfp4-moe"] {
+        let (blueprint, step) = (read(name, ""), step_of(&[(0, 0, 1, false)]));
+        let expected = forward(&mut *load(&blueprint, Scalar), &step, 50);
+        let logits = forward(&mut *load(&blueprint, Gpu::new(&device, CAPACITY.rows).unwrap()), &step, 50);
+        assert!(
+            logits.len() == 50 && logits.iter().zip(expected).all(|(a, b)| (a - b).abs() <= 3e-4),
+            "{name}"
+        );
     }
 }
 

@@ -60,7 +60,7 @@ impl Plan {
     }
 
     pub fn load<B: Backend>(&self, target: &mut Loader<B>) -> Result<Box<dyn Draft<B>>> {
-        let (config, context) = (&*self.config, target.config.context);
+        let config = &*self.config;
         let loader = &mut Loader { backend: &mut *target.backend, config, ..*target };
         let any = |parts: [Part; 2]| parts.iter().find_map(|part| self.weights.get(part));
         let mtp = Mtp {
@@ -73,7 +73,7 @@ impl Plan {
                 .map(|norm| loader.vector(norm))
                 .transpose()?,
             carry: Carry::new(loader)?,
-            rounds: Rounds::new(loader.capacity, context, self.trimmed.clone()),
+            rounds: Rounds::new(loader.capacity, self.trimmed.clone()),
             before: loader.rows(config.hidden)?,
             after: loader.rows(config.hidden)?,
             residual: loader.rows(config.hidden)?,

@@ -1,6 +1,6 @@
 //! DFlash 1, DFlash 2 and DSpark. The fixtures come from `scripts/draft_fixtures.py`.
 
-mod reference;
+pub mod reference;
 mod refusals;
 mod schedule;
 mod sizes;

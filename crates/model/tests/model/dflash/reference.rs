@@ -37,7 +37,7 @@ fn rounds(name: &str, blueprint: &Blueprint, backend: impl Backend) -> Vec<(Logi
 }
 
 #[track_caller]
-fn assert_matches(name: &str, blueprint: &Blueprint, backend: impl Backend) {
+pub fn assert_matches(name: &str, blueprint: &Blueprint, backend: impl Backend) {
     let mut worst = 0f32;
     for (round, (found, expected)) in rounds(name, &blueprint.exact_draft(), backend).iter().enumerate() {
         assert_eq!(found.len(), expected.len(), "{name}: proposals in round {round}");

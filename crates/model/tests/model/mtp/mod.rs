@@ -1,8 +1,8 @@
 //! The fixtures come from `scripts/mtp_fixtures.py`.
 
 mod files;
-mod golden;
-mod reference;
+pub mod golden;
+pub mod reference;
 mod state;
 
 use std::path::Path;

@@ -3,15 +3,17 @@
 use riffle_model::Model;
 use riffle_ops::{Backend, Place, Scalar, Step};
 
-use super::golden::{Ask, Golden, TOLERANCE, ask};
+use super::golden::{Ask, DEPTH, Golden, TOLERANCE, ask};
 use super::{NAMES, sources};
 use crate::run::{self, cpu, load, place};
 
 /// Slot 2 prefills in chunks and then checks drafts, keeping some of each. Slot 0 decodes beside it.
-fn worst_error(golden: &Golden, model: &mut dyn Model) -> f32 {
+pub fn worst_error(golden: &Golden, model: &mut dyn Model) -> f32 {
     // An earlier sequence leaves its state in the slot.
     run::feed(model, &run::tokens(3, 9), place(0, 0));
-    let mut worst = golden.error(model, &[ask(0, 0)]);
+    // An assistant has no keys to read before the first token, and proposes nothing.
+    let wanted = if model.draft().unwrap().kind == "assistant" { 0 } else { DEPTH };
+    let mut worst = golden.error(model, &[Ask { wanted, ..ask(0, 0) }]);
     let mut past = 0;
     for chunk in [1, 13, 6] {
         golden.feed(model, 2, past..past + chunk);

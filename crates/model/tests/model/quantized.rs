@@ -1,0 +1,64 @@
+//! Quantized checkpoints against mlx-lm and transformers. `scripts/quantized_fixtures.py` makes the fixtures.
+
+use riffle_formats::Tensor;
+use riffle_ops::Scalar;
+
+use crate::reference::{TOLERANCE, errors, worst_error};
+use crate::run::{self, assert_identical, cpu, feed, load, place};
+use crate::{edit, fixture};
+
+const NAMES: [&str; 4] = ["mlx-mixed", "mlx-moe", "mlx-prism", "nvfp4-moe"];
+
+#[test]
+fn scalar_matches_the_reference() {
+    for name in NAMES {
+        let error = worst_error(name, &fixture::read(&fixture::folder(name)).unwrap(), Scalar);
+        println!("{error:.1e} {name}");
+        assert!(error < TOLERANCE, "{name} is off by {error}");
+    }
+}
+
+/// The CPU rounds activations to 8 bits, each by up to 1/254 of its block's peak, in about ten products in a row.
+#[test]
+fn the_cpu_differs_only_by_its_rounding_of_activations() {
+    for name in NAMES {
+        let mut errors = errors(name, &fixture::read(&fixture::folder(name)).unwrap(), cpu(2));
+        errors.sort_by(f32::total_cmp);
+        println!("{:.1e} {name}", errors[errors.len() / 2]);
+        assert!(errors[errors.len() / 2] < 10.0 / 254.0, "{name}");
+    }
+}
+
+#[test]
+fn neither_chunks_nor_staying_in_the_file_change_a_bit() {
+    for name in NAMES {
+        let (blueprint, tokens) = (fixture::read(&fixture::folder(name)).unwrap(), run::tokens(0, 150));
+        let whole = feed(&mut *load(&blueprint, cpu(1)), &tokens, place(0, 0));
+        for (size, repacked) in [(1, usize::MAX), (7, 0), (150, 0)] {
+            let mut model = load(&blueprint.repacking(repacked), cpu(2));
+            let chunks = (0..).step_by(size).zip(tokens.chunks(size));
+            let logits =
+                Vec::from_iter(chunks.flat_map(|(past, chunk)| feed(&mut *model, chunk, place(0, past))));
+            assert_identical(&logits, &whole, name);
+        }
+    }
+}
+
+#[test]
+fn a_ggufs_scales_multiply_its_matrices_and_each_expert() {
+    let scaled = edit::gguf("qwen35moe", |_, tensors| {
+        let is_matrix = |name: &String, tensor: &Tensor| tensor.shape().len() > 1 && !name.contains("conv1d");
+        for (name, tensor) in tensors.clone().into_iter().filter(|(name, tensor)| is_matrix(name, tensor)) {
+            let count = if name.contains("_exps") { tensor.shape()[0] } else { 1 };
+            let scales = Vec::from_iter((0..count).map(|index| 3.0 + index as f32));
+            let stored = tensor.scaled(&Vec::from_iter(scales.iter().map(|scale| scale.recip()))).to_f32();
+            tensors.insert(name.replace(".weight", ".scale"), Tensor::from_f32(&[count], &scales));
+            tensors.insert(name.replace(".weight", ".input_scale"), Tensor::from_f32(&[1], &[9.0]));
+            tensors.insert(name, Tensor::from_f32(tensor.shape(), &stored));
+        }
+    });
+    assert!(worst_error("qwen35moe", scaled.blueprint(), Scalar) < TOLERANCE);
+    assert!(worst_error("qwen35moe", scaled.blueprint(), cpu(2)) < TOLERANCE);
+    edit::gguf("qwen35", |_, tensors| _ = tensors.insert("blk.1.attn_q.scale".into(), edit::zeros(&[2, 2])))
+        .is_refused("tensor blk.1.attn_q.scale has shape [2, 2], which does not scale the rows");
+}
