@@ -9,8 +9,8 @@ use crate::listing::Listing;
 use crate::select::{Selection, TOKENIZER_FILES};
 use crate::{Error, Options, local};
 
-/// The model's path in the newest snapshot that has all of it, or else the error to give when offline.
-pub(crate) fn find(id: &ModelId, cache: &RepoCache, options: &Options) -> Result<PathBuf, Error> {
+/// The newest commit that has all of the model and its path there, or else the error to give when offline.
+pub(crate) fn find(id: &ModelId, cache: &RepoCache, options: &Options) -> Result<(String, PathBuf), Error> {
     let not_cached = || Error::NotCached {
         model: id.to_string(),
         revision: id.revision.clone(),
@@ -23,7 +23,7 @@ pub(crate) fn find(id: &ModelId, cache: &RepoCache, options: &Options) -> Result
             None => check_by_names(id, commit, cache),
         };
         match found.and_then(|path| path.ok_or_else(not_cached)) {
-            Ok(path) => return Ok(path),
+            Ok(path) => return Ok((commit.clone(), path)),
             Err(error) => newest_refusal = newest_refusal.or(Some(error)),
         }
     }
@@ -63,7 +63,7 @@ fn check_by_names(id: &ModelId, commit: &str, cache: &RepoCache) -> Result<Optio
     let names = local::names_in(&snapshot)?;
     let selection = match Selection::new(&names, id.variant.as_deref(), &id.repo) {
         Ok(selection) => selection,
-        Err(error @ Error::AmbiguousVariant { .. }) => return Err(error),
+        Err(error @ (Error::AmbiguousVariant { .. } | Error::SplashPackage { .. })) => return Err(error),
         // The repository may well have what the snapshot does not.
         Err(_) => return Ok(None),
     };

@@ -29,6 +29,15 @@ pub enum Error {
     #[error("{place} holds no model; choose one with a GGUF file, or with config.json and safetensors")]
     NoModel { place: String },
 
+    #[error("{place} holds no model, only {what}; name the model that it belongs to")]
+    Accessory { place: String, what: &'static str },
+
+    #[error(
+        "{place} is one of Splash's old prebuilt packages, which riffle cannot read; use the model that it \
+         was made from: {upstream}"
+    )]
+    SplashPackage { place: String, upstream: String },
+
     #[error("{place} has no GGUF files and so no variants; leave out `:{variant}`")]
     NoVariants { place: String, variant: String },
 
@@ -75,6 +84,12 @@ pub enum Error {
         HumanBytes(*.available)
     )]
     NoSpace { cache: PathBuf, needed: u64, available: u64 },
+
+    #[error("the server ignores range requests, so {file} cannot be checked without downloading it")]
+    NoRanges { file: String },
+
+    #[error("{file} cannot be checked without downloading it: that would read over {}", HumanBytes(*.limit))]
+    LongHeader { file: String, limit: u64 },
 
     #[error("{file} does not match its checksum and was discarded; run again to download it afresh")]
     Checksum { file: String },

@@ -13,9 +13,11 @@ mod id;
 mod listing;
 mod local;
 mod options;
+mod preview;
 mod projector;
 mod retry;
 mod select;
+mod splash;
 mod split;
 mod variant;
 
@@ -26,6 +28,7 @@ use client::Client;
 pub use error::Error;
 use id::ModelId;
 pub use options::Options;
+pub use preview::{Catalog, ModelFile, Preview, Variant};
 pub use projector::projector;
 
 /// A model whose files are all on disk.
@@ -47,7 +50,7 @@ pub fn resolve(model: &str, options: &Options) -> Result<Resolved, Error> {
     let id = ModelId::parse(model, options.revision.as_deref())?;
     let cache = RepoCache::new(&options.cache, &id.repo);
     let path = match cached::find(&id, &cache, options) {
-        Ok(path) => path,
+        Ok((_, path)) => path,
         Err(reason) if options.offline => return Err(reason),
         Err(_) => download::model(&id, &cache, Client::new(options, &id.repo)?, options.progress)?,
     };

@@ -63,7 +63,7 @@ fn beside(model: &Path) -> Result<Option<PathBuf>, Error> {
 }
 
 /// The projectors at the root, the best first. Among several models, one that names another is left out.
-fn ranked(names: &Names, model: Option<&str>) -> Vec<String> {
+pub(crate) fn ranked(names: &Names, model: Option<&str>) -> Vec<String> {
     let ggufs: BTreeSet<_> =
         names.iter().filter_map(|name| GgufName::parse(name)).filter(|name| name.folder.is_empty()).collect();
     let (projectors, models): (Vec<_>, Vec<_>) = ggufs.into_iter().partition(GgufName::is_projector);

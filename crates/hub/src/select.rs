@@ -8,7 +8,7 @@ use serde::Deserialize;
 
 use crate::error::{AtPath, Error};
 use crate::split::GgufName;
-use crate::variant;
+use crate::{splash, variant};
 
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 pub(crate) const TOKENIZER_FILES: [&str; 2] = ["tokenizer.json", "tokenizer_config.json"];
@@ -30,9 +30,7 @@ impl Selection {
     pub fn new(names: &Names, variant: Option<&str>, place: &str) -> Result<Self, Error> {
         let indexed = names.contains(INDEX);
         let has_checkpoint = names.contains(CONFIG) && (indexed || names.contains(SINGLE_SHARD));
-        let ggufs = names.iter().filter_map(|name| GgufName::parse(name));
-        let models: BTreeSet<_> = ggufs.filter(|name| !name.is_projector()).collect();
-        let models = Vec::from_iter(models);
+        let models = gguf_models(names);
         // Some GGUF repositories keep a copy of the original's config and index, without its weights.
         let has_weights = names.iter().any(|name| name.ends_with(".safetensors"));
 
@@ -44,7 +42,7 @@ impl Selection {
             Some(variant) if has_checkpoint => {
                 Err(Error::NoVariants { place: place.to_owned(), variant: variant.to_owned() })
             }
-            _ => Err(Error::NoModel { place: place.to_owned() }),
+            _ => Err(what_it_is_instead(names, place.to_owned())),
         }
     }
 
@@ -70,6 +68,28 @@ impl Selection {
             Self::Gguf { parts } => folder.join(&parts[0]),
             Self::Safetensors { .. } => folder.to_owned(),
         }
+    }
+}
+
+/// One for each file or split, without the projectors.
+pub(crate) fn gguf_models(names: &Names) -> Vec<GgufName<'_>> {
+    let ggufs = names.iter().filter_map(|name| GgufName::parse(name));
+    Vec::from_iter(BTreeSet::from_iter(ggufs.filter(|name| !name.is_projector())))
+}
+
+/// Of the files that a model needs, all but the JSON and the template.
+pub(crate) fn is_weights(name: &str) -> bool {
+    !name.ends_with(".json") && !name.ends_with(".jinja")
+}
+
+fn what_it_is_instead(names: &Names, place: String) -> Error {
+    match splash::upstream(names, &place) {
+        Some(upstream) => Error::SplashPackage { place, upstream },
+        None if names.contains("adapter_config.json") => Error::Accessory { place, what: "a LoRA adapter" },
+        None if names.iter().any(|name| GgufName::parse(name).is_some()) => {
+            Error::Accessory { place, what: "a vision projector" }
+        }
+        None => Error::NoModel { place },
     }
 }
 

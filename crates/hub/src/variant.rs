@@ -41,7 +41,15 @@ pub(crate) fn choose<'a>(
     })
 }
 
-/// The variant that a model is listed under.
+/// The variant that one of `models` is listed under.
+pub(crate) fn name<'a>(model: &GgufName<'a>, models: &[GgufName<'a>]) -> &'a str {
+    label(model, shared_name(models), models)
+}
+
+pub(crate) fn first_word(stem: &str) -> &str {
+    word_starts(stem).nth(1).map_or(stem, |second| &stem[..second - 1])
+}
+
 fn label<'a>(model: &GgufName<'a>, shared: &str, models: &[GgufName]) -> &'a str {
     if model.folder.is_empty() {
         return model.stem.strip_prefix(shared).unwrap_or(model.stem);

@@ -52,19 +52,20 @@ impl Http {
         url
     }
 
-    /// Gets `url` from byte `from` on; `what` names it in errors.
+    /// Gets `url` from byte `from` on, and before `end`; `what` names it in errors.
     ///
     /// Redirects are followed here so that the token goes to the endpoint's exact scheme, host and port
     /// (a renamed repository redirects there) and nowhere else (large files redirect to a CDN).
-    pub fn get(&self, url: &Url, from: u64, what: &str) -> Result<Response, Error> {
+    pub fn get(&self, url: &Url, from: u64, end: Option<u64>, what: &str) -> Result<Response, Error> {
         let mut url = url.clone();
         for _ in 0..=MOST_REDIRECTS {
             let mut request = self.agent.get(url.as_str());
             if let Some(token) = self.token.as_ref().filter(|_| url.origin() == self.endpoint.origin()) {
                 request = request.header("authorization", format!("Bearer {token}"));
             }
-            if from > 0 {
-                request = request.header("range", format!("bytes={from}-"));
+            if from > 0 || end.is_some() {
+                let last = end.map(|end| (end - 1).to_string()).unwrap_or_default();
+                request = request.header("range", format!("bytes={from}-{last}"));
             }
             let response = request.call().map_err(|error| self.failure(what, error))?;
             match header(&response, "location").filter(|_| response.status().is_redirection()) {

@@ -30,6 +30,8 @@ pub(crate) struct Client {
 /// A file's contents from byte `start` on.
 pub(crate) struct Contents {
     pub start: u64,
+    /// The server sent no range, whatever was asked for.
+    pub is_whole_file: bool,
     pub reader: Box<dyn Read>,
 }
 
@@ -103,10 +105,10 @@ impl Client {
         Err(self.http.bad_answer(&self.repo, "the file list does not end"))
     }
 
-    /// Asks once for a file from byte `from` on. A server may send the whole file instead.
-    pub fn open(&self, commit: &str, name: &str, from: u64) -> Result<Contents, Error> {
+    /// Asks once for a file from byte `from` on, and before `end`. A server may send the whole file instead.
+    pub fn open(&self, commit: &str, name: &str, from: u64, end: Option<u64>) -> Result<Contents, Error> {
         let route: Vec<_> = ["resolve", commit].into_iter().chain(name.split('/')).collect();
-        let response = self.http.get(&self.url(&[], &route), from, name)?;
+        let response = self.http.get(&self.url(&[], &route), from, end, name)?;
         let start = match response.status().as_u16() {
             200 => 0,
             206 if range_start(&response) == Some(from) => from,
@@ -116,7 +118,8 @@ impl Client {
             404 => return Err(self.http.bad_answer(name, "the file is listed but gives HTTP 404")),
             _ => return Err(self.refusal(&response, name, commit)),
         };
-        Ok(Contents { start, reader: Box::new(response.into_body().into_reader()) })
+        let is_whole_file = response.status() == 200;
+        Ok(Contents { start, is_whole_file, reader: Box::new(response.into_body().into_reader()) })
     }
 
     pub fn interrupted(&self, name: &str, reason: impl ToString) -> Error {
@@ -126,7 +129,7 @@ impl Client {
     /// One page of an answer, and where the next is.
     fn get_json<T: DeserializeOwned>(&self, url: &Url, revision: &str) -> Result<(T, Option<Url>), Error> {
         let attempt = || {
-            let mut response = self.http.get(url, 0, &self.repo)?;
+            let mut response = self.http.get(url, 0, None, &self.repo)?;
             if response.status() != 200 {
                 return Err(self.refusal(&response, &self.repo, revision));
             }

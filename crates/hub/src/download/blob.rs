@@ -73,7 +73,7 @@ impl<'a> Partial<'a> {
 
     /// One request for everything still missing.
     fn receive(&mut self, Download { client, commit, .. }: &Download, name: &str) -> Result<(), Error> {
-        let contents = client.open(commit, name, self.length)?;
+        let contents = client.open(commit, name, self.length, None)?;
         if contents.start == 0 {
             self.restart()?;
         }

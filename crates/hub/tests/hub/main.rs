@@ -4,6 +4,7 @@ mod access;
 mod cache;
 mod local;
 mod mock;
+mod previews;
 mod projectors;
 mod selection;
 mod transfer;

@@ -18,6 +18,7 @@ pub struct Request {
     pub target: String,
     pub authorization: Option<String>,
     pub from: Option<usize>,
+    last: Option<usize>,
 }
 
 /// What happens to one request for a file.
@@ -42,6 +43,9 @@ pub struct State {
     /// Leave out `X-Error-Code`, as mirrors do.
     pub no_error_codes: bool,
     pub edit_tree_item: Option<fn(&mut Value)>,
+    pub ignores_ranges: bool,
+    /// The bytes of answers that clients have let it write.
+    pub sent: usize,
     stopping: bool,
 }
 
@@ -64,8 +68,13 @@ impl MockHub {
                 }
                 let request = read_request(&stream);
                 let reply = shared.lock().unwrap().answer(request);
-                // The client may hang up as soon as it has seen the status.
-                stream.write_all(&reply).ok();
+                for piece in reply.chunks(1 << 16) {
+                    shared.lock().unwrap().sent += piece.len();
+                    // The client may hang up as soon as it has seen the status.
+                    if stream.write_all(piece).is_err() {
+                        break;
+                    }
+                }
             }
         });
         Self { address, state, server: Some(server) }
@@ -167,7 +176,7 @@ impl State {
             return self.refuse(if request.authorization.is_some() { 403 } else { 401 }, "GatedRepo");
         }
         let mut bytes = self.commits[commit][name].clone();
-        let (mut from, mut cut) = (request.from, false);
+        let (mut from, mut cut) = (request.from.filter(|_| !self.ignores_ranges), false);
         match self.faults.get_mut(name).and_then(VecDeque::pop_front) {
             Some(Fault::Status(status)) => return reply(status, "", b""),
             Some(Fault::RedirectTo(host)) => {
@@ -179,9 +188,11 @@ impl State {
             Some(Fault::MoveMain(commit)) => drop(self.refs.insert("main".into(), commit)),
             None => {}
         }
-        let (size, body) = (bytes.len(), &bytes[from.unwrap_or(0)..]);
+        let size = bytes.len();
+        let end = from.and(request.last).map_or(size, |last| size.min(last + 1));
+        let body = &bytes[from.unwrap_or(0)..end];
         let mut whole = match from {
-            Some(from) => reply(206, &format!("Content-Range: bytes {from}-{}/{size}\r\n", size - 1), body),
+            Some(from) => reply(206, &format!("Content-Range: bytes {from}-{}/{size}\r\n", end - 1), body),
             None => reply(200, "", body),
         };
         whole.truncate(whole.len() - if cut { body.len() / 2 } else { 0 });
@@ -201,10 +212,13 @@ fn read_request(stream: &TcpStream) -> Request {
         let mut headers = lines.iter().filter_map(|line| line.split_once(": "));
         headers.find(|(name, _)| name.eq_ignore_ascii_case(wanted)).map(|(_, value)| value.to_owned())
     };
+    let range = header("range");
+    let range = range.as_ref().map(|range| range["bytes=".len()..].split_once('-').unwrap());
     Request {
         target: lines[0].split(' ').nth(1).unwrap().to_owned(),
         authorization: header("authorization"),
-        from: header("range").map(|range| range["bytes=".len()..range.len() - 1].parse().unwrap()),
+        from: range.map(|(from, _)| from.parse().unwrap()),
+        last: range.and_then(|(_, last)| last.parse().ok()),
     }
 }
 
