@@ -4,6 +4,7 @@
 mod args;
 mod bench;
 mod devices;
+mod inspect;
 mod launch;
 mod load;
 mod machine;
@@ -33,6 +34,7 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Serve(args) => serve::serve(*args, &cli.ignored),
         Command::Run(args) => run::run(args),
+        Command::Inspect(args) => inspect::inspect(args),
         Command::Bench(args) => bench::bench(args),
         Command::Quantize(args) => quantize::quantize(args),
         Command::Verify(args) => verify::verify(args),

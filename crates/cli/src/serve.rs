@@ -16,11 +16,11 @@ use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
 use crate::args::values::{self, Auto, Time};
-use crate::load::{ChatArgs, DiskArgs, DiskCache, EngineArgs, LoadArgs, Plan, Started, VisionArgs};
+use crate::load::{ChatArgs, Check, DiskArgs, DiskCache, EngineArgs, LoadArgs, Plan, Started, VisionArgs};
 
 pub const DEFAULT_PORT: u16 = 8000;
-const DEFAULT_LANES: usize = 4;
-const DEFAULT_QUEUE: usize = 32;
+pub const DEFAULT_LANES: usize = 4;
+pub const DEFAULT_QUEUE: usize = 32;
 /// How often to look for a reason to stop.
 const WATCH: Duration = Duration::from_millis(100);
 
@@ -129,7 +129,23 @@ fn load(args: &Args) -> Result<(Served, Option<Disk>)> {
     // Before a download, which a mistyped file should not have to wait for.
     let chat_settings = args.chat.settings()?;
     let model = args.model_dir.as_ref().unwrap_or(&args.model);
+    let settings = &engine_settings(args);
+    Check { load: &args.load, engine: &args.engine, chat: &chat_settings, settings }
+        .before_download(model)?;
     args.load.start(model, |plan| start(plan, args, chat_settings.clone()))
+}
+
+fn engine_settings(args: &Args) -> riffle_engine::Settings {
+    let lanes = args.max_concurrent_requests.0.unwrap_or(DEFAULT_LANES);
+    let queue_size = args.queue_size.unwrap_or(DEFAULT_QUEUE.max(lanes));
+    riffle_engine::Settings {
+        max_running: lanes.min(queue_size),
+        queue_size,
+        request_timeout: args.request_timeout.0,
+        decode_share: args.decode_share,
+        idle_release: args.idle_release.0,
+        ..Default::default()
+    }
 }
 
 fn start(mut plan: Plan, args: &Args, chat_settings: ChatSettings) -> Result<(Served, Option<Disk>)> {
@@ -141,16 +157,7 @@ fn start(mut plan: Plan, args: &Args, chat_settings: ChatSettings) -> Result<(Se
         std::mem::swap(&mut name, first);
     }
     let mut chat = plan.chat(chat_settings)?;
-    let lanes = args.max_concurrent_requests.0.unwrap_or(DEFAULT_LANES);
-    let queue_size = args.queue_size.unwrap_or(DEFAULT_QUEUE.max(lanes));
-    let settings = riffle_engine::Settings {
-        max_running: lanes.min(queue_size),
-        queue_size,
-        request_timeout: args.request_timeout.0,
-        decode_share: args.decode_share,
-        idle_release: args.idle_release.0,
-        ..Default::default()
-    };
+    let settings = engine_settings(args);
     plan.choose_tower(&args.vision, &chat, &args.engine, &settings)?;
     plan.arrange(&args.engine, &settings)?;
     let cache = DiskCache::open(&args.disk, &plan, args.engine.state_format);

@@ -9,7 +9,7 @@ use std::ffi::OsString;
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
-use crate::{bench, launch, quantize, run, serve, verify};
+use crate::{bench, inspect, launch, quantize, run, serve, verify};
 
 /// Runs large language models on this machine.
 #[derive(Parser)]
@@ -34,6 +34,8 @@ pub enum Command {
     Serve(Box<serve::Args>),
     /// Chat with a model in the terminal
     Run(run::Args),
+    /// Say what a model is and whether it can be served here, without downloading it
+    Inspect(inspect::Args),
     /// Measure a model's speed
     Bench(bench::Args),
     /// Copy a GGUF file with its float matrices in another type

@@ -47,12 +47,16 @@ enum VerifyRows {
 }
 
 impl DraftArgs {
+    pub fn names_a_model(&self) -> bool {
+        self.draft_model.is_some()
+    }
+
     pub fn speculation(&self) -> Speculation {
         Speculation { ngrams: self.draft != Kind::Off, verify_all: self.verify_rows == VerifyRows::All }
     }
 }
 
-fn published(
+pub fn published(
     Geometry { architecture, layers, hidden, vocabulary, experts }: Geometry,
 ) -> Option<&'static str> {
     let is_qwen = architecture.starts_with("qwen35") && vocabulary == PUBLISHED_VOCABULARY;
@@ -77,7 +81,10 @@ impl Plan {
                 self.adopt_draft(blueprint, args, settings).map(|()| self.files.extend(files))
             });
             match attempt {
-                Ok(()) => return,
+                Ok(()) => {
+                    self.draft = Some(name.to_owned());
+                    return;
+                }
                 Err(error) => self.warnings.push(format!("cannot use the draft {name}: {error:#}")),
             }
         }
@@ -88,10 +95,8 @@ impl Plan {
         self.warnings.extend(attempt.err().map(|error| format!("cannot use an MTP layer: {error:#}")));
     }
 
-    pub fn read_draft(&self, name: &str) -> Result<(Blueprint, Files)> {
-        // `--revision` is the model's.
-        let hub = riffle_hub::Options { revision: None, ..self.hub.clone() };
-        let checkpoint = Checkpoint::open(&riffle_hub::resolve(name, &hub)?.path)?;
+    pub fn read_draft(&mut self, name: &str) -> Result<(Blueprint, Files)> {
+        let checkpoint = Checkpoint::open(&self.sources.draft(name)?)?;
         Ok((self.blueprint.with_draft(&checkpoint)?, Files::of(&checkpoint)?))
     }
 

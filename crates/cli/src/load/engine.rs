@@ -8,7 +8,7 @@ use riffle_engine::{Engine, Settings, StateFormat};
 use super::draft::DraftArgs;
 use super::{GpuFailed, Plan, memory};
 use crate::args::values::{self, Auto, MAX_CONTEXT};
-use crate::machine;
+use crate::machine::{self, Limit};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Generating")]
@@ -27,6 +27,12 @@ pub struct EngineArgs {
     pub(super) draft: DraftArgs,
 }
 
+impl EngineArgs {
+    pub fn limit(&self) -> Limit {
+        self.max_memory.0.map_or_else(machine::memory, Limit::chosen)
+    }
+}
+
 pub struct Started {
     pub engine: Engine,
     pub memory_limit: usize,
@@ -38,25 +44,28 @@ impl Plan {
     /// Decides what runs where, and the draft. It comes before the disk cache is opened, since what is
     /// cached depends on both.
     pub fn arrange(&mut self, args: &EngineArgs, settings: &Settings) -> Result<()> {
-        ensure!(
-            args.state_format == StateFormat::Fp32 || !self.blueprint.has_windows(),
-            "--state-format bf16 is for recurrent state, and {} has sliding windows; --kv-format sets their size",
-            self.name
-        );
+        self.check_state_format(args)?;
         self.make_room_to_serve(args, settings).map_err(self.blame())?;
         self.choose_draft(args, settings);
         Ok(())
     }
 
-    fn blame(&self) -> fn(Error) -> Error {
+    pub(super) fn check_state_format(&self, args: &EngineArgs) -> Result<()> {
+        ensure!(
+            args.state_format == StateFormat::Fp32 || !self.blueprint.has_windows(),
+            "--state-format bf16 is for recurrent state, and {} has sliding windows; --kv-format sets their size",
+            self.name
+        );
+        Ok(())
+    }
+
+    pub(super) fn blame(&self) -> fn(Error) -> Error {
         if self.hardware.has_optional_gpu() { |error| error.context(GpuFailed) } else { |error| error }
     }
 
     /// `settings` has the command's wishes for lanes, queue, times and disk. The rest is planned.
     pub fn start(mut self, args: &EngineArgs, settings: Settings) -> Result<Started> {
-        // A header holds a whole vocabulary as strings.
-        self.checkpoint = None;
-        machine::trim_heap();
+        self.drop_headers();
         let budget = memory::Budget::plan(&self, args, &settings).map_err(self.blame())?;
         self.hardware.log();
         budget.log();

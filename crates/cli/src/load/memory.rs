@@ -37,7 +37,10 @@ pub struct Budget {
 
 impl Budget {
     pub fn plan(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Self> {
-        let limit = args.max_memory.0.map_or_else(machine::memory, Limit::chosen);
+        Self::within(args.limit(), model, args, settings)
+    }
+
+    pub fn within(limit: Limit, model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Self> {
         let tape_rows = if args.draft.speculation().ngrams { Shape::TAPE_ROWS } else { 0 };
         let wishes = Wishes {
             limit: limit.bytes,

@@ -2,6 +2,7 @@
 //! and to fit, so that a refusal is the only line on standard error.
 
 mod chat;
+mod check;
 mod disk;
 mod draft;
 mod engine;
@@ -10,9 +11,13 @@ mod hardware;
 mod identity;
 mod memory;
 mod offload;
+mod reasons;
+mod sources;
 #[cfg(test)]
 mod tests;
 mod vision;
+
+use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::ValueEnum;
@@ -24,11 +29,16 @@ use riffle_ops::KvFormat;
 
 use crate::args::values;
 pub use chat::ChatArgs;
+pub use check::{Check, Findings};
 pub use disk::{DiskArgs, DiskCache};
+pub use draft::published as published_draft;
 pub use engine::{EngineArgs, Started};
 use hardware::Hardware;
 pub use hardware::HardwareArgs;
 use identity::Files;
+pub use memory::Budget;
+pub use reasons::folded;
+use sources::Sources;
 pub use vision::{MEDIA_WORKER, MOST_PIXELS, VisionArgs, connect};
 
 /// The most rows in a step.
@@ -79,10 +89,23 @@ impl LoadArgs {
         match start(Plan::new(model, self)?) {
             Err(error) if error.is::<GpuFailed>() => {
                 tracing::warn!("{error:#}; trying the CPU");
-                start(Plan::new(model, &Self { hardware: self.hardware.without_gpu(), ..self.clone() })?)
+                start(Plan::new(model, &self.without_gpu())?)
             }
             outcome => outcome,
         }
+    }
+
+    pub fn hub(&self) -> riffle_hub::Options {
+        let usual = riffle_hub::Options::from_env();
+        riffle_hub::Options {
+            revision: self.revision.clone(),
+            offline: usual.offline || self.offline,
+            ..usual
+        }
+    }
+
+    fn without_gpu(&self) -> Self {
+        Self { hardware: self.hardware.without_gpu(), ..self.clone() }
     }
 }
 
@@ -91,9 +114,11 @@ pub struct Plan {
     pub name: String,
     pub blueprint: Blueprint,
     checkpoint: Option<Checkpoint>,
-    source: riffle_hub::Resolved,
     files: Files,
-    hub: riffle_hub::Options,
+    sources: Sources,
+    /// The draft and the tower that were chosen, unless they are the model's own.
+    pub draft: Option<String>,
+    pub projector: Option<PathBuf>,
     /// Held back until the start is sure to go ahead.
     warnings: Vec<String>,
     pub hardware: Hardware,
@@ -103,15 +128,22 @@ pub struct Plan {
 
 impl Plan {
     pub fn new(model: &str, args: &LoadArgs) -> Result<Self> {
-        let mut hardware = Hardware::new(&args.hardware)?;
-        let mut hub =
-            riffle_hub::Options { revision: args.revision.clone(), ..riffle_hub::Options::from_env() };
-        hub.offline |= args.offline;
-        let source = riffle_hub::resolve(model, &hub)?;
-        let riffle_hub::Resolved { name, path } = source.clone();
-        let checkpoint = Checkpoint::open(&path)?;
+        let (hardware, hub) = (Hardware::new(&args.hardware)?, args.hub());
+        let model = riffle_hub::resolve(model, &hub)?;
+        let checkpoint = Checkpoint::open(&model.path)?;
+        let blueprint = Blueprint::read(&checkpoint).with_context(|| model.path.display().to_string())?;
+        Self::of(model.name.clone(), checkpoint, blueprint, hardware, Sources::Downloads { model, hub }, args)
+    }
+
+    fn of(
+        name: String,
+        checkpoint: Checkpoint,
+        mut blueprint: Blueprint,
+        mut hardware: Hardware,
+        sources: Sources,
+        args: &LoadArgs,
+    ) -> Result<Self> {
         let files = Files::of(&checkpoint)?;
-        let mut blueprint = Blueprint::read(&checkpoint).with_context(|| path.display().to_string())?;
         if let Some(Quantize::Q8_0) = args.quantize {
             blueprint = blueprint.quantize(DType::Q8_0)?;
         }
@@ -121,9 +153,10 @@ impl Plan {
             name,
             blueprint,
             checkpoint: Some(checkpoint),
-            source,
             files,
-            hub,
+            sources,
+            draft: None,
+            projector: None,
             warnings: Vec::new(),
             hardware,
             kv_format: args.kv_format,
@@ -155,6 +188,12 @@ impl Plan {
     pub fn load(&self, capacity: Capacity, repacked: usize) -> Result<Box<dyn Model>> {
         let loaded = self.hardware.load(&self.blueprint.repacking(repacked), capacity, self.kv_format);
         loaded.context(format!("cannot load {}", self.name))
+    }
+
+    /// A header holds a whole vocabulary as strings.
+    fn drop_headers(&mut self) {
+        self.checkpoint = None;
+        crate::machine::trim_heap();
     }
 
     fn checkpoint(&self) -> &Checkpoint {

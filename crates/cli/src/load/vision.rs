@@ -73,6 +73,7 @@ impl Plan {
                 if !self.adopt_tower(towers, args, settings) {
                     self.blueprint = smallest;
                 }
+                self.projector = Some(path.clone());
             }
             None if vision.language_only || !self.blueprint.can_see() => {}
             None => {
@@ -90,8 +91,9 @@ impl Plan {
         args: &EngineArgs,
         settings: &Settings,
     ) -> Result<()> {
-        let towers = match riffle_hub::projector(&self.source, &self.hub)? {
-            Some(path) => self.read_projector(&path, choices).with_context(|| path.display().to_string())?,
+        let projector = self.sources.projector()?;
+        let towers = match &projector {
+            Some(path) => self.read_projector(path, choices).with_context(|| path.display().to_string())?,
             None => self.towers(self.checkpoint(), choices)?,
         };
         if !towers.is_empty() {
@@ -99,6 +101,7 @@ impl Plan {
             if !self.adopt_tower(towers, args, settings) {
                 bail!("there is too little memory for the tower; a lower --max-image-pixels takes less");
             }
+            self.projector = projector;
         }
         Ok(())
     }

@@ -7,6 +7,7 @@ mod disk;
 mod drafts;
 mod failures;
 mod gpu;
+mod inspect;
 #[cfg(unix)]
 mod launch;
 mod memory;
@@ -63,7 +64,7 @@ fn version_and_help() {
 #[test]
 fn the_manual_has_every_flag() {
     let manual = include_str!("../../../../docs/cli.md");
-    for command in ["serve", "run", "bench"] {
+    for command in ["serve", "run", "inspect", "bench"] {
         let help = succeed(&[command, "--help"], "").stdout;
         let words = help.split(|c: char| c != '-' && !c.is_alphanumeric());
         let flags: Vec<_> = words.filter(|word| word.starts_with("--")).collect();

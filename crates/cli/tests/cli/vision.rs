@@ -38,7 +38,7 @@ fn encoded_images(server: &Server) -> u64 {
     server.status()["metrics"]["encoded_images"].as_u64().unwrap()
 }
 
-fn put_projector(model: &Tiny, output: u32) -> String {
+pub fn put_projector(model: &Tiny, output: u32) -> String {
     let projector = Gguf::open(Path::new(&fixture("model", "vision/mmproj.gguf"))).unwrap();
     let (mut keys, path) = (projector.metadata().clone(), model.folder.path().join("mmproj-BF16.gguf"));
     keys.insert("clip.vision.projection_dim", Key::U32(output));

@@ -54,6 +54,17 @@ fn a_stand_in_has_the_length_the_header_and_the_checked_tensors() {
 }
 
 #[test]
+fn a_header_of_real_length_takes_few_requests_and_little_beyond_it() {
+    let (file, data) = gguf(800_000);
+    let fixture = Fixture::new(&[(GGUF, file)]);
+    let catalog = Catalog::open(REPO, &fixture.options).unwrap();
+    catalog.preview().unwrap();
+    let (fetched, requests) = (catalog.fetched_bytes() as usize, fixture.hub.offsets(GGUF).len());
+    println!("{fetched} bytes in {requests} requests, for a header of {data}");
+    assert!(fetched < data + data / 4 && requests <= 10);
+}
+
+#[test]
 fn a_length_beyond_the_file_is_not_followed() {
     let (mut file, _) = gguf(1);
     file[24..32].fill(0x7f);

@@ -1,0 +1,120 @@
+//! A checkpoint's tensors, counted by role and type. Roles go by names alone, so that a model that
+//! cannot be served has them too.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use riffle_formats::Checkpoint;
+use serde::Serialize;
+
+use crate::load::Findings;
+
+pub const MTP: &str = "MTP layer";
+const VISION: &str = "vision";
+const AUDIO: &str = "audio";
+const VECTORS: &str = "norms and vectors";
+
+/// The first with a mark that is in the name, which is given a leading dot.
+const ROLES: [(&str, &[&str]); 13] = [
+    (VISION, &[".v.", ".mm.", ".visual.", "vision"]),
+    (AUDIO, &[".a.", "audio"]),
+    (MTP, &[".mtp."]),
+    (VECTORS, &["norm", "conv1d", ".scale", ".signs"]),
+    ("embedding", &["token_embd", "embed_tokens"]),
+    ("output", &[".output.", ".lm_head."]),
+    ("router", &["gate_inp", ".mlp.gate.", ".router.", "shared_expert_gate"]),
+    ("shared expert", &["_shexp", ".shared_expert."]),
+    ("experts", &["_exps", ".experts.", ".switch_mlp."]),
+    ("DeltaNet", &[".ssm_", ".attn_qkv.", ".attn_gate.", ".linear_attn."]),
+    ("attention", &["attn"]),
+    ("feed-forward", &["ffn", ".mlp."]),
+    ("other", &["."]),
+];
+
+#[derive(Serialize)]
+pub struct Row {
+    pub role: &'static str,
+    #[serde(rename = "type")]
+    pub dtype: String,
+    pub count: usize,
+    /// Unknown if the type is.
+    pub bytes: Option<usize>,
+    pub verdict: &'static str,
+}
+
+pub fn take(checkpoint: &Checkpoint, findings: &Findings) -> Vec<Row> {
+    let faulty = BTreeSet::from_iter(findings.faults.iter().filter_map(|fault| match fault {
+        riffle_model::Error::Tensor { name, .. } => Some(name),
+        _ => None,
+    }));
+    // A GGUF numbers its MTP layer like any other.
+    let names = checkpoint.tensors().keys().chain(checkpoint.unreadable().keys());
+    let mtp_blocks =
+        BTreeSet::from_iter(names.filter_map(|name| Some(format!("{}.", name.split_once(".nextn.")?.0))));
+    let role = |name: &str, is_vector: bool| match role_by_name(name) {
+        _ if mtp_blocks.iter().any(|block| name.starts_with(block)) => MTP,
+        role @ (VISION | AUDIO | MTP) => role,
+        _ if is_vector => VECTORS,
+        role => role,
+    };
+    let is_used = |role| {
+        findings.plan.as_ref().map(|plan| match role {
+            VISION => plan.blueprint.vision().is_some() && plan.projector.is_none(),
+            MTP => plan.blueprint.draft().is_some() && plan.draft.is_none(),
+            _ => role != AUDIO,
+        })
+    };
+
+    let mut groups = BTreeMap::new();
+    let mut count = |role, dtype: String, verdict, bytes: Option<usize>| {
+        let order = ROLES.iter().rev().position(|(known, _)| *known == role);
+        let row = Row { role, dtype: dtype.clone(), count: 0, bytes: Some(0), verdict };
+        let row = groups.entry((role == "other", order, dtype, verdict)).or_insert(row);
+        (row.count, row.bytes) = (row.count + 1, row.bytes.zip(bytes).map(|(sum, more)| sum + more));
+    };
+    let verdict = |name: &String, role| match is_used(role) {
+        _ if faulty.contains(name) => "refused",
+        Some(true) => "runs",
+        Some(false) => "not loaded",
+        None => "supported",
+    };
+    for (name, tensor) in checkpoint.tensors() {
+        let role = role(name, tensor.shape().len() < 2);
+        let scaled = if tensor.has_factors() || tensor.basis().is_some() { ", scaled" } else { "" };
+        count(role, format!("{}{scaled}", tensor.dtype()), verdict(name, role), Some(tensor.stored_bytes()));
+    }
+    for (name, table) in checkpoint.integers() {
+        let role = role(name, false);
+        count(role, "integers".into(), verdict(name, role), Some(table.bytes().len()));
+    }
+    for (name, problem) in checkpoint.unreadable() {
+        let dtype = problem.strip_suffix(", which is not supported").and_then(|claim| claim.split_once(' '));
+        count(role(name, false), dtype.map_or("unknown", |(_, dtype)| dtype).into(), "unsupported", None);
+    }
+    groups.into_values().collect()
+}
+
+fn role_by_name(name: &str) -> &'static str {
+    let name = format!(".{name}");
+    let found = ROLES.iter().find(|(_, marks)| marks.iter().any(|mark| name.contains(mark)));
+    found.expect("the last role takes any name").0
+}
+
+#[test]
+fn both_kinds_of_name_have_the_same_role() {
+    for (gguf, hugging_face, role) in [
+        ("output.weight", "lm_head.weight", "output"),
+        ("blk.3.attn_output.weight", "model.layers.3.self_attn.o_proj.weight", "attention"),
+        ("blk.0.attn_gate.weight", "model.layers.0.linear_attn.in_proj_z.weight", "DeltaNet"),
+        ("blk.0.ffn_gate.weight", "model.layers.0.mlp.gate_proj.weight", "feed-forward"),
+        ("blk.0.ffn_gate_inp.weight", "model.layers.0.mlp.gate.weight", "router"),
+        (
+            "blk.0.ffn_up_exps.weight",
+            "language_model.model.layers.0.mlp.switch_mlp.up_proj.weight",
+            "experts",
+        ),
+        ("blk.0.ffn_up_shexp.weight", "model.layers.0.mlp.shared_expert.up_proj.weight", "shared expert"),
+        ("v.blk.0.attn_qkv.weight", "model.visual.blocks.0.attn.qkv.weight", VISION),
+    ] {
+        assert_eq!([gguf, hugging_face].map(role_by_name), [role; 2], "{gguf}");
+    }
+}

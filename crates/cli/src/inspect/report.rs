@@ -1,0 +1,241 @@
+//! All that is said of a model. Its fields are those of `--json`.
+
+use riffle_chat::{Chat, Conversation, Effort, Message, Role};
+use riffle_engine::Placement;
+use riffle_formats::Checkpoint;
+use riffle_hub::Preview;
+use riffle_model::Blueprint;
+use riffle_ops::PAGE_TOKENS;
+use serde::Serialize;
+
+use super::{census, variants};
+use crate::load::{Budget, Findings, Plan, published_draft};
+
+#[derive(Default, Serialize)]
+pub struct Report {
+    pub model: String,
+    pub servable: bool,
+    pub reasons: Vec<String>,
+    pub warnings: Vec<String>,
+    pub commit: Option<String>,
+    pub on_disk: bool,
+    pub fetched_bytes: u64,
+    pub files: Vec<File>,
+    pub format: Option<String>,
+    pub family: Option<String>,
+    pub accessory: Option<&'static str>,
+    pub geometry: Geometry,
+    pub tensors: Vec<census::Row>,
+    pub pairing: Option<Pairing>,
+    pub template: Option<Template>,
+    pub sampling: Option<Sampling>,
+    pub memory: Option<Memory>,
+    pub variants: Vec<variants::Row>,
+    pub largest_that_fits: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct File {
+    pub name: String,
+    pub bytes: u64,
+    pub sha256: Option<String>,
+    pub sha256_source: Option<&'static str>,
+}
+
+#[derive(Default, Serialize)]
+pub struct Geometry {
+    pub layers: Option<usize>,
+    pub hidden: Option<usize>,
+    pub heads: Option<usize>,
+    pub kv_heads: Option<usize>,
+    pub experts: Option<usize>,
+    pub experts_used: Option<usize>,
+    pub vocabulary: Option<usize>,
+    pub context: Option<usize>,
+}
+
+#[derive(Serialize)]
+pub struct Pairing {
+    pub mtp_layer: String,
+    pub published_draft: Option<&'static str>,
+    pub draft_kind: Option<&'static str>,
+    /// `None` with a kind is the model's own layer.
+    pub draft: Option<String>,
+    pub vision: bool,
+    /// `None` with vision is the model's own tower.
+    pub projector: Option<String>,
+}
+
+#[derive(Serialize)]
+pub struct Template {
+    pub thinks: bool,
+    pub efforts: Vec<&'static str>,
+    pub default_effort: Option<&'static str>,
+    pub tools: &'static str,
+    pub call_syntax: String,
+    pub later_system: &'static str,
+}
+
+#[derive(Serialize)]
+pub struct Sampling {
+    pub temperature: f32,
+    pub top_k: usize,
+    pub top_p: f32,
+    pub min_p: f32,
+    pub repetition_penalty: f32,
+}
+
+#[derive(Serialize)]
+pub struct Memory {
+    pub device: String,
+    pub limit: usize,
+    pub peak: usize,
+    pub weights: usize,
+    pub working: usize,
+    pub process: usize,
+    pub keys_and_values: usize,
+    pub snapshots: usize,
+    pub gpu: usize,
+    pub placement: &'static str,
+    pub context: usize,
+    pub concurrent_requests: usize,
+    pub cached_tokens: usize,
+}
+
+impl Report {
+    pub fn new(preview: &Preview, findings: &Findings) -> Self {
+        let file = |file: &riffle_hub::ModelFile| File {
+            name: file.name.clone(),
+            bytes: file.bytes,
+            sha256: None,
+            sha256_source: None,
+        };
+        let mut report = Self {
+            model: preview.model.name.clone(),
+            reasons: findings.reasons.clone(),
+            warnings: findings.warnings.clone(),
+            files: preview.files.iter().map(file).collect(),
+            accessory: findings.accessory(),
+            ..Self::default()
+        };
+        // The check has let go of its own, so as to plan as a start does. If this fails, that has said why.
+        if let Ok(checkpoint) = Checkpoint::survey(&preview.model.path) {
+            report.add_declared(&checkpoint);
+            report.tensors = census::take(&checkpoint, findings);
+        }
+        if let Some((blueprint, plan)) = findings.blueprint.as_ref().zip(findings.plan.as_ref()) {
+            report.add_checked(blueprint, plan);
+            report.memory = findings.budget.as_ref().map(|budget| Memory::new(plan, budget));
+        }
+        findings.chat.iter().for_each(|chat| report.add_chat(chat));
+        report
+    }
+
+    /// What the keys claim, which a model that is refused has too.
+    fn add_declared(&mut self, checkpoint: &Checkpoint) {
+        let (format, family) = match checkpoint {
+            Checkpoint::Gguf(file) => {
+                ("GGUF".into(), file.metadata().string("general.architecture").ok().flatten())
+            }
+            Checkpoint::Folder(folder) => {
+                let config = folder.config();
+                let mlx = config.get("quantization").map(|_| "MLX");
+                let writer = config["quantization_config"]["quant_method"].as_str().or(mlx);
+                let format = writer.map_or("safetensors".into(), |writer| format!("safetensors ({writer})"));
+                (format, config["model_type"].as_str())
+            }
+        };
+        let size = |in_gguf: &str, in_config: &str| match checkpoint {
+            Checkpoint::Gguf(file) => {
+                file.metadata().integer(&format!("{}.{in_gguf}", family?)).ok()??.try_into().ok()
+            }
+            Checkpoint::Folder(folder) => {
+                let config = folder.config();
+                config.get("text_config").unwrap_or(config)[in_config].as_u64()?.try_into().ok()
+            }
+        };
+        self.geometry = Geometry {
+            layers: size("block_count", "num_hidden_layers"),
+            hidden: size("embedding_length", "hidden_size"),
+            heads: size("attention.head_count", "num_attention_heads"),
+            kv_heads: size("attention.head_count_kv", "num_key_value_heads"),
+            experts: size("expert_count", "num_experts"),
+            experts_used: size("expert_used_count", "num_experts_per_tok")
+                .or(size("expert_used_count", "top_k_experts")),
+            vocabulary: size("vocab_size", "vocab_size"),
+            context: size("context_length", "max_position_embeddings"),
+        };
+        (self.format, self.family) = (Some(format), family.map(String::from));
+    }
+
+    fn add_checked(&mut self, blueprint: &Blueprint, plan: &Plan) {
+        let checked = blueprint.geometry();
+        self.family = Some(checked.architecture.into());
+        self.geometry = Geometry {
+            layers: Some(checked.layers),
+            vocabulary: Some(checked.vocabulary),
+            experts: Some(checked.experts).filter(|&experts| experts > 0),
+            context: Some(blueprint.context()),
+            ..self.geometry
+        };
+        let mtp_layer = match blueprint.with_mtp() {
+            Ok(Some(_)) => "usable".into(),
+            Ok(None) if self.tensors.iter().any(|row| row.role == census::MTP) => {
+                "unusable in this format".into()
+            }
+            Ok(None) => "none".into(),
+            Err(error) => format!("unusable: {error}"),
+        };
+        let projector = plan.projector.as_ref().and_then(|path| path.file_name());
+        self.pairing = Some(Pairing {
+            mtp_layer,
+            published_draft: published_draft(checked),
+            draft_kind: plan.blueprint.draft().map(|draft| draft.kind),
+            draft: plan.draft.clone(),
+            vision: plan.blueprint.vision().is_some(),
+            projector: projector.map(|name| name.to_string_lossy().into_owned()),
+        });
+    }
+
+    fn add_chat(&mut self, chat: &Chat) {
+        let riffle_engine::Sampling { temperature, top_k, top_p, min_p, repetition_penalty, .. } =
+            chat.sampling;
+        self.sampling = Some(Sampling { temperature, top_k, top_p, min_p, repetition_penalty });
+        if let Err(error) = chat.prompt(&Conversation::new(vec![Message::new(Role::User, "Hello")])) {
+            self.warnings.push(format!("it cannot chat without --chat-template-file: {error}"));
+        }
+        let abilities = chat.abilities();
+        self.template = abilities.template.is_some().then(|| Template {
+            thinks: abilities.thinks,
+            efforts: abilities.efforts.iter().copied().map(Effort::name).collect(),
+            default_effort: abilities.default_effort.map(Effort::name),
+            tools: abilities.tools.name(),
+            call_syntax: format!("{:?}", abilities.call_syntax).to_lowercase(),
+            later_system: abilities.later_system.name(),
+        });
+    }
+}
+
+impl Memory {
+    fn new(model: &Plan, Budget { limit, plan, .. }: &Budget) -> Self {
+        Self {
+            device: model.hardware.to_string(),
+            limit: limit.bytes,
+            peak: plan.bytes.peak,
+            weights: plan.bytes.weights,
+            working: plan.bytes.working,
+            process: plan.bytes.process,
+            keys_and_values: plan.bytes.pages,
+            snapshots: plan.bytes.snapshots,
+            gpu: plan.bytes.device,
+            placement: match plan.placement {
+                Placement::Whole => "in memory",
+                Placement::Mapped => "partly mapped",
+                Placement::Paged => "paged from disk",
+            },
+            context: plan.context,
+            concurrent_requests: plan.shape.lanes,
+            cached_tokens: plan.pages * PAGE_TOKENS,
+        }
+    }
+}
