@@ -14,19 +14,19 @@ use mock::{Fault, MockHub, REPO, sha256};
 
 const GGUF: &str = "tiny-Q4_K_M.gguf";
 
-struct Repository {
+pub struct Repository {
     hub: MockHub,
     cache: TempDir,
 }
 
 impl Repository {
-    fn new(files: &[(&str, Vec<u8>)]) -> Self {
+    pub fn new(files: &[(&str, Vec<u8>)]) -> Self {
         let hub = MockHub::start();
         hub.commit(files);
         Self { hub, cache: tempfile::tempdir().unwrap() }
     }
 
-    fn riffle(&self, args: &[&str]) -> Command {
+    pub fn riffle(&self, args: &[&str]) -> Command {
         let mut command = riffle(args);
         command
             .env_remove("HF_HUB_OFFLINE")
@@ -35,7 +35,7 @@ impl Repository {
         command
     }
 
-    fn inspect(&self, flags: &[&str]) -> Value {
+    pub fn inspect(&self, flags: &[&str]) -> Value {
         report(self.riffle(&["inspect", REPO]).args(flags))
     }
 

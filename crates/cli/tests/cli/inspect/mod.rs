@@ -1,5 +1,6 @@
 //! `riffle inspect` on files, and in `hub` on repositories.
 
+mod families;
 mod hub;
 
 use std::fs;
