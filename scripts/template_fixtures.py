@@ -18,7 +18,7 @@ from transformers import Qwen3_5Tokenizer
 FIXTURE = Path(__file__).parent.parent / "crates/chat/tests/fixtures/templates.json"
 WITH_TOOLS = ["qwen3", "qwen3_5_think", "qwen3_5_nothink", "qwen3_6", "qwen3_8"]
 WITH_TOOLS += ["gemma4", "gemma4_v10"]
-PUBLISHED = [*WITH_TOOLS, "smollm2"]
+PUBLISHED = [*WITH_TOOLS, "gemma4_v6", "smollm2"]  # gemma_fixtures.py has gemma4_v6's tool cases
 FEATURES = """\
 {{ bos_token }}{{ tools is none }} {{ strftime_now('%Y') | length }} {{ missing }}
 {% for message in messages %}
@@ -140,6 +140,14 @@ def outcome(source: str, messages: list[Json], variables: Json) -> Json:
     return {"text": text}
 
 
+def suited(name: str, case: Case) -> Case:
+    """riffle moves the text beside Gemma's calls, which gemma_fixtures.py covers."""
+    messages, variables = case
+    if name.startswith("gemma"):
+        messages = [m | {"content": ""} if "tool_calls" in m else m for m in messages]
+    return messages, variables
+
+
 def described(cases: list[Case]) -> list[Json]:
     return [{"messages": messages, "variables": variables} for messages, variables in cases]
 
@@ -151,7 +159,7 @@ def main() -> None:
         name: {
             "source": source,
             "outcomes": [outcome(source, *case) for case in CASES],
-            "tool_outcomes": [outcome(source, *case) for case in TOOL_CASES if name in WITH_TOOLS],
+            "tool_outcomes": [outcome(source, *suited(name, c)) for c in TOOL_CASES if name in WITH_TOOLS],
         }
         for name, source in (sources | {"features": FEATURES}).items()
     }

@@ -14,7 +14,7 @@ use crate::{
 };
 
 /// Control tokens that end a turn. A file's own EOS key often names only one of a model's two.
-const END_OF_TURN: [&str; 9] = [
+const END_OF_TURN: [&str; 10] = [
     "<|im_end|>",
     "<|endoftext|>",
     "<|eot_id|>",
@@ -22,6 +22,7 @@ const END_OF_TURN: [&str; 9] = [
     "<|end_of_text|>",
     "<|end|>",
     "<end_of_turn>",
+    "<eos>",
     "<turn|>",
     "<|tool_response>",
 ];
@@ -197,10 +198,11 @@ impl Chat {
         Ok(prompt)
     }
 
-    /// For a caller who writes the whole prompt: control tokens count, and BOS is added if expected.
+    /// For a caller who writes the whole prompt: control tokens count, and an expected BOS is added if missing.
     pub fn raw_prompt(&self, text: &str, cache_salt: Vec<u8>) -> Result<Prompt, PromptError> {
         let ids = self.tokenizer.encode_prompt(text, &[], &cache_salt)?;
-        Ok(Prompt { cache_salt, ..Prompt::new(self.tokenizer.bos().into_iter().chain(ids).collect()) })
+        let bos = self.tokenizer.bos().filter(|bos| ids.first() != Some(bos));
+        Ok(Prompt { cache_salt, ..Prompt::new(bos.into_iter().chain(ids).collect()) })
     }
 
     fn template(&self) -> Result<&Template, PromptError> {

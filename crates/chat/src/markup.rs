@@ -2,6 +2,9 @@
 
 use crate::Tool;
 
+/// On both sides of a string in a Gemma call.
+pub const GEMMA_QUOTE: &str = "<|\"|>";
+
 /// What the reader of a reply needs to know about the prompt before it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Markup {

@@ -4,7 +4,7 @@ use serde_json::{Value, json};
 
 use super::lark::{self, literal, not_starting_with, one_of};
 use super::schema::{Fault, Schema};
-use super::{refusal, xml};
+use super::{gemma, refusal, xml};
 use crate::{CallSyntax, Conversation, Format, Markup, PromptError, Start, Tool, ToolChoice};
 
 /// After the thinking, and between calls.
@@ -95,7 +95,7 @@ impl Grammar {
             format!("PROSE: /([^<]+|<{no_tag})(<{no_tag})*/"),
             format!("LEAD: PROSE? {open}"),
             format!("any_object: {}", lark::json(&json!({ "type": "object" }))),
-            xml::terminals(),
+            terminals(markup.call_syntax),
         ];
         if !callable.is_empty() {
             let calls = callable.iter().map(|&(index, tool)| grammar.call(index, tool, markup.call_syntax));
@@ -121,27 +121,29 @@ impl Grammar {
                 format!("\n{{\"name\": {}, \"arguments\": ", Value::from(tool.name.as_str())),
                 "}\n</tool_call>",
             ),
-            CallSyntax::Gemma => {
-                return Err(refusal(self.field, "this model's tool calls cannot be constrained"));
-            }
+            CallSyntax::Gemma => (format!("call:{}", tool.name), syntax.tags().close),
         };
         let arguments = match syntax {
             _ if tool.input_grammar.is_some() => self.raw_input(index, tool, syntax)?,
             _ if tool.strict => self.strict_arguments(index, tool, syntax)?,
             CallSyntax::Xml => xml::ANY_PARAMETERS.into(),
-            _ => "any_object".into(),
+            CallSyntax::Json => "any_object".into(),
+            CallSyntax::Gemma => "free_object".into(),
         };
         Ok(format!("{} {arguments} {}", literal(&head), literal(tail)))
     }
 
     fn raw_input(&mut self, index: usize, tool: &Tool, syntax: CallSyntax) -> Result<String, PromptError> {
         let part = Part::new(format!("tools[{index}].function.parameters"), Some(tool));
-        let (Some(grammar), CallSyntax::Xml) = (&tool.input_grammar, syntax) else {
+        let (Some(grammar), CallSyntax::Xml | CallSyntax::Gemma) = (&tool.input_grammar, syntax) else {
             return Err(part.blame("a Lark grammar cannot be enforced on this model's JSON calls"));
         };
         self.source += &format!("input_{index}: %lark {{\n{grammar}\n}}\n");
         self.parts.push(Part { alone: grammar.clone(), trial: Some(grammar.clone()), ..part });
-        Ok(format!("{} input_{index} END", literal("<parameter=input>\n")))
+        Ok(match syntax {
+            CallSyntax::Gemma => format!(r#""{{" "input:" QUOTE input_{index} QUOTE "}}""#),
+            _ => format!("{} input_{index} END", literal("<parameter=input>\n")),
+        })
     }
 
     fn strict_arguments(
@@ -155,15 +157,14 @@ impl Grammar {
         let schema = self.vet(if tool.parameters.is_null() { &none } else { &tool.parameters }, &part)?;
         let json = lark::json(&schema.detach(&schema.root, &["object"]));
         let (rules, trial) = match syntax {
-            CallSyntax::Xml => {
-                let rules = xml::strict_parameters(index, &schema).map_err(|fault| part.fault(fault))?;
-                // The bare strings rely on what llguidance checks as it compiles the JSON form.
-                (rules, Some(format!("start: {json}")))
-            }
-            _ => (format!("arguments_{index}: {json}\n"), None),
+            // These two rely on what llguidance checks as it compiles the JSON form.
+            CallSyntax::Xml => (xml::strict_parameters(index, &schema), Some(format!("start: {json}"))),
+            CallSyntax::Gemma => (gemma::strict_arguments(index, &schema), Some(format!("start: {json}"))),
+            CallSyntax::Json => (Ok(format!("arguments_{index}: {json}\n")), None),
         };
+        let rules = rules.map_err(|fault| part.fault(fault))?;
         self.source += &rules;
-        let alone = format!("start: arguments_{index} \".\"\n{rules}{}", xml::terminals());
+        let alone = format!("start: arguments_{index} \".\"\n{rules}{}", terminals(syntax));
         self.parts.push(Part { alone, trial, ..part });
         Ok(format!("arguments_{index}"))
     }
@@ -172,5 +173,13 @@ impl Grammar {
         let schema = Schema::vet(schema).map_err(|fault| part.fault(fault))?;
         self.longest_answer = self.longest_answer.min(schema.longest_string);
         Ok(schema)
+    }
+}
+
+fn terminals(syntax: CallSyntax) -> String {
+    match syntax {
+        CallSyntax::Xml => xml::terminals(),
+        CallSyntax::Json => String::new(),
+        CallSyntax::Gemma => gemma::terminals(),
     }
 }

@@ -51,7 +51,7 @@ impl Guide {
             // Under a grammar only the opener starts the thinking: any other token is the answer's.
             Phase::Opening(_) if self.matcher.is_some() => {
                 if thinking.opener == Some(token) {
-                    thinking.entered()
+                    thinking.opened()
                 } else {
                     Phase::Answer
                 }
@@ -65,7 +65,8 @@ impl Constraint for Guide {
     fn mask(&mut self, mask: &mut Vec<u32>) -> Result<(), String> {
         let has_grammar = self.matcher.is_some();
         match (self.now.phase, &self.rules.thinking) {
-            (Phase::Closing(index), Some(thinking)) => thinking.force(index, mask),
+            (Phase::Entering(index), Some(thinking)) => thinking.force_opening(index, mask),
+            (Phase::Closing(index), Some(thinking)) => thinking.force_end(index, mask),
             (Phase::Thinking { matched: matched @ 2.., .. }, Some(thinking)) if has_grammar => {
                 thinking.forbid_overshoot(matched, &self.rules.tokenizer, mask);
             }

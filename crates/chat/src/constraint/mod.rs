@@ -5,7 +5,9 @@
 //! mask, and masks the answer.
 
 mod compiler;
+mod conjunction;
 mod formats;
+mod gemma;
 mod grammar;
 mod guide;
 mod lark;

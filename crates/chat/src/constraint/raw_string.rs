@@ -1,4 +1,4 @@
-//! The strings that a schema allows, written bare, as XML calls write them.
+//! The strings that a schema allows, written bare, as XML and Gemma calls write them.
 
 use llguidance::regex_to_lark;
 use serde_json::Value;
@@ -54,7 +54,8 @@ impl Walk<'_> {
     }
 }
 
-fn own_conditions(part: &Value) -> Vec<Vec<String>> {
+/// Leaves out those of `$ref` and the combinators. A string must match one option of each.
+pub fn own_conditions(part: &Value) -> Vec<Vec<String>> {
     let literals = |values: &[Value]| values.iter().filter_map(Value::as_str).map(literal).collect();
     let mut conditions = Vec::new();
     conditions.extend(part.get("const").map(|value| literals(std::slice::from_ref(value))));

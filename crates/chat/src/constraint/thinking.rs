@@ -13,6 +13,8 @@ pub struct Thinking {
     budget: usize,
     /// The added token that the opening tag starts with, if it has one.
     pub opener: Option<u32>,
+    /// The opening tag. Under a grammar, what follows the opener is forced.
+    opening: Vec<u32>,
     /// Forced once the budget is spent.
     end_text: Vec<u32>,
 }
@@ -21,6 +23,8 @@ pub struct Thinking {
 pub enum Phase {
     /// Nothing but white space, and this many bytes of the opening tag.
     Opening(usize),
+    /// At this token of an opening tag that is being forced.
+    Entering(usize),
     Thinking {
         tokens: usize,
         /// The bytes of the closing tag that the text ends with.
@@ -40,11 +44,13 @@ impl Thinking {
         let tokenizer = &chat.tokenizer;
         let end_text = chat.settings.thinking_end_text.clone().unwrap_or_else(|| format!("\n{}", tags.close));
         let is_added = |&id: &u32| tokenizer.is_marker(id) || tokenizer.is_control(id);
+        let opening = tokenizer.encode(tags.open)?;
         let mut thinking = Self {
             tags,
             start: Phase::Opening(0),
             budget: budget.unwrap_or(usize::MAX),
-            opener: tokenizer.encode(tags.open)?.into_iter().next().filter(is_added),
+            opener: opening.first().copied().filter(is_added),
+            opening,
             end_text: tokenizer.encode(&end_text)?,
         };
         if start == Start::Thinking {
@@ -53,7 +59,16 @@ impl Thinking {
         Ok(thinking)
     }
 
-    pub fn entered(&self) -> Phase {
+    /// After the opener, which for Gemma is not the whole tag.
+    pub fn opened(&self) -> Phase {
+        self.entering(1)
+    }
+
+    fn entering(&self, index: usize) -> Phase {
+        if index < self.opening.len() { Phase::Entering(index) } else { self.entered() }
+    }
+
+    fn entered(&self) -> Phase {
         self.within_budget(FIRST_THOUGHT)
     }
 
@@ -68,6 +83,7 @@ impl Thinking {
                     _ => Phase::Answer,
                 }
             }
+            Phase::Entering(index) => self.entering(index + 1),
             Phase::Thinking { tokens, matched, owed } => match self.follow(matched, bytes) {
                 Ok(_) => Phase::Answer,
                 Err(matched) => {
@@ -83,7 +99,11 @@ impl Thinking {
         }
     }
 
-    pub fn force(&self, index: usize, mask: &mut Vec<u32>) {
+    pub fn force_opening(&self, index: usize, mask: &mut Vec<u32>) {
+        allow(mask, self.opening[index]);
+    }
+
+    pub fn force_end(&self, index: usize, mask: &mut Vec<u32>) {
         allow(mask, self.end_text[index]);
     }
 

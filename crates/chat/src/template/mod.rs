@@ -6,9 +6,11 @@
 mod efforts;
 mod environment;
 mod history;
+mod inline_results;
 mod jinja;
 mod later_system;
 mod marks;
+mod preambles;
 mod tojson;
 mod tools;
 mod turns;
@@ -22,6 +24,7 @@ use crate::{
 use efforts::Efforts;
 use jinja::Jinja;
 pub use marks::Rendered;
+use preambles::Preambles;
 use turns::Turns;
 
 pub struct Template {
@@ -34,6 +37,7 @@ pub struct Template {
     call_syntax: Option<CallSyntax>,
     /// Whether it rejects a conversation with no user message.
     needs_query: bool,
+    inlines_results: bool,
 }
 
 impl Template {
@@ -53,6 +57,7 @@ impl Template {
             needs_query: jinja
                 .render(&json!({ "messages": [{ "role": "system", "content": "Hi" }] }))
                 .is_err(),
+            inlines_results: inline_results::are_needed(&jinja),
             jinja,
         })
     }
@@ -79,6 +84,10 @@ impl Template {
         let history = history::tidy(conversation, self.thinking, settings.restate_required_fields);
         let mut turns = Turns::new(&history, conversation, settings.restate_required_fields, tokenizer);
         turns.suit(self)?;
+        let preambles = match self.call_syntax {
+            Some(CallSyntax::Gemma) => Preambles::take(&mut turns.messages),
+            _ => Preambles::default(),
+        };
         let unfinished = conversation.unfinished().and(history.last());
         if unfinished.is_some()
             && let Some(Value::String(content)) = turns.messages.last_mut().map(|last| &mut last["content"])
@@ -95,7 +104,11 @@ impl Template {
         variables["add_generation_prompt"] = unfinished.is_none().into();
 
         let numbers_images = variables["add_vision_id"] == true;
-        let (mut rendered, end) = marks::resolve(&self.jinja.render(&variables)?, numbers_images);
+        let mut marked = preambles.restore(self.jinja.render(&variables)?);
+        if self.inlines_results {
+            marked = inline_results::join_turns(&marked);
+        }
+        let (mut rendered, end) = marks::resolve(&marked, numbers_images);
         if let Some(message) = unfinished {
             let Some(end) = end else {
                 return Err(PromptError::Rejected(

@@ -4,7 +4,7 @@
 
 use serde_json::{Value, json};
 
-use super::{Template, later_system, marks, tools};
+use super::{Template, inline_results, later_system, marks, tools};
 use crate::{Conversation, Message, PromptError, Role, Support, Tokenizer};
 
 pub struct Turns {
@@ -47,6 +47,9 @@ impl Turns {
         }
         self.spell_out_orphans();
         self.name_results();
+        if template.inlines_results {
+            inline_results::fold(&mut self.messages);
+        }
         for message in self.messages.iter_mut().skip(1).filter(|message| message["role"] == "system") {
             match template.later_system {
                 Support::Native => {}

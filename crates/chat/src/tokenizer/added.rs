@@ -5,6 +5,8 @@ use std::ops::Range;
 use aho_corasick::{AhoCorasick, BuildError, Input, MatchKind};
 use serde::Deserialize;
 
+use crate::markup::GEMMA_QUOTE;
+
 /// Named as in `tokenizer.json`.
 #[derive(Default, Deserialize)]
 pub struct AddedToken {
@@ -25,6 +27,11 @@ pub struct AddedToken {
 const TAGS: [&str; 6] =
     ["<think>", "</think>", "<tool_call>", "</tool_call>", "<tool_response>", "</tool_response>"];
 
+/// Gemma's tags are all control tokens in `tokenizer.json`, and these seven are text in a GGUF. Here
+/// they are the same from either: text if replies are read for them, as Qwen's are.
+const GEMMA_TEXT: [&str; 5] = ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", GEMMA_QUOTE];
+const GEMMA_CONTROL: [&str; 2] = ["<|tool_response>", "<tool_response|>"];
+
 impl AddedToken {
     /// Only a template may write it. Other added tokens, such as Gemma's `<table>`, are ordinary text.
     pub fn is_reserved(&self) -> bool {
@@ -42,6 +49,11 @@ pub struct AddedTokens {
 impl AddedTokens {
     pub fn new(mut tokens: Vec<AddedToken>) -> Result<Self, BuildError> {
         tokens.retain(|token| !token.content.is_empty());
+        for token in &mut tokens {
+            let content = token.content.as_str();
+            token.control =
+                GEMMA_CONTROL.contains(&content) || token.control && !GEMMA_TEXT.contains(&content);
+        }
         tokens.sort_by_key(|token| token.id);
         let spellings = tokens.iter().map(|token| &token.content);
         let finder = AhoCorasick::builder().match_kind(MatchKind::LeftmostLongest).build(spellings)?;

@@ -33,7 +33,7 @@ const LLAMA3: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{
 const QWEN2: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 const QWEN35: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
-/// The parts that differ between the two kinds of vocabulary.
+/// The parts that differ between the kinds of vocabulary.
 struct Rules {
     normalizer: Option<NormalizerWrapper>,
     splitter: Option<PreTokenizerWrapper>,
@@ -55,6 +55,7 @@ impl Tokenizer {
         let Rules { normalizer, splitter, mut merges, spelling, adds_bos } = match model {
             "gpt2" => byte_level(metadata, &index)?,
             "llama" => sentencepiece(metadata, &index, texts.len())?,
+            "gemma4" => gemma(metadata, &index)?,
             other => return Err(Error::invalid(MODEL, format!("{other:?} is not supported"))),
         };
 
@@ -74,7 +75,9 @@ impl Tokenizer {
         let added = AddedTokens::new(added.collect()).map_err(|error| Error::invalid(TOKENS, error))?;
         merges.never_produce(|id| added.is_reserved(id));
 
-        let adds_bos = metadata.boolean("tokenizer.ggml.add_bos_token")?.unwrap_or(adds_bos);
+        // Gemma 4 needs its BOS, even from a file that leaves it to the template.
+        let adds_bos =
+            metadata.boolean("tokenizer.ggml.add_bos_token")?.unwrap_or(adds_bos) || model == "gemma4";
         let bos = token_id(metadata, "tokenizer.ggml.bos_token_id", texts.len())?.filter(|_| adds_bos);
         Ok(Self { added, normalizer, splitter, merges, bytes, bos, memo: Memo::default() })
     }
@@ -99,9 +102,7 @@ fn byte_level(metadata: &Metadata, index: &Index) -> Result<Rules, Error> {
     }
     steps.push(ByteLevel::default().add_prefix_space(false).use_regex(false).into());
 
-    let pairs = metadata.strings(MERGES)?.ok_or_else(|| Error::missing(MERGES))?;
-    let pairs = pairs.iter().map(|both| both.split_once(' ').unwrap_or((both, "")));
-    let mut merges = Merges::ranked(index, pairs).map_err(|problem| Error::invalid(MERGES, problem))?;
+    let mut merges = ranked(metadata, index)?;
     if pre == "llama-bpe" {
         merges.prefer_whole_words(index);
     }
@@ -119,7 +120,7 @@ fn sentencepiece(metadata: &Metadata, index: &Index, tokens: usize) -> Result<Ru
     let scores = metadata.floats(SCORES)?.ok_or_else(|| Error::missing(SCORES))?;
     one_per_token(SCORES, scores.len(), tokens)?;
 
-    let mut steps = vec![Replace::new(" ", SPACE).map_err(|error| Error::invalid(MODEL, error))?.into()];
+    let mut steps = vec![visible_spaces()?];
     if metadata.boolean("tokenizer.ggml.add_space_prefix")?.unwrap_or(true) {
         steps.push(Prepend::new(SPACE.into()).into());
     }
@@ -130,6 +131,27 @@ fn sentencepiece(metadata: &Metadata, index: &Index, tokens: usize) -> Result<Ru
         spelling: Spelling::SentencePiece,
         adds_bos: true,
     })
+}
+
+/// SentencePiece's spelling with listed merges. Its scores mean nothing, and words are not split.
+fn gemma(metadata: &Metadata, index: &Index) -> Result<Rules, Error> {
+    Ok(Rules {
+        normalizer: Some(visible_spaces()?),
+        splitter: None,
+        merges: ranked(metadata, index)?,
+        spelling: Spelling::SentencePiece,
+        adds_bos: true,
+    })
+}
+
+fn visible_spaces() -> Result<NormalizerWrapper, Error> {
+    Ok(Replace::new(" ", SPACE).map_err(|error| Error::invalid(MODEL, error))?.into())
+}
+
+fn ranked(metadata: &Metadata, index: &Index) -> Result<Merges, Error> {
+    let pairs = metadata.strings(MERGES)?.ok_or_else(|| Error::missing(MERGES))?;
+    let pairs = pairs.iter().map(|both| both.split_once(' ').unwrap_or((both, "")));
+    Merges::ranked(index, pairs).map_err(|problem| Error::invalid(MERGES, problem))
 }
 
 fn one_per_token(key: &'static str, entries: usize, tokens: usize) -> Result<(), Error> {

@@ -43,7 +43,9 @@ impl Tokenizer {
         let bytes = token_bytes(&index, &added_tokens, spelling(&decoder)?)?;
         let added = AddedTokens::new(added_tokens).map_err(invalid)?;
         merges.never_produce(|id| added.is_reserved(id));
-        let bos = bos(&post_processor);
+        // Gemma 4 needs its BOS, even from a file that leaves it to the template.
+        let bos =
+            bos(&post_processor).or_else(|| added.control_token("<|turn>").and(added.control_token("<bos>")));
         Ok(Self { added, normalizer, splitter: pre_tokenizer, merges, bytes, bos, memo: Memo::default() })
     }
 }

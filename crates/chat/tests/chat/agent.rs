@@ -64,7 +64,7 @@ pub fn say(
     let mut generation = chat.generation(chat.prompt(conversation).unwrap());
     adjust(&mut generation);
     let (script, start) = (chat.tokenizer.encode(text).unwrap(), generation.prompt.tokens.len());
-    let end = chat.tokenizer.control_token("<|im_end|>").unwrap();
+    let end = *chat.stop_tokens.last().unwrap();
     let next = move |history: &[u32]| script.get(history.len().saturating_sub(start)).copied().unwrap_or(end);
     let engine = scripted(chat.tokenizer.vocabulary(), 4096, next);
 

@@ -35,3 +35,9 @@ pub fn published_template(name: &str) -> String {
 pub fn chat(template: &str) -> Chat {
     Chat::from_gguf(&header_with("qwen", "tokenizer.chat_template", Value::String(template.into()))).unwrap()
 }
+
+/// A published template, with a vocabulary of Gemma's kind.
+pub fn gemma(template: &str) -> Chat {
+    let source = Value::String(published_template(template));
+    Chat::from_gguf(&header_with("gemma", "tokenizer.chat_template", source)).unwrap()
+}

@@ -1,5 +1,5 @@
-//! The fixtures come from `scripts/tokenizer_fixtures.py`, `scripts/template_fixtures.py` and
-//! `scripts/image_fixtures.py`.
+//! The fixtures come from `scripts/tokenizer_fixtures.py`, `scripts/template_fixtures.py`,
+//! `scripts/gemma_fixtures.py` and `scripts/image_fixtures.py`.
 
 mod agent;
 mod calls;
@@ -8,6 +8,7 @@ mod defaults;
 mod efforts;
 mod fixtures;
 mod forks;
+mod gemma;
 mod history;
 #[path = "../../../media/tests/media/fixtures.rs"]
 mod media;

@@ -14,7 +14,7 @@ struct Fixture {
 }
 
 #[derive(Deserialize)]
-struct Case {
+pub struct Case {
     messages: Vec<Value>,
     variables: Map<String, Value>,
 }
@@ -23,7 +23,7 @@ struct Case {
 struct Template {
     source: String,
     outcomes: Vec<Outcome>,
-    /// Empty if it has no tools.
+    /// Empty if it takes no `tool` messages.
     tool_outcomes: Vec<Outcome>,
 }
 
@@ -36,7 +36,7 @@ enum Outcome {
 
 impl Case {
     /// Uses the conversation's own fields wherever it has one for a variable.
-    fn conversation(&self) -> Conversation {
+    pub fn conversation(&self) -> Conversation {
         let mut variables = self.variables.clone();
         let tools = variables.shift_remove("tools").unwrap_or_default();
         let effort = variables.get("reasoning_effort").and_then(|name| name.as_str()?.parse().ok());
@@ -89,15 +89,20 @@ fn greeting() -> Conversation {
 #[test]
 fn templates_render_as_in_transformers() {
     let Fixture { cases, tool_cases, templates } = fixtures::json("templates.json");
-    assert_eq!(templates.len(), 9);
+    assert_eq!(templates.len(), 10);
     for (name, Template { source, outcomes, tool_outcomes }) in templates {
         let chat = chat(&source);
         assert_eq!(outcomes.len(), cases.len());
-        let has_tools = name.starts_with("qwen") || name.starts_with("gemma");
+        let has_tools = name.starts_with("qwen") || ["gemma4", "gemma4_v10"].contains(&name.as_str());
         assert_eq!(tool_outcomes.len(), if has_tools { tool_cases.len() } else { 0 });
         let pairs = cases.iter().zip(outcomes).chain(tool_cases.iter().zip(tool_outcomes));
         for (number, (case, outcome)) in pairs.enumerate() {
-            let tokens = chat.prompt(&case.conversation()).map(|prompt| prompt.tokens);
+            let mut conversation = case.conversation();
+            // Text beside Gemma's calls is moved, which `gemma.rs` checks.
+            for message in conversation.messages.iter_mut().filter(|message| !message.calls.is_empty()) {
+                message.content.retain(|_| !name.starts_with("gemma"));
+            }
+            let tokens = chat.prompt(&conversation).map(|prompt| prompt.tokens);
             match outcome {
                 Outcome::Text(text) => {
                     let tokens = tokens.unwrap_or_else(|error| panic!("{name} {number}: {error}"));

@@ -4,7 +4,7 @@ use serde_json::json;
 
 use crate::fixtures::{self, header, header_with, json_tokenizer};
 
-const VOCABULARIES: [&str; 3] = ["qwen", "smollm", "sentencepiece"];
+const VOCABULARIES: [&str; 4] = ["qwen", "smollm", "sentencepiece", "gemma"];
 
 fn corpus() -> Vec<String> {
     fixtures::json("corpus.json")

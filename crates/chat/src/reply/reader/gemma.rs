@@ -2,8 +2,7 @@
 
 use super::arguments::{inside, quoted};
 use super::cursor::{Alternatives, Cursor, Match};
-
-pub const QUOTE: &str = "<|\"|>";
+use crate::markup::GEMMA_QUOTE as QUOTE;
 
 #[derive(Default)]
 pub struct Gemma {

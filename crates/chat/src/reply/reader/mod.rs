@@ -72,7 +72,7 @@ impl Reader {
             .iter()
             .chain(&calls)
             .any(|tags| tags.open.starts_with(spelling) || tags.close == spelling);
-        is_tag || self.is_in_call() || (calls.is_some() && spelling == gemma::QUOTE)
+        is_tag || self.is_in_call()
     }
 
     pub fn push(&mut self, text: &str) -> Vec<Delta> {

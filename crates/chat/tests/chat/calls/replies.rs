@@ -61,22 +61,16 @@ fn a_continued_turn_goes_on_as_content() {
 #[test]
 fn tags_that_are_control_tokens_are_read() {
     let mut header =
-        header_with("qwen", "tokenizer.chat_template", Entry::String(published_template("gemma4_v10")));
-    let mut tags = ["<|channel>", "<channel|>", "<|tool_call>", "<tool_call|>", "<|\"|>", "<|tool_response>"]
-        .into_iter();
-    let respelled = header.strings("tokenizer.ggml.tokens").unwrap().unwrap().into_iter().map(|token| {
-        let is_spare = token.starts_with("<|") && (token.ends_with("_start|>") || token.ends_with("_pad|>"));
-        let is_spare = is_spare && !token.contains("im_");
-        Entry::String(if is_spare { tags.next().unwrap_or(token) } else { token }.into())
-    });
-    let tokens = Entry::Array(respelled.collect());
-    header.insert("tokenizer.ggml.tokens", tokens);
+        header_with("qwen", "tokenizer.chat_template", Entry::String(published_template("qwen3_8")));
+    let types = header.integers("tokenizer.ggml.token_type").unwrap().unwrap();
+    let all_control = types.into_iter().map(|kind| Entry::I32(if kind == 4 { 3 } else { kind as i32 }));
+    header.insert("tokenizer.ggml.token_type", Entry::Array(all_control.collect()));
     let chat = Chat::from_gguf(&header).unwrap();
-    assert!(chat.tokenizer.control_token("<|tool_response>").is_some());
+    assert!(chat.tokenizer.control_token("</think>").is_some());
 
     let conversation = Conversation { effort: Some(Effort::High), ..with_f(&[user("Hi")]) };
     let text =
-        "<|channel>thought\nHm.<channel|><|tool_call>call:f{s:<|\"|>a<|\"|>}<tool_call|><|tool_response>More";
+        "Hm.</think><tool_call>\n<function=f>\n<parameter=s>\na\n</parameter>\n</function>\n</tool_call>";
     let (answer, summary) = say(&chat, &conversation, text, |_| ());
     assert_eq!(
         (answer.reasoning.as_str(), answer.content.as_str(), summary.ended_on_calls),

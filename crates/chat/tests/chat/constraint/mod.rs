@@ -1,5 +1,6 @@
 //! Constrained replies. The `jsonschema` crate judges them, and shares no code with the grammars.
 
+mod gemma;
 mod masks;
 mod refusals;
 mod samples;
@@ -12,16 +13,21 @@ use serde_json::Value;
 
 use crate::fixtures;
 
-const SYNTAXES: [CallSyntax; 2] = [CallSyntax::Xml, CallSyntax::Json];
+const SYNTAXES: [CallSyntax; 3] = [CallSyntax::Xml, CallSyntax::Json, CallSyntax::Gemma];
 
 fn chat(syntax: CallSyntax) -> Chat {
-    let chat = fixtures::chat(&fixtures::published_template(if syntax == CallSyntax::Xml {
-        "qwen3_8"
-    } else {
-        "smollm2"
-    }));
+    let chat = match syntax {
+        CallSyntax::Xml => fixtures::chat(&fixtures::published_template("qwen3_8")),
+        CallSyntax::Json => fixtures::chat(&fixtures::published_template("smollm2")),
+        CallSyntax::Gemma => fixtures::gemma("gemma4_v10"),
+    };
     assert_eq!(chat.abilities().call_syntax, syntax);
     chat
+}
+
+/// More than the tokenizer has tokens, as in Qwen's models.
+fn logits(chat: &Chat) -> usize {
+    (chat.tokenizer.vocabulary() + 1).next_multiple_of(100)
 }
 
 /// With thinking off.
@@ -54,7 +60,7 @@ fn mask(constraint: &mut dyn Constraint) -> Vec<u32> {
 /// Whether the model may say `text` and then end its turn.
 fn allows(chat: &Chat, conversation: &Conversation, text: &str) -> bool {
     let mut constraint = constraint(chat, conversation);
-    chat.tokenizer.encode(&format!("{text}<|im_end|>")).unwrap().into_iter().all(|token| {
+    chat.tokenizer.encode(text).unwrap().into_iter().chain(chat.stop_tokens.last().copied()).all(|token| {
         let mask = mask(constraint.as_mut());
         let is_in_mask = mask.is_empty()
             || mask.get(token as usize / 32).is_some_and(|word| word >> (token % 32) & 1 == 1);

@@ -8,25 +8,29 @@ use riffle_engine::{Engine, Sampling, Settings};
 use riffle_model::Capacity;
 use serde_json::{Value, json};
 
-use super::{SYNTAXES, chat, forced, formatted, question, schemas, strict};
+use super::{SYNTAXES, chat, forced, formatted, logits, question, schemas, strict};
 
-/// More logits than the tokenizer has tokens, as in Qwen's models.
-const VOCABULARY: usize = 1100;
 const END_OF_VALUE: &[u8] = b"\n</parameter>\n";
 
 /// A model that babbles, with a leaning to close what is open. It is as fond of control tokens.
 fn babbler(chat: &Chat) -> Engine {
     let tokenizer = Arc::clone(&chat.tokenizer);
-    let liked =
-        ["\"", "]", "}", "\n", "@", ":", "é", "</think>", "<tool_call>", "<|im_end|>", "<|im_start|>"];
-    let liked = liked.map(|text| tokenizer.encode(text).unwrap()[0] as usize);
+    let is_gemma = chat.abilities().call_syntax == CallSyntax::Gemma;
+    let tags: &[&str] = if is_gemma {
+        &["<|\"|>", "<|channel>", "<channel|>", "<|tool_call>", "<turn|>", "<|turn>"]
+    } else {
+        &["</think>", "<tool_call>", "<|im_end|>", "<|im_start|>"]
+    };
+    let liked = ["\"", "]", "}", "\n", "@", ":", "é"].iter().chain(tags);
+    let liked: Vec<_> = liked.map(|text| tokenizer.encode(text).unwrap()[0] as usize).collect();
     let capacity = Capacity { rows: 512, outputs: 1, pages: 256, slots: 1, tape_rows: 0 };
-    let model = FakeModel::new(VOCABULARY, capacity, move |sequence, logits| {
+    let model = FakeModel::new(logits(chat), capacity, move |sequence, logits| {
         chaotic_logits(sequence, logits)?;
         liked.iter().for_each(|&token| logits[token] += 5.0);
         let tail = tokenizer.decode(&sequence[sequence.len().saturating_sub(END_OF_VALUE.len())..]);
         if let Some(said) =
             (1..END_OF_VALUE.len()).rfind(|&said| tail.as_bytes().ends_with(&END_OF_VALUE[..said]))
+            && !is_gemma
         {
             let next = (0..256).find(|&token| tokenizer.bytes(token) == &END_OF_VALUE[said..=said]);
             logits[next.unwrap() as usize] = 16.0;
@@ -62,7 +66,8 @@ fn sample(chat: &Chat, engine: &Engine, conversation: &Conversation, seed: usize
             Update::Failed(failure) => panic!("seed {seed}: {failure}: {}", chat.tokenizer.decode(&tokens)),
         }
     }
-    let think_end = chat.tokenizer.encode("</think>").unwrap()[0];
+    let is_gemma = chat.abilities().call_syntax == CallSyntax::Gemma;
+    let think_end = chat.tokenizer.encode(if is_gemma { "<channel|>" } else { "</think>" }).unwrap()[0];
     let thinks = conversation.effort != Some(Effort::None) && chat.abilities().thinks;
     let mut answer = tokens[..tokens.len() - 1].iter().skip_while(|&&token| thinks && token != think_end);
     assert!(

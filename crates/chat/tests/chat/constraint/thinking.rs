@@ -2,7 +2,7 @@ use riffle_chat::{CallSyntax, Chat, ChatSettings, Conversation, Effort, Update};
 use riffle_engine::testing::scripted;
 use serde_json::json;
 
-use super::{allows, chat, constraint, formatted, mask, question};
+use super::{allows, chat, constraint, formatted, logits, mask, question};
 use crate::fixtures;
 
 fn thinking(conversation: Conversation) -> Conversation {
@@ -10,10 +10,11 @@ fn thinking(conversation: Conversation) -> Conversation {
 }
 
 /// The first `count` tokens of a model that would repeat `refrain` for ever, spelled out.
-fn droning(chat: &Chat, conversation: &Conversation, refrain: &str, count: usize) -> String {
+pub fn droning(chat: &Chat, conversation: &Conversation, refrain: &str, count: usize) -> String {
     let (refrain, prompt) = (chat.tokenizer.encode(refrain).unwrap(), chat.prompt(conversation).unwrap());
     let start = prompt.tokens.len();
-    let engine = scripted(1100, 512, move |sequence| refrain[(sequence.len() - start) % refrain.len()]);
+    let engine =
+        scripted(logits(chat), 512, move |sequence| refrain[(sequence.len() - start) % refrain.len()]);
     let mut generation = chat.generation(prompt);
     generation.max_tokens = count;
     let tokens = chat.generate(&engine, generation).unwrap().filter_map(|update| match update {

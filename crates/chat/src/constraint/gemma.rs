@@ -1,0 +1,236 @@
+//! The arguments of a Gemma call: JSON's structure, but with bare keys, no white space, and strings
+//! that sit unescaped between quote tokens. Numbers are JSON's, so their bounds are left to llguidance.
+
+use std::collections::HashMap;
+
+use serde_json::{Map, Value, json};
+
+use super::conjunction::Conjunction;
+use super::lark::{self, literal, not_starting_with, one_of};
+use super::raw_string;
+use super::schema::{BOUNDS, Fault, Schema};
+use crate::markup::GEMMA_QUOTE as QUOTE;
+use crate::schema::type_name;
+
+const MAX_DEPTH: usize = 128;
+const MAX_GRAMMAR_BYTES: usize = 8 << 20;
+/// No reply has room for more, and Lark's counts are 32 bits wide.
+const MOST_ITEMS: u64 = 1 << 20;
+const SCALARS: [&str; 4] = ["null", "boolean", "integer", "number"];
+const UNENFORCED: [&str; 3] = ["patternProperties", "minProperties", "maxProperties"];
+const STRUCTURAL: [&str; 7] =
+    ["properties", "required", "additionalProperties", "items", "prefixItems", "minItems", "maxItems"];
+
+/// `UNQUOTED` is text with no quote in it. `free_object` is for a tool that is not strict.
+pub fn terminals() -> String {
+    let (quote, no_quote) = (literal(QUOTE), not_starting_with(&[&QUOTE[1..]], "<"));
+    format!(
+        r#"
+QUOTE: {quote}
+UNQUOTED: /([^<]+|<{no_quote})(<{no_quote})*/
+FREE_STRING: QUOTE UNQUOTED? QUOTE
+FREE_KEY: /[^{{}}\[\],:<\s][^{{}}\[\],:<\n]{{0,99}}:/
+FREE_SCALAR: /null|true|false|-?(0|[1-9][0-9]*)(\.[0-9]+)?([eE][+-]?[0-9]{{1,2}})?/
+free_object: "{{" (FREE_KEY free_value ("," FREE_KEY free_value)*)? "}}"
+free_value: FREE_STRING | free_object | "[" (free_value ("," free_value)*)? "]" | FREE_SCALAR
+"#
+    )
+}
+
+/// Rules that define `arguments_{tool}`, braces included.
+pub fn strict_arguments(tool: usize, schema: &Schema) -> Result<String, Fault> {
+    let object = json!({ "type": "object" });
+    let mut writer = Writer { schema, tool, rules: String::new(), names: 0, known: HashMap::new() };
+    let value = writer.value(&[&schema.root, &object], "", 0)?;
+    let value = value.ok_or_else(|| Fault::new("", "no arguments fit it"))?;
+    Ok(format!("{}arguments_{tool}: {value}\n", writer.rules))
+}
+
+/// Lark for the values that fit, or `None` if there are none.
+type Written = Result<Option<String>, Fault>;
+
+struct Writer<'a> {
+    schema: &'a Schema,
+    tool: usize,
+    rules: String,
+    names: usize,
+    /// The rule for each set of subschemas, so that references may loop.
+    known: HashMap<Vec<*const Value>, Option<String>>,
+}
+
+impl<'a> Writer<'a> {
+    fn name(&mut self, kind: &str) -> String {
+        self.names += 1;
+        format!("{kind}_{}_{}", self.tool, self.names)
+    }
+
+    fn define(&mut self, kind: &str, body: &str) -> String {
+        let name = self.name(kind);
+        self.rules += &format!("{name}: {body}\n");
+        name
+    }
+
+    fn value(&mut self, parts: &[&'a Value], path: &str, depth: usize) -> Written {
+        if parts.iter().all(|&part| *part == true || part.as_object().is_some_and(Map::is_empty)) {
+            return Ok(Some("free_value".into()));
+        }
+        let mut key: Vec<_> = parts.iter().map(|&part| std::ptr::from_ref(part)).collect();
+        key.sort_unstable();
+        key.dedup();
+        if let Some(known) = self.known.get(&key) {
+            return Ok(known.clone());
+        }
+        if depth > MAX_DEPTH || self.rules.len() > MAX_GRAMMAR_BYTES {
+            return Err(Fault::new("", "is too large to enforce"));
+        }
+        let name = self.name("value");
+        self.known.insert(key.clone(), Some(name.clone()));
+        let mut options = Vec::new();
+        for all in
+            Conjunction::alternatives(self.schema, parts).map_err(|problem| Fault::new(path, problem))?
+        {
+            options.extend(self.options(&all, path, depth)?);
+        }
+        if options.is_empty() {
+            self.known.insert(key, None);
+            return Ok(None);
+        }
+        self.rules += &format!("{name}: {}\n", options.join(" | "));
+        Ok(Some(name))
+    }
+
+    fn options(&mut self, all: &Conjunction<'a>, path: &str, depth: usize) -> Result<Vec<String>, Fault> {
+        let literals = all.literals();
+        let is_possible = |kind: &str| {
+            all.admits(kind)
+                && literals.as_ref().is_none_or(|all| all.iter().any(|one| type_name(one) == kind))
+        };
+        let refuse = |keywords: &[&'static str]| match all.first_of(keywords) {
+            Some(keyword) => {
+                Err(Fault::new(&format!("{path}.{keyword}"), "cannot be enforced on this model's calls"))
+            }
+            None => Ok(()),
+        };
+        let mut options =
+            Vec::from_iter(scalars(all, SCALARS.into_iter().filter(|kind| is_possible(kind)).collect()));
+        if is_possible("string") {
+            options.push(self.string(all));
+        }
+        if is_possible("object") {
+            refuse(&UNENFORCED)?;
+        }
+        for kind in ["array", "object"].into_iter().filter(|kind| is_possible(kind)) {
+            match &literals {
+                Some(literals) => {
+                    refuse(&STRUCTURAL)?;
+                    let of_kind = literals.iter().filter(|one| type_name(one) == kind);
+                    options.extend(of_kind.filter_map(|one| spelled(one)));
+                }
+                None if kind == "array" => options.extend(self.array(all, path, depth)?),
+                None => options.extend(self.object(all, path, depth)?),
+            }
+        }
+        Ok(options)
+    }
+
+    fn string(&mut self, all: &Conjunction) -> String {
+        let conditions = all.0.iter().flat_map(|part| raw_string::own_conditions(part));
+        match conditions.map(|options| format!(" & {}", one_of(&options))).collect::<String>() {
+            none if none.is_empty() => "FREE_STRING".into(),
+            fitting => self.define("STRING", &format!("QUOTE ((UNQUOTED?){fitting}) QUOTE")),
+        }
+    }
+
+    fn array(&mut self, all: &Conjunction<'a>, path: &str, depth: usize) -> Written {
+        let least = all.each("minItems").filter_map(Value::as_u64).max().unwrap_or(0);
+        let mut most = all.each("maxItems").filter_map(Value::as_u64).min().map(|most| most.min(MOST_ITEMS));
+        // The first item has no comma, so it is written apart even if no prefix sets it apart.
+        let apart = all.prefix_length().max(1);
+        let mut items = Vec::new();
+        while items.len() <= apart && most != Some(items.len() as u64) {
+            match self.value(&all.item(items.len()), &format!("{path}.items"), depth + 1)? {
+                Some(item) => items.push(item),
+                None => most = Some(items.len() as u64),
+            }
+        }
+        if most.is_some_and(|most| most < least) {
+            return Ok(None);
+        }
+        let mut rest = items.get(apart).map_or(String::new(), |item| {
+            let most = most.map_or(String::new(), |most| (most - apart as u64).to_string());
+            format!(r#"("," {item}){{{},{most}}}"#, least.saturating_sub(apart as u64))
+        });
+        for (position, item) in items.iter().enumerate().take(apart).rev() {
+            let comma = if position == 0 { "" } else { r#"",""# };
+            let optional = if (position as u64) < least { "" } else { "?" };
+            rest = self.define("items", &format!("({comma} {item} {rest}){optional}"));
+        }
+        Ok(Some(format!(r#""[" {rest} "]""#)))
+    }
+
+    fn object(&mut self, all: &Conjunction<'a>, path: &str, depth: usize) -> Written {
+        let required: Vec<_> =
+            all.each("required").filter_map(Value::as_array).flatten().filter_map(Value::as_str).collect();
+        let listed = all.each("properties").filter_map(Value::as_object).flat_map(Map::keys);
+        let mut keys: Vec<_> = listed.map(String::as_str).chain(required.iter().copied()).collect();
+        // The template's order, in which the model has seen them declared and will see its call again.
+        keys.sort_by_cached_key(|&key| (key.to_lowercase(), key));
+        keys.dedup();
+        if keys.is_empty() {
+            let parts: Vec<_> = all.each("additionalProperties").collect();
+            let value = self.value(&parts, &format!("{path}.additionalProperties"), depth + 1)?;
+            let pairs = value.map(|value| format!(r#"(FREE_KEY {value} ("," FREE_KEY {value})*)?"#));
+            return Ok(Some(format!(r#""{{" {} "}}""#, pairs.unwrap_or_default())));
+        }
+        // The pairs from one key on: if none came before them, and if one did.
+        let (mut first, mut later) = (literal(""), literal(""));
+        for key in keys.into_iter().rev() {
+            let (path, is_required) = (format!("{path}.properties.{key}"), required.contains(&key));
+            let key_text = spelled_key(key)
+                .ok_or_else(|| Fault::new(&path, "this name cannot be written in this model's calls"))?;
+            let pair = match self.value(&all.property(key), &path, depth + 1)? {
+                Some(value) => format!("{key_text} {value} {later}"),
+                None if is_required => return Ok(None),
+                None => continue,
+            };
+            let or = |skipped: &str| if is_required { String::new() } else { format!(" | {skipped}") };
+            first = self.define("pairs", &format!("{pair}{}", or(&first)));
+            later = self.define("pairs", &format!(r#""," {pair}{}"#, or(&later)));
+        }
+        Ok(Some(format!(r#""{{" {first} "}}""#)))
+    }
+}
+
+fn scalars(all: &Conjunction, kinds: Vec<&str>) -> Option<String> {
+    let own = |part: &&Value| -> Value {
+        let keywords = BOUNDS.into_iter().chain(["enum", "const"]);
+        keywords.filter_map(|keyword| Some((keyword, part.get(keyword)?.clone()))).collect()
+    };
+    let parts: Vec<_> = all.0.iter().map(own).chain([json!({ "type": kinds })]).collect();
+    (!kinds.is_empty()).then(|| lark::json(&json!({ "allOf": parts })))
+}
+
+/// With its colon. One that would not be read back bare is quoted.
+fn spelled_key(key: &str) -> Option<String> {
+    let is_bare = !key.is_empty() && key.trim() == key && !key.contains(['{', '}', '[', ']', ',', ':', '<']);
+    let quote = if is_bare { "" } else { QUOTE };
+    (!key.contains(QUOTE)).then(|| literal(&format!("{quote}{key}{quote}:")))
+}
+
+/// Piece by piece, since the lexer would not give up a long match for a shorter one.
+fn spelled(value: &Value) -> Option<String> {
+    let joined = |pieces: Option<Vec<String>>| Some(pieces?.join(r#" "," "#));
+    Some(match value {
+        Value::String(text) if text.contains(QUOTE) => return None,
+        Value::String(text) => literal(&format!("{QUOTE}{text}{QUOTE}")),
+        Value::Array(items) => format!(r#""[" {} "]""#, joined(items.iter().map(spelled).collect())?),
+        Value::Object(fields) => {
+            let mut fields: Vec<_> = fields.iter().collect();
+            fields.sort_by_cached_key(|(key, _)| key.to_lowercase());
+            let pairs =
+                fields.iter().map(|(key, field)| Some(format!("{} {}", spelled_key(key)?, spelled(field)?)));
+            format!(r#""{{" {} "}}""#, joined(pairs.collect())?)
+        }
+        scalar => literal(&scalar.to_string()),
+    })
+}
