@@ -46,6 +46,7 @@ macro_rules! dtypes {
             }
 
             /// Weights in a block. Blocks run along a row and never cross into the next.
+            #[inline(always)]
             pub const fn block_len(self) -> usize {
                 match self {
                     $(Self::$name => $weights,)*
@@ -53,6 +54,7 @@ macro_rules! dtypes {
                 }
             }
 
+            #[inline(always)]
             pub const fn block_bytes(self) -> usize {
                 match self {
                     $(Self::$name => $bytes,)*
@@ -124,6 +126,7 @@ impl DType {
     }
 
     /// The size of `weights` weights, which must be whole blocks.
+    #[inline(always)]
     pub const fn bytes_for(self, weights: usize) -> usize {
         weights / self.block_len() * self.block_bytes()
     }
@@ -149,14 +152,17 @@ pub struct Affine {
 impl Affine {
     pub const WIDTHS: [usize; 6] = [2, 3, 4, 5, 6, 8];
 
+    #[inline(always)]
     pub const fn bits(self) -> usize {
         self.bits as usize
     }
 
+    #[inline(always)]
     pub const fn group(self) -> usize {
         self.group as usize
     }
 
+    #[inline(always)]
     pub const fn code_bytes(self) -> usize {
         self.group() * self.bits() / 8
     }
@@ -183,6 +189,7 @@ pub enum Float {
 impl Float {
     pub const ALL: [Self; 3] = [Self::F16, Self::BF16, Self::F32];
 
+    #[inline(always)]
     pub const fn bytes(self) -> usize {
         if matches!(self, Self::F32) { 4 } else { 2 }
     }

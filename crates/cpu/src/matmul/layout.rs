@@ -69,7 +69,7 @@ static BY_ID: [Option<Layout>; DType::IDS as usize] = {
 
 impl Layout {
     /// `None` for the float types.
-    #[inline]
+    #[inline(always)]
     pub const fn of(dtype: DType) -> Option<&'static Self> {
         BY_ID[dtype.id() as usize].as_ref()
     }
@@ -111,23 +111,24 @@ impl Layout {
     }
 
     /// The columns that its kernel takes at a time, and whose activations share a step.
-    #[inline]
+    #[inline(always)]
     pub const fn kernel_block(&self) -> usize {
         if self.is_flexible { UNIT } else { self.block }
     }
 
-    #[inline]
+    #[inline(always)]
     pub const fn groups(&self) -> usize {
         self.block / self.group
     }
 
+    #[inline(always)]
     pub const fn has_whole_bytes(&self) -> bool {
         self.offset == WHOLE_BYTE_OFFSET || self.planes[0] == 8
     }
 
     /// Two products of whole bytes overflow 16 bits, so a narrow dot takes the activations in two
     /// passes: their low nibbles, then their high ones, both signed.
-    #[inline]
+    #[inline(always)]
     pub const fn passes(&self, dot: Dot) -> usize {
         if dot.is_narrow() && self.has_whole_bytes() { 2 } else { 1 }
     }
@@ -140,41 +141,41 @@ impl Layout {
     }
 
     /// Of one row's scale.
-    #[inline]
+    #[inline(always)]
     pub const fn scale_bytes(&self) -> usize {
         if let Some(kind) = self.scale { kind.bytes() } else { 0 }
     }
 
-    #[inline]
+    #[inline(always)]
     pub const fn min_scale_at(&self) -> usize {
         PANEL * self.scale_bytes()
     }
 
-    #[inline]
+    #[inline(always)]
     pub const fn scales_at(&self, group: usize) -> usize {
         self.min_scale_at() * (1 + self.has_mins as usize) + group * PANEL
     }
 
-    #[inline]
+    #[inline(always)]
     pub const fn mins_at(&self, group: usize) -> usize {
         self.scales_at(self.groups() + group)
     }
 
     /// Where the planes of one vector of rows start.
-    #[inline]
+    #[inline(always)]
     pub const fn planes_at(&self, unit: usize, vector: usize) -> usize {
         let group_fields = self.has_scales as usize * (1 + self.has_mins as usize);
         let lines = (self.planes[0] + self.planes[1]) * (unit * (PANEL / LANES) + vector);
         self.scales_at(group_fields * self.groups()) + lines * LINE
     }
 
-    #[inline]
+    #[inline(always)]
     pub const fn block_bytes(&self) -> usize {
         self.planes_at(self.block / UNIT, 0)
     }
 
     /// For a line of codes: the offset of the memory that holds its part of a plane, and the bit there.
-    #[inline]
+    #[inline(always)]
     pub const fn locate(&self, plane: usize, line: usize) -> (usize, usize) {
         let bit = line * self.planes[plane];
         ((plane * self.planes[0] + bit / 8) * LINE, bit % 8)
