@@ -56,7 +56,11 @@ def two_bits(rng: np.random.Generator, size: int) -> tuple[NDArray[np.uint8], ND
 
 def ptq1_0(rng: np.random.Generator) -> tuple[NDArray[np.uint8], NDArray[np.float32]]:
     steps, trits = scales(rng, 4), rng.integers(0, 3, (4, 128))
-    runs = [trits[:, :80].reshape(4, 5, 16), trits[:, 80:120].reshape(4, 5, 8), trits[:, 120:].reshape(4, 4, 2)]
+    runs = [
+        trits[:, :80].reshape(4, 5, 16),
+        trits[:, 80:120].reshape(4, 5, 8),
+        trits[:, 120:].reshape(4, 4, 2),
+    ]
     numbers = np.hstack([3 ** np.arange(4, 4 - run.shape[1], -1) @ run for run in runs])
     packed = np.ceil(256 * numbers / 243).astype(np.uint8)
     return np.hstack([packed, steps.view(np.uint8)]), (steps * (trits - 1)).astype(np.float32)

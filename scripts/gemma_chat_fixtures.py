@@ -16,9 +16,28 @@ from tokenizers import Tokenizer, models, trainers
 from transformers import GemmaTokenizer
 
 FOLDER = FIXTURES / "gemma"
-CONTROLS = ["<pad>", "<eos>", "<bos>", "<unk>", "<mask>", "<|tool>", "<tool|>", "<|think|>", "<|turn>", "<turn|>"]
+CONTROLS = [
+    "<pad>",
+    "<eos>",
+    "<bos>",
+    "<unk>",
+    "<mask>",
+    "<|tool>",
+    "<tool|>",
+    "<|think|>",
+    "<|turn>",
+    "<turn|>",
+]
 # A GGUF has these as plain text.
-TAGS = ["<|tool_call>", "<tool_call|>", "<|tool_response>", "<tool_response|>", '<|"|>', "<|channel>", "<channel|>"]
+TAGS = [
+    "<|tool_call>",
+    "<tool_call|>",
+    "<|tool_response>",
+    "<tool_response|>",
+    '<|"|>',
+    "<|channel>",
+    "<channel|>",
+]
 CALLS = [call("a", "edit", {"path": 'a "b"\n', "line": 3}), call("b", "now", {})]
 RESULTS = [turn("tool", "Edited.", tool_call_id="a"), turn("tool", "Noon", tool_call_id="b")]
 LOOP = [QUESTION, turn("assistant", "", reasoning_content="Hm.", tool_calls=CALLS), *RESULTS]
@@ -57,10 +76,14 @@ def conversations(reference: GemmaTokenizer) -> list[Json]:
 
 def trained() -> tuple[list[str], list[tuple[str, str]]]:
     """Words are not split, but as in Gemma no token joins a line end to anything else."""
-    lines = [line for text in CORPUS[::2] + [json.dumps(TOOLS)] for line in text.replace(" ", "▁").splitlines()]
+    lines = [
+        line for text in CORPUS[::2] + [json.dumps(TOOLS)] for line in text.replace(" ", "▁").splitlines()
+    ]
     alphabet = [*map(chr, range(33, 127)), "\n", "▁"]
     tokenizer = Tokenizer(models.BPE())
-    tokenizer.train_from_iterator(lines, trainers.BpeTrainer(vocab_size=700, initial_alphabet=alphabet, max_token_length=6))
+    tokenizer.train_from_iterator(
+        lines, trainers.BpeTrainer(vocab_size=700, initial_alphabet=alphabet, max_token_length=6)
+    )
     model = json.loads(tokenizer.to_str())["model"]
     return [*model["vocab"], "\n\n", "</s>"], [*map(tuple, model["merges"]), ("\n", "\n")]
 
@@ -71,7 +94,9 @@ def main() -> None:
     kinds = dict.fromkeys(CONTROLS, kind.CONTROL) | dict.fromkeys(TAGS, kind.USER_DEFINED)
     kinds |= {f"<0x{byte:02X}>": kind.BYTE for byte in range(256)} | dict.fromkeys(words, kind.NORMAL)
     vocab = {token: index for index, token in enumerate(kinds)}
-    reference = GemmaTokenizer(vocab=vocab, merges=merges, extra_special_tokens=CONTROLS + TAGS, add_bos_token=False)
+    reference = GemmaTokenizer(
+        vocab=vocab, merges=merges, extra_special_tokens=CONTROLS + TAGS, add_bos_token=False
+    )
     cases, bos = conversations(reference), reference.bos_token
     texts = CORPUS + [case["text"].removeprefix(bos) for case in cases]
     ids = [reference.encode(bos + text, add_special_tokens=False) for text in texts]

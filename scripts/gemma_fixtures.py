@@ -76,10 +76,14 @@ def add_keys(writer: gguf.GGUFWriter, keys: dict[str, Any]) -> None:
     writer.add_context_length(keys["max_position_embeddings"])
     writer.add_embedding_length(keys["hidden_size"])
     widens = keys.get("use_double_wide_mlp")
-    writer.add_feed_forward_length([width] * (count - borrowers) + [2 * width] * borrowers if widens else width)
+    writer.add_feed_forward_length(
+        [width] * (count - borrowers) + [2 * width] * borrowers if widens else width
+    )
     writer.add_head_count(keys["num_attention_heads"])
     global_heads = keys.get("num_global_key_value_heads")
-    writer.add_head_count_kv([kv_heads if flag else global_heads for flag in is_sliding] if global_heads else kv_heads)
+    writer.add_head_count_kv(
+        [kv_heads if flag else global_heads for flag in is_sliding] if global_heads else kv_heads
+    )
     writer.add_layer_norm_rms_eps(keys["rms_norm_eps"])
     writer.add_sliding_window(WINDOW)
     writer.add_sliding_window_pattern(is_sliding)
@@ -104,7 +108,9 @@ def write(folder: Path, model: Any, keys: dict[str, Any], architecture: str) -> 
     folder.mkdir(parents=True)
     weights = seeded(model)
     save_file({name: weight.bfloat16() for name, weight in weights.items()}, folder / "model.safetensors")
-    (folder / "config.json").write_text(json.dumps(json.loads(model.config.to_json_string()), indent=1) + "\n")
+    (folder / "config.json").write_text(
+        json.dumps(json.loads(model.config.to_json_string()), indent=1) + "\n"
+    )
 
     writer = gguf.GGUFWriter(folder / "model.gguf", architecture)
     add_keys(writer, SHARED | keys)
@@ -133,13 +139,19 @@ def write_drafts(path: Path, model: Any, assistant: Any) -> None:
         token, state = tokens[:, anchor : anchor + 1], seen.last_hidden_state[:, -1:]
         for depth in range(DEPTH):
             joined = torch.cat([model.get_input_embeddings()(token), state], -1)
-            out = assistant(inputs_embeds=joined, position_ids=torch.tensor([[anchor]]), shared_kv_states=shared)
-            token, state, logits[anchor, depth] = out.logits.argmax(-1), out.last_hidden_state, out.logits[0, 0]
+            out = assistant(
+                inputs_embeds=joined, position_ids=torch.tensor([[anchor]]), shared_kv_states=shared
+            )
+            token, state, logits[anchor, depth] = (
+                out.logits.argmax(-1),
+                out.last_hidden_state,
+                out.logits[0, 0],
+            )
     writer = gguf.GGUFWriter(path, "expected")
     writer.add_string("transformers", transformers.__version__)
     writer.add_array("tokens", tokens[0].tolist())
     writer.add_array("positions", np.arange(tokens.shape[1]).repeat(3).tolist())
-    writer.add_array("whole", list(range(COMMON["vocab_size"])))
+    writer.add_array("whole", list(range(logits.shape[-1])))
     writer.add_tensor("whole", logits.numpy())
     finish(writer)
 

@@ -51,9 +51,16 @@ def nvfp4(weight: Tensor, is_modelopt: bool) -> tuple[Weights, Tensor]:
     levels = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6])
     nearest = levels[((groups / steps).abs()[..., None] - levels).abs().argmin(-1)] * groups.sign()
     packed = pack_fp4_to_uint8(nearest.flatten(-2))
-    value = (unpack_fp4_from_uint8(packed, *weight.shape, torch.float32).view(groups.shape) * steps).flatten(-2)
+    value = (unpack_fp4_from_uint8(packed, *weight.shape, torch.float32).view(groups.shape) * steps).flatten(
+        -2
+    )
     if is_modelopt:
-        return {"weight": packed, "weight_scale": scales, "weight_scale_2": overall, "input_scale": overall + 1}, value
+        return {
+            "weight": packed,
+            "weight_scale": scales,
+            "weight_scale_2": overall,
+            "input_scale": overall + 1,
+        }, value
     return {"weight_packed": packed, "weight_scale": scales, "weight_global_scale": 1 / overall[None]}, value
 
 
@@ -71,7 +78,8 @@ def smoothed(weight: Tensor) -> tuple[Weights, Tensor]:
 
 def write_types() -> None:
     fresh(TYPES, {})
-    weight, tensors = mx.random.normal((2, 256)), {}
+    weight = mx.random.normal((2, 256))
+    tensors: dict[str, Any] = {}
     for bits, group, (kind, dtype) in itertools.product([2, 3, 4, 5, 6, 8], [32, 64, 128], FLOATS.items()):
         name = f"MLX{bits}_G{group}_{kind}"
         codes, scales, biases = mx.quantize(weight.astype(dtype), group, bits)
@@ -175,11 +183,17 @@ def write_prism_pack() -> None:
         if isinstance(module, nn.Linear):
             stem, block = f"language_model.{path}", 512 if path.endswith("down_proj") else 0
             parts = mx.quantize(module.weight.astype(mx.float16), 128, 2)
-            tensors |= {f"{stem}.{end}": part for end, part in zip(["weight", "scales", "biases"], parts, strict=True)}
+            tensors |= {
+                f"{stem}.{end}": part for end, part in zip(["weight", "scales", "biases"], parts, strict=True)
+            }
             if block:
                 tensors[f"{stem}.signs"] = mx.sign(mx.random.normal((block,)))
             modules.append({"path": path, "block": block, "embedding": False, "dtype": "float16"})
-    config |= {"model_type": "prism_hadamard_qwen35", "schema_version": 2, "tensor_namespace": "mlx-vlm-qwen3_5"}
+    config |= {
+        "model_type": "prism_hadamard_qwen35",
+        "schema_version": 2,
+        "tensor_namespace": "mlx-vlm-qwen3_5",
+    }
     config |= {"quantization": {"bits": 2, "group_size": 128, "mode": "affine"}, "modules": modules}
     write_mlx("mlx-prism", config, tensors)
 
@@ -188,7 +202,11 @@ def write_tower() -> None:
     """The tower of the `vision` fixture, as mlx-vlm converts it."""
     config = json.loads((OUT / "vision/config.json").read_text())
     weights = mx.load(str(OUT / "vision/model.safetensors"))
-    own = {name.replace("model.visual", "vision_tower"): weight for name, weight in weights.items() if ".visual." in name}
+    own = {
+        name.replace("model.visual", "vision_tower"): weight
+        for name, weight in weights.items()
+        if ".visual." in name
+    }
     tower = VisionModel(VisionConfig.from_dict(config["vision_config"] | {"model_type": "qwen3_5"}))
     mx.save_safetensors(str(fresh(OUT / "mlx-vision", config) / "model.safetensors"), tower.sanitize(own))
 
@@ -205,13 +223,19 @@ def main() -> None:
         Case("qwen35", QWEN | WIDE | {"intermediate_size": 128}, tied=True),
         lambda _: dict(zip(["bits", "group_size"], next(mixed), strict=True)),
     )
-    modes = {"switch_mlp": (4, 32, "mxfp4"), "self_attn": (4, 16, "nvfp4"), "shared_expert.": (8, 32, "mxfp8")}
+    modes = {
+        "switch_mlp": (4, 32, "mxfp4"),
+        "self_attn": (4, 16, "nvfp4"),
+        "shared_expert.": (8, 32, "mxfp8"),
+    }
     modes |= {"gate": (8, 64, "affine"), "": (4, 64, "affine")}
     write_quantized(
         "mlx-moe",
         SPARSE,
         lambda path: next(
-            dict(zip(["bits", "group_size", "mode"], mode, strict=True)) for part, mode in modes.items() if part in path
+            dict(zip(["bits", "group_size", "mode"], mode, strict=True))
+            for part, mode in modes.items()
+            if part in path
         ),
     )
     write_prism_pack()

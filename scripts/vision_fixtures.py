@@ -1,4 +1,4 @@
-"""Writes the vision fixture of riffle-model: a tiny seeded model with a tower, and what transformers makes of it.
+"""Writes the vision fixture of riffle-model: a tiny seeded model with a tower, and transformers' results.
 
 The folder is a Hugging Face checkpoint, and holds the same as `model.gguf` with `mmproj.gguf`.
 `expected.gguf` has embeddings and logits for made-up pixels; `chat.json` has the log-probabilities after
@@ -21,7 +21,14 @@ from PIL import Image
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 OUT = model_fixtures.OUT / "vision"
-CONTROLS = ["<|im_start|>", "<|im_end|>", "<|vision_start|>", "<|image_pad|>", "<|vision_end|>", "<|video_pad|>"]
+CONTROLS = [
+    "<|im_start|>",
+    "<|im_end|>",
+    "<|vision_start|>",
+    "<|image_pad|>",
+    "<|vision_end|>",
+    "<|video_pad|>",
+]
 START, PAD, END = 258, 259, 260
 TEMPLATE = (
     "{% for message in messages %}<|im_start|>{{ message.role }}\n"
@@ -63,7 +70,9 @@ def build() -> Any:
         elif parameter.ndim == 1:
             values = 0.3 * torch.randn(parameter.shape) + float(name.endswith("weight"))
         else:
-            values = torch.randn(parameter.shape) * (0.5 if "pos_embed" in name else parameter[0].numel() ** -0.5)
+            values = torch.randn(parameter.shape) * (
+                0.5 if "pos_embed" in name else parameter[0].numel() ** -0.5
+            )
         parameter.copy_(values.bfloat16())
     return model
 
@@ -93,7 +102,11 @@ def write_projector(weights: Weights) -> None:
             continue
         stem, ending = name.removeprefix("model.visual.").rsplit(".", 1)
         target = f"{merger.get(stem) or names.get_name('visual.' + stem)}.{ending}"
-        frames = {target: weight[:, :, 0], f"{target}.1": weight[:, :, 1]} if weight.ndim == 5 else {target: weight}
+        frames = (
+            {target: weight[:, :, 0], f"{target}.1": weight[:, :, 1]}
+            if weight.ndim == 5
+            else {target: weight}
+        )
         for target, values in frames.items():
             kind = gguf.GGMLQuantizationType.BF16 if values.ndim > 1 else gguf.GGMLQuantizationType.F32
             writer.add_tensor(target, gguf.quantize(values.contiguous().numpy(), kind), raw_dtype=kind)
@@ -151,13 +164,19 @@ def write_chat(model: Any, processor: Any) -> None:
     content: list[dict[str, Any]] = [{"type": "text", "text": "Compare"}]
     for index, size in enumerate(PICTURES):
         y, x = np.indices(size)
-        picture = Image.fromarray(np.stack([x // 9 * 40, y // 7 * 30, (x + y) // 20 * 90], -1).astype(np.uint8))
+        picture = Image.fromarray(
+            np.stack([x // 9 * 40, y // 7 * 30, (x + y) // 20 * 90], -1).astype(np.uint8)
+        )
         picture.save(OUT / f"{index}.png", optimize=True)
         content += [{"type": "image", "image": picture}, {"type": "text", "text": " and"}]
     messages = [{"role": "user", "content": content}]
     inputs = processor.apply_chat_template(messages, tokenize=True, return_dict=True, return_tensors="pt")
     logprobs = model(**inputs).logits[0, -1].log_softmax(-1).topk(20).values
-    chat = {"max_pixels": MAX_PIXELS, "prompt_tokens": inputs["input_ids"].shape[1], "logprobs": logprobs.tolist()}
+    chat = {
+        "max_pixels": MAX_PIXELS,
+        "prompt_tokens": inputs["input_ids"].shape[1],
+        "logprobs": logprobs.tolist(),
+    }
     (OUT / "chat.json").write_text(json.dumps(chat) + "\n")
 
 
