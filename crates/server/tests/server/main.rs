@@ -6,13 +6,17 @@ mod cache;
 mod chat;
 mod completions;
 mod dialects;
+mod external;
 mod harness;
 mod http;
 mod info;
 mod lifecycle;
+mod library;
+mod live;
 mod llama;
 #[path = "../../../media/tests/media/fixtures.rs"]
 mod media;
+mod pages;
 mod queue;
 mod sampling;
 mod scoring;

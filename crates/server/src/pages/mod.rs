@@ -1,0 +1,5 @@
+//! To come.
+
+pub fn router() -> axum::Router {
+    axum::Router::new()
+}
