@@ -9,20 +9,21 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use crate::app::{App, Settings};
+use crate::app::Settings;
 use crate::error::{ApiError, Result};
+use crate::hosted::Shared;
 use crate::sockets::LocalAddress;
 
 /// Supervisors poll these without a key.
 const OPEN_ROUTES: [&str; 2] = ["/health", "/ready"];
 
 pub async fn guard(
-    State(app): State<Arc<App>>,
+    State(shared): State<Arc<Shared>>,
     ConnectInfo(local): ConnectInfo<LocalAddress>,
     request: Request,
     next: Next,
 ) -> Result<Response> {
-    let (settings, headers) = (&app.settings, request.headers());
+    let (settings, headers) = (&shared.settings, request.headers());
     let host = headers.get(header::HOST).map(text).unwrap_or_default();
     check_host(settings, host, local)?;
     let origin = headers.get(header::ORIGIN).cloned();

@@ -1,25 +1,14 @@
-//! What the routes share, and the table of them.
+//! What one model's routes share.
 
 use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use axum::http::{Method, StatusCode, Uri};
-use axum::routing::{get, post};
-use axum::{Router, middleware};
 use riffle_chat::{Abilities, Chat};
 use riffle_engine::Engine;
-use tokio::sync::watch;
 
-use crate::dialect::anthropic::{self, Messages};
-use crate::dialect::chat::{self, ChatCompletions};
-use crate::dialect::responses::{Responses, store};
-use crate::dialect::{Completions, LlamaCompletion};
-use crate::error::ApiError;
-use crate::generate::generate;
-use crate::metrics::{self, Latencies};
-use crate::seal::Seal;
-use crate::{access, info, memory, scoring, status, tokens};
+use crate::hosted::{Defaults, Shared};
+use crate::metrics::Latencies;
 
 /// The model behind the routes.
 pub struct Served {
@@ -32,12 +21,6 @@ pub struct Served {
     pub device: String,
     /// The bytes that the memory plan keeps the process within.
     pub memory_limit: u64,
-}
-
-impl Served {
-    pub(crate) fn names(&self) -> impl Iterator<Item = &String> {
-        std::iter::once(&self.name).chain(self.aliases.iter().filter(|&alias| *alias != self.name))
-    }
 }
 
 #[derive(Clone)]
@@ -66,75 +49,45 @@ impl Default for Settings {
 }
 
 pub struct App {
+    pub shared: Arc<Shared>,
     pub served: Served,
-    pub settings: Settings,
     pub abilities: Abilities,
-    /// In seconds since 1970.
-    pub started: u64,
-    /// Turns true when the server starts to shut down.
-    pub stopping: watch::Sender<bool>,
     pub latencies: Latencies,
-    pub responses: store::Store,
-    seal: OnceLock<Seal>,
+    profile: Mutex<Profile>,
+}
+
+/// What can change while a model runs.
+pub struct Profile {
+    pub name: String,
+    pub aliases: Vec<String>,
+    pub defaults: Defaults,
 }
 
 impl App {
-    pub fn new(served: Served, settings: Settings) -> Self {
-        let stopping = watch::Sender::new(false);
+    pub fn new(shared: Arc<Shared>, served: Served) -> Self {
+        let (name, aliases) = (served.name.clone(), served.aliases.clone());
         Self {
+            shared,
             abilities: served.chat.abilities(),
             served,
-            settings,
-            started: unix_time(),
-            stopping,
             latencies: Latencies::default(),
-            responses: store::Store::default(),
-            seal: OnceLock::new(),
+            profile: Mutex::new(Profile { name, aliases, defaults: Defaults::default() }),
         }
     }
 
-    /// May read a file, so it is for worker threads.
-    pub fn seal(&self) -> &Seal {
-        self.seal.get_or_init(|| Seal::new(self.settings.thinking_key_file.as_deref()))
+    pub fn profile(&self) -> MutexGuard<'_, Profile> {
+        self.profile.lock().unwrap_or_else(PoisonError::into_inner)
     }
-}
 
-pub fn router(app: Arc<App>) -> Router {
-    Router::new()
-        .route("/v1/chat/completions", post(generate::<ChatCompletions>))
-        .route("/v1/completions", post(generate::<Completions>))
-        .route("/v1/responses", post(generate::<Responses>))
-        .route("/v1/responses/{id}", get(store::retrieve).delete(store::delete))
-        .route("/v1/messages", post(generate::<Messages>))
-        .route("/v1/messages/count_tokens", post(anthropic::count_tokens))
-        .route("/v1/judgments", post(scoring::judgments))
-        .route("/v1/systemone", post(scoring::system_one))
-        .route("/apply-template", post(chat::apply_template))
-        .route("/props", get(info::props))
-        .route("/completion", post(generate::<LlamaCompletion>))
-        .route("/tokenize", post(tokens::tokenize))
-        .route("/detokenize", post(tokens::detokenize))
-        .route("/v1/models", get(info::models))
-        .route("/v1/models/{*id}", get(info::model))
-        .route("/v1/memory/release", post(memory::release))
-        .route("/status", get(status::status))
-        .route("/metrics", get(metrics::metrics))
-        .route("/health", get(info::health))
-        .route("/ready", get(info::ready))
-        .fallback(unknown_route)
-        .method_not_allowed_fallback(unknown_method)
-        .layer(middleware::from_fn_with_state(Arc::clone(&app), access::guard))
-        .layer(middleware::from_fn(anthropic::reshape_errors))
-        .with_state(app)
-}
+    pub fn name(&self) -> String {
+        self.profile().name.clone()
+    }
 
-async fn unknown_route(uri: Uri) -> ApiError {
-    ApiError::new(StatusCode::NOT_FOUND, "not_found", format!("there is no route {}", uri.path()))
-}
-
-async fn unknown_method(method: Method, uri: Uri) -> ApiError {
-    let message = format!("{} does not take {method}", uri.path());
-    ApiError::new(StatusCode::METHOD_NOT_ALLOWED, "method_not_allowed", message)
+    /// Its name, and then its aliases.
+    pub fn names(&self) -> Vec<String> {
+        let Profile { name, aliases, .. } = &*self.profile();
+        std::iter::once(name).chain(aliases.iter().filter(|&alias| alias != name)).cloned().collect()
+    }
 }
 
 pub fn unix_time() -> u64 {

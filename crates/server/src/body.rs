@@ -24,7 +24,7 @@ pub async fn receive<T: Send + 'static>(
     body: Body,
     read: impl FnOnce(&Served, Fields) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let bytes = collect(body, app.settings.max_request_bytes).await?;
+    let bytes = collect(body, app.shared.settings.max_request_bytes).await?;
     let app = Arc::clone(app);
     let work = move || read(&app.served, Fields::new(String::new(), parse(&bytes)?));
     tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?

@@ -17,7 +17,7 @@ pub async fn health() -> Json<Value> {
 }
 
 pub async fn ready(State(app): State<Arc<App>>) -> Result<Json<Value>> {
-    if *app.stopping.borrow() {
+    if *app.shared.stopping.borrow() {
         return Err(ApiError::shutting_down());
     }
     if !app.served.engine.is_running() {
@@ -27,7 +27,7 @@ pub async fn ready(State(app): State<Arc<App>>) -> Result<Json<Value>> {
 }
 
 pub async fn models(State(app): State<Arc<App>>) -> Json<Value> {
-    let entries: Vec<Value> = app.served.names().map(|name| entry(&app, name)).collect();
+    let entries: Vec<Value> = app.names().iter().map(|name| entry(&app, name)).collect();
     Json(json!({ "object": "list", "data": entries }))
 }
 
@@ -36,8 +36,8 @@ pub async fn model(
     id: std::result::Result<Path<String>, PathRejection>,
 ) -> Result<Json<Value>> {
     let Path(id) = id.map_err(|rejection| ApiError::invalid("id", rejection))?;
-    if !app.served.names().any(|name| *name == id) {
-        let message = format!("there is no model {id:?}; this server has {:?}", app.served.name);
+    if !app.names().contains(&id) {
+        let message = format!("there is no model {id:?}; this server has {:?}", app.name());
         return Err(ApiError::new(StatusCode::NOT_FOUND, "model_not_found", message));
     }
     Ok(Json(entry(&app, &id)))
@@ -56,21 +56,21 @@ pub async fn props(State(app): State<Arc<App>>) -> Json<Value> {
     Json(json!({
         "default_generation_settings": { "n_ctx": served.engine.max_context(), "params": params },
         "total_slots": served.engine.max_running(),
-        "model_alias": served.name,
+        "model_alias": app.name(),
         "chat_template": app.abilities.template.as_deref().unwrap_or_default(),
         "modalities": { "vision": served.chat.has_vision(), "audio": false },
         "build_info": concat!("riffle ", env!("CARGO_PKG_VERSION")),
     }))
 }
 
-fn entry(app: &App, name: &str) -> Value {
+pub fn entry(app: &App, name: &str) -> Value {
     let (context, has_vision) = (app.served.engine.max_context(), app.served.chat.has_vision());
     let modalities: &[&str] = if has_vision { &["text", "image", "pdf"] } else { &["text"] };
     let mut entry = json!({
         "id": name,
         "object": "model",
-        "created": app.started,
-        "owned_by": "riffle",
+        "created": app.shared.started,
+        "owned_by": crate::hosted::owner(),
         "context_length": context,
         "max_model_len": context,
         "vision": has_vision,
@@ -81,8 +81,8 @@ fn entry(app: &App, name: &str) -> Value {
             "default": app.abilities.default_effort.map(Effort::name),
         },
     });
-    if name != app.served.name {
-        entry["root"] = app.served.name.as_str().into();
+    if name != app.name() {
+        entry["root"] = app.name().into();
     }
     entry
 }

@@ -29,7 +29,7 @@ impl Run {
             route: route.to_owned(),
             reply,
             events,
-            stopping: app.stopping.subscribe(),
+            stopping: app.shared.stopping.subscribe(),
             outcome: "cancelled".into(),
             stopwatch,
         })

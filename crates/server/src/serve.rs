@@ -5,10 +5,14 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::middleware;
 use tokio::runtime::{Builder, Runtime};
 
-use crate::app::{App, Served, Settings, router};
+use crate::app::{Served, Settings};
+use crate::dialect::anthropic::reshape_errors;
+use crate::hosted::{Hosted, Shared};
 use crate::sockets::{LocalAddress, Sockets};
+use crate::{access, live};
 
 /// How long clients have to take their last bytes once the server is stopping.
 const GRACE: Duration = Duration::from_secs(1);
@@ -27,16 +31,21 @@ pub fn serve_until(
     if !address.ip().is_loopback() && settings.api_key.is_none() {
         tracing::warn!("anyone who can reach {address} can use the model: set --api-key");
     }
-    let app = Arc::new(App::new(served, settings));
-    let service = router(Arc::clone(&app)).into_make_service_with_connect_info::<LocalAddress>();
-    let mut stopping = app.stopping.subscribe();
+    let shared = Shared::new(settings);
+    let service = Hosted::new(&shared, served)
+        .router()
+        .merge(live::router(&shared))
+        .layer(middleware::from_fn_with_state(Arc::clone(&shared), access::guard))
+        .layer(middleware::from_fn(reshape_errors))
+        .into_make_service_with_connect_info::<LocalAddress>();
+    let mut stopping = shared.stopping.subscribe();
 
     let result = runtime.block_on(async {
         let server = axum::serve(Sockets::new(listener)?, service)
             .with_graceful_shutdown(async move { drop(stopping.changed().await) });
         let deadline = async {
             stop.await;
-            app.stopping.send_replace(true);
+            shared.stopping.send_replace(true);
             tokio::time::sleep(GRACE).await;
         };
         tracing::info!("Ready at http://{address}");

@@ -14,10 +14,10 @@ pub async fn status(State(app): State<Arc<App>>) -> Json<Value> {
     let (served, stats, resident) = (&app.served, app.served.engine.stats(), memory::resident());
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
-        "model": served.name,
+        "model": app.name(),
         "device": served.device,
         "loaded": stats.is_loaded,
-        "uptime_seconds": unix_time().saturating_sub(app.started),
+        "uptime_seconds": unix_time().saturating_sub(app.shared.started),
         "maximum_context_tokens": served.engine.max_context(),
         "active_requests": stats.running + stats.waiting,
         "requests": requests(&stats),

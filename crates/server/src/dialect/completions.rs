@@ -25,10 +25,11 @@ pub struct Completions {
 impl Dialect for Completions {
     const PROMPT: &str = prompt::FIELD;
 
-    fn read(App { served, .. }: &App, mut fields: Fields) -> Result<(Self, Generation)> {
+    fn read(app: &App, mut fields: Fields) -> Result<(Self, Generation)> {
+        let served = &app.served;
         fields.refuse("suffix", &[json!("")])?;
         fields.refuse("echo", &[json!(false)])?;
-        let envelope = Envelope::read(NAMES, served, &mut fields)?;
+        let envelope = Envelope::read(NAMES, app, &mut fields)?;
         let tokenizer = Arc::clone(&served.chat.tokenizer);
         let mut generation = served.chat.generation(prompt::read(&served.chat, &mut fields)?);
         generation.max_tokens = DEFAULT_MAX_TOKENS;

@@ -24,7 +24,8 @@ pub struct LlamaCompletion {
 impl Dialect for LlamaCompletion {
     const PROMPT: &str = prompt::FIELD;
 
-    fn read(App { served, .. }: &App, mut fields: Fields) -> Result<(Self, Generation)> {
+    fn read(app: &App, mut fields: Fields) -> Result<(Self, Generation)> {
+        let served = &app.served;
         fields.refuse("post_sampling_probs", &[json!(false)])?;
         fields.refuse("image_data", &[json!([])])?;
         let tokenizer = Arc::clone(&served.chat.tokenizer);
@@ -33,7 +34,7 @@ impl Dialect for LlamaCompletion {
         sampling::read(served, &mut fields, &mut generation)?;
         scheduling::read(&mut fields, &mut generation)?;
         let dialect = Self {
-            model: model_name(served, &mut fields)?,
+            model: model_name(app, &mut fields)?,
             tokenizer,
             return_tokens: fields.flag("return_tokens")?,
             wants_probabilities: generation.logprobs.is_some(),

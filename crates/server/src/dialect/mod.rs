@@ -20,7 +20,7 @@ use std::hash::{BuildHasher, RandomState};
 use riffle_chat::{Delta, Generation, Piece, Summary, Timings};
 use serde_json::{Value, json};
 
-use crate::app::{App, Served};
+use crate::app::App;
 use crate::body::Fields;
 use crate::error::{ApiError, Result};
 
@@ -73,9 +73,9 @@ pub enum Frame {
 }
 
 /// The name to reply under. Whatever name is asked for, the only model answers.
-fn model_name(served: &Served, fields: &mut Fields) -> Result<String> {
+fn model_name(app: &App, fields: &mut Fields) -> Result<String> {
     let asked: Option<String> = fields.optional("model")?;
-    Ok(served.names().find(|&name| Some(name) == asked.as_ref()).unwrap_or(&served.name).clone())
+    Ok(asked.filter(|asked| app.names().contains(asked)).unwrap_or_else(|| app.name()))
 }
 
 /// 128 bits that no other client can guess.

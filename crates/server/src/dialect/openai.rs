@@ -4,7 +4,7 @@ use riffle_chat::Summary;
 use serde_json::{Value, json};
 
 use super::{Frame, model_name, random_id, timings};
-use crate::app::{Served, unix_time};
+use crate::app::{App, unix_time};
 use crate::body::Fields;
 use crate::error::Result;
 
@@ -24,12 +24,12 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    pub fn read(names: Names, served: &Served, fields: &mut Fields) -> Result<Self> {
+    pub fn read(names: Names, app: &App, fields: &mut Fields) -> Result<Self> {
         Ok(Self {
             id: random_id(names.id),
             names,
             created: unix_time(),
-            model: model_name(served, fields)?,
+            model: model_name(app, fields)?,
             include_usage: fields.object("stream_options")?.flag("include_usage")?,
         })
     }

@@ -39,7 +39,7 @@ pub async fn judgments(State(app): State<Arc<App>>, body: Body) -> Result<Json<V
         "answer_token_ids": labels,
         "prompt_sha256": sha256,
         "prompt_version": PROMPT_VERSION,
-        "model": { "id": app.served.name },
+        "model": { "id": app.name() },
         "readout": "raw logits of the options' letters after the prompt",
         "probability_status": "a softmax over these options only; not calibrated",
         "forward_seconds": poll.forward.as_secs_f64(),

@@ -54,7 +54,7 @@ impl Poll {
         let (sender, mut events) = mpsc::unbounded_channel();
         let ticket = app.served.engine.submit(request, move |event| drop(sender.send(event)));
         let _ticket = ticket.map_err(|refusal| ApiError::from_refusal("state", refusal))?;
-        let mut stopping = app.stopping.subscribe();
+        let mut stopping = app.shared.stopping.subscribe();
         let (mut logits, mut progress) = (Vec::new(), Progress::default());
         loop {
             let event = tokio::select! {

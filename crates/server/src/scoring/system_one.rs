@@ -92,7 +92,7 @@ async fn answer(app: &App, Survey { questions, mut poll }: Survey) -> Result<Val
     }
     poll.log("/v1/systemone");
     let usage = json!({ "input_tokens": poll.prompt_tokens, "output_tokens": 0 });
-    Ok(json!({ "model": app.served.name, "answers": answers, "usage": usage }))
+    Ok(json!({ "model": app.name(), "answers": answers, "usage": usage }))
 }
 
 fn detail<'a>(path: impl IntoIterator<Item = &'a str>, problem: &str) -> Value {

@@ -10,8 +10,8 @@ mod external;
 mod harness;
 mod http;
 mod info;
-mod lifecycle;
 mod library;
+mod lifecycle;
 mod live;
 mod llama;
 #[path = "../../../media/tests/media/fixtures.rs"]

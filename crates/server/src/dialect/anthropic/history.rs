@@ -86,7 +86,7 @@ fn read_assistant(app: &App, message: &mut Fields, turn: &mut Message) -> Result
 fn thinking(app: &App, block: &mut Fields) -> Result<String> {
     let shown: String = block.optional("thinking")?.unwrap_or_default();
     Ok(match block.optional::<String>("signature")? {
-        Some(signature) if shown.is_empty() => app.seal().open(&signature).unwrap_or_default(),
+        Some(signature) if shown.is_empty() => app.shared.seal().open(&signature).unwrap_or_default(),
         _ => shown,
     })
 }

@@ -55,12 +55,12 @@ impl Dialect for Messages {
         let prompt_tokens = generation.prompt.tokens.len();
         let dialect = Self {
             id: random_id("msg_"),
-            model: model_name(served, &mut fields)?,
+            model: model_name(app, &mut fields)?,
             room: Some(served.engine.max_context().saturating_sub(prompt_tokens))
                 .filter(|&room| room < max_tokens),
             prompt_tokens,
             has_started: false,
-            content: Content::new(hides_thinking.then(|| app.seal().clone())),
+            content: Content::new(hides_thinking.then(|| app.shared.seal().clone())),
         };
         Ok((dialect, generation))
     }

@@ -39,7 +39,7 @@ impl Dialect for ChatCompletions {
 
     fn read(app: &App, mut fields: Fields) -> Result<(Self, Generation)> {
         let served = &app.served;
-        let envelope = Envelope::read(NAMES, served, &mut fields)?;
+        let envelope = Envelope::read(NAMES, app, &mut fields)?;
         let wants_logprobs = fields.flag("logprobs")?;
         let alternatives = fields.within("top_logprobs", 0..=logprobs::MAX_ALTERNATIVES)?.unwrap_or(0);
         if alternatives > 0 && !wants_logprobs {

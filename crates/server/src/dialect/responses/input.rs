@@ -23,7 +23,7 @@ pub struct Input {
 pub fn read(app: &App, fields: &mut Fields) -> Result<Input> {
     let instructions = fields.optional::<String>("instructions")?.filter(|text| !text.is_empty());
     let mut messages = Vec::from_iter(instructions.map(|text| Message::new(Role::System, text)));
-    let (inherited, own) = (inherited(&app.responses, fields)?, own(&app.responses, fields)?);
+    let (inherited, own) = (inherited(&app.shared.responses, fields)?, own(&app.shared.responses, fields)?);
     for (name, items) in [(PREVIOUS, &inherited), (INPUT, &own)] {
         for item in Fields::with(name, items.clone().into()).objects(name)? {
             read_item(app, item, &mut messages)?;
@@ -125,5 +125,5 @@ fn reasoning(app: &App, item: &mut Fields) -> Result<Option<String>> {
     };
     let (content, summary) = (joined("content")?, joined("summary")?);
     let sealed: Option<String> = item.optional("encrypted_content")?;
-    Ok(content.or_else(|| app.seal().open(&sealed?)).or(summary))
+    Ok(content.or_else(|| app.shared.seal().open(&sealed?)).or(summary))
 }

@@ -47,16 +47,16 @@ impl Dialect for Responses {
         scheduling::read(&mut fields, &mut generation)?;
         generation.max_tokens = fields.limit("max_output_tokens")?.unwrap_or(generation.max_tokens);
 
-        let seal = request::wants_encrypted_reasoning(&mut fields)?.then(|| app.seal().clone());
+        let seal = request::wants_encrypted_reasoning(&mut fields)?.then(|| app.shared.seal().clone());
         let is_kept = fields.optional("store")?.unwrap_or(true);
-        let keep = is_kept.then(|| (app.responses.clone(), Value::from(items).to_string()));
+        let keep = is_kept.then(|| (app.shared.responses.clone(), Value::from(items).to_string()));
         let key = random_id("");
         let id = format!("resp_{key}");
         let fresh = json!({
             "id": id,
             "object": "response",
             "created_at": unix_time(),
-            "model": model_name(served, &mut fields)?,
+            "model": model_name(app, &mut fields)?,
             "status": "in_progress",
             "error": null,
             "incomplete_details": null,

@@ -10,8 +10,8 @@ use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
-use crate::app::App;
 use crate::error::{ApiError, Result};
+use crate::hosted::Shared;
 
 const LIMIT_BYTES: usize = 64 << 20;
 
@@ -96,15 +96,15 @@ impl Shelf {
 
 type Id = std::result::Result<Path<String>, PathRejection>;
 
-pub async fn retrieve(State(app): State<Arc<App>>, id: Id) -> Result<Response> {
+pub async fn retrieve(State(shared): State<Arc<Shared>>, id: Id) -> Result<Response> {
     let Path(id) = id.map_err(|rejection| ApiError::invalid("id", rejection))?;
-    let stored = app.responses.get(&id).ok_or_else(|| missing("response_not_found", &id))?;
+    let stored = shared.responses.get(&id).ok_or_else(|| missing("response_not_found", &id))?;
     Ok(([(header::CONTENT_TYPE, "application/json")], stored.response.clone()).into_response())
 }
 
-pub async fn delete(State(app): State<Arc<App>>, id: Id) -> Result<Json<Value>> {
+pub async fn delete(State(shared): State<Arc<Shared>>, id: Id) -> Result<Json<Value>> {
     let Path(id) = id.map_err(|rejection| ApiError::invalid("id", rejection))?;
-    app.responses.shelf().remove(&id).ok_or_else(|| missing("response_not_found", &id))?;
+    shared.responses.shelf().remove(&id).ok_or_else(|| missing("response_not_found", &id))?;
     Ok(Json(json!({ "id": id, "object": "response", "deleted": true })))
 }
 
