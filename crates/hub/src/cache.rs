@@ -31,6 +31,10 @@ impl RepoCache {
         Self { folder: cache.join(&name), locks: cache.join(".locks").join(name) }
     }
 
+    pub fn folder(&self) -> &Path {
+        &self.folder
+    }
+
     pub fn snapshot(&self, commit: &str) -> PathBuf {
         self.folder.join("snapshots").join(commit)
     }

@@ -14,6 +14,24 @@ pub enum Error {
     #[error("{0:?} is neither an existing file or folder nor a model id; write OWNER/REPO[:VARIANT]")]
     InvalidId(String),
 
+    #[error("{0:?} is not a model id; write OWNER/REPO[:VARIANT]")]
+    NotAnId(String),
+
+    #[error("{0} cannot be downloaded, since offline mode is on; run without --offline and HF_HUB_OFFLINE")]
+    Offline(String),
+
+    #[error("{place} has no GGUF file {file:?}; name one that it has, or no files for its usual model")]
+    UnknownFile { place: String, file: String },
+
+    #[error("the download was cancelled")]
+    Cancelled,
+
+    #[error("there is no model {0:?} in the library; `riffle list` shows those that there are")]
+    NotInLibrary(String),
+
+    #[error("{path:?} is reached through a link that leaves {root:?}; delete it yourself")]
+    Outside { path: PathBuf, root: PathBuf },
+
     #[error("{0:?} is not a valid revision; give a branch, a tag or a commit hash")]
     InvalidRevision(String),
 

@@ -29,6 +29,14 @@ impl ModelId {
         Ok(Self { repo: repo.to_owned(), variant: variant.map(str::to_owned), revision })
     }
 
+    /// Parses what may not be a path, so the error says nothing of the disk.
+    pub fn parse_strictly(model: &str, revision: Option<&str>) -> Result<Self, Error> {
+        Self::parse(model, revision).map_err(|error| match error {
+            Error::NoSuchPath(text) | Error::InvalidId(text) => Error::NotAnId(text),
+            other => other,
+        })
+    }
+
     /// The commit, when the revision is one and so can never move.
     pub fn pinned_commit(&self) -> Option<&str> {
         is_hex(&self.revision, 40).then_some(&self.revision)

@@ -10,6 +10,7 @@ mod client;
 mod download;
 mod error;
 mod id;
+mod library;
 mod listing;
 mod local;
 mod options;
@@ -25,8 +26,11 @@ use std::path::PathBuf;
 
 use cache::RepoCache;
 use client::Client;
+pub use download::Transfer;
+use download::Wanted;
 pub use error::Error;
 use id::ModelId;
+pub use library::{Library, Removal, Stored};
 pub use options::Options;
 pub use preview::{Catalog, ModelFile, Preview, Variant};
 pub use projector::projector;
@@ -52,7 +56,27 @@ pub fn resolve(model: &str, options: &Options) -> Result<Resolved, Error> {
     let path = match cached::find(&id, &cache, options) {
         Ok((_, path)) => path,
         Err(reason) if options.offline => return Err(reason),
-        Err(_) => download::model(&id, &cache, Client::new(options, &id.repo)?, options.progress)?,
+        Err(_) => {
+            let transfer = Transfer::new(options.progress);
+            download::model(&id, Wanted::Model, &cache, Client::new(options, &id.repo)?, &transfer)?
+        }
     };
     Ok(Resolved { name: model.to_owned(), path })
+}
+
+/// Downloads `OWNER/REPO[:VARIANT]` with its projector, or else the GGUF `files` of that repository, from
+/// the revision's newest commit. Unlike [`resolve`], it never takes `model` for a path.
+pub fn pull(model: &str, files: &[String], options: &Options, transfer: &Transfer) -> Result<PathBuf, Error> {
+    let id = ModelId::parse_strictly(model, options.revision.as_deref())?;
+    if options.offline {
+        return Err(Error::Offline(id.to_string()));
+    }
+    let wanted = if files.is_empty() { Wanted::ModelAndProjector } else { Wanted::Files(files) };
+    let cache = RepoCache::new(&options.cache, &id.repo);
+    download::model(&id, wanted, &cache, Client::new(options, &id.repo)?, transfer)
+}
+
+/// Whether [`pull`] would take `model`.
+pub fn check_id(model: &str) -> Result<(), Error> {
+    ModelId::parse_strictly(model, None).map(drop)
 }

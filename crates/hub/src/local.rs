@@ -69,7 +69,7 @@ pub(crate) fn names_in(folder: &Path) -> Result<Names, Error> {
     Ok(names)
 }
 
-fn visible_entries(folder: &Path) -> Result<impl Iterator<Item = String> + use<>, Error> {
+pub(crate) fn visible_entries(folder: &Path) -> Result<impl Iterator<Item = String> + use<>, Error> {
     let entries = fs::read_dir(folder).at(folder)?.flatten();
     Ok(entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| !name.starts_with('.')))
 }

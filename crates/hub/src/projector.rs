@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::cache::{RepoCache, is_whole};
 use crate::client::Client;
-use crate::download::Download;
+use crate::download::{Download, Transfer};
 use crate::id::ModelId;
 use crate::select::Names;
 use crate::split::GgufName;
@@ -41,8 +41,10 @@ pub fn projector(model: &Resolved, options: &Options) -> Result<Option<PathBuf>,
             // The model must start without a network, and soon.
             Client::impatient(options, &id.repo)?.commit(&id)?;
             let client = Client::new(options, &id.repo)?;
-            let download = Download { client: &client, cache: &cache, commit: &commit, listing: &listing };
-            download.files(name, vec![name.clone()], options.progress)?;
+            let transfer = &Transfer::new(options.progress);
+            let download =
+                Download { client: &client, cache: &cache, commit: &commit, listing: &listing, transfer };
+            download.files(name, vec![name.clone()])?;
             return Ok(Some(snapshot.join(name)));
         }
     }

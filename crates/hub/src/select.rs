@@ -12,7 +12,7 @@ use crate::{splash, variant};
 
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 pub(crate) const TOKENIZER_FILES: [&str; 2] = ["tokenizer.json", "tokenizer_config.json"];
-const CONFIG: &str = "config.json";
+pub(crate) const CONFIG: &str = "config.json";
 const SINGLE_SHARD: &str = "model.safetensors";
 const EXTRAS: [&str; 4] =
     ["generation_config.json", "preprocessor_config.json", "chat_template.jinja", "chat_template.json"];
@@ -44,6 +44,16 @@ impl Selection {
             }
             _ => Err(what_it_is_instead(names, place.to_owned())),
         }
+    }
+
+    /// The GGUF files that were asked for, with the other parts of their splits.
+    pub fn of_files(names: &Names, files: &[String], place: &str) -> Result<Self, Error> {
+        let mut parts = Names::new();
+        for file in files {
+            let unknown = || Error::UnknownFile { place: place.to_owned(), file: file.clone() };
+            parts.extend(GgufName::parse(file).filter(|_| names.contains(file)).ok_or_else(unknown)?.parts());
+        }
+        Ok(Self::Gguf { parts: Vec::from_iter(parts) })
     }
 
     /// Every file that serving needs, each one of `names`. An index must already be in `folder`.

@@ -72,7 +72,9 @@ impl<'a> Partial<'a> {
     }
 
     /// One request for everything still missing.
-    fn receive(&mut self, Download { client, commit, .. }: &Download, name: &str) -> Result<(), Error> {
+    fn receive(&mut self, download: &Download, name: &str) -> Result<(), Error> {
+        let Download { client, commit, transfer, .. } = download;
+        transfer.check()?;
         let contents = client.open(commit, name, self.length, None)?;
         if contents.start == 0 {
             self.restart()?;
@@ -80,6 +82,7 @@ impl<'a> Partial<'a> {
         let mut reader = contents.reader.take(self.entry.size - self.length);
         let mut buffer = vec![0; BUFFER_BYTES];
         while self.length < self.entry.size {
+            transfer.check()?;
             let bytes = match reader.read(&mut buffer) {
                 Ok(0) => return Err(client.interrupted(name, "the connection closed early")),
                 Ok(count) => &buffer[..count],

@@ -1,30 +1,47 @@
 //! Brings a model's files, all from one commit, into the cache.
 
 mod blob;
+mod transfer;
 
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::PathBuf;
 
-use indicatif::{HumanBytes, ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{HumanBytes, ProgressBar};
 
 use crate::cache::{RepoCache, is_whole};
 use crate::client::Client;
 use crate::error::{AtPath, Error};
 use crate::id::ModelId;
 use crate::listing::{Entry, Listing};
+use crate::projector;
 use crate::select::{INDEX, Selection};
+pub use transfer::Transfer;
 
+/// What to fetch of a repository.
+#[derive(Clone, Copy)]
+pub(crate) enum Wanted<'a> {
+    Model,
+    ModelAndProjector,
+    /// GGUF files by name, each with the other parts of its split. Not empty.
+    Files(&'a [String]),
+}
+
+/// Returns the path of the model, or of the first of the files.
 pub(crate) fn model(
     id: &ModelId,
+    wanted: Wanted,
     cache: &RepoCache,
     mut client: Client,
-    progress: bool,
+    transfer: &Transfer,
 ) -> Result<PathBuf, Error> {
     let commit = client.commit(id)?;
     let listing = client.listing(&commit)?;
     let (snapshot, names) = (cache.snapshot(&commit), listing.names());
-    let selection = Selection::new(&names, id.variant.as_deref(), &id.repo)?;
+    let selection = match wanted {
+        Wanted::Files(files) => Selection::of_files(&names, files, &id.repo)?,
+        _ => Selection::new(&names, id.variant.as_deref(), &id.repo)?,
+    };
 
     // The listing goes first: it is what shows an interrupted snapshot to be incomplete. huggingface_hub
     // calls a repository corrupt if it has no folder of snapshots.
@@ -33,11 +50,15 @@ pub(crate) fn model(
         fs::create_dir_all(folder).at(folder)?;
     }
 
-    let download = Download { client: &client, cache, commit: &commit, listing: &listing };
+    let download = Download { client: &client, cache, commit: &commit, listing: &listing, transfer };
     if matches!(selection, Selection::Safetensors { indexed: true }) {
         download.file(INDEX, &ProgressBar::hidden())?;
     }
-    download.files(&id.to_string(), selection.files(&names, &snapshot, &id.repo)?, progress)?;
+    let mut files = selection.files(&names, &snapshot, &id.repo)?;
+    if matches!((wanted, &selection), (Wanted::ModelAndProjector, Selection::Gguf { .. })) {
+        files.extend(projector::ranked(&names, None).into_iter().next());
+    }
+    download.files(&id.to_string(), files)?;
 
     // The ref goes last, so that a failed download leaves it on a commit that works.
     cache.set_ref(id, &commit)?;
@@ -49,22 +70,24 @@ pub(crate) struct Download<'a> {
     pub cache: &'a RepoCache,
     pub commit: &'a str,
     pub listing: &'a Listing,
+    pub transfer: &'a Transfer,
 }
 
 impl Download<'_> {
     /// `what` names them in the log.
-    pub fn files(&self, what: &str, mut files: Vec<String>, progress: bool) -> Result<(), Error> {
+    pub fn files(&self, what: &str, mut files: Vec<String>) -> Result<(), Error> {
         let Self { cache, commit, listing, .. } = *self;
         files.retain(|name| !is_whole(&cache.snapshot(commit).join(name), listing.entry(name)));
         let needed = self.check_space(&files)?;
         tracing::info!("downloading {what} at commit {commit}: {}", HumanBytes(needed));
         let total = files.iter().map(|name| listing.entry(name).size).fold(0, u64::saturating_add);
-        let bar = if progress { progress_bar(total) } else { ProgressBar::hidden() };
-        files.iter().try_for_each(|name| self.file(name, &bar))
+        let bar = self.transfer.begin(total);
+        files.iter().try_for_each(|name| self.file(name, bar))
     }
 
     fn file(&self, name: &str, bar: &ProgressBar) -> Result<(), Error> {
         let entry = self.listing.entry(name);
+        self.transfer.check()?;
         bar.set_message(name.to_owned());
         let _lock = self.cache.lock(entry.hash())?;
         // Checked under the lock, whose last holder may have just finished this blob.
@@ -98,10 +121,4 @@ impl Download<'_> {
             .size
             .saturating_sub(self.cache.partial_blob(entry).metadata().map_or(0, |partial| partial.len()))
     }
-}
-
-fn progress_bar(total: u64) -> ProgressBar {
-    let template = "{msg} [{wide_bar}] {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
-    let style = ProgressStyle::with_template(template).expect("the template is valid").progress_chars("=> ");
-    ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear)
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod cache;
+mod library;
 mod local;
 mod mock;
 mod previews;

@@ -1,0 +1,112 @@
+//! Deletes a model. Links are removed and never followed, so nothing outside the library is touched.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::{Library, Stored};
+use crate::cache::RepoCache;
+use crate::error::{AtPath, Error};
+use crate::id::ModelId;
+use crate::split::GgufName;
+
+/// What is of no use in a repository's folder once its last model has gone, besides projectors.
+const SMALL_FILES: [&str; 5] = [".json", ".jinja", ".md", ".txt", ".gitattributes"];
+
+/// What deleting a model comes to, so that it can be shown first.
+#[derive(Debug)]
+pub struct Removal {
+    /// Files, links and whole folders.
+    pub paths: Vec<PathBuf>,
+    /// Folders below this go too, once they are empty.
+    root: Option<PathBuf>,
+}
+
+impl Library {
+    /// `id` is a model's, or that of a repository with an unfinished download.
+    pub fn removal(&self, id: &str) -> Result<Removal, Error> {
+        let found = self.scan().into_iter().find(|stored| stored.model.name == id);
+        let (root, paths) = match (found, &self.folder) {
+            (Some(Stored { repo: Some(repo), .. }), _) => (&self.cache, self.cached_paths(&repo, id)),
+            (Some(Stored { model, .. }), Some(root)) if model.path.is_symlink() && model.path.is_dir() => {
+                (root, vec![model.path])
+            }
+            (Some(stored), Some(root)) => (root, stored.files),
+            _ => {
+                let cache = ModelId::parse(id, None).map(|id| RepoCache::new(&self.cache, &id.repo));
+                (&self.cache, cache.map(|cache| unfinished(&cache)).unwrap_or_default())
+            }
+        };
+        if paths.is_empty() {
+            return Err(Error::NotInLibrary(id.to_owned()));
+        }
+        let real_root = root.canonicalize().at(root)?;
+        for path in &paths {
+            let parent = path.parent().unwrap_or(path);
+            if !parent.canonicalize().at(parent)?.starts_with(&real_root) {
+                return Err(Error::Outside { path: path.clone(), root: root.clone() });
+            }
+        }
+        // huggingface_hub calls a repository corrupt if it lacks a folder that a ref names.
+        let root = (*root != self.cache).then(|| root.clone());
+        Ok(Removal { paths, root })
+    }
+
+    fn cached_paths(&self, repo: &str, id: &str) -> Vec<PathBuf> {
+        let cache = RepoCache::new(&self.cache, repo);
+        let copies = self.in_repository(repo).into_iter().filter(|stored| stored.model.name == id);
+        let own = BTreeSet::from_iter(copies.flat_map(|stored| stored.files));
+        let mut others = files_below(&cache.folder().join("snapshots"));
+        others.retain(|file| !own.contains(file));
+        if others.iter().all(|file| is_accessory(file)) && unfinished(&cache).is_empty() {
+            return vec![cache.folder().to_owned()];
+        }
+        let blob = |link: &PathBuf| Some(cache.blobs().join(fs::read_link(link).ok()?.file_name()?));
+        let shared = BTreeSet::from_iter(others.iter().filter_map(blob));
+        let blobs = own.iter().filter_map(blob).filter(|blob| blob.is_file() && !shared.contains(blob));
+        let blobs = BTreeSet::from_iter(blobs);
+        own.into_iter().chain(blobs).collect()
+    }
+}
+
+impl Removal {
+    pub fn bytes(&self) -> u64 {
+        let files = self.paths.iter().flat_map(|path| files_below(path));
+        files.filter_map(|file| file.symlink_metadata().ok()).map(|metadata| metadata.len()).sum()
+    }
+
+    pub fn carry_out(self) -> Result<(), Error> {
+        for path in &self.paths {
+            if is_real_folder(path) { fs::remove_dir_all(path) } else { fs::remove_file(path) }.at(path)?;
+            let Some(root) = &self.root else { continue };
+            for folder in path.ancestors().skip(1).take_while(|folder| folder != root) {
+                // It fails unless the folder is empty.
+                drop(fs::remove_dir(folder));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn unfinished(cache: &RepoCache) -> Vec<PathBuf> {
+    let mut blobs = files_below(&cache.blobs());
+    blobs.retain(|blob| blob.extension().is_some_and(|ending| ending == "incomplete"));
+    blobs
+}
+
+fn is_accessory(file: &Path) -> bool {
+    let name = file.file_name().unwrap_or_default().to_string_lossy();
+    SMALL_FILES.iter().any(|ending| name.ends_with(ending))
+        || GgufName::parse(&name).is_some_and(|gguf| gguf.is_projector())
+}
+
+fn is_real_folder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
+}
+
+fn files_below(path: &Path) -> Vec<PathBuf> {
+    if !is_real_folder(path) {
+        return vec![path.to_owned()];
+    }
+    fs::read_dir(path).into_iter().flatten().flatten().flat_map(|entry| files_below(&entry.path())).collect()
+}

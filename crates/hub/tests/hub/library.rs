@@ -1,0 +1,114 @@
+//! Pulling, finding and removing models.
+
+use riffle_hub::{Error, Library, Transfer, pull};
+
+use super::*;
+use crate::mock::{Fault, REPO};
+
+const OTHER: &str = "tiny-Q8_0.gguf";
+const PROJECTOR: &str = "mmproj-F16.gguf";
+
+impl Fixture {
+    fn library(&self) -> Library {
+        Library { folder: Some(self.temp.path().join("models")), cache: self.options.cache.clone() }
+    }
+
+    fn pull(&self, model: &str, files: &[&str]) -> Result<PathBuf, Error> {
+        let files = Vec::from_iter(files.iter().map(ToString::to_string));
+        pull(model, &files, &self.options, &Transfer::new(false))
+    }
+
+    fn ids(&self) -> Vec<String> {
+        self.library().scan().into_iter().map(|stored| stored.model.name).collect()
+    }
+
+    fn remove(&self, id: &str) {
+        self.library().removal(id).unwrap().carry_out().unwrap();
+    }
+}
+
+fn checkpoint(class: &str) -> Vec<(&'static str, Vec<u8>)> {
+    let config = serde_json::json!({"architectures": [class]}).to_string().into_bytes();
+    [files(&["model.safetensors", "tokenizer.json"]), vec![("config.json", config)]].concat()
+}
+
+#[test]
+fn a_folder_is_searched_for_whole_language_models() {
+    let fixture = Fixture::new(&[]);
+    let root = fixture.library().folder.unwrap();
+    let splits =
+        ["o/r/Q4/big-00001-of-00002.gguf", "o/r/Q4/big-00002-of-00002.gguf", "cut-00001-of-00002.gguf"];
+    write_files(&root, &files(&[&["a.gguf", "z/a.gguf", PROJECTOR, ".hidden/b.gguf"][..], &splits].concat()));
+    write_files(&root.join("owner/llm"), &checkpoint("LlamaForCausalLM"));
+    write_files(&root.join("encoder"), &checkpoint("BertModel"));
+    write_files(&root.join("draft"), &checkpoint("LlamaForCausalLM"));
+    fs::remove_file(root.join("draft/tokenizer.json")).unwrap();
+    assert_eq!(fixture.ids(), ["a", "big", "llm", "z/a.gguf"]);
+    assert_eq!(fixture.library().scan()[1].bytes, 2 * WEIGHT_BYTES as u64);
+
+    ["big", "llm"].iter().for_each(|id| fixture.remove(id));
+    assert_eq!(entries(&root), [".hidden", "a.gguf", splits[2], "draft", "encoder", PROJECTOR, "z"]);
+}
+
+#[test]
+fn cached_variants_are_listed_under_ids_that_resolve_and_are_removed_one_by_one() {
+    let fixture = Fixture::new(&files(&[GGUF, OTHER, PROJECTOR]));
+    let transfer = Transfer::new(false);
+    pull(REPO, &[], &fixture.options, &transfer).unwrap();
+    let both = 2 * WEIGHT_BYTES as u64;
+    assert_eq!((transfer.done_bytes(), transfer.total_bytes()), (both, Some(both)));
+    fixture.pull(REPO, &[OTHER]).unwrap();
+    assert_eq!(fixture.ids(), ["acme/tiny:Q4_K_M", "acme/tiny:Q8_0"]);
+    for stored in fixture.library().scan() {
+        assert_eq!(fixture.path(&stored.model.name), stored.model.path);
+    }
+
+    fixture.remove("acme/tiny:Q4_K_M");
+    assert_eq!(entries(&fixture.snapshot()), [PROJECTOR, OTHER]);
+    assert_eq!(entries(&fixture.repo().join("blobs")).len(), 2);
+    fixture.remove("acme/tiny:Q8_0");
+    assert!(!fixture.repo().exists());
+}
+
+#[test]
+fn an_unfinished_download_is_not_listed_but_can_be_removed() {
+    let fixture = Fixture::new(&files(&[GGUF]));
+    fixture.hub.fail(GGUF, [Fault::CutHalfway, Fault::Status(404)]);
+    fixture.pull(REPO, &[]).unwrap_err();
+    assert!(fixture.ids().is_empty());
+    assert_eq!(fixture.library().removal(REPO).unwrap().bytes(), WEIGHT_BYTES as u64 / 2);
+    fixture.remove(REPO);
+    assert!(matches!(fixture.library().removal(REPO), Err(Error::NotInLibrary(_))));
+}
+
+#[test]
+fn a_pull_takes_only_ids_and_gguf_files_and_can_be_cancelled() {
+    let fixture = Fixture::new(&files(&[GGUF, "run.sh"]));
+    assert!(matches!(fixture.pull(fixture.temp.path().to_str().unwrap(), &[]), Err(Error::NotAnId(_))));
+    for file in ["run.sh", "../x.gguf"] {
+        assert!(matches!(fixture.pull(REPO, &[file]), Err(Error::UnknownFile { .. })), "{file}");
+    }
+    let transfer = Transfer::new(false);
+    transfer.cancel();
+    assert!(matches!(pull(REPO, &[], &fixture.options, &transfer), Err(Error::Cancelled)));
+    assert!(fixture.hub.offsets(GGUF).is_empty());
+}
+
+#[cfg(unix)]
+#[test]
+fn removing_never_follows_a_link_out_of_the_library() {
+    let fixture = Fixture::new(&[]);
+    let (root, outside) = (fixture.library().folder.unwrap(), fixture.temp.path().join("outside"));
+    write_files(&outside, &files(&["far.gguf"]));
+    write_files(&outside.join("deep/llm"), &checkpoint("LlamaForCausalLM"));
+    write_files(&outside.join("ggufs"), &files(&["behind.gguf"]));
+    fs::create_dir(&root).unwrap();
+    for (target, link) in [("far.gguf", "near.gguf"), ("deep/llm", "llm"), ("ggufs", "ggufs")] {
+        std::os::unix::fs::symlink(outside.join(target), root.join(link)).unwrap();
+    }
+    ["near", "llm"].iter().for_each(|id| fixture.remove(id));
+    assert!(matches!(fixture.library().removal("behind"), Err(Error::Outside { .. })));
+    assert!(matches!(fixture.library().removal("../outside/far.gguf"), Err(Error::NotInLibrary(_))));
+    assert_eq!(entries(&root), ["ggufs"]);
+    assert!(outside.join("far.gguf").exists() && entries(&outside.join("deep/llm")).len() == 3);
+}
