@@ -6,6 +6,7 @@ mod bench;
 mod devices;
 mod inspect;
 mod launch;
+mod library;
 mod load;
 mod machine;
 mod quantize;
@@ -34,6 +35,9 @@ fn main() -> ExitCode {
     let outcome = match cli.command {
         Command::Serve(args) => serve::serve(*args, &cli.ignored),
         Command::Run(args) => run::run(args),
+        Command::Pull(args) => library::pull(args),
+        Command::List(args) => library::list(args),
+        Command::Rm(args) => library::remove(args),
         Command::Inspect(args) => inspect::inspect(args),
         Command::Bench(args) => bench::bench(args),
         Command::Quantize(args) => quantize::quantize(args),

@@ -12,6 +12,7 @@ use axum::response::{IntoResponse, Response};
 use crate::app::Settings;
 use crate::error::{ApiError, Result};
 use crate::hosted::Shared;
+use crate::pages;
 use crate::sockets::LocalAddress;
 
 /// Supervisors poll these without a key.
@@ -33,7 +34,7 @@ pub async fn guard(
 
     let mut response = if request.method() == Method::OPTIONS {
         preflight(headers)
-    } else if OPEN_ROUTES.contains(&request.uri().path()) || has_key(settings, headers) {
+    } else if is_open(request.uri().path()) || has_key(settings, headers) {
         next.run(request).await
     } else {
         let message = "the API key is missing or wrong: send it as a Bearer token or in x-api-key";
@@ -42,6 +43,10 @@ pub async fn guard(
     response.headers_mut().append(header::VARY, HeaderValue::from_static("Origin"));
     response.headers_mut().extend(origin.map(|origin| (header::ACCESS_CONTROL_ALLOW_ORIGIN, origin)));
     Ok(response)
+}
+
+fn is_open(path: &str) -> bool {
+    OPEN_ROUTES.contains(&path) || pages::is_page(path)
 }
 
 fn text(value: &HeaderValue) -> &str {
@@ -83,7 +88,7 @@ fn forbidden(message: String) -> ApiError {
 /// Browsers send no key with a preflight.
 fn preflight(headers: &HeaderMap) -> Response {
     let allowed = [
-        (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, DELETE"),
+        (header::ACCESS_CONTROL_ALLOW_METHODS, "GET, POST, PUT, DELETE"),
         (header::ACCESS_CONTROL_MAX_AGE, "600"),
     ];
     let mut response = (StatusCode::NO_CONTENT, allowed).into_response();

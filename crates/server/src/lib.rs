@@ -1,6 +1,6 @@
 //! The HTTP interface.
 //!
-//! A request passes `access`, is read by its dialect into a `Generation`, and is run by `run`,
+//! A request passes `access`, finds its model in the `library`, is read by its dialect into a `Generation`, and is run by `run`,
 //! whose updates the same dialect writes back. Dialects know JSON and nothing of sockets.
 
 mod access;
@@ -26,4 +26,4 @@ mod status;
 mod tokens;
 
 pub use app::{Served, Settings};
-pub use serve::serve_until;
+pub use serve::{serve_library, serve_until};

@@ -5,41 +5,60 @@ use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::middleware;
+use axum::{Router, middleware};
 use tokio::runtime::{Builder, Runtime};
 
 use crate::app::{Served, Settings};
 use crate::dialect::anthropic::reshape_errors;
+use crate::hosted::routes::unknown_method;
 use crate::hosted::{Hosted, Shared};
+use crate::library::{Library, Only};
 use crate::sockets::{LocalAddress, Sockets};
-use crate::{access, live};
+use crate::{access, live, pages};
 
 /// How long clients have to take their last bytes once the server is stopping.
 const GRACE: Duration = Duration::from_secs(1);
 /// Threads that parse, render and tokenize. The kernels want the cores.
 const WORKERS: usize = 2;
 
-/// Serves until `stop` completes, then ends the open requests with an error.
+/// Serves one model until `stop` completes, then ends the open requests with an error.
 pub fn serve_until(
     listener: TcpListener,
     served: Served,
     settings: Settings,
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    let runtime = runtime()?;
+    let shared = Shared::new(settings);
+    let (id, aliases, limit_bytes) = (served.name.clone(), served.aliases.clone(), served.memory_limit);
+    let hosted = Hosted::new(&shared, served);
+    let only = Only { id, aliases, hosted, size_bytes: 0, planned_bytes: limit_bytes, limit_bytes };
+    serve_library(listener, Library::of_one(shared, only), true, stop)
+}
+
+/// The same for a library, whose models it unloads at the end.
+pub fn serve_library(
+    listener: TcpListener,
+    library: Library,
+    has_pages: bool,
+    stop: impl Future<Output = ()>,
+) -> io::Result<()> {
+    let (runtime, shared) = (runtime()?, Arc::clone(library.shared()));
     let address = listener.local_addr()?;
-    if !address.ip().is_loopback() && settings.api_key.is_none() {
+    if !address.ip().is_loopback() && shared.settings.api_key.is_none() {
         tracing::warn!("anyone who can reach {address} can use the model: set --api-key");
     }
-    let shared = Shared::new(settings);
-    let service = Hosted::new(&shared, served)
+    let library = Arc::new(library);
+    let service = library
         .router()
         .merge(live::router(&shared))
+        .merge(if has_pages { pages::router() } else { Router::new() })
+        .method_not_allowed_fallback(unknown_method)
         .layer(middleware::from_fn_with_state(Arc::clone(&shared), access::guard))
         .layer(middleware::from_fn(reshape_errors))
         .into_make_service_with_connect_info::<LocalAddress>();
     let mut stopping = shared.stopping.subscribe();
 
+    let close = library.start()?;
     let result = runtime.block_on(async {
         let server = axum::serve(Sockets::new(listener)?, service)
             .with_graceful_shutdown(async move { drop(stopping.changed().await) });
@@ -56,6 +75,7 @@ pub fn serve_until(
     });
     // A worker may be deep in a long prompt that nobody waits for any more.
     runtime.shutdown_timeout(GRACE);
+    close();
     result
 }
 

@@ -24,8 +24,8 @@ const ONE_DASH: [(&str, &str); 15] = [
 ];
 
 /// Each asks for what riffle does anyway, or tunes something that it does not have.
-const IGNORED_SWITCHES: [&str; 7] =
-    ["allow-idle-sleep", "cont-batching", "disable-ane", "jinja", "mlock", "no-mmap", "no-webui"];
+const IGNORED_SWITCHES: [&str; 6] =
+    ["allow-idle-sleep", "cont-batching", "disable-ane", "jinja", "mlock", "no-mmap"];
 const IGNORED_OPTIONS: [&str; 8] = [
     "activations",
     "batch-size",

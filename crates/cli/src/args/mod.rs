@@ -5,11 +5,12 @@ pub mod values;
 
 use std::env;
 use std::ffi::OsString;
+use std::path::PathBuf;
 
 use clap::{Arg, CommandFactory, FromArgMatches, Parser, Subcommand};
 use tracing::level_filters::LevelFilter;
 
-use crate::{bench, inspect, launch, quantize, run, serve, verify};
+use crate::{bench, inspect, launch, library, quantize, run, serve, verify};
 
 /// Runs large language models on this machine.
 #[derive(Parser)]
@@ -30,10 +31,16 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Serve a model over HTTP
+    /// Serve a model, or a library of them, over HTTP
     Serve(Box<serve::Args>),
     /// Chat with a model in the terminal
     Run(run::Args),
+    /// Download a model into the Hugging Face cache
+    Pull(library::PullArgs),
+    /// List the models on this machine
+    List(library::ListArgs),
+    /// Delete a model
+    Rm(library::RemoveArgs),
     /// Say what a model is and whether it can be served here, without downloading it
     Inspect(inspect::Args),
     /// Measure a model's speed
@@ -51,7 +58,7 @@ pub enum Command {
 impl Cli {
     /// Exits with code 2 if the arguments are wrong.
     pub fn read() -> Self {
-        let command = Self::command()
+        let command = under_its_name(Self::command())
             .mut_args(with_variable)
             .mut_subcommands(|subcommand| subcommand.mut_args(with_variable))
             .mut_subcommand("serve", |serve| serve.args(foreign::ignored_flags()));
@@ -61,6 +68,19 @@ impl Cli {
         let ignored = matches.subcommand_matches("serve").map(foreign::given).unwrap_or_default();
         Self { ignored, for_agent, ..cli }
     }
+}
+
+/// oMLX looks for a program named `splash`, and goes by the first version that it prints.
+fn under_its_name(command: clap::Command) -> clap::Command {
+    let program = PathBuf::from(env::args_os().next().unwrap_or_default());
+    if program.file_stem().is_none_or(|name| name != "splash") {
+        return command;
+    }
+    command.display_name("Splash").version(concat!(
+        "1.4.0 interface (riffle ",
+        env!("CARGO_PKG_VERSION"),
+        ")"
+    ))
 }
 
 /// The value of a flag's variable, for a command that does not have the flag.

@@ -4,8 +4,10 @@ use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 use std::time::Duration;
 
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::Deserialize;
+use ureq::Body;
+use ureq::http::Response;
 
 use crate::args::setting;
 use crate::serve::DEFAULT_PORT;
@@ -31,7 +33,10 @@ struct Listing {
 #[derive(Deserialize)]
 pub struct Model {
     pub id: String,
+    /// 0 for a library's model that is not loaded.
+    #[serde(default)]
     pub context_length: usize,
+    loaded: Option<bool>,
     owned_by: String,
     #[serde(default)]
     input_modalities: Vec<String>,
@@ -47,7 +52,13 @@ impl Endpoint {
     pub fn find(port: u16) -> Result<Self> {
         let host = reachable(setting("host").as_deref().unwrap_or("127.0.0.1"));
         let key = setting("api-key");
-        let model = first_model(&format!("http://{host}:{port}"), port, key.as_deref())?;
+        let url = format!("http://{host}:{port}");
+        let mut model = first_model(&url, port, key.as_deref())?;
+        if model.loaded == Some(false) {
+            load_default(&url, key.as_deref())
+                .with_context(|| format!("the server cannot load {}", model.id))?;
+            model = first_model(&url, port, key.as_deref())?;
+        }
         Ok(Self { host, port, key, model })
     }
 
@@ -105,14 +116,23 @@ fn reachable(host: &str) -> String {
     }
 }
 
-fn first_model(url: &str, port: u16, key: Option<&str>) -> Result<Model> {
-    let client = ureq::Agent::config_builder().proxy(None).max_redirects(0).timeout_global(Some(PATIENCE));
-    let mut request = client.build().new_agent().get(format!("{url}/v1/models"));
+fn get(url: &str, key: Option<&str>, patience: Option<Duration>) -> Result<Response<Body>, ureq::Error> {
+    let client = ureq::Agent::config_builder().proxy(None).max_redirects(0).timeout_global(patience);
+    let mut request = client.build().new_agent().get(url);
     if let Some(key) = key {
         request = request.header("authorization", format!("Bearer {key}"));
     }
+    request.call()
+}
+
+/// A model's context is known only once it is loaded, which asking for its properties brings about.
+fn load_default(url: &str, key: Option<&str>) -> Result<()> {
+    get(&format!("{url}/props"), key, None).map(drop).context("its log says why")
+}
+
+fn first_model(url: &str, port: u16, key: Option<&str>) -> Result<Model> {
     let stranger = || anyhow!("the server at {url} is not riffle; give riffle's port with --port");
-    let mut response = match request.call() {
+    let mut response = match get(&format!("{url}/v1/models"), key, Some(PATIENCE)) {
         Ok(response) => response,
         Err(ureq::Error::Io(error)) if error.kind() == ErrorKind::ConnectionRefused => {
             let flag = if port == DEFAULT_PORT { String::new() } else { format!(" --port {port}") };

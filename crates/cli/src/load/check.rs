@@ -128,7 +128,7 @@ impl Check<'_> {
         let Some(blueprint) = blueprint else { return Ok(found) };
 
         let mut hub = self.load.hub();
-        hub.offline |= catalog.is_on_disk() && !self.engine.draft.names_a_model();
+        hub.offline |= catalog.is_on_disk() && !self.engine.names_a_draft();
         let sources = Sources::Headers { model: Arc::clone(catalog), drafts: Vec::new(), hub };
         let mut plan = Plan::of(model.name.clone(), checkpoint, blueprint, hardware, sources, self.load)?;
         found.blueprint = Some(plan.blueprint.clone());

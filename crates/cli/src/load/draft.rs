@@ -18,7 +18,7 @@ const PUBLISHED: [((usize, usize, usize), &str); 4] = [
 ];
 const PUBLISHED_VOCABULARY: usize = 248_320;
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 pub struct DraftArgs {
     /// Speculative decoding; auto takes the published draft, else the MTP layer, else n-grams alone
     #[arg(long, default_value = "auto", ignore_case = true)]
@@ -47,6 +47,11 @@ enum VerifyRows {
 }
 
 impl DraftArgs {
+    pub fn overridden(&self, kind: Option<&str>) -> Result<Self> {
+        let kind = kind.map(|kind| Kind::from_str(kind, true)).transpose().map_err(anyhow::Error::msg)?;
+        Ok(Self { draft: kind.unwrap_or(self.draft), ..self.clone() })
+    }
+
     pub fn names_a_model(&self) -> bool {
         self.draft_model.is_some()
     }

@@ -6,11 +6,11 @@ use anyhow::{Error, Result, ensure};
 use riffle_engine::{Engine, Settings, StateFormat};
 
 use super::draft::DraftArgs;
-use super::{GpuFailed, Plan, memory};
+use super::{Budget, GpuFailed, Plan};
 use crate::args::values::{self, Auto, MAX_CONTEXT};
 use crate::machine::{self, Limit};
 
-#[derive(clap::Args)]
+#[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Generating")]
 pub struct EngineArgs {
     /// Tokens in a prompt and its reply together; auto is what the model was trained for, or what fits
@@ -30,6 +30,16 @@ pub struct EngineArgs {
 impl EngineArgs {
     pub fn limit(&self) -> Limit {
         self.max_memory.0.map_or_else(machine::memory, Limit::chosen)
+    }
+
+    pub fn names_a_draft(&self) -> bool {
+        self.draft.names_a_model()
+    }
+
+    /// With a model's own settings in place of the flags.
+    pub fn overridden(&self, context: Option<usize>, draft: Option<&str>) -> Result<Self> {
+        let max_context = Auto(context.or(self.max_context.0));
+        Ok(Self { max_context, draft: self.draft.overridden(draft)?, ..self.clone() })
     }
 }
 
@@ -65,8 +75,16 @@ impl Plan {
 
     /// `settings` has the command's wishes for lanes, queue, times and disk. The rest is planned.
     pub fn start(mut self, args: &EngineArgs, settings: Settings) -> Result<Started> {
+        let budget = self.budget(args, &settings)?;
+        self.start_within(&budget, args, settings)
+    }
+
+    pub fn budget(&mut self, args: &EngineArgs, settings: &Settings) -> Result<Budget> {
         self.drop_headers();
-        let budget = memory::Budget::plan(&self, args, &settings).map_err(self.blame())?;
+        Budget::plan(self, args, settings).map_err(self.blame())
+    }
+
+    pub fn start_within(mut self, budget: &Budget, args: &EngineArgs, settings: Settings) -> Result<Started> {
         self.hardware.log();
         budget.log();
         self.log_draft(args.draft.speculation());

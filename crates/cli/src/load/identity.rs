@@ -32,6 +32,10 @@ impl Files {
         self.0.extend(others.0);
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.0.iter().map(|(_, _, metadata)| metadata.len()).sum()
+    }
+
     /// A file that was overwritten in place would load other weights under the old headers.
     pub fn check_unchanged(&self) -> Result<()> {
         for (path, file, then) in &self.0 {

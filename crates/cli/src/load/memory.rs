@@ -37,7 +37,12 @@ pub struct Budget {
 
 impl Budget {
     pub fn plan(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Self> {
-        Self::within(args.limit(), model, args, settings)
+        Self::within(
+            model.allowance.map_or_else(|| args.limit(), |allowance| allowance.limit),
+            model,
+            args,
+            settings,
+        )
     }
 
     pub fn within(limit: Limit, model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Self> {
@@ -152,8 +157,9 @@ fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Costs> 
         .vision()
         .map_or(0, |tower| riffle_chat::most_bytes(tower.max_tokens * tower.token_edge.pow(2)));
     let threads = model.hardware.threads() * THREAD_STACK;
+    let resident = model.allowance.map_or_else(machine::resident, |allowance| allowance.resident);
     Ok(Costs {
-        process: machine::resident() + PROCESS_GROWTH + driver + threads + disk_index + media,
+        process: resident + PROCESS_GROWTH + driver + threads + disk_index + media,
         context_token: Costs::CACHED_TOKEN + TOKENIZING + settings.queue_size * QUEUED_TOKEN,
         page: page + PAGE_RECORD,
         snapshot: args.state_format.bytes(state_len),

@@ -12,6 +12,7 @@ mod identity;
 mod memory;
 mod offload;
 mod reasons;
+mod sharing;
 mod sources;
 #[cfg(test)]
 mod tests;
@@ -24,6 +25,7 @@ use clap::ValueEnum;
 use clap::builder::BoolishValueParser;
 use riffle_chat::{Chat, ChatSettings};
 use riffle_formats::{Checkpoint, DType, Tensor};
+use riffle_hub::Resolved;
 use riffle_model::{Blueprint, Capacity, Model, Repackable};
 use riffle_ops::KvFormat;
 
@@ -38,6 +40,7 @@ pub use hardware::HardwareArgs;
 use identity::Files;
 pub use memory::Budget;
 pub use reasons::folded;
+use sharing::Allowance;
 use sources::Sources;
 pub use vision::{MEDIA_WORKER, MOST_PIXELS, VisionArgs, connect};
 
@@ -86,10 +89,23 @@ struct GpuFailed;
 impl LoadArgs {
     /// Runs `start`. If it fails on a GPU that was not demanded, runs it again on the CPU.
     pub fn start<T>(&self, model: &str, start: impl Fn(Plan) -> Result<T>) -> Result<T> {
-        match start(Plan::new(model, self)?) {
+        self.start_with(|args| Plan::new(model, args), start)
+    }
+
+    /// The same for a model that has been found already.
+    pub fn start_found<T>(&self, model: &Resolved, start: impl Fn(Plan) -> Result<T>) -> Result<T> {
+        self.start_with(|args| Plan::open(model.clone(), Hardware::new(&args.hardware)?, args), start)
+    }
+
+    fn start_with<T>(
+        &self,
+        plan: impl Fn(&Self) -> Result<Plan>,
+        start: impl Fn(Plan) -> Result<T>,
+    ) -> Result<T> {
+        match start(plan(self)?) {
             Err(error) if error.is::<GpuFailed>() => {
                 tracing::warn!("{error:#}; trying the CPU");
-                start(Plan::new(model, &self.without_gpu())?)
+                start(plan(&self.without_gpu())?)
             }
             outcome => outcome,
         }
@@ -104,7 +120,7 @@ impl LoadArgs {
         }
     }
 
-    fn without_gpu(&self) -> Self {
+    pub fn without_gpu(&self) -> Self {
         Self { hardware: self.hardware.without_gpu(), ..self.clone() }
     }
 }
@@ -124,12 +140,18 @@ pub struct Plan {
     pub hardware: Hardware,
     kv_format: KvFormat,
     repack: Repack,
+    /// Only beside other models.
+    allowance: Option<Allowance>,
 }
 
 impl Plan {
     pub fn new(model: &str, args: &LoadArgs) -> Result<Self> {
-        let (hardware, hub) = (Hardware::new(&args.hardware)?, args.hub());
-        let model = riffle_hub::resolve(model, &hub)?;
+        let hardware = Hardware::new(&args.hardware)?;
+        Self::open(riffle_hub::resolve(model, &args.hub())?, hardware, args)
+    }
+
+    fn open(model: Resolved, hardware: Hardware, args: &LoadArgs) -> Result<Self> {
+        let hub = args.hub();
         let checkpoint = Checkpoint::open(&model.path)?;
         let blueprint = Blueprint::read(&checkpoint).with_context(|| model.path.display().to_string())?;
         Self::of(model.name.clone(), checkpoint, blueprint, hardware, Sources::Downloads { model, hub }, args)
@@ -161,6 +183,7 @@ impl Plan {
             hardware,
             kv_format: args.kv_format,
             repack: args.repack,
+            allowance: None,
         })
     }
 
@@ -168,6 +191,10 @@ impl Plan {
         let mut chat = Chat::load(self.checkpoint()).with_context(|| self.name.clone())?;
         chat.configure(settings)?;
         Ok(chat)
+    }
+
+    pub fn file_bytes(&self) -> u64 {
+        self.files.bytes()
     }
 
     pub fn describe(&self) -> String {

@@ -32,6 +32,12 @@ pub struct VisionArgs {
     max_image_pixels: Option<usize>,
 }
 
+impl VisionArgs {
+    pub fn names_a_projector(&self) -> bool {
+        self.mmproj.is_some()
+    }
+}
+
 /// The command that decodes a file in a process of its own.
 pub const MEDIA_WORKER: &str = "media-worker";
 

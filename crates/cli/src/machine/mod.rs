@@ -20,6 +20,11 @@ impl Limit {
         Self { bytes, source: "--max-memory" }
     }
 
+    /// What one model of a library may take of this limit.
+    pub fn share(self, bytes: usize) -> Self {
+        if bytes < self.bytes { Self { bytes, source: "its share beside the other models" } } else { self }
+    }
+
     /// Leaves some for the system, and in a cgroup for what the kernel charges to it beside the process.
     fn spare(ram: usize, cgroup: Option<usize>) -> Self {
         let of_ram = ram.saturating_sub((ram / 8).clamp(512 << 20, 8 << 30));

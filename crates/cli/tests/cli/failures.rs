@@ -85,8 +85,8 @@ fn a_port_in_use_is_found_before_the_model_is_looked_for() {
 #[test]
 fn bad_arguments_exit_2_and_name_the_flag() {
     for (line, flag) in [
-        ("serve", "--model"),
-        ("serve --model-dir .", "--model"),
+        ("pull", "<MODEL>"),
+        ("serve --served-model-name other", "--model"),
         ("serve -m ./x --frobnicate", "--frobnicate"),
         ("serve -m ./x --port 70000", "--port"),
         ("serve -m ./x --threads two", "--threads"),

@@ -10,6 +10,7 @@ mod gpu;
 mod inspect;
 #[cfg(unix)]
 mod launch;
+mod library;
 mod memory;
 mod models;
 mod quantize;
@@ -64,11 +65,11 @@ fn version_and_help() {
 #[test]
 fn the_manual_has_every_flag() {
     let manual = include_str!("../../../../docs/cli.md");
-    for command in ["serve", "run", "inspect", "bench"] {
+    for command in ["serve", "run", "inspect", "bench", "pull", "list", "rm"] {
         let help = succeed(&[command, "--help"], "").stdout;
         let words = help.split(|c: char| c != '-' && !c.is_alphanumeric());
         let flags: Vec<_> = words.filter(|word| word.starts_with("--")).collect();
-        assert!(flags.contains(&"--threads"));
+        assert!(flags.contains(&"--log-level"));
         flags.iter().for_each(|flag| assert!(manual.contains(&format!("`{flag}")), "{flag}"));
     }
 }

@@ -35,13 +35,27 @@ impl Server {
     /// A POST if there is a body, else a GET.
     pub fn call(&self, route: &str, headers: &[(&str, &str)], body: Option<Value>) -> (u16, Value) {
         let method = if body.is_some() { "POST" } else { "GET" };
+        self.send(method, route, headers, body)
+    }
+
+    pub fn send(
+        &self,
+        method: &str,
+        route: &str,
+        headers: &[(&str, &str)],
+        body: Option<Value>,
+    ) -> (u16, Value) {
         let request = ureq::http::Request::builder().method(method).uri(format!("{}{route}", self.url));
         let headers = headers.iter().chain(&[("content-type", "application/json")]);
         let request = headers.fold(request, |request, (name, value)| request.header(*name, *value));
-        let agent = ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().new_agent();
         let body = body.map(|body| body.to_string()).unwrap_or_default();
-        let mut response = agent.run(request.body(body).unwrap()).unwrap();
+        let mut response = agent().run(request.body(body).unwrap()).unwrap();
         (response.status().as_u16(), serde_json::from_reader(response.body_mut().as_reader()).unwrap())
+    }
+
+    /// For what is not JSON.
+    pub fn status_of(&self, route: &str) -> u16 {
+        agent().get(format!("{}{route}", self.url)).call().unwrap().status().as_u16()
     }
 
     pub fn post(&self, route: &str, body: Value) -> Value {
@@ -69,13 +83,18 @@ impl Server {
     }
 
     pub fn wait_for(&self, condition: impl Fn(&Value) -> bool) {
+        self.wait_at("/status", condition);
+    }
+
+    pub fn wait_at(&self, route: &str, condition: impl Fn(&Value) -> bool) {
+        let get = || self.call(route, &[], None).1;
         for _ in 0..12_000 {
-            if condition(&self.status()) {
+            if condition(&get()) {
                 return;
             }
             std::thread::sleep(Duration::from_millis(10));
         }
-        panic!("it never came about: {}", self.status());
+        panic!("it never came about: {}", get());
     }
 
     /// Continues the first `length` tokens of a prompt that the seed picks. Returns the reply's
@@ -105,6 +124,10 @@ impl Server {
     pub fn stop(mut self, signal: &str) -> Option<i32> {
         stop(&mut self.child, signal)
     }
+}
+
+fn agent() -> ureq::Agent {
+    ureq::Agent::config_builder().proxy(None).http_status_as_error(false).build().new_agent()
 }
 
 impl Drop for Server {

@@ -1,7 +1,7 @@
 //! `riffle inspect` on files, and in `hub` on repositories.
 
 mod families;
-mod hub;
+pub mod hub;
 
 use std::fs;
 use std::process::Command;

@@ -1,0 +1,25 @@
+//! The models on this machine: the commands that manage them, and the shelf that a server takes them from.
+
+mod commands;
+mod shelf;
+mod suggest;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, ensure};
+pub use commands::{ListArgs, PullArgs, RemoveArgs, list, pull, remove};
+use etcetera::base_strategy::{BaseStrategy, choose_base_strategy};
+use riffle_hub::{Library, Options};
+pub use shelf::Local;
+pub use suggest::suggestion;
+
+pub fn open(folder: Option<&Path>) -> Result<Library> {
+    if let Some(folder) = folder {
+        ensure!(folder.is_dir(), "--model-dir {} is not a folder", folder.display());
+    }
+    Ok(Library { folder: folder.map(std::path::absolute).transpose()?, cache: Options::from_env().cache })
+}
+
+pub fn usual_settings_file() -> Option<PathBuf> {
+    Some(choose_base_strategy().ok()?.config_dir().join("riffle").join("models.json"))
+}

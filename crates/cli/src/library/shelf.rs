@@ -1,0 +1,112 @@
+//! Finds, loads and downloads models for a server's library.
+
+use anyhow::{Context, Error, Result};
+use riffle_chat::ChatSettings;
+use riffle_hub::{Library, Options, Stored, Transfer};
+use riffle_server::hosted::Hosted;
+use riffle_server::library::{Download, Listed, Loaded, Order, Room, Shelf};
+
+use crate::load::Plan;
+use crate::machine;
+use crate::serve::{Args, Prepared};
+
+/// For a model's headers and tokenizer, which have to be read before it can be planned.
+const READING: u64 = 128 << 20;
+
+pub struct Local {
+    pub library: Library,
+    pub args: Args,
+    pub chat: ChatSettings,
+}
+
+impl Local {
+    fn try_load(&self, order: &Order, room: &Room) -> Result<Loaded> {
+        let stored = self.library.scan().into_iter().find(|stored| stored.model.name == order.id);
+        self.load_here(&stored.context("its files are gone")?, order, room)
+    }
+
+    fn load_here(&self, stored: &Stored, order: &Order, room: &Room) -> Result<Loaded> {
+        let (args, own) = (&self.args, order.settings);
+        let engine = args.engine.overridden(own.max_context_window, own.draft.as_deref())?;
+        let mut settings = args.engine_settings();
+        settings.idle_release = settings.idle_release.filter(|_| !own.is_pinned);
+
+        room.clear_card();
+        room.claim(READING.min(room.space().most)).map_err(Error::msg)?;
+        let space = room.space();
+        let load = if space.card_is_taken { args.load.without_gpu() } else { args.load.clone() };
+        let start = |mut plan: Plan| {
+            plan.allow(space, engine.limit());
+            let mut prepared = Prepared::new(plan, args, &engine, self.chat.clone(), settings.clone())?;
+            prepared.budget =
+                prepared.plan.claim(prepared.budget, room, space, &engine, &prepared.settings)?;
+            prepared.start(&engine)
+        };
+        let (mut served, disk) = load.start_found(&stored.model, start)?;
+        served.memory_limit = engine.limit().bytes as u64;
+        let unload = move |hosted: Hosted| {
+            hosted.shut_down();
+            disk.inspect(riffle_engine::Disk::close);
+            drop(hosted);
+            machine::trim_heap();
+        };
+        Ok(Loaded {
+            hosted: Hosted::new(order.shared, served),
+            aliases: Vec::new(),
+            unload: Box::new(unload),
+        })
+    }
+}
+
+impl Shelf for Local {
+    fn scan(&self) -> Vec<Listed> {
+        let listed = |stored: Stored| Listed {
+            external_engines: Vec::new(),
+            size_bytes: stored.bytes,
+            id: stored.model.name,
+        };
+        self.library.scan().into_iter().map(listed).collect()
+    }
+
+    fn load(&self, order: &Order, room: &Room) -> Result<Loaded, String> {
+        let outcome = self.try_load(order, room);
+        machine::trim_heap();
+        outcome.map_err(|error| format!("{error:#}"))
+    }
+
+    fn download_obstacle(&self) -> Option<String> {
+        self.args
+            .load
+            .hub()
+            .offline
+            .then(|| "the server is offline; start it without --offline and HF_HUB_OFFLINE".into())
+    }
+
+    fn download(&self, repo: &str, files: &[String]) -> Result<Box<dyn Download>, String> {
+        riffle_hub::check_id(repo).map_err(|error| error.to_string())?;
+        let (options, transfer) = (self.args.load.hub(), Transfer::new(false));
+        Ok(Box::new(Pull { model: repo.to_owned(), files: files.to_vec(), options, transfer }))
+    }
+}
+
+struct Pull {
+    model: String,
+    files: Vec<String>,
+    options: Options,
+    transfer: Transfer,
+}
+
+impl Download for Pull {
+    fn run(&self) -> Result<(), String> {
+        let outcome = riffle_hub::pull(&self.model, &self.files, &self.options, &self.transfer);
+        outcome.map(drop).map_err(|error| error.to_string())
+    }
+
+    fn progress(&self) -> (u64, Option<u64>) {
+        (self.transfer.done_bytes(), self.transfer.total_bytes())
+    }
+
+    fn cancel(&self) {
+        self.transfer.cancel();
+    }
+}

@@ -1,0 +1,69 @@
+//! The plan of a model that shares a process, and its limit, with others.
+
+use anyhow::Result;
+use riffle_engine::{MemoryPlan, Placement, Settings};
+use riffle_server::library::{Room, Space};
+
+use super::{Budget, EngineArgs, Plan};
+use crate::machine::{self, Limit};
+
+/// For each token of the vocabulary: the tokenizer, and the header that it is built from.
+const VOCABULARY_TOKEN: usize = 256;
+/// The code that a first load brings in.
+const CODE: usize = 16 << 20;
+/// How closely the least limit is found.
+const STEP: usize = 1 << 20;
+/// The cache gets one part in this many of the memory that is free, and the rest stays for later models.
+const CACHE_PARTS: u64 = 4;
+
+#[derive(Clone, Copy)]
+pub struct Allowance {
+    pub(super) limit: Limit,
+    /// In place of the process's size, which includes the other models.
+    pub(super) resident: usize,
+}
+
+impl Plan {
+    /// Has the model planned as if the unpinned ones had gone, so that its context does not depend on them.
+    pub fn allow(&mut self, space: Space, limit: Limit) {
+        let estimate = space.base as usize + CODE + self.blueprint.vocabulary() * VOCABULARY_TOKEN;
+        let resident = if space.is_alone { estimate.max(machine::resident()) } else { estimate };
+        self.allowance = Some(Allowance { limit: limit.share((space.base + space.most) as usize), resident });
+    }
+
+    /// Claims the least that gives all of `whole` but its cache, and then some cache from what is free.
+    pub fn claim(
+        &self,
+        whole: Budget,
+        room: &Room,
+        space: Space,
+        args: &EngineArgs,
+        settings: &Settings,
+    ) -> Result<Budget> {
+        let claim =
+            |peak: usize| room.claim((peak as u64).saturating_sub(space.base)).map_err(anyhow::Error::msg);
+        if whole.plan.placement == Placement::Paged {
+            // Its weights are outside the plan, and use whatever is free.
+            claim(whole.limit.bytes)?;
+            return Ok(whole);
+        }
+        let essence = |plan: &MemoryPlan| (plan.context, plan.shape, plan.placement, plan.repacked);
+        let within = |bytes| {
+            let budget = Budget::within(whole.limit.share(bytes), self, args, settings).ok();
+            budget.filter(|budget| essence(&budget.plan) == essence(&whole.plan))
+        };
+        let (mut too_little, mut least) = (whole.plan.bytes.weights, whole.plan.bytes.peak);
+        while too_little + STEP < least {
+            let bytes = too_little.midpoint(least);
+            *if within(bytes).is_some() { &mut least } else { &mut too_little } = bytes;
+        }
+        let with_cache = least + (claim(least)? / CACHE_PARTS) as usize;
+        let cut = if with_cache < whole.plan.bytes.peak { within(with_cache) } else { None };
+        let budget = cut.unwrap_or(whole);
+        claim(budget.plan.bytes.peak)?;
+        if budget.plan.bytes.device > 0 && !self.hardware.room().is_shared {
+            room.hold_card();
+        }
+        Ok(budget)
+    }
+}

@@ -1,0 +1,128 @@
+//! The flags of `riffle serve`.
+
+use std::path::PathBuf;
+
+use clap::builder::{BoolishValueParser, NonEmptyStringValueParser};
+use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
+use riffle_server::Settings;
+
+use crate::args::values::{self, Auto, Time};
+use crate::load::{ChatArgs, DiskArgs, EngineArgs, LoadArgs, VisionArgs};
+
+pub const DEFAULT_PORT: u16 = 8000;
+pub const DEFAULT_LANES: usize = 4;
+pub const DEFAULT_QUEUE: usize = 32;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A file, a folder, or OWNER/REPO[:VARIANT] on the Hugging Face Hub [default: every model on this machine]
+    #[arg(long, short, alias = "hf-repo")]
+    pub(super) model: Option<String>,
+    /// A folder of models. With --model it holds that one model, and --model is only its name
+    #[arg(long, value_name = "FOLDER")]
+    pub(super) model_dir: Option<String>,
+    /// The file of a library's per-model settings [default: riffle/models.json in the user's configuration]
+    #[arg(long, value_name = "FILE")]
+    pub(super) model_settings: Option<PathBuf>,
+    /// Another name to list the model under; may be repeated
+    #[arg(long, short = 'a', visible_alias = "alias", value_name = "NAME", value_delimiter = ',')]
+    #[arg(requires = "model", value_parser = NonEmptyStringValueParser::new())]
+    served_model_name: Vec<String>,
+    /// List the first of those names first, and reply under it unless a request names another
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    announce_served_name: bool,
+    /// The address to listen on
+    #[arg(long, default_value = "127.0.0.1")]
+    pub(super) host: String,
+    /// 0 takes any free port
+    #[arg(long, default_value_t = DEFAULT_PORT)]
+    pub(super) port: u16,
+    /// Require this key of clients
+    #[arg(long, value_name = "KEY", value_parser = NonEmptyStringValueParser::new())]
+    api_key: Option<String>,
+    /// Answer to this Host header too, or * for any; may be repeated
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    allowed_host: Vec<String>,
+    /// Let web pages of this origin call, or * for any; may be repeated
+    #[arg(long, value_name = "ORIGIN", value_delimiter = ',')]
+    allowed_origin: Vec<String>,
+    /// Serve no chat page or dashboard
+    #[arg(long, value_parser = BoolishValueParser::new())]
+    pub(super) no_webui: bool,
+    /// The largest request body
+    #[arg(long, value_name = "SIZE", default_value = "128M", value_parser = values::bytes)]
+    max_request_size: usize,
+    /// Requests that run at once; the rest wait
+    #[arg(long, visible_alias = "parallel", value_name = "N", default_value = DEFAULT_LANES.to_string())]
+    #[arg(allow_negative_numbers = true, value_parser = values::auto_or(values::count(1..=256)))]
+    max_concurrent_requests: Auto,
+    /// Requests running and waiting; more are refused [default: 32, or as many as run at once]
+    #[arg(long, value_name = "N", value_parser = values::count(1..=4096))]
+    queue_size: Option<usize>,
+    /// The longest that a request may take, waiting included
+    #[arg(long, value_name = "TIME", default_value = "off", value_parser = values::time)]
+    request_timeout: Time,
+    /// After a chunk of a prompt, replies run alone for this share of the time that it took
+    #[arg(long, value_name = "SHARE", default_value = "0.5", value_parser = values::number(0.0..=100.0))]
+    decode_share: f64,
+    /// Free the model's memory after this long without a request; the next one loads it again
+    #[arg(long, value_name = "TIME", default_value = "10m", value_parser = values::time)]
+    idle_release: Time,
+    #[command(flatten)]
+    pub load: LoadArgs,
+    #[command(flatten)]
+    pub engine: EngineArgs,
+    #[command(flatten)]
+    pub vision: VisionArgs,
+    #[command(flatten)]
+    pub(super) disk: DiskArgs,
+    #[command(flatten)]
+    pub(super) chat: ChatArgs,
+}
+
+impl Args {
+    pub fn engine_settings(&self) -> riffle_engine::Settings {
+        let lanes = self.max_concurrent_requests.0.unwrap_or(DEFAULT_LANES);
+        let queue_size = self.queue_size.unwrap_or(DEFAULT_QUEUE.max(lanes));
+        riffle_engine::Settings {
+            max_running: lanes.min(queue_size),
+            queue_size,
+            request_timeout: self.request_timeout.0,
+            decode_share: self.decode_share,
+            idle_release: self.idle_release.0,
+            ..Default::default()
+        }
+    }
+
+    pub(super) fn server_settings(&self) -> Settings {
+        Settings {
+            api_key: self.api_key.clone(),
+            allowed_hosts: self.allowed_host.iter().chain([&self.host]).cloned().collect(),
+            allowed_origins: self.allowed_origin.clone(),
+            max_request_bytes: self.max_request_size,
+            thinking_key_file: choose_native_strategy()
+                .ok()
+                .map(|user| user.cache_dir().join("riffle/thinking.key")),
+        }
+    }
+
+    /// The name that the one model is served under, and its aliases.
+    pub(super) fn names(&self, own: String) -> (String, Vec<String>) {
+        let mut name = self.model.clone().filter(|_| self.model_dir.is_some()).unwrap_or(own);
+        let mut aliases = self.served_model_name.clone();
+        if let Some(first) = aliases.first_mut().filter(|_| self.announce_served_name) {
+            std::mem::swap(&mut name, first);
+        }
+        (name, aliases)
+    }
+
+    /// A flag that was given and cannot hold for every model of a library.
+    pub(super) fn one_model_flag(&self) -> Option<&'static str> {
+        let flags = [
+            ("--mmproj", self.vision.names_a_projector()),
+            ("--draft-model", self.engine.names_a_draft()),
+            ("--revision", self.load.hub().revision.is_some()),
+        ];
+        flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
+    }
+}

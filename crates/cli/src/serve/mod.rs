@@ -1,0 +1,136 @@
+//! `riffle serve`: the HTTP server, from its port to its exit code.
+
+mod args;
+mod one;
+mod prepared;
+
+use std::net::TcpListener;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail, ensure};
+pub use args::{Args, DEFAULT_LANES, DEFAULT_PORT, DEFAULT_QUEUE};
+pub use prepared::Prepared;
+use riffle_engine::Disk;
+use riffle_server::hosted::Shared;
+use riffle_server::library::{Library, Only, Options};
+use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::flag;
+
+use crate::library::{self, Local};
+
+/// How often to look for a reason to stop.
+const WATCH: Duration = Duration::from_millis(100);
+
+#[derive(Debug, thiserror::Error)]
+#[error("the engine gave up; the log above says why")]
+pub struct EngineGaveUp;
+
+pub fn serve(args: Args, ignored: &[String]) -> Result<()> {
+    let (starting, signalled) = (Arc::new(AtomicBool::new(true)), Arc::new(AtomicBool::new(false)));
+    for signal in [SIGINT, SIGTERM] {
+        flag::register_conditional_shutdown(signal, 128 + signal, Arc::clone(&starting))?;
+        flag::register(signal, Arc::clone(&signalled))?;
+    }
+
+    // First, so that a port in use is not found out after minutes of loading.
+    let host = args.host.trim_matches(['[', ']']);
+    let listener = TcpListener::bind((host, args.port))
+        .with_context(|| format!("cannot listen on {}:{}", args.host, args.port))?;
+    let shared = Shared::new(args.server_settings());
+    let listening = Listening { listener, shared, has_pages: !args.no_webui, signalled: &signalled };
+    let have_started = || {
+        if !ignored.is_empty() {
+            tracing::warn!("ignoring flags that mean nothing to riffle: {}", ignored.join(" "));
+        }
+        starting.store(false, Ordering::SeqCst);
+    };
+
+    let Some(model) = &args.model else {
+        let library = open_library(args, &listening.shared)?;
+        have_started();
+        return listening.serve(library, || true);
+    };
+    let (only, disk) = one::load(model, &args, &listening.shared)?;
+    have_started();
+    let outcome = listening.serve_one(only);
+    // The engine is never dropped, so neither is its handle.
+    disk.inspect(Disk::close);
+    outcome
+}
+
+fn open_library(args: Args, shared: &Arc<Shared>) -> Result<Library> {
+    if let Some(flag) = args.one_model_flag() {
+        bail!("{flag} is for one model, so it needs --model");
+    }
+    let (limit, has_folder) = (args.engine.limit(), args.model_dir.is_some());
+    let options = Options {
+        limit_bytes: limit.bytes as u64,
+        queue_size: args.engine_settings().queue_size,
+        settings_file: args.model_settings.clone().or_else(library::usual_settings_file),
+    };
+    let shelf = Local {
+        library: library::open(args.model_dir.as_deref().map(Path::new))?,
+        chat: args.chat.settings()?,
+        args,
+    };
+    let library = Library::new(Arc::clone(shared), Box::new(shelf), options);
+    match library.count() {
+        0 if has_folder => tracing::warn!("{}", library::suggestion(limit)),
+        0 => bail!(library::suggestion(limit)),
+        count => tracing::info!("Models in the library: {count}, loaded on demand within {limit}"),
+    }
+    Ok(library)
+}
+
+struct Listening<'a> {
+    listener: TcpListener,
+    shared: Arc<Shared>,
+    has_pages: bool,
+    signalled: &'a AtomicBool,
+}
+
+impl Listening<'_> {
+    fn serve(self, library: Library, goes_on: impl Fn() -> bool) -> Result<()> {
+        let stop = async {
+            while goes_on() && !self.signalled.load(Ordering::Relaxed) {
+                tokio::time::sleep(WATCH).await;
+            }
+        };
+        riffle_server::serve_library(self.listener, library, self.has_pages, stop)
+            .context("the server failed")
+    }
+
+    fn serve_one(self, only: Only) -> Result<()> {
+        // Never dropped: that would hold up the exit until a step ends, which can take a minute.
+        let hosted = std::mem::ManuallyDrop::new(only.hosted.clone());
+        let library = Library::of_one(Arc::clone(&self.shared), only);
+        let outcome = self.serve(library, || hosted.is_running());
+        let has_given_up = !hosted.is_running();
+        hosted.shut_down();
+        outcome?;
+        ensure!(!has_given_up, EngineGaveUp);
+        Ok(())
+    }
+}
+
+#[test]
+fn the_server_exits_69_when_its_engine_gives_up() {
+    use riffle_engine::{Request, testing};
+
+    let vocabulary = concat!(env!("CARGO_MANIFEST_DIR"), "/../chat/tests/fixtures/smollm/vocabulary.gguf");
+    let chat =
+        riffle_chat::Chat::load(&riffle_formats::Checkpoint::open(vocabulary.as_ref()).unwrap()).unwrap();
+    let engine = Arc::new(testing::scripted(10, 10, |_| panic!("the model is broken")));
+    let _tickets: Vec<_> = (0..20).map(|_| engine.submit(Request::new(vec![0], 1), drop)).collect();
+    let (name, device) = ("broken".into(), "cpu".into());
+    let served = riffle_server::Served { name, aliases: Vec::new(), chat, engine, device, memory_limit: 0 };
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let shared = Shared::new(riffle_server::Settings::default());
+    let only = one::hosting(&shared, served, 0, 0);
+    let outcome =
+        Listening { listener, shared, has_pages: false, signalled: &AtomicBool::new(false) }.serve_one(only);
+    assert_eq!(crate::report(&outcome.unwrap_err()), 69.into());
+}

@@ -1,0 +1,140 @@
+//! Takes a request to its model, and holds the model until the last byte of the answer.
+
+use std::convert::Infallible;
+use std::sync::Arc;
+
+use axum::body::{Body, HttpBody};
+use axum::extract::{Request, State};
+use axum::http::{Method, StatusCode, Uri};
+use axum::response::{IntoResponse, Response};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use http_body_util::BodyExt;
+use serde::Deserialize;
+use serde_json::{Value, json};
+use tower::ServiceExt;
+
+use super::Library;
+use crate::body::collect;
+use crate::error::{ApiError, Result};
+use crate::hosted::routes::unknown_route;
+use crate::hosted::{Hosted, stored_responses};
+use crate::info;
+
+/// Those that take a body and need the model. Nothing else may load one.
+const WORK: [&str; 11] = [
+    "/v1/chat/completions",
+    "/v1/completions",
+    "/v1/responses",
+    "/v1/messages",
+    "/v1/messages/count_tokens",
+    "/v1/judgments",
+    "/v1/systemone",
+    "/apply-template",
+    "/completion",
+    "/tokenize",
+    "/detokenize",
+];
+
+pub fn router(library: &Arc<Library>) -> Router {
+    let router = match &library.only {
+        Some(_) => Router::new().fallback(to_the_only),
+        None => WORK
+            .iter()
+            .fold(Router::new(), |router, path| router.route(path, post(by_body)))
+            .route("/props", get(by_query))
+            .route("/status", get(if_loaded))
+            .route("/metrics", get(if_loaded))
+            .route("/v1/memory/release", post(if_loaded))
+            .route("/health", get(info::health))
+            .route("/ready", get(ready))
+            .fallback(unknown_route),
+    };
+    router.with_state(Arc::clone(library)).merge(stored_responses(library.shared()))
+}
+
+async fn to_the_only(State(library): State<Arc<Library>>, request: Request) -> Result<Response> {
+    let only = library.only.as_ref().expect("it is the route of a library of one");
+    if request.method() == Method::POST && WORK.contains(&request.uri().path()) {
+        return leased(&library, &only.id, request).await;
+    }
+    Ok(forward(&only.hosted, request).await)
+}
+
+async fn by_body(State(library): State<Arc<Library>>, request: Request) -> Result<Response> {
+    #[derive(Deserialize)]
+    struct Addressed {
+        model: Option<Value>,
+    }
+    let (parts, body) = request.into_parts();
+    let bytes = collect(body, library.shared().settings.max_request_bytes).await?;
+    // A long body would stall every stream.
+    let read = move || (serde_json::from_slice::<Addressed>(&bytes), bytes);
+    let (addressed, bytes) = tokio::task::spawn_blocking(read).await.map_err(ApiError::internal)?;
+    let name = match addressed.map_err(not_an_object)?.model {
+        Some(Value::String(name)) => Some(name).filter(|name| !name.is_empty()),
+        Some(_) => return Err(ApiError::invalid("model", "must be a string")),
+        None => named_in(&parts.uri),
+    };
+    let model = library.find(name.as_deref()).await?;
+    leased(&library, &model.id, Request::from_parts(parts, bytes.into())).await
+}
+
+pub(super) fn not_an_object(error: serde_json::Error) -> ApiError {
+    ApiError::new(StatusCode::BAD_REQUEST, "invalid_json", format!("the body is not a JSON object: {error}"))
+}
+
+async fn by_query(State(library): State<Arc<Library>>, request: Request) -> Result<Response> {
+    let model = library.find(named_in(request.uri()).as_deref()).await?;
+    leased(&library, &model.id, request).await
+}
+
+/// Watching a model neither loads it nor keeps it.
+async fn if_loaded(State(library): State<Arc<Library>>, request: Request) -> Result<Response> {
+    let id = library.find(named_in(request.uri()).as_deref()).await?.id;
+    match (library.pool.presence(&id).hosted, request.uri().path()) {
+        (Some(hosted), _) => Ok(forward(&hosted, request).await),
+        (None, "/metrics") => {
+            Err(ApiError::new(StatusCode::CONFLICT, "model_not_loaded", format!("{id} is not loaded")))
+        }
+        (None, _) => Ok(Json(json!({ "model": id, "loaded": false })).into_response()),
+    }
+}
+
+async fn ready(State(library): State<Arc<Library>>) -> Result<Json<Value>> {
+    if *library.shared().stopping.borrow() {
+        return Err(ApiError::shutting_down());
+    }
+    Ok(info::health().await)
+}
+
+async fn leased(library: &Library, id: &str, request: Request) -> Result<Response> {
+    let lease = library.pool.lease(id)?;
+    let response = forward(&lease.hosted().await?, request).await;
+    if response.body().size_hint().exact().is_some() {
+        return Ok(response);
+    }
+    let hold = move |frame| {
+        let _held = &lease;
+        frame
+    };
+    Ok(response.map(|body| Body::new(body.map_frame(hold))))
+}
+
+async fn forward(hosted: &Hosted, request: Request) -> Response {
+    hosted.router().oneshot(request).await.unwrap_or_else(|never: Infallible| match never {})
+}
+
+/// From `?model=`.
+fn named_in(uri: &Uri) -> Option<String> {
+    let value = uri.query()?.split('&').find_map(|pair| pair.strip_prefix("model="))?.replace('+', " ");
+    let mut pieces = value.split('%');
+    let mut bytes = Vec::from(pieces.next()?);
+    for piece in pieces {
+        let escape =
+            piece.split_at_checked(2).and_then(|(hex, rest)| Some((u8::from_str_radix(hex, 16).ok()?, rest)));
+        let (byte, rest) = escape.unwrap_or((b'%', piece));
+        bytes.extend([byte].iter().chain(rest.as_bytes()));
+    }
+    Some(String::from_utf8_lossy(&bytes).into_owned()).filter(|name| !name.is_empty())
+}

@@ -1,0 +1,105 @@
+//! The file of per-model settings. It is edited as JSON, so what another version wrote in it stays.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+
+use serde_json::{Map, Value, json};
+
+use super::{ModelSettings, lock};
+
+const VERSION: u64 = 1;
+
+pub struct Store {
+    /// Without one, the settings last as long as the process.
+    path: Option<PathBuf>,
+    /// Locked while the file is written, which no reader should wait for.
+    document: Mutex<Value>,
+    settings: Mutex<BTreeMap<String, ModelSettings>>,
+}
+
+impl Store {
+    pub fn open(path: Option<PathBuf>) -> Self {
+        let read = |path: &Path| {
+            let warn = |error: &io::Error| tracing::warn!("cannot read {}: {error}", path.display());
+            read(path).inspect_err(warn).ok().flatten()
+        };
+        let document = path.as_deref().and_then(read);
+        let document = document.unwrap_or_else(|| json!({ "version": VERSION, "models": {} }));
+        if document["version"].as_u64() > Some(VERSION) {
+            tracing::warn!("a newer riffle wrote the model settings; those unknown here are kept but unused");
+        }
+        Self { path, settings: Mutex::new(parse(&document)), document: Mutex::new(document) }
+    }
+
+    pub fn get(&self, id: &str) -> ModelSettings {
+        lock(&self.settings).get(id).cloned().unwrap_or_default()
+    }
+
+    /// Sets each key of `changes`, or clears it if it is null. Waits for the disk.
+    pub fn update(&self, id: &str, changes: &Map<String, Value>) -> io::Result<()> {
+        let mut document = lock(&self.document);
+        *document = match &self.path {
+            None => edited(document.clone(), id, changes),
+            Some(path) => rewrite(path, |stored| edited(stored.unwrap_or(document.clone()), id, changes))
+                .map_err(|error| io::Error::other(format!("cannot save {}: {error}", path.display())))?,
+        };
+        *lock(&self.settings) = parse(&document);
+        Ok(())
+    }
+}
+
+fn parse(document: &Value) -> BTreeMap<String, ModelSettings> {
+    let models = document["models"].as_object().into_iter().flatten();
+    models.map(|(id, stored)| (id.clone(), ModelSettings::from_stored(id, stored))).collect()
+}
+
+fn edited(mut document: Value, id: &str, changes: &Map<String, Value>) -> Value {
+    let models = document["models"].as_object_mut().expect("checked when it was read");
+    if changes.get("is_default") == Some(&Value::Bool(true)) {
+        for other in models.values_mut().filter_map(Value::as_object_mut) {
+            other.shift_remove("is_default");
+        }
+    }
+    let mut settings = models.get(id).and_then(Value::as_object).cloned().unwrap_or_default();
+    settings.extend(changes.clone());
+    settings.retain(|key, value| !(value.is_null() && changes.contains_key(key)));
+    models.insert(id.to_owned(), settings.into());
+    document
+}
+
+/// `None` if there is no file, or a damaged one, which is moved aside.
+fn read(path: &Path) -> io::Result<Option<Value>> {
+    let bytes = match fs::read(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
+        outcome => outcome?,
+    };
+    let fault = match serde_json::from_slice::<Value>(&bytes) {
+        Ok(document) if document["models"].is_object() => return Ok(Some(document)),
+        Ok(_) => "it has no object named models".to_owned(),
+        Err(error) => error.to_string(),
+    };
+    let mut names = (1..).map(|count| path.with_added_extension(format!("damaged-{count}")));
+    let aside = names.find(|name| !name.exists()).expect("there is no last name");
+    fs::rename(path, &aside)?;
+    tracing::warn!("{} is damaged ({fault}); it is kept as {}", path.display(), aside.display());
+    Ok(None)
+}
+
+/// Reads the file again under a lock, since other servers share it, and replaces it in one step.
+fn rewrite(path: &Path, edit: impl FnOnce(Option<Value>) -> Value) -> io::Result<Value> {
+    // The file that a link names is replaced, and not the link.
+    let path = path.canonicalize().or_else(|_| std::path::absolute(path))?;
+    let folder = path.parent().unwrap_or(&path);
+    fs::create_dir_all(folder)?;
+    let turn = File::options().create(true).append(true).open(path.with_added_extension("lock"))?;
+    turn.lock()?;
+    let document = edit(read(&path)?);
+    let mut staged = tempfile::NamedTempFile::new_in(folder)?;
+    staged.write_all(format!("{document:#}\n").as_bytes())?;
+    staged.as_file().sync_all()?;
+    staged.persist(&path)?;
+    Ok(document)
+}
