@@ -4,6 +4,7 @@
 mod args;
 mod bench;
 mod devices;
+mod external;
 mod inspect;
 mod launch;
 mod library;
@@ -25,8 +26,10 @@ const ENGINE_GAVE_UP: u8 = 69;
 
 fn main() -> ExitCode {
     machine::return_large_blocks();
-    if std::env::args_os().nth(1).is_some_and(|word| word == load::MEDIA_WORKER) {
-        return riffle_chat::media_worker();
+    match std::env::args_os().nth(1) {
+        Some(word) if word == load::MEDIA_WORKER => return riffle_chat::media_worker(),
+        Some(word) if word == external::WATCHDOG => return external::watchdog(),
+        _ => {}
     }
     let cli = Cli::read();
     // With nobody reading standard error, reporting a lost line there would panic.

@@ -16,10 +16,10 @@ pub struct EngineArgs {
     /// Tokens in a prompt and its reply together; auto is what the model was trained for, or what fits
     #[arg(long, short = 'c', visible_alias = "ctx-size", value_name = "TOKENS", default_value = "auto")]
     #[arg(allow_negative_numbers = true, value_parser = values::auto_or(values::tokens(2..=MAX_CONTEXT)))]
-    pub(super) max_context: Auto,
+    pub max_context: Auto,
     /// The most memory to occupy; auto is what the machine or its container can spare
     #[arg(long, value_name = "SIZE", default_value = "auto", value_parser = values::auto_or(values::bytes))]
-    pub(super) max_memory: Auto,
+    pub max_memory: Auto,
     /// How the cache stores recurrent state; bf16 is half the size, but not exact
     #[arg(long, value_name = "FORMAT", default_value = "fp32", value_parser = values::state_format())]
     pub state_format: StateFormat,

@@ -26,7 +26,7 @@ pub struct VisionArgs {
     mmproj: Option<PathBuf>,
     /// Load no vision tower, and refuse images
     #[arg(long, visible_alias = "no-mmproj", value_parser = BoolishValueParser::new())]
-    language_only: bool,
+    pub language_only: bool,
     /// Larger images are scaled down to this [default: 4194304, or 1048576 if memory is short]
     #[arg(long, value_name = "PIXELS", value_parser = values::count(LEAST_PIXELS..=MOST_PIXELS))]
     max_image_pixels: Option<usize>,

@@ -7,6 +7,7 @@ use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 use riffle_server::Settings;
 
 use crate::args::values::{self, Auto, Time};
+use crate::external::ExternalArgs;
 use crate::load::{ChatArgs, DiskArgs, EngineArgs, LoadArgs, VisionArgs};
 
 pub const DEFAULT_PORT: u16 = 8000;
@@ -78,6 +79,8 @@ pub struct Args {
     pub(super) disk: DiskArgs,
     #[command(flatten)]
     pub(super) chat: ChatArgs,
+    #[command(flatten)]
+    pub external: ExternalArgs,
 }
 
 impl Args {

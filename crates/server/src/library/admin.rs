@@ -11,7 +11,7 @@ use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use serde_json::{Map, Value, json};
 
-use super::dispatch::not_an_object;
+use super::dispatch::{collect, not_an_object};
 use super::{Compatibility, Library, Listed, SCAN_LIFE, lock};
 use crate::body::Fields;
 use crate::error::{ApiError, Result};
@@ -155,9 +155,5 @@ async fn download(State(library): Shared, body: Body) -> Result<Json<Value>> {
 }
 
 async fn object(body: Body) -> Result<Map<String, Value>> {
-    let bytes = axum::body::to_bytes(body, LARGEST_BODY).await.map_err(|error| {
-        let message = format!("cannot read the body, which may be up to {LARGEST_BODY} bytes: {error}");
-        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
-    })?;
-    serde_json::from_slice(&bytes).map_err(not_an_object)
+    serde_json::from_slice(&collect(body, LARGEST_BODY).await?).map_err(not_an_object)
 }

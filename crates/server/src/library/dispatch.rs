@@ -3,7 +3,7 @@
 use std::convert::Infallible;
 use std::sync::Arc;
 
-use axum::body::{Body, HttpBody};
+use axum::body::{Body, Bytes, HttpBody};
 use axum::extract::{Request, State};
 use axum::http::{Method, StatusCode, Uri};
 use axum::response::{IntoResponse, Response};
@@ -15,7 +15,6 @@ use serde_json::{Value, json};
 use tower::ServiceExt;
 
 use super::Library;
-use crate::body::collect;
 use crate::error::{ApiError, Result};
 use crate::hosted::routes::unknown_route;
 use crate::hosted::{Hosted, stored_responses};
@@ -78,6 +77,13 @@ async fn by_body(State(library): State<Arc<Library>>, request: Request) -> Resul
     };
     let model = library.find(name.as_deref()).await?;
     leased(&library, &model.id, Request::from_parts(parts, bytes.into())).await
+}
+
+pub(super) async fn collect(body: Body, limit: usize) -> Result<Bytes> {
+    axum::body::to_bytes(body, limit).await.map_err(|error| {
+        let message = format!("cannot read the body, which may be up to {limit} bytes: {error}");
+        ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
+    })
 }
 
 pub(super) fn not_an_object(error: serde_json::Error) -> ApiError {

@@ -33,7 +33,7 @@ pub struct HardwareArgs {
     /// Threads for the kernels; auto is one for each usable physical performance core
     #[arg(long, short, value_name = "N", default_value = "auto", allow_negative_numbers = true)]
     #[arg(value_parser = values::auto_or(values::count(1..=1024)))]
-    pub(super) threads: Auto,
+    pub threads: Auto,
     /// Use this instruction set instead of the best that the CPU has
     #[arg(long, value_name = "ISA")]
     pub(super) cpu_isa: Option<Isa>,
