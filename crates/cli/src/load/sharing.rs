@@ -28,7 +28,10 @@ impl Plan {
     pub fn allow(&mut self, space: Space, limit: Limit) {
         let estimate = space.base as usize + CODE + self.blueprint.vocabulary() * VOCABULARY_TOKEN;
         let resident = if space.is_alone { estimate.max(machine::resident()) } else { estimate };
-        self.allowance = Some(Allowance { limit: limit.share((space.base + space.most) as usize), resident });
+        self.allowance = Some(Allowance {
+            limit: limit.share((space.base + space.most) as usize, "what the pinned models leave"),
+            resident,
+        });
     }
 
     /// Claims the least that gives all of `whole` but its cache, and then some cache from what is free.
@@ -49,7 +52,9 @@ impl Plan {
         }
         let essence = |plan: &MemoryPlan| (plan.context, plan.shape, plan.placement, plan.repacked);
         let within = |bytes| {
-            let budget = Budget::within(whole.limit.share(bytes), self, args, settings).ok();
+            let budget =
+                Budget::within(whole.limit.share(bytes, "its share of the library's"), self, args, settings)
+                    .ok();
             budget.filter(|budget| essence(&budget.plan) == essence(&whole.plan))
         };
         let (mut too_little, mut least) = (whole.plan.bytes.weights, whole.plan.bytes.peak);

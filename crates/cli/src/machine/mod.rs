@@ -21,8 +21,8 @@ impl Limit {
     }
 
     /// What one model of a library may take of this limit.
-    pub fn share(self, bytes: usize) -> Self {
-        if bytes < self.bytes { Self { bytes, source: "its share beside the other models" } } else { self }
+    pub fn share(self, bytes: usize, source: &'static str) -> Self {
+        if bytes < self.bytes { Self { bytes, source } } else { self }
     }
 
     /// Leaves some for the system, and in a cgroup for what the kernel charges to it beside the process.
