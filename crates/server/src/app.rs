@@ -7,6 +7,8 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use riffle_chat::{Abilities, Chat};
 use riffle_engine::Engine;
 
+use crate::error::{ApiError, Result};
+use crate::external::External;
 use crate::hosted::{Defaults, Shared};
 use crate::metrics::Latencies;
 
@@ -50,10 +52,15 @@ impl Default for Settings {
 
 pub struct App {
     pub shared: Arc<Shared>,
-    pub served: Served,
+    pub backend: Backend,
     pub abilities: Abilities,
     pub latencies: Latencies,
     profile: Mutex<Profile>,
+}
+
+pub enum Backend {
+    Own(Box<Served>),
+    External(Box<External>),
 }
 
 /// What can change while a model runs.
@@ -64,14 +71,55 @@ pub struct Profile {
 }
 
 impl App {
-    pub fn new(shared: Arc<Shared>, served: Served) -> Self {
-        let (name, aliases) = (served.name.clone(), served.aliases.clone());
-        Self {
-            shared,
-            abilities: served.chat.abilities(),
-            served,
-            latencies: Latencies::default(),
-            profile: Mutex::new(Profile { name, aliases, defaults: Defaults::default() }),
+    pub fn new(shared: Arc<Shared>, backend: Backend, name: String, aliases: Vec<String>) -> Self {
+        let abilities = match &backend {
+            Backend::Own(served) => served.chat.abilities(),
+            Backend::External(engine) => engine.facts.abilities.clone(),
+        };
+        let profile = Mutex::new(Profile { name, aliases, defaults: Defaults::default() });
+        Self { shared, backend, abilities, latencies: Latencies::default(), profile }
+    }
+
+    /// For work on tokens, which is refused where the model runs in another program.
+    pub fn served(&self) -> Result<&Served> {
+        self.served_for("token_routes")
+    }
+
+    /// `feature` is one that no external engine has.
+    pub fn served_for(&self, feature: &str) -> Result<&Served> {
+        match &self.backend {
+            Backend::Own(served) => Ok(served),
+            Backend::External(engine) => {
+                Err(engine.refusal(feature).unwrap_or_else(|| ApiError::internal(feature)))
+            }
+        }
+    }
+
+    pub fn external(&self) -> Option<&External> {
+        match &self.backend {
+            Backend::Own(_) => None,
+            Backend::External(engine) => Some(engine),
+        }
+    }
+
+    pub fn max_context(&self) -> usize {
+        match &self.backend {
+            Backend::Own(served) => served.engine.max_context(),
+            Backend::External(engine) => engine.facts.context,
+        }
+    }
+
+    pub fn has_vision(&self) -> bool {
+        match &self.backend {
+            Backend::Own(served) => served.chat.has_vision(),
+            Backend::External(engine) => engine.facts.has_vision,
+        }
+    }
+
+    pub fn is_running(&self) -> bool {
+        match &self.backend {
+            Backend::Own(served) => served.engine.is_running(),
+            Backend::External(engine) => engine.is_running(),
         }
     }
 

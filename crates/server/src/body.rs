@@ -13,21 +13,38 @@ use serde_path_to_error::Segment;
 
 use crate::app::{App, Served};
 use crate::error::{ApiError, Result};
+use crate::hosted::Shared;
 
 /// Enough to reach `tools[0].function.parameters` in a body that is nested past the parser's limit.
 const LONGEST_PATH: usize = 4;
 
-/// Receives a body, whatever its content type, and hands it to `read` on a worker thread: parsing
-/// and tokenizing a long prompt would stall every stream.
+/// For a route that works on the model's tokens.
 pub async fn receive<T: Send + 'static>(
     app: &Arc<App>,
     body: Body,
     read: impl FnOnce(&Served, Fields) -> Result<T> + Send + 'static,
 ) -> Result<T> {
-    let bytes = collect(body, app.shared.settings.max_request_bytes).await?;
-    let app = Arc::clone(app);
-    let work = move || read(&app.served, Fields::new(String::new(), parse(&bytes)?));
-    tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
+    receive_for(app, body, |app, fields| read(app.served()?, fields)).await
+}
+
+pub async fn receive_for<T: Send + 'static>(
+    app: &Arc<App>,
+    body: Body,
+    read: impl FnOnce(&App, Fields) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let model = Arc::clone(app);
+    receive_object(&app.shared, body, move |object| read(&model, Fields::new(String::new(), object))).await
+}
+
+/// Receives a body, whatever its content type, and hands it to `read` on a worker thread: parsing
+/// and tokenizing a long prompt would stall every stream.
+pub async fn receive_object<T: Send + 'static>(
+    shared: &Shared,
+    body: Body,
+    read: impl FnOnce(Map<String, Value>) -> Result<T> + Send + 'static,
+) -> Result<T> {
+    let bytes = collect(body, shared.settings.max_request_bytes).await?;
+    tokio::task::spawn_blocking(move || read(parse(&bytes)?)).await.map_err(ApiError::internal)?
 }
 
 async fn collect(body: Body, limit: usize) -> Result<Vec<u8>> {
@@ -96,6 +113,11 @@ impl Fields {
     /// Takes the field `name` as the only field, `inner`, of an object.
     pub fn wrap(&mut self, name: &str, inner: &str) -> Self {
         Self { prefix: self.path(name) + ".", ..Self::with(inner, self.map.remove(name).unwrap_or_default()) }
+    }
+
+    /// Gives the field a value if it has none.
+    pub fn fill(&mut self, name: &str, value: Value) {
+        self.map.entry(name).or_insert(value);
     }
 
     pub fn path(&self, name: &str) -> String {

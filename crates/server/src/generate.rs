@@ -10,16 +10,17 @@ use axum::extract::State;
 use axum::http::Uri;
 use axum::response::sse::{Event, Sse};
 use axum::response::{IntoResponse, Response};
-use futures_util::{StreamExt, stream};
+use futures_util::{Stream, StreamExt, stream};
 use riffle_chat::Update;
 use riffle_engine::Progress;
 use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use crate::app::App;
-use crate::body::receive;
-use crate::dialect::{Dialect, Frame};
+use crate::body::receive_for;
+use crate::dialect::{Dialect, Frame, fill_numbers};
 use crate::error::{ApiError, Result};
+use crate::live::PERIOD;
 use crate::run::Run;
 
 /// Clients give up on a stream that stays silent, as it would through a long prefill. The promise
@@ -27,18 +28,16 @@ use crate::run::Run;
 const LONGEST_SILENCE: Duration = Duration::from_millis(1500);
 
 pub async fn generate<D: Dialect>(State(app): State<Arc<App>>, uri: Uri, body: Body) -> Result<Response> {
-    let shared = Arc::clone(&app);
-    let (streamed, wants_progress, (dialect, generation)) = receive(&app, body, move |_, mut fields| {
-        Ok((fields.flag("stream")?, fields.flag("return_progress")?, D::read(&shared, fields)?))
+    let (streamed, wants_progress, (dialect, job)) = receive_for(&app, body, |app, mut fields| {
+        fill_numbers(app, &mut fields);
+        Ok((fields.flag("stream")?, fields.flag("return_progress")?, D::read(app, fields)?))
     })
     .await?;
-    let progress_total = wants_progress.then_some(generation.prompt.tokens.len());
-    let run = Run::start(&app, uri.path(), generation)
-        .map_err(|refusal| ApiError::from_refusal(D::PROMPT, refusal))?;
+    let run = Run::start::<D>(&app, uri.path(), dialect.id(), job).await?;
     if !streamed {
         return whole(dialect, run).await;
     }
-    Ok(stream(Streamer { dialect, run, progress_total, has_ended: false }))
+    Ok(stream(Streamer { dialect, run, wants_progress, speed_due: PERIOD, has_ended: false }))
 }
 
 async fn whole(mut dialect: impl Dialect, mut run: Run) -> Result<Response> {
@@ -65,7 +64,11 @@ fn stream(mut streamer: Streamer<impl Dialect>) -> Response {
         }
         Some((stream::iter(streamer.next_frames().await), streamer))
     });
-    let events = stream::iter(opening).chain(rest.flatten()).map(|frame| Ok::<_, Infallible>(event(frame)));
+    event_stream(stream::iter(opening).chain(rest.flatten()))
+}
+
+pub fn event_stream(frames: impl Stream<Item = Frame> + Send + 'static) -> Response {
+    let events = frames.map(|frame| Ok::<_, Infallible>(event(frame)));
     // Asks a reverse proxy not to buffer the stream.
     ([("x-accel-buffering", "no")], Sse::new(events)).into_response()
 }
@@ -84,8 +87,9 @@ fn event(frame: Frame) -> Event {
 struct Streamer<D> {
     dialect: D,
     run: Run,
-    /// The prompt's length, if the client asked to see its progress.
-    progress_total: Option<usize>,
+    wants_progress: bool,
+    /// The time spent decoding at which to report the speed next.
+    speed_due: Duration,
     has_ended: bool,
 }
 
@@ -106,18 +110,21 @@ impl<D: Dialect> Streamer<D> {
     fn write(&mut self, update: Update) -> Vec<Frame> {
         match update {
             Update::Progress(progress) => self.progress(progress),
-            Update::Piece(piece) => self.dialect.piece(&piece),
+            Update::Piece(piece) => self.dialect.piece(&piece).into_iter().chain(self.speed()).collect(),
             Update::Finished(summary) => {
                 self.has_ended = true;
-                self.dialect.closing(&summary)
+                self.dialect.closing_with_stats(&summary, self.run.tracker.stats(&summary))
             }
             Update::Failed(failure) => self.fail(&failure.into()),
         }
     }
 
     fn progress(&mut self, Progress { cached, processed, elapsed }: Progress) -> Vec<Frame> {
-        let mut frames = self.dialect.running(cached);
-        let Some(total) = self.progress_total else { return frames };
+        let total = self.run.timings().prompt_tokens;
+        let mut frames = self.dialect.running(total, cached);
+        if !self.wants_progress {
+            return frames;
+        }
         frames.extend(self.dialect.progress());
         if let Some(Frame::Json(last) | Frame::Named(last)) = frames.last_mut() {
             let time_ms = elapsed.as_millis() as u64;
@@ -125,6 +132,12 @@ impl<D: Dialect> Streamer<D> {
                 json!({ "total": total, "cache": cached, "processed": processed, "time_ms": time_ms });
         }
         frames
+    }
+
+    fn speed(&mut self) -> Option<Frame> {
+        let timings = Some(self.run.timings()).filter(|timings| timings.decode >= self.speed_due)?;
+        self.speed_due = timings.decode + PERIOD;
+        self.dialect.speed(&timings)
     }
 
     fn fail(&mut self, error: &ApiError) -> Vec<Frame> {

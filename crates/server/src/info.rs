@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use riffle_chat::Effort;
 use serde_json::{Value, json};
 
-use crate::app::App;
+use crate::app::{App, Backend};
 use crate::error::{ApiError, Result};
 
 pub async fn health() -> Json<Value> {
@@ -20,9 +20,10 @@ pub async fn ready(State(app): State<Arc<App>>) -> Result<Json<Value>> {
     if *app.shared.stopping.borrow() {
         return Err(ApiError::shutting_down());
     }
-    if !app.served.engine.is_running() {
+    if !app.is_running() {
         return Err(ApiError::engine_stopped());
     }
+    app.external().map(|engine| engine.endpoint()).transpose()?;
     Ok(health().await)
 }
 
@@ -45,7 +46,10 @@ pub async fn model(
 
 /// llama-server's description of itself.
 pub async fn props(State(app): State<Arc<App>>) -> Json<Value> {
-    let (served, sampling) = (&app.served, &app.served.chat.sampling);
+    let (sampling, slots) = match &app.backend {
+        Backend::Own(served) => (&served.chat.sampling, Some(served.engine.max_running() as u64)),
+        Backend::External(engine) => (&engine.facts.sampling, engine.facts.slots),
+    };
     let params = json!({
         "temperature": sampling.temperature,
         "top_k": sampling.top_k,
@@ -54,18 +58,22 @@ pub async fn props(State(app): State<Arc<App>>) -> Json<Value> {
         "repeat_penalty": sampling.repetition_penalty,
     });
     Json(json!({
-        "default_generation_settings": { "n_ctx": served.engine.max_context(), "params": params },
-        "total_slots": served.engine.max_running(),
+        "default_generation_settings": { "n_ctx": app.max_context(), "params": params },
+        "total_slots": slots,
         "model_alias": app.name(),
         "chat_template": app.abilities.template.as_deref().unwrap_or_default(),
-        "modalities": { "vision": served.chat.has_vision(), "audio": false },
+        "modalities": { "vision": app.has_vision(), "audio": false },
         "build_info": concat!("riffle ", env!("CARGO_PKG_VERSION")),
     }))
 }
 
 pub fn entry(app: &App, name: &str) -> Value {
-    let (context, has_vision) = (app.served.engine.max_context(), app.served.chat.has_vision());
-    let modalities: &[&str] = if has_vision { &["text", "image", "pdf"] } else { &["text"] };
+    let (context, has_vision) = (app.max_context(), app.has_vision());
+    let modalities: &[&str] = match app.external().and_then(|engine| engine.refusal("pdf")) {
+        _ if !has_vision => &["text"],
+        Some(_) => &["text", "image"],
+        None => &["text", "image", "pdf"],
+    };
     let mut entry = json!({
         "id": name,
         "object": "model",

@@ -31,8 +31,9 @@ fn linux_peak() -> Option<u64> {
 }
 
 pub async fn release(State(app): State<Arc<App>>) -> Result<Json<Value>> {
+    let engine = Arc::clone(&app.served_for("memory_release")?.engine);
     // It waits for the engine's thread, which no stream should.
-    let outcome = tokio::task::spawn_blocking(move || app.served.engine.release_memory()).await;
+    let outcome = tokio::task::spawn_blocking(move || engine.release_memory()).await;
     match outcome.map_err(ApiError::internal)? {
         Ok(()) => Ok(Json(json!({ "status": "ok" }))),
         Err(busy) => Err(ApiError::new(StatusCode::CONFLICT, "engine_busy", busy.to_string())),

@@ -7,11 +7,16 @@ use axum::extract::State;
 use riffle_engine::{DiskStats, Stats};
 use serde_json::{Value, json};
 
-use crate::app::{App, unix_time};
+use crate::app::{App, Backend, unix_time};
+use crate::external::External;
 use crate::memory;
 
 pub async fn status(State(app): State<Arc<App>>) -> Json<Value> {
-    let (served, stats, resident) = (&app.served, app.served.engine.stats(), memory::resident());
+    let served = match &app.backend {
+        Backend::Own(served) => served,
+        Backend::External(engine) => return Json(external(&app, engine)),
+    };
+    let (stats, resident) = (served.engine.stats(), memory::resident());
     Json(json!({
         "version": env!("CARGO_PKG_VERSION"),
         "model": app.name(),
@@ -28,6 +33,18 @@ pub async fn status(State(app): State<Arc<App>>) -> Json<Value> {
         "cache": cache(&stats),
         "disk": stats.disk.as_ref().map(disk),
     }))
+}
+
+fn external(app: &App, engine: &External) -> Value {
+    json!({
+        "version": env!("CARGO_PKG_VERSION"),
+        "model": app.name(),
+        "device": "external",
+        "loaded": engine.endpoint().is_ok(),
+        "uptime_seconds": unix_time().saturating_sub(app.shared.started),
+        "maximum_context_tokens": app.max_context(),
+        "external_engine": engine.status(),
+    })
 }
 
 fn requests(stats: &Stats) -> Value {

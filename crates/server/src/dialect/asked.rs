@@ -1,10 +1,12 @@
 //! A conversation as a request gave it, and the fields that every conversational dialect takes.
 
-use riffle_chat::{Chat, Conversation, Effort, Format, Message, Prompt, PromptError, Tool, ToolChoice};
+use riffle_chat::{Conversation, Effort, Format, Message, PromptError, Tool, ToolChoice};
 use serde_json::Value;
 
-use super::scheduling::cache_salt;
-use crate::app::Served;
+use super::job::{Job, fill_thinking};
+use super::sampling;
+use super::scheduling::{self, cache_salt};
+use crate::app::{App, Backend};
 use crate::body::Fields;
 use crate::error::{ApiError, Result};
 
@@ -16,6 +18,8 @@ const MAX_TOOLS: usize = 4096;
 /// Remembers where each part came from, so that errors name fields in the request's own dialect.
 pub struct Asked {
     pub conversation: Conversation,
+    /// The effort if neither the request nor a default has one.
+    pub fallback_effort: Option<Effort>,
     messages_field: &'static str,
     format_field: String,
     tool_fields: Vec<ToolFields>,
@@ -38,7 +42,13 @@ impl Asked {
             cache_salt: cache_salt(fields)?,
             ..Conversation::new(messages)
         };
-        Ok(Self { conversation, messages_field, format_field: String::new(), tool_fields: Vec::new() })
+        Ok(Self {
+            conversation,
+            fallback_effort: None,
+            messages_field,
+            format_field: String::new(),
+            tool_fields: Vec::new(),
+        })
     }
 
     /// `fields` is where the tool was defined, and `schema` is the one of them that had its schema.
@@ -65,18 +75,47 @@ impl Asked {
         (self.conversation.format, self.format_field) = (Format::JsonObject, fields.path("type"));
     }
 
-    pub fn prompt(&self, served: &Served) -> Result<Prompt> {
-        let prompt = served.chat.prompt_within(&self.conversation, served.engine.max_context());
-        prompt.map_err(|error| self.blame(error))
+    /// Takes the fields of sampling and scheduling too.
+    pub fn job(mut self, app: &App, fields: &mut Fields) -> Result<Job> {
+        fill_thinking(app, &mut self.conversation, self.fallback_effort);
+        let (mut job, tokenizer) = match &app.backend {
+            Backend::Own(served) => {
+                let prompt = served.chat.prompt_within(&self.conversation, served.engine.max_context());
+                let generation = served.chat.generation(prompt.map_err(|error| self.blame(error))?);
+                (generation.into(), Some(&*served.chat.tokenizer))
+            }
+            Backend::External(engine) => (Job::external(engine.request(&self.conversation, fields)?), None),
+        };
+        sampling::read(tokenizer, fields, &mut job.generation)?;
+        scheduling::read(fields, &mut job.generation)?;
+        Ok(job)
     }
 
-    /// The prompt's length, whether or not it fits the context.
-    pub fn count(&self, chat: &Chat) -> Result<usize> {
-        Ok(chat.prompt(&self.conversation).map_err(|error| self.blame(error))?.tokens.len())
+    /// The prompt's length, whether or not it fits the context. For an external engine, the request
+    /// to ask it about.
+    pub fn count(mut self, app: &App, fields: &Fields) -> Result<Value> {
+        fill_thinking(app, &mut self.conversation, self.fallback_effort);
+        match &app.backend {
+            Backend::Own(served) => Ok(served
+                .chat
+                .prompt(&self.conversation)
+                .map_err(|error| self.blame(error))?
+                .tokens
+                .len()
+                .into()),
+            Backend::External(engine) => engine.request(&self.conversation, fields),
+        }
     }
 
-    pub fn render(&self, chat: &Chat) -> Result<String> {
-        chat.render(&self.conversation).map_err(|error| self.blame(error))
+    /// The prompt's text. For an external engine, the request to ask it about.
+    pub fn render(mut self, app: &App, fields: &Fields) -> Result<Value> {
+        fill_thinking(app, &mut self.conversation, self.fallback_effort);
+        match &app.backend {
+            Backend::Own(served) => {
+                Ok(served.chat.render(&self.conversation).map_err(|error| self.blame(error))?.into())
+            }
+            Backend::External(engine) => engine.request(&self.conversation, fields),
+        }
     }
 
     fn blame(&self, error: PromptError) -> ApiError {

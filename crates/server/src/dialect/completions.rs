@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use riffle_chat::{Ending, Generation, Piece, Summary, Tokenizer};
+use riffle_chat::{Ending, Piece, Summary, Tokenizer};
 use serde_json::{Map, Value, json};
 
 use super::openai::{Envelope, Names};
-use super::{Dialect, Frame, logprobs, prompt, sampling, scheduling, whole_text};
+use super::{Dialect, Frame, Job, logprobs, prompt, sampling, scheduling, whole_text};
 use crate::app::App;
 use crate::body::Fields;
 use crate::error::Result;
@@ -25,8 +25,8 @@ pub struct Completions {
 impl Dialect for Completions {
     const PROMPT: &str = prompt::FIELD;
 
-    fn read(app: &App, mut fields: Fields) -> Result<(Self, Generation)> {
-        let served = &app.served;
+    fn read(app: &App, mut fields: Fields) -> Result<(Self, Job)> {
+        let served = app.served()?;
         fields.refuse("suffix", &[json!("")])?;
         fields.refuse("echo", &[json!(false)])?;
         let envelope = Envelope::read(NAMES, app, &mut fields)?;
@@ -34,12 +34,16 @@ impl Dialect for Completions {
         let mut generation = served.chat.generation(prompt::read(&served.chat, &mut fields)?);
         generation.max_tokens = DEFAULT_MAX_TOKENS;
         generation.logprobs = fields.within("logprobs", 0..=logprobs::MAX_ALTERNATIVES)?;
-        sampling::read(served, &mut fields, &mut generation)?;
+        sampling::read(Some(&tokenizer), &mut fields, &mut generation)?;
         scheduling::read(&mut fields, &mut generation)?;
         Ok((
             Self { envelope, tokenizer, wants_logprobs: generation.logprobs.is_some(), offset: 0 },
-            generation,
+            generation.into(),
         ))
+    }
+
+    fn id(&self) -> String {
+        self.envelope.id.clone()
     }
 
     fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value {

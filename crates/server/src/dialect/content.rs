@@ -1,9 +1,10 @@
 //! A message's content, which every dialect gives as a string or as typed parts.
 
-use riffle_chat::{Chat, Message, Part, Role};
+use riffle_chat::{Message, Part, Role};
 use serde_json::Value;
 
 use super::files::{self, Kind};
+use crate::app::App;
 use crate::body::Fields;
 use crate::error::{ApiError, Result};
 
@@ -18,9 +19,9 @@ pub struct Media {
 
 impl Media {
     /// Agents put a tool's image in its result, or in a user's message right after it.
-    pub fn for_message(chat: &Chat, role: Role, history: &[Message]) -> Self {
+    pub fn for_message(app: &App, role: Role, history: &[Message]) -> Self {
         let follows_tool = history.last().is_some_and(|last| last.role == Role::Tool);
-        Self { has_vision: chat.has_vision(), is_from_tool: role == Role::Tool || follows_tool }
+        Self { has_vision: app.has_vision(), is_from_tool: role == Role::Tool || follows_tool }
     }
 
     pub fn part(self, fields: Fields, kind: &str) -> Result<Part> {

@@ -3,10 +3,12 @@
 
 use std::sync::Arc;
 
-use riffle_chat::{Ending, Generation, Piece, Summary, Tokenizer};
+use riffle_chat::{Ending, Piece, Summary, Tokenizer};
 use serde_json::{Value, json};
 
-use super::{Dialect, Frame, logprobs, model_name, prompt, sampling, scheduling, timings, whole_text};
+use super::{
+    Dialect, Frame, Job, logprobs, model_name, prompt, random_id, sampling, scheduling, timings, whole_text,
+};
 use crate::app::App;
 use crate::body::Fields;
 use crate::error::Result;
@@ -24,14 +26,14 @@ pub struct LlamaCompletion {
 impl Dialect for LlamaCompletion {
     const PROMPT: &str = prompt::FIELD;
 
-    fn read(app: &App, mut fields: Fields) -> Result<(Self, Generation)> {
-        let served = &app.served;
+    fn read(app: &App, mut fields: Fields) -> Result<(Self, Job)> {
+        let served = app.served()?;
         fields.refuse("post_sampling_probs", &[json!(false)])?;
         fields.refuse("image_data", &[json!([])])?;
         let tokenizer = Arc::clone(&served.chat.tokenizer);
         let mut generation = served.chat.generation(prompt::read(&served.chat, &mut fields)?);
         generation.logprobs = fields.within("n_probs", 0..=MAX_PROBS)?.filter(|&count| count > 0);
-        sampling::read(served, &mut fields, &mut generation)?;
+        sampling::read(Some(&tokenizer), &mut fields, &mut generation)?;
         scheduling::read(&mut fields, &mut generation)?;
         let dialect = Self {
             model: model_name(app, &mut fields)?,
@@ -39,7 +41,11 @@ impl Dialect for LlamaCompletion {
             return_tokens: fields.flag("return_tokens")?,
             wants_probabilities: generation.logprobs.is_some(),
         };
-        Ok((dialect, generation))
+        Ok((dialect, generation.into()))
+    }
+
+    fn id(&self) -> String {
+        random_id("cmpl-")
     }
 
     fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value {

@@ -7,6 +7,7 @@ pub mod chat;
 mod completions;
 mod content;
 mod files;
+mod job;
 mod llama;
 mod logprobs;
 mod openai;
@@ -17,7 +18,7 @@ pub mod scheduling;
 
 use std::hash::{BuildHasher, RandomState};
 
-use riffle_chat::{Delta, Generation, Piece, Summary, Timings};
+use riffle_chat::{Delta, Piece, Summary, Timings};
 use serde_json::{Value, json};
 
 use crate::app::App;
@@ -25,6 +26,7 @@ use crate::body::Fields;
 use crate::error::{ApiError, Result};
 
 pub use completions::Completions;
+pub use job::{Job, fill_numbers};
 pub use llama::LlamaCompletion;
 
 /// Reads one request, and then writes its reply, either whole or as a stream.
@@ -32,7 +34,10 @@ pub trait Dialect: Sized + Send + 'static {
     /// The field to blame when the engine refuses the prompt.
     const PROMPT: &str;
 
-    fn read(app: &App, fields: Fields) -> Result<(Self, Generation)>;
+    fn read(app: &App, fields: Fields) -> Result<(Self, Job)>;
+
+    /// What the request is listed and cancelled under.
+    fn id(&self) -> String;
 
     fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value;
 
@@ -41,7 +46,7 @@ pub trait Dialect: Sized + Send + 'static {
     }
 
     /// Called as the prompt is worked through.
-    fn running(&mut self, _cached_tokens: usize) -> Vec<Frame> {
+    fn running(&mut self, _prompt_tokens: usize, _cached_tokens: usize) -> Vec<Frame> {
         Vec::new()
     }
 
@@ -56,6 +61,16 @@ pub trait Dialect: Sized + Send + 'static {
     fn piece(&mut self, piece: &Piece) -> Vec<Frame>;
 
     fn closing(&mut self, summary: &Summary) -> Vec<Frame>;
+
+    /// Called now and then while the reply is written.
+    fn speed(&mut self, _timings: &Timings) -> Option<Frame> {
+        None
+    }
+
+    /// For a dialect that has a place for `mtplx_stats`.
+    fn closing_with_stats(&mut self, summary: &Summary, _stats: Value) -> Vec<Frame> {
+        self.closing(summary)
+    }
 
     /// The status line has long been sent, so the error is the stream's last entry.
     fn failure(&mut self, error: &ApiError) -> Vec<Frame> {
@@ -79,7 +94,7 @@ fn model_name(app: &App, fields: &mut Fields) -> Result<String> {
 }
 
 /// 128 bits that no other client can guess.
-fn random_id(prefix: &str) -> String {
+pub fn random_id(prefix: &str) -> String {
     let secret = RandomState::new();
     format!("{prefix}{:016x}{:016x}", secret.hash_one(0), secret.hash_one(1))
 }

@@ -17,10 +17,10 @@ pub struct Names {
 
 pub struct Envelope {
     names: Names,
-    id: String,
+    pub id: String,
     created: u64,
     model: String,
-    include_usage: bool,
+    pub include_usage: bool,
 }
 
 impl Envelope {
@@ -80,7 +80,7 @@ fn numbered(mut choice: Value, finish_reason: Option<&str>) -> Value {
     choice
 }
 
-fn usage(Summary { timings, reasoning_tokens, .. }: &Summary) -> Value {
+pub fn usage(Summary { timings, reasoning_tokens, .. }: &Summary) -> Value {
     json!({
         "prompt_tokens": timings.prompt_tokens,
         "completion_tokens": timings.reply_tokens,

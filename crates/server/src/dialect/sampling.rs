@@ -5,7 +5,6 @@ use riffle_engine::Sampling;
 use serde_json::{Number, Value, json};
 
 use super::prompt::token_id;
-use crate::app::Served;
 use crate::body::Fields;
 use crate::error::Result;
 
@@ -15,8 +14,8 @@ const MAX_STOP_BYTES: usize = 1024;
 /// llama-server's default for `repeat_last_n`.
 const REPEAT_WINDOW: usize = 64;
 
-/// Overwrites whatever the request mentions.
-pub fn read(served: &Served, fields: &mut Fields, generation: &mut Generation) -> Result<()> {
+/// Overwrites whatever the request mentions. Without a tokenizer there is no bias.
+pub fn read(tokenizer: Option<&Tokenizer>, fields: &mut Fields, generation: &mut Generation) -> Result<()> {
     refuse_missing_features(fields)?;
     // Of several, the last in this list counts.
     for name in ["max_tokens", "max_completion_tokens", "n_predict"] {
@@ -31,7 +30,7 @@ pub fn read(served: &Served, fields: &mut Fields, generation: &mut Generation) -
     set(&mut sampling.top_p, fields.within("top_p", 0.0..=1.0)?);
     set(&mut sampling.min_p, fields.within("min_p", 0.0..=1.0)?);
     set(&mut sampling.seed, seed(fields)?);
-    sampling.logit_bias = logit_bias(&served.chat.tokenizer, fields)?;
+    set(&mut sampling.logit_bias, tokenizer.map(|tokenizer| logit_bias(tokenizer, fields)).transpose()?);
     read_penalties(fields, sampling)
 }
 

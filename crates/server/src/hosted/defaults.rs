@@ -17,3 +17,20 @@ pub struct Defaults {
     pub max_tokens: Option<usize>,
     pub chat_template_kwargs: Map<String, Value>,
 }
+
+impl Defaults {
+    /// Those that are set, under their names in a request.
+    pub(crate) fn numbers(&self) -> impl Iterator<Item = (&'static str, Value)> + use<> {
+        let all: [(_, Value); 8] = [
+            ("temperature", self.temperature.into()),
+            ("top_p", self.top_p.into()),
+            ("top_k", self.top_k.into()),
+            ("min_p", self.min_p.into()),
+            ("presence_penalty", self.presence_penalty.into()),
+            ("frequency_penalty", self.frequency_penalty.into()),
+            ("repetition_penalty", self.repetition_penalty.into()),
+            ("max_tokens", self.max_tokens.into()),
+        ];
+        all.into_iter().filter(|(_, value)| !value.is_null())
+    }
+}

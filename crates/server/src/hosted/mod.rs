@@ -11,8 +11,8 @@ use axum::Router;
 use riffle_engine::Engine;
 use serde_json::Value;
 
-use crate::app::{App, Served};
-use crate::external::{Launch, StartError};
+use crate::app::{App, Backend, Served};
+use crate::external::{External, Launch, StartError};
 use crate::info;
 pub use defaults::Defaults;
 pub use routes::stored_responses;
@@ -27,14 +27,22 @@ pub struct Hosted {
 
 impl Hosted {
     pub fn new(shared: &Arc<Shared>, served: Served) -> Self {
-        let app = Arc::new(App::new(Arc::clone(shared), served));
+        let (name, aliases) = (served.name.clone(), served.aliases.clone());
+        Self::of(App::new(Arc::clone(shared), Backend::Own(Box::new(served)), name, aliases))
+    }
+
+    fn of(app: App) -> Self {
+        let app = Arc::new(app);
+        app.shared.enrol(&app);
         Self { router: routes::router(Arc::clone(&app)), app }
     }
 
     /// Starts another program to run the model, and blocks until it is ready. If it dies later it is
     /// started again, so the model stays loaded.
-    pub fn external(_shared: &Arc<Shared>, launch: Launch) -> Result<Self, StartError> {
-        Err(StartError(format!("{} cannot be started yet", launch.program.display())))
+    pub fn external(shared: &Arc<Shared>, launch: Launch) -> Result<Self, StartError> {
+        let name = launch.name.clone();
+        let engine = External::start(launch, shared.stopping.subscribe())?;
+        Ok(Self::of(App::new(Arc::clone(shared), Backend::External(Box::new(engine)), name, Vec::new())))
     }
 
     /// Every route of a server of this one model but `/v1/mtplx`, with a 404 for the rest. It has no
@@ -61,17 +69,20 @@ impl Hosted {
 
     /// `None` for an external engine.
     pub fn engine(&self) -> Option<&Arc<Engine>> {
-        Some(&self.app.served.engine)
+        self.app.served().ok().map(|served| &served.engine)
     }
 
     /// False once it has been shut down, or its engine has given up.
     pub fn is_running(&self) -> bool {
-        self.app.served.engine.is_running()
+        self.app.is_running()
     }
 
     /// Fails the open requests, and blocks until the model's memory is free.
     pub fn shut_down(&self) {
-        self.app.served.engine.shut_down();
+        match &self.app.backend {
+            Backend::Own(served) => served.engine.shut_down(),
+            Backend::External(engine) => engine.shut_down(),
+        }
     }
 }
 

@@ -1,11 +1,12 @@
 //! What outlasts any one model.
 
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
 use tokio::sync::watch;
 
-use crate::app::{Settings, unix_time};
+use crate::app::{App, Settings, unix_time};
 use crate::dialect::responses::store::Store;
+use crate::live::{Activity, Live};
 use crate::seal::Seal;
 
 pub struct Shared {
@@ -15,6 +16,9 @@ pub struct Shared {
     /// Turns true when the server starts to shut down, which ends every open request and stream.
     pub stopping: watch::Sender<bool>,
     pub(crate) responses: Store,
+    pub(crate) activity: Activity,
+    live: Mutex<Live>,
+    models: Mutex<Vec<Weak<App>>>,
     seal: OnceLock<Seal>,
 }
 
@@ -25,8 +29,32 @@ impl Shared {
             started: unix_time(),
             stopping: watch::Sender::new(false),
             responses: Store::default(),
+            activity: Activity::default(),
+            live: Mutex::default(),
+            models: Mutex::default(),
             seal: OnceLock::new(),
         })
+    }
+
+    /// What `/v1/mtplx/snapshot` gives.
+    pub fn snapshot(&self) -> serde_json::Value {
+        self.activity.snapshot()
+    }
+
+    pub(crate) fn live(&self) -> MutexGuard<'_, Live> {
+        self.live.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn enrol(&self, app: &Arc<App>) {
+        let mut models = self.models.lock().unwrap_or_else(PoisonError::into_inner);
+        models.retain(|model| model.strong_count() > 0);
+        models.push(Arc::downgrade(app));
+    }
+
+    /// The newest last.
+    pub(crate) fn loaded(&self) -> Vec<Arc<App>> {
+        let models = self.models.lock().unwrap_or_else(PoisonError::into_inner);
+        models.iter().filter_map(Weak::upgrade).filter(|app| app.is_running()).collect()
     }
 
     /// May read a file, so it is for worker threads.

@@ -13,7 +13,7 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use riffle_engine::{DiskStats, Stats};
 
-use crate::app::App;
+use crate::app::{App, Backend};
 use crate::error::{ApiError, Result};
 use crate::memory;
 pub use latency::{Latencies, Stopwatch};
@@ -21,13 +21,17 @@ pub use latency::{Latencies, Stopwatch};
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
 pub async fn metrics(State(app): State<Arc<App>>) -> Result<impl IntoResponse> {
-    let (mut scrape, stats) = (Scrape(Registry::with_prefix("riffle")), app.served.engine.stats());
-    scrape.requests(&stats);
-    scrape.work(&stats);
-    scrape.cache(&stats);
-    scrape.memory(&stats, app.served.memory_limit);
-    if let Some(disk) = &stats.disk {
-        scrape.disk(disk);
+    let mut scrape = Scrape(Registry::with_prefix("riffle"));
+    // An external engine keeps its counts to itself.
+    if let Backend::Own(served) = &app.backend {
+        let stats = served.engine.stats();
+        scrape.requests(&stats);
+        scrape.work(&stats);
+        scrape.cache(&stats);
+        scrape.memory(&stats, served.memory_limit);
+        if let Some(disk) = &stats.disk {
+            scrape.disk(disk);
+        }
     }
     app.latencies.clone().register(&mut scrape.0);
 

@@ -52,7 +52,7 @@ impl Poll {
             ..Request::new(tokens, 1)
         };
         let (sender, mut events) = mpsc::unbounded_channel();
-        let ticket = app.served.engine.submit(request, move |event| drop(sender.send(event)));
+        let ticket = app.served()?.engine.submit(request, move |event| drop(sender.send(event)));
         let _ticket = ticket.map_err(|refusal| ApiError::from_refusal("state", refusal))?;
         let mut stopping = app.shared.stopping.subscribe();
         let (mut logits, mut progress) = (Vec::new(), Progress::default());

@@ -1,6 +1,6 @@
 //! The `system` and `messages` of a Messages body.
 
-use riffle_chat::{Chat, Message, Part, Role, ToolCall};
+use riffle_chat::{Message, Part, Role, ToolCall};
 use serde_json::Value;
 
 use crate::app::App;
@@ -11,8 +11,8 @@ use crate::error::Result;
 pub const MESSAGES: &str = "messages";
 
 pub fn read(app: &App, fields: &mut Fields) -> Result<Vec<Message>> {
-    let (chat, mut history) = (&app.served.chat, Vec::new());
-    let in_system = Media::for_message(chat, Role::System, &[]);
+    let mut history = Vec::new();
+    let in_system = Media::for_message(app, Role::System, &[]);
     if fields.peek("system").is_some() {
         let content = parts(fields, "system", in_system)?;
         history.extend((!content.is_empty()).then(|| Message::of_parts(Role::System, content)));
@@ -23,7 +23,7 @@ pub fn read(app: &App, fields: &mut Fields) -> Result<Vec<Message>> {
     }
     for mut message in messages {
         match message.required::<String>("role")?.as_str() {
-            "user" => read_user(chat, &mut message, &mut history)?,
+            "user" => read_user(app, &mut message, &mut history)?,
             "assistant" => read_assistant(app, &mut message, assistant_turn(&mut history))?,
             "system" | "developer" => {
                 history.push(Message::of_parts(Role::System, parts(&mut message, "content", in_system)?))
@@ -35,15 +35,15 @@ pub fn read(app: &App, fields: &mut Fields) -> Result<Vec<Message>> {
 }
 
 /// Tools' results become messages of their own, ahead of whatever the user adds.
-fn read_user(chat: &Chat, message: &mut Fields, history: &mut Vec<Message>) -> Result<()> {
+fn read_user(app: &App, message: &mut Fields, history: &mut Vec<Message>) -> Result<()> {
     let (results, others): (Vec<_>, Vec<_>) =
         typed_parts(message, "content")?.into_iter().partition(|(kind, _)| kind == "tool_result");
     let has_own_turn = results.is_empty() || !others.is_empty();
     for (_, block) in results {
-        history.push(result(block, Media::for_message(chat, Role::Tool, history))?);
+        history.push(result(block, Media::for_message(app, Role::Tool, history))?);
     }
     if has_own_turn {
-        let media = Media::for_message(chat, Role::User, history);
+        let media = Media::for_message(app, Role::User, history);
         history.push(Message::of_parts(Role::User, from_blocks(others, media)?));
     }
     Ok(())
@@ -59,7 +59,7 @@ fn result(mut block: Fields, media: Media) -> Result<Message> {
 }
 
 fn read_assistant(app: &App, message: &mut Fields, turn: &mut Message) -> Result<()> {
-    let media = Media::for_message(&app.served.chat, Role::Assistant, &[]);
+    let media = Media::for_message(app, Role::Assistant, &[]);
     for (kind, mut block) in typed_parts(message, "content")? {
         match kind.as_str() {
             "thinking" => {

@@ -10,12 +10,12 @@ use std::sync::Arc;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
-use riffle_chat::{Delta, Ending, Generation, Piece, Summary, Timings};
+use riffle_chat::{Delta, Ending, Piece, Summary, Timings};
 use serde_json::{Value, json};
 
-use super::{Dialect, Frame, all_deltas, model_name, random_id, sampling, scheduling, timings};
+use super::{Dialect, Frame, Job, all_deltas, model_name, random_id, sampling, timings};
 use crate::app::App;
-use crate::body::{Fields, receive};
+use crate::body::{Fields, receive_for};
 use crate::error::{ApiError, Result};
 use content::Content;
 pub use errors::reshape_errors;
@@ -24,45 +24,48 @@ use request::Request;
 pub struct Messages {
     id: String,
     model: String,
-    /// How long a reply the context has room for, if that is less than `max_tokens`.
-    room: Option<usize>,
+    context: usize,
+    max_tokens: usize,
     prompt_tokens: usize,
     has_started: bool,
     content: Content,
 }
 
 pub async fn count_tokens(State(app): State<Arc<App>>, body: Body) -> Result<Json<Value>> {
-    let shared = Arc::clone(&app);
-    receive(&app, body, move |served, mut fields| {
-        let tokens = request::read(&shared, &mut fields)?.asked.count(&served.chat)?;
-        Ok(Json(json!({ "input_tokens": tokens })))
-    })
-    .await
+    let mut tokens =
+        receive_for(&app, body, |app, mut fields| request::read(app, &mut fields)?.asked.count(app, &fields))
+            .await?;
+    if let Some(engine) = app.external() {
+        tokens = engine.count(&tokens).await?.into();
+    }
+    Ok(Json(json!({ "input_tokens": tokens })))
 }
 
 impl Dialect for Messages {
     const PROMPT: &str = history::MESSAGES;
 
-    fn read(app: &App, mut fields: Fields) -> Result<(Self, Generation)> {
-        let served = &app.served;
+    fn read(app: &App, mut fields: Fields) -> Result<(Self, Job)> {
         let max_tokens = fields.required("max_tokens")?;
         let Request { asked, hides_thinking } = request::read(app, &mut fields)?;
-        let mut generation = served.chat.generation(asked.prompt(served)?);
-        sampling::read(served, &mut fields, &mut generation)?;
-        scheduling::read(&mut fields, &mut generation)?;
+        let mut job = asked.job(app, &mut fields)?;
+        let generation = &mut job.generation;
         generation.max_tokens = max_tokens;
         generation.stop_strings.extend(sampling::stop_strings(&mut fields, "stop_sequences")?);
         let prompt_tokens = generation.prompt.tokens.len();
         let dialect = Self {
             id: random_id("msg_"),
             model: model_name(app, &mut fields)?,
-            room: Some(served.engine.max_context().saturating_sub(prompt_tokens))
-                .filter(|&room| room < max_tokens),
+            context: app.max_context(),
+            max_tokens,
             prompt_tokens,
             has_started: false,
             content: Content::new(hides_thinking.then(|| app.shared.seal().clone())),
         };
-        Ok((dialect, generation))
+        Ok((dialect, job))
+    }
+
+    fn id(&self) -> String {
+        self.id.clone()
     }
 
     fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value {
@@ -78,7 +81,8 @@ impl Dialect for Messages {
         message
     }
 
-    fn running(&mut self, cached_tokens: usize) -> Vec<Frame> {
+    fn running(&mut self, prompt_tokens: usize, cached_tokens: usize) -> Vec<Frame> {
+        self.prompt_tokens = prompt_tokens;
         self.start(cached_tokens).into_iter().collect()
     }
 
@@ -146,8 +150,11 @@ impl Messages {
 
     /// The `stop_reason` and the `stop_sequence`.
     fn stop<'a>(&self, summary: &'a Summary) -> (&'static str, Option<&'a str>) {
+        let Timings { prompt_tokens, reply_tokens, .. } = summary.timings;
         match &summary.ending {
-            Ending::Length if self.room == Some(summary.timings.reply_tokens) => {
+            Ending::Length
+                if prompt_tokens + reply_tokens >= self.context && reply_tokens < self.max_tokens =>
+            {
                 ("model_context_window_exceeded", None)
             }
             Ending::Length => ("max_tokens", None),

@@ -29,7 +29,7 @@ pub fn read(app: &App, fields: &mut Fields) -> Result<Request> {
     read_format(&mut output, "format", &mut asked)?;
     read_format(fields, "output_format", &mut asked)?;
     let effort = asked::effort(&mut output, "effort")?.unwrap_or(Effort::High);
-    asked.conversation.effort = Some(Effort::None);
+    asked.fallback_effort = Some(Effort::None);
     let hides_thinking = match fields.peek("thinking") {
         Some(_) => read_thinking(fields.object("thinking")?, effort, &mut asked)?,
         None => false,
@@ -40,7 +40,10 @@ pub fn read(app: &App, fields: &mut Fields) -> Result<Request> {
 /// Returns whether the thinking is to be hidden.
 fn read_thinking(mut thinking: Fields, effort: Effort, asked: &mut Asked) -> Result<bool> {
     match thinking.required::<String>("type")?.as_str() {
-        "disabled" => return Ok(false),
+        "disabled" => {
+            asked.conversation.effort = Some(Effort::None);
+            return Ok(false);
+        }
         "adaptive" => {}
         "enabled" => match thinking.required("budget_tokens")? {
             budget @ LEAST_BUDGET.. => asked.conversation.thinking_budget = Some(budget),

@@ -7,51 +7,55 @@ use std::sync::Arc;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
-use axum::response::{IntoResponse, Response};
-use riffle_chat::{Answer, Delta, Ending, Generation, Piece, Summary, Tokenizer, ToolCall};
+use riffle_chat::{Answer, Delta, Ending, Piece, Summary, Timings, Tokenizer, ToolCall};
 use serde_json::{Value, json};
 
-use super::openai::{Envelope, Names};
-use super::{Dialect, Frame, all_deltas, logprobs, sampling, scheduling};
+use super::openai::{Envelope, Names, usage};
+use super::{Dialect, Frame, Job, all_deltas, logprobs};
 use crate::app::App;
-use crate::body::{Fields, receive};
+use crate::body::{Fields, receive_for};
 use crate::error::Result;
 
 const NAMES: Names = Names { id: "chatcmpl-", whole: "chat.completion", chunk: "chat.completion.chunk" };
 
 pub struct ChatCompletions {
     envelope: Envelope,
-    tokenizer: Arc<Tokenizer>,
-    wants_logprobs: bool,
+    /// `None` unless log-probabilities were asked for.
+    tokenizer: Option<Arc<Tokenizer>>,
     is_in_call: bool,
 }
 
-pub async fn apply_template(State(app): State<Arc<App>>, body: Body) -> Result<Response> {
-    receive(&app, body, |served, mut fields| {
-        let prompt = request::read(&served.chat, &mut fields)?.render(&served.chat)?;
-        Ok(Json(json!({ "prompt": prompt })).into_response())
-    })
-    .await
+pub async fn apply_template(State(app): State<Arc<App>>, body: Body) -> Result<Json<Value>> {
+    let mut prompt =
+        receive_for(&app, body, |app, mut fields| request::read(app, &mut fields)?.render(app, &fields))
+            .await?;
+    if let Some(engine) = app.external() {
+        prompt = engine.render(&prompt).await?;
+    }
+    Ok(Json(json!({ "prompt": prompt })))
 }
 
 impl Dialect for ChatCompletions {
     const PROMPT: &str = request::MESSAGES;
 
-    fn read(app: &App, mut fields: Fields) -> Result<(Self, Generation)> {
-        let served = &app.served;
+    fn read(app: &App, mut fields: Fields) -> Result<(Self, Job)> {
         let envelope = Envelope::read(NAMES, app, &mut fields)?;
         let wants_logprobs = fields.flag("logprobs")?;
         let alternatives = fields.within("top_logprobs", 0..=logprobs::MAX_ALTERNATIVES)?.unwrap_or(0);
         if alternatives > 0 && !wants_logprobs {
             return Err(fields.invalid("top_logprobs", "needs logprobs to be true"));
         }
-        let mut generation =
-            served.chat.generation(request::read(&served.chat, &mut fields)?.prompt(served)?);
-        generation.logprobs = wants_logprobs.then_some(alternatives);
-        sampling::read(served, &mut fields, &mut generation)?;
-        scheduling::read(&mut fields, &mut generation)?;
-        let tokenizer = Arc::clone(&served.chat.tokenizer);
-        Ok((Self { envelope, tokenizer, wants_logprobs, is_in_call: false }, generation))
+        if let Some(engine) = app.external().filter(|_| wants_logprobs) {
+            engine.check("logprobs", "logprobs")?;
+        }
+        let tokenizer = if wants_logprobs { Some(Arc::clone(&app.served()?.chat.tokenizer)) } else { None };
+        let mut job = request::read(app, &mut fields)?.job(app, &mut fields)?;
+        job.generation.logprobs = wants_logprobs.then_some(alternatives);
+        Ok((Self { envelope, tokenizer, is_in_call: false }, job))
+    }
+
+    fn id(&self) -> String {
+        self.envelope.id.clone()
     }
 
     fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value {
@@ -79,7 +83,7 @@ impl Dialect for ChatCompletions {
 
     fn piece(&mut self, piece: &Piece) -> Vec<Frame> {
         let mut choices = self.choices(&piece.deltas);
-        if self.wants_logprobs && !piece.is_stop_token {
+        if self.tokenizer.is_some() && !piece.is_stop_token {
             if choices.is_empty() {
                 choices.push(choice(json!({ "content": "" })));
             }
@@ -92,6 +96,29 @@ impl Dialect for ChatCompletions {
         let held = self.choices(&summary.deltas).into_iter().map(|choice| self.envelope.chunk(choice));
         let reason = finish_reason(summary, self.is_in_call);
         held.chain(self.envelope.closing(choice(json!({})), reason, summary)).collect()
+    }
+
+    fn speed(&mut self, timings: &Timings) -> Option<Frame> {
+        let Frame::Json(mut chunk) = self.envelope.chunk(choice(json!({}))) else { return None };
+        chunk["mtplx_progress"] =
+            json!({ "completion_tokens": timings.reply_tokens, "decode_tok_s": timings.decode_rate() });
+        Some(Frame::Json(chunk))
+    }
+
+    /// The finish chunk has the usage unless a chunk of its own follows: some clients add them up.
+    fn closing_with_stats(&mut self, summary: &Summary, stats: Value) -> Vec<Frame> {
+        let mut frames = self.closing(summary);
+        let finish = frames.iter_mut().find_map(|frame| match frame {
+            Frame::Json(chunk) if chunk.get("timings").is_some() => Some(chunk),
+            _ => None,
+        });
+        if let Some(chunk) = finish {
+            chunk["mtplx_stats"] = stats;
+            if !self.envelope.include_usage {
+                chunk["usage"] = usage(summary);
+            }
+        }
+        frames
     }
 }
 
@@ -117,9 +144,10 @@ impl ChatCompletions {
     }
 
     fn logprobs(&self, pieces: &[Piece]) -> Option<Value> {
+        let tokenizer = self.tokenizer.as_ref()?;
         let content: Vec<_> =
-            pieces.iter().filter_map(|piece| logprobs::of_content(&self.tokenizer, piece)).collect();
-        self.wants_logprobs.then(|| json!({ "content": content, "refusal": null }))
+            pieces.iter().filter_map(|piece| logprobs::of_content(tokenizer, piece)).collect();
+        Some(json!({ "content": content, "refusal": null }))
     }
 }
 
@@ -127,7 +155,7 @@ fn choice(delta: Value) -> Value {
     json!({ "delta": delta, "logprobs": null })
 }
 
-fn call(ToolCall { id, name, arguments }: &ToolCall) -> Value {
+pub fn call(ToolCall { id, name, arguments }: &ToolCall) -> Value {
     json!({ "id": id, "type": "function", "function": { "name": name, "arguments": arguments } })
 }
 

@@ -1,8 +1,9 @@
 //! A Chat Completions body, as a conversation.
 
-use riffle_chat::{Chat, Message, Role, ToolCall, ToolChoice};
+use riffle_chat::{Message, Role, ToolCall, ToolChoice};
 use serde_json::{Value, json};
 
+use crate::app::App;
 use crate::body::Fields;
 use crate::dialect::asked::{self, Asked};
 use crate::dialect::content::{Media, openai_parts};
@@ -10,11 +11,11 @@ use crate::error::{ApiError, Result};
 
 pub const MESSAGES: &str = "messages";
 
-pub fn read(chat: &Chat, fields: &mut Fields) -> Result<Asked> {
+pub fn read(app: &App, fields: &mut Fields) -> Result<Asked> {
     refuse_missing_features(fields)?;
     let mut history = Vec::new();
     for fields in fields.objects(MESSAGES)? {
-        history.push(message(chat, fields, &history)?);
+        history.push(message(app, fields, &history)?);
     }
     let mut asked = Asked::read(fields, MESSAGES, history)?;
     asked.conversation.effort = asked::effort(fields, "reasoning_effort")?;
@@ -23,7 +24,7 @@ pub fn read(chat: &Chat, fields: &mut Fields) -> Result<Asked> {
     Ok(asked)
 }
 
-fn message(chat: &Chat, mut fields: Fields, history: &[Message]) -> Result<Message> {
+fn message(app: &App, mut fields: Fields, history: &[Message]) -> Result<Message> {
     let role = match fields.required::<String>("role")?.as_str() {
         "system" | "developer" => Role::System,
         "user" => Role::User,
@@ -34,7 +35,7 @@ fn message(chat: &Chat, mut fields: Fields, history: &[Message]) -> Result<Messa
     fields.refuse("function_call", &[])?;
     let content = match fields.peek("content") {
         None if matches!(role, Role::Assistant | Role::Tool) => Vec::new(),
-        _ => openai_parts(&mut fields, "content", Media::for_message(chat, role, history))?,
+        _ => openai_parts(&mut fields, "content", Media::for_message(app, role, history))?,
     };
     let mut message = Message::of_parts(role, content);
     if role == Role::Tool {

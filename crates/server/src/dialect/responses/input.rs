@@ -1,6 +1,6 @@
 //! The items of a Responses body, and of the responses that it follows, as messages.
 
-use riffle_chat::{Chat, Message, Part, Role, ToolCall};
+use riffle_chat::{Message, Part, Role, ToolCall};
 use serde_json::{Value, json};
 
 use super::output::response_of_item;
@@ -67,7 +67,7 @@ fn resolve(store: &Store, index: usize, item: Value) -> Result<Value> {
 /// An assistant's reasoning, text and calls are separate items, but one turn.
 fn read_item(app: &App, mut item: Fields, history: &mut Vec<Message>) -> Result<()> {
     match item.optional::<String>("type")?.as_deref().unwrap_or("message") {
-        "message" => read_message(&app.served.chat, item, history)?,
+        "message" => read_message(app, item, history)?,
         "reasoning" => {
             if let Some(text) = reasoning(app, &mut item)? {
                 history.push(Message {
@@ -85,7 +85,7 @@ fn read_item(app: &App, mut item: Fields, history: &mut Vec<Message>) -> Result<
             assistant_turn(history).calls.push(call(item, arguments)?);
         }
         "function_call_output" | "custom_tool_call_output" => {
-            let media = Media::for_message(&app.served.chat, Role::Tool, history);
+            let media = Media::for_message(app, Role::Tool, history);
             let content = openai_parts(&mut item, "output", media)?;
             history.push(tool_result(item.optional("call_id")?, content));
         }
@@ -98,14 +98,14 @@ fn read_item(app: &App, mut item: Fields, history: &mut Vec<Message>) -> Result<
     Ok(())
 }
 
-fn read_message(chat: &Chat, mut item: Fields, history: &mut Vec<Message>) -> Result<()> {
+fn read_message(app: &App, mut item: Fields, history: &mut Vec<Message>) -> Result<()> {
     let role = match item.required::<String>("role")?.as_str() {
         "system" | "developer" => Role::System,
         "user" => Role::User,
         "assistant" => Role::Assistant,
         _ => return Err(item.invalid("role", "must be system, developer, user or assistant")),
     };
-    let content: Vec<Part> = openai_parts(&mut item, "content", Media::for_message(chat, role, history))?;
+    let content: Vec<Part> = openai_parts(&mut item, "content", Media::for_message(app, role, history))?;
     match role {
         Role::Assistant => assistant_turn(history).content.extend(content),
         _ => history.push(Message::of_parts(role, content)),

@@ -7,11 +7,11 @@ mod request;
 pub mod store;
 mod tools;
 
-use riffle_chat::{Delta, Ending, Generation, Piece, Summary};
+use riffle_chat::{Delta, Ending, Piece, Summary};
 use serde_json::{Value, json};
 
 use super::asked::Asked;
-use super::{Dialect, Frame, model_name, random_id, sampling, scheduling, timings};
+use super::{Dialect, Frame, Job, model_name, random_id, timings};
 use crate::app::{App, unix_time};
 use crate::body::Fields;
 use crate::error::{ApiError, Result};
@@ -33,8 +33,7 @@ pub struct Responses {
 impl Dialect for Responses {
     const PROMPT: &str = INPUT;
 
-    fn read(app: &App, mut fields: Fields) -> Result<(Self, Generation)> {
-        let served = &app.served;
+    fn read(app: &App, mut fields: Fields) -> Result<(Self, Job)> {
         request::refuse_missing_features(&fields)?;
         let mut response = request::echo(&fields);
         let Input { messages, items } = input::read(app, &mut fields)?;
@@ -42,10 +41,8 @@ impl Dialect for Responses {
         let origins = Origins::read(&mut fields, &mut asked)?;
         request::read_answer_settings(&mut fields, &mut asked)?;
 
-        let mut generation = served.chat.generation(asked.prompt(served)?);
-        sampling::read(served, &mut fields, &mut generation)?;
-        scheduling::read(&mut fields, &mut generation)?;
-        generation.max_tokens = fields.limit("max_output_tokens")?.unwrap_or(generation.max_tokens);
+        let mut job = asked.job(app, &mut fields)?;
+        job.generation.max_tokens = fields.limit("max_output_tokens")?.unwrap_or(job.generation.max_tokens);
 
         let seal = request::wants_encrypted_reasoning(&mut fields)?.then(|| app.shared.seal().clone());
         let is_kept = fields.optional("store")?.unwrap_or(true);
@@ -63,7 +60,11 @@ impl Dialect for Responses {
             "usage": null,
         });
         response = merged(fresh, response);
-        Ok((Self { id, response, output: Output::new(key, origins, seal), keep, events_sent: 0 }, generation))
+        Ok((Self { id, response, output: Output::new(key, origins, seal), keep, events_sent: 0 }, job))
+    }
+
+    fn id(&self) -> String {
+        self.id.clone()
     }
 
     fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value {

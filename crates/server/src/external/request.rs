@@ -1,0 +1,183 @@
+//! A conversation as the Chat request that an engine takes.
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use riffle_chat::{Attachment, Conversation, Effort, Format, Message, Part, Role, Tool, ToolChoice};
+use serde_json::{Map, Value, json};
+
+use super::command::MODEL_ID;
+use super::{External, Kind};
+use crate::body::Fields;
+use crate::error::{ApiError, Result};
+
+/// Passed on only where a request or a default has them, so that the engine's own defaults hold.
+const PASSED_ON: [&str; 13] = [
+    "temperature",
+    "top_k",
+    "top_p",
+    "min_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "repetition_penalty",
+    "repeat_penalty",
+    "repeat_last_n",
+    "seed",
+    "ignore_eos",
+    "cache_prompt",
+    "priority",
+];
+
+impl External {
+    /// `fields` is the client's request, with its sampling fields yet to be taken.
+    pub(crate) fn request(&self, conversation: &Conversation, fields: &Fields) -> Result<Value> {
+        let asks =
+            |name, harmless: &[Value]| fields.peek(name).is_some_and(|value| !harmless.contains(value));
+        let wishes = [
+            ("logit_bias", asks("logit_bias", &[json!({}), json!([])])),
+            ("priority", asks("priority", &[json!("normal")])),
+            ("cache_salt", !conversation.cache_salt.is_empty()),
+        ];
+        wishes
+            .into_iter()
+            .filter(|(_, is_asked)| *is_asked)
+            .try_for_each(|(name, _)| self.check(name, name))?;
+
+        let messages = conversation.messages.iter().map(|message| self.message(message));
+        let mut body = json!({ "model": MODEL_ID, "messages": messages.collect::<Result<Value>>()? });
+        for (name, value) in PASSED_ON.into_iter().filter_map(|name| Some((name, fields.peek(name)?))) {
+            body[self.spelling(name)] = value.clone();
+        }
+        if !conversation.cache_salt.is_empty() {
+            body["cache_salt"] = String::from_utf8_lossy(&conversation.cache_salt).into();
+        }
+        match &conversation.format {
+            Format::Text => {}
+            Format::JsonObject => body["response_format"] = json!({ "type": "json_object" }),
+            Format::JsonSchema(schema) => {
+                body["response_format"] =
+                    json!({ "type": "json_schema", "json_schema": { "name": "answer", "schema": schema } })
+            }
+        }
+        self.add_tools(conversation, &mut body)?;
+        self.add_thinking(conversation, &mut body);
+        Ok(body)
+    }
+
+    fn spelling<'a>(&self, field: &'a str) -> &'a str {
+        match (self.kind, field) {
+            (Kind::LlamaServer, "repetition_penalty") => "repeat_penalty",
+            (Kind::LlamaServer, "thinking_token_budget") => "thinking_budget_tokens",
+            (Kind::Splash, "repeat_penalty") => "repetition_penalty",
+            _ => field,
+        }
+    }
+
+    fn message(&self, message: &Message) -> Result<Value> {
+        let parts = message.content.iter().map(|part| match part {
+            Part::Text(words) => Ok(text(words)),
+            Part::ToolReference(name) => Ok(text(&format!("[the tool {name} can now be called]"))),
+            Part::File(attachment) => self.file(attachment, message.role),
+        });
+        let parts = parts.collect::<Result<Vec<_>>>()?;
+        // One string where possible: llama-server puts a line break between parts.
+        let words: Option<String> = parts.iter().map(|part| part["text"].as_str()).collect();
+        let mut written =
+            json!({ "role": message.role.name(), "content": words.map_or(parts.into(), Value::from) });
+        if let Some(reasoning) = &message.reasoning {
+            written["reasoning_content"] = reasoning.as_str().into();
+        }
+        if let Some(id) = &message.call_id {
+            written["tool_call_id"] = id.as_str().into();
+        }
+        if !message.calls.is_empty() {
+            written["tool_calls"] = message.calls.iter().map(crate::dialect::chat::call).collect();
+        }
+        Ok(written)
+    }
+
+    fn file(&self, Attachment { file, field }: &Attachment, role: Role) -> Result<Value> {
+        let kind = match file.bytes() {
+            [0x89, b'P', b'N', b'G', ..] => "image/png",
+            [0xFF, 0xD8, 0xFF, ..] => "image/jpeg",
+            [b'G', b'I', b'F', b'8', ..] => "image/gif",
+            [b'R', b'I', b'F', b'F', ..] => "image/webp",
+            _ if file.is_known() => "application/pdf",
+            _ => return Err(ApiError::invalid(field, "is not a PNG, JPEG, GIF, WebP or PDF file")),
+        };
+        let url = format!("data:{kind};base64,{}", BASE64_STANDARD.encode(file.bytes()));
+        if kind.starts_with("image") {
+            return Ok(json!({ "type": "image_url", "image_url": { "url": url } }));
+        }
+        match self.check("pdf", field) {
+            Ok(()) => Ok(json!({ "type": "file", "file": { "file_data": url } })),
+            // An agent would resend it with every later request.
+            Err(_) if role == Role::Tool => Ok(text("[PDF left out: this model reads only text and images]")),
+            Err(refusal) => Err(refusal),
+        }
+    }
+
+    /// A named choice becomes `required` of that tool alone, since llama-server takes only the words.
+    fn add_tools(&self, conversation: &Conversation, body: &mut Value) -> Result<()> {
+        let parts = || conversation.messages.iter().flat_map(|message| &message.content);
+        let is_shown = |tool: &&Tool| match &conversation.tool_choice {
+            ToolChoice::Named(name) => tool.name == *name,
+            _ => {
+                !tool.deferred
+                    || parts().any(|part| matches!(part, Part::ToolReference(name) if *name == tool.name))
+            }
+        };
+        let tools = Vec::from_iter(conversation.tools.iter().filter(is_shown).map(definition));
+        let choice = match &conversation.tool_choice {
+            ToolChoice::Named(name) if tools.is_empty() => {
+                return Err(ApiError::invalid("tool_choice", format!("there is no tool named {name:?}")));
+            }
+            ToolChoice::Required if tools.is_empty() => {
+                return Err(ApiError::invalid("tool_choice", "there are no tools to call"));
+            }
+            _ if tools.is_empty() => return Ok(()),
+            ToolChoice::Auto => "auto",
+            ToolChoice::None => "none",
+            ToolChoice::Required | ToolChoice::Named(_) => "required",
+        };
+        (body["tools"], body["tool_choice"]) = (tools.into(), choice.into());
+        body["parallel_tool_calls"] = conversation.parallel_calls.into();
+        Ok(())
+    }
+
+    /// llama-server knows the effort only as variables of the template.
+    fn add_thinking(&self, conversation: &Conversation, body: &mut Value) {
+        let mut asked = Map::new();
+        if let Some(effort) = conversation.effort {
+            asked.insert("reasoning_effort".into(), effort.name().into());
+        }
+        asked.extend(conversation.preserve_thinking.map(|keep| ("preserve_thinking".into(), keep.into())));
+        let mut variables = Map::new();
+        if self.kind == Kind::LlamaServer {
+            variables.append(&mut asked);
+            variables.extend(
+                conversation.effort.map(|effort| ("enable_thinking".into(), (effort != Effort::None).into())),
+            );
+        }
+        variables.extend(conversation.template_variables.clone());
+        asked.extend((!variables.is_empty()).then(|| ("chat_template_kwargs".into(), variables.into())));
+        if let Some(budget) = conversation.thinking_budget.filter(|&budget| budget < self.facts.context) {
+            asked.insert(self.spelling("thinking_token_budget").into(), budget.into());
+        }
+        asked.into_iter().for_each(|(name, value)| body[name] = value);
+    }
+}
+
+fn text(words: &str) -> Value {
+    json!({ "type": "text", "text": words })
+}
+
+fn definition(tool: &Tool) -> Value {
+    let nothing = || json!({ "type": "object", "properties": {} });
+    let parameters = if tool.parameters.is_null() { nothing() } else { tool.parameters.clone() };
+    let mut function =
+        json!({ "name": tool.name, "description": tool.description, "parameters": parameters });
+    if tool.strict {
+        function["strict"] = true.into();
+    }
+    json!({ "type": "function", "function": function })
+}
