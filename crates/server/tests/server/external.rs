@@ -1,1 +1,33 @@
-//! To come.
+//! Engines that do not start. Those that do are tested through the binary, in `e2e/test_external.py`.
+#![cfg(unix)]
+
+use std::path::Path;
+
+use riffle_server::Settings;
+use riffle_server::external::{Kind, Launch};
+use riffle_server::hosted::{Hosted, Shared};
+
+fn failure(program: &str, model: &Path) -> String {
+    let launch = Launch {
+        kind: Kind::Splash,
+        program: program.into(),
+        // Any program that lasts can lead the group.
+        watchdog: "yes".into(),
+        name: "model".into(),
+        model: model.into(),
+        projector: None,
+        draft: None,
+        max_context: None,
+        max_memory: None,
+        threads: None,
+    };
+    Hosted::external(&Shared::new(Settings::default()), launch).err().unwrap().to_string()
+}
+
+#[test]
+fn a_failed_start_says_why() {
+    let folder = tempfile::tempdir().unwrap();
+    let missing = folder.path().join("absent");
+    assert!(failure(missing.to_str().unwrap(), folder.path()).contains("absent: No such file"));
+    assert_eq!(failure("false", folder.path()), "splash did not start: exit status: 1");
+}
