@@ -79,20 +79,21 @@ function editable({ key, label, policy: name = "", choices, step = 1 }, settings
   const levels = (choices && policy[choices]?.filter((level) => level !== "auto")) ?? [];
   const options = levels.map((value) => h("option", { value }, levelName(value)));
   const input = choices
-    ? h("select", {}, h("option", { value: settings[key] === "auto" || choices === "modes" ? "auto" : "" }, "Default"), ...options)
+    ? h("select", {}, h("option", { value: choices === "modes" ? "auto" : "" }, "Default"), ...options)
     : h("input", { type: "number", step, placeholder: settings.sampling_defaults?.[key] ?? "Default" });
   if (settings[key] != null) input.value = settings[key];
   input.addEventListener("change", () => change(key, input));
   return row(key, label, input, policy.supported === false && (policy.disabled_reason ?? "This model does not support it."));
 }
 
-/** What the server fixes when it loads a model. @param {any} settings */
-function fixed({ context_window_policy: context, kv_quant_policy: cache }) {
-  const isSet = "Set when the model loads, with";
-  const format = cache?.current ?? cache?.default ?? "";
+/** What is fixed when a model loads, and what its engine cannot do. @param {any} settings */
+function fixed({ context_window_policy: context, kv_quant_policy: cache, model_controls: controls }) {
+  /** @type {{feature: string, reason: string}[]} */
+  const lacking = controls?.unsupported ?? [];
   return [
-    context && row("context", "Context", h("input", { value: count(context.default) }), `${isSet} --max-context.`),
-    cache && row("kv", "KV cache format", h("input", { value: format }), cache.disabled_reason ?? `${isSet} --kv-format.`),
+    row("context", "Context", h("input", { value: count(context.default) }), context.disabled_reason),
+    row("kv", "KV cache format", h("input", { value: "Fixed" }), cache.disabled_reason),
+    ...lacking.map(({ feature, reason }, index) => row(`lack-${index}`, feature, h("input", { value: "Unavailable" }), reason)),
   ];
 }
 
