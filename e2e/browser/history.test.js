@@ -9,7 +9,7 @@ const VISION = inRepository("crates/model/tests/fixtures/vision");
 /** Never edit this file: it stands for what users already have. */
 const V1 = JSON.parse(readFileSync(new URL("history-v1.json", import.meta.url)));
 
-const url = await serve(["--model", VISION, "--max-image-pixels", "4096"]);
+const url = await serve(["--model", VISION, "--max-image-pixels", "65536"]);
 await call(`${url}/v1/mtplx/settings`, { temperature: 0, max_response_tokens: 4 });
 
 /** Makes the database as version 1 did, without the page's own code. */
