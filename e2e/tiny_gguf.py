@@ -91,7 +91,7 @@ def metadata() -> dict:
     vocabulary, added = tokenizer["model"]["vocab"], tokenizer["added_tokens"]
     words = sorted(vocabulary, key=vocabulary.get)
     # llama.cpp has no rule that keeps tags and snake_case whole, so they are matched before its rules.
-    whole = re.compile(r"</?[a-z]+(=[a-z_]+)?>|(get|set)_[a-z]+")
+    whole = re.compile(r"</?[a-z]+(=[a-z_]+)?>|[a-z]+_[a-z]+")
     kinds = [USER_DEFINED if whole.fullmatch(word) else NORMAL for word in words]
     return {
         "general.architecture": "qwen35",
@@ -99,7 +99,8 @@ def metadata() -> dict:
         "tokenizer.ggml.model": "gpt2",
         "tokenizer.ggml.pre": "qwen35",
         "tokenizer.ggml.tokens": words + [token["content"] for token in added],
-        "tokenizer.ggml.token_type": kinds + [CONTROL if token["special"] else USER_DEFINED for token in added],
+        "tokenizer.ggml.token_type": kinds
+        + [CONTROL if token["special"] else USER_DEFINED for token in added],
         "tokenizer.ggml.merges": [" ".join(pair) for pair in tokenizer["model"]["merges"]],
         "tokenizer.ggml.eos_token_id": json.loads((FOLDER / "config.json").read_text())["eos_token_id"],
         "tokenizer.chat_template": (FOLDER / "chat_template.jinja").read_text(),

@@ -49,7 +49,9 @@ fn a_stream_has_a_role_then_text_then_a_finish_then_usage() {
     assert_eq!([&usage["choices"], &usage["usage"]], [&json!([]), &cold["usage"]]);
     assert_eq!(done, "[DONE]");
 
-    assert!(server.stream(CHAT, json!({})).all_data().iter().all(|chunk| chunk.get("usage").is_none()));
+    // Unasked, it is only where MTPLX's clients look for it.
+    let unasked = server.stream(CHAT, json!({})).all_data();
+    assert!(unasked.iter().all(|chunk| chunk.get("usage").is_some() == chunk.get("mtplx_stats").is_some()));
 }
 
 #[test]

@@ -97,8 +97,9 @@ impl Response {
         Some(data)
     }
 
+    /// Without the reports of speed, whose number depends on the machine.
     pub fn all_data(mut self) -> Vec<Value> {
-        std::iter::from_fn(|| self.data()).collect()
+        std::iter::from_fn(|| self.data()).filter(|data| data.get("mtplx_progress").is_none()).collect()
     }
 
     fn text(&mut self, size: usize) -> String {
