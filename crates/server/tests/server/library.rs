@@ -1,1 +1,114 @@
-//! To come.
+//! A library whose loads and engines misbehave on cue. The command's tests have the real ones.
+
+use std::net::{SocketAddr, TcpListener};
+use std::sync::{Arc, Mutex, mpsc};
+use std::thread;
+
+use riffle_chat::Chat;
+use riffle_engine::Engine;
+use riffle_engine::testing::scripted;
+use riffle_server::hosted::{Hosted, Shared};
+use riffle_server::library::{Download, Library, Listed, Loaded, Options, Order, Room, Shelf};
+use riffle_server::{Served, Settings, serve_library};
+use serde_json::{Value, json};
+use tokio::sync::oneshot;
+
+use crate::harness::{CHAT, CONTEXT, VOCABULARY, body, header, recite, text};
+use crate::http::{self, PATIENCE, Sent};
+
+const QUEUE: usize = 3;
+
+/// Each load waits to be handed its engine, and panics if it is handed none.
+struct OnCue(Mutex<mpsc::Receiver<Option<Arc<Engine>>>>);
+
+impl Shelf for OnCue {
+    fn scan(&self) -> Vec<Listed> {
+        vec![Listed { id: "a".into(), ..Listed::default() }]
+    }
+
+    fn load(&self, order: &Order, room: &Room) -> Result<Loaded, String> {
+        room.claim(1)?;
+        let cue = self.0.lock().unwrap().recv().map_err(|error| error.to_string())?;
+        let (chat, engine) = (Chat::from_gguf(&header()).unwrap(), cue.expect("the loader is broken"));
+        let (name, device) = (order.id.into(), "cpu".into());
+        let served = Served { name, aliases: Vec::new(), chat, engine, device, memory_limit: 0 };
+        let hosted = Hosted::new(order.shared, served);
+        Ok(Loaded { hosted, aliases: Vec::new(), unload: Box::new(|hosted| hosted.shut_down()) })
+    }
+
+    fn download_obstacle(&self) -> Option<String> {
+        Some("it has no hub".into())
+    }
+
+    fn download(&self, _: &str, _: &[String]) -> Result<Box<dyn Download>, String> {
+        Err("it has no hub".into())
+    }
+}
+
+struct Server {
+    address: SocketAddr,
+    cues: mpsc::Sender<Option<Arc<Engine>>>,
+    stop: oneshot::Sender<()>,
+}
+
+impl Server {
+    fn start() -> Self {
+        let ((cues, cued), (stop, stopped)) = (mpsc::channel(), oneshot::channel());
+        let options = Options { limit_bytes: 1 << 40, queue_size: QUEUE, settings_file: None };
+        let library = Library::new(Shared::new(Settings::default()), Box::new(OnCue(cued.into())), options);
+        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        let address = listener.local_addr().unwrap();
+        thread::spawn(|| serve_library(listener, library, false, async { drop(stopped.await) }));
+        Self { address, cues, stop }
+    }
+
+    fn cue(&self, saying: &str) -> Arc<Engine> {
+        let engine = Arc::new(scripted(VOCABULARY, CONTEXT, recite(saying)));
+        self.cues.send(Some(Arc::clone(&engine))).unwrap();
+        engine
+    }
+
+    fn ask(&self) -> Sent {
+        http::send(self.address, &format!("POST {CHAT}"), &[], body(CHAT, json!({})).to_string().as_bytes())
+    }
+
+    fn wait_for_requests(&self, count: usize) {
+        let listing =
+            || -> Value { http::send(self.address, "GET /admin/api/models", &[], b"").response().json(200) };
+        let began = std::time::Instant::now();
+        while listing()["models"][0]["active_requests"] != count {
+            assert!(began.elapsed() < PATIENCE, "{}", listing());
+        }
+    }
+}
+
+#[test]
+fn requests_share_one_load_and_queue_for_it_without_holding_a_worker() {
+    let server = Server::start();
+    let waiting = [(); QUEUE].map(|()| server.ask());
+    server.wait_for_requests(QUEUE);
+    assert_eq!(server.ask().response().json(503)["error"]["code"], "frontend_overloaded");
+    server.cue("Hello");
+    waiting.into_iter().for_each(|sent| assert_eq!(text(&sent.response().json(200)), "Hello"));
+}
+
+#[test]
+fn a_load_that_panics_and_an_engine_that_stops_are_tried_again() {
+    let server = Server::start();
+    server.cues.send(None).unwrap();
+    assert_eq!(server.ask().response().json(500)["error"]["code"], "model_load_failed");
+    for saying in ["Hello", "world"] {
+        let engine = server.cue(saying);
+        assert_eq!(text(&server.ask().response().json(200)), saying);
+        engine.shut_down();
+    }
+}
+
+#[test]
+fn stopping_answers_those_who_wait_for_a_load() {
+    let server = Server::start();
+    let waiting = server.ask();
+    server.wait_for_requests(1);
+    server.stop.send(()).unwrap();
+    assert_eq!(waiting.response().json(503)["error"]["code"], "server_shutdown");
+}
