@@ -79,7 +79,9 @@ impl Download<'_> {
         let Self { cache, commit, listing, .. } = *self;
         files.retain(|name| !is_whole(&cache.snapshot(commit).join(name), listing.entry(name)));
         let needed = self.check_space(&files)?;
-        tracing::info!("downloading {what} at commit {commit}: {}", HumanBytes(needed));
+        if !files.is_empty() {
+            tracing::info!("downloading {what} at commit {commit}: {}", HumanBytes(needed));
+        }
         let total = files.iter().map(|name| listing.entry(name).size).fold(0, u64::saturating_add);
         let bar = self.transfer.begin(total);
         files.iter().try_for_each(|name| self.file(name, bar))

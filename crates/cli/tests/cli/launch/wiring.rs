@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{Machine, launch};
 use crate::failures::assert_fails;
+use crate::server::Server;
 
 const OPENCODE_CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
 
@@ -85,4 +86,13 @@ fn opencode_2_stands_alone_unless_it_is_given_a_server() {
         let launched = launch(machine.command(&["opencode"]).args(theirs.split(' ')).env("VERSION", version));
         assert_eq!(launched.words.join(" "), expected);
     }
+}
+
+#[test]
+fn a_librarys_default_model_is_loaded_to_learn_its_context() {
+    let machine = Machine::new(&[]);
+    let mut serve = machine.command(&["serve", "--port", "0", "-c", "700", "--model-dir"]);
+    let library = Server::start(serve.arg(machine.model.folder.path()).env("HF_HOME", machine.home()));
+    let launched = launch(&mut machine.command(&["claude", "--port", library.port()]));
+    assert_eq!(launched.variables["CLAUDE_CODE_MAX_CONTEXT_TOKENS"], "700");
 }

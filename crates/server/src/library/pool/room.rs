@@ -90,6 +90,6 @@ impl Room<'_> {
     }
 
     fn is_kept(&self, stay: &Stay) -> bool {
-        !stay.is_leaving && self.pool.store.get(&stay.id).is_pinned
+        !stay.is_leaving && !stay.has_died() && self.pool.store.get(&stay.id).is_pinned
     }
 }
