@@ -11,13 +11,9 @@ use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use serde_json::{Map, Value, json};
 
-use super::dispatch::{collect, not_an_object};
 use super::{Compatibility, Library, Listed, SCAN_LIFE, lock};
-use crate::body::Fields;
+use crate::body::{Fields, receive_object};
 use crate::error::{ApiError, Result};
-
-/// Settings are small, and are parsed on the server's own thread.
-const LARGEST_BODY: usize = 64 << 10;
 
 type Shared = State<Arc<Library>>;
 pub(super) type Name = std::result::Result<Path<String>, PathRejection>;
@@ -98,7 +94,7 @@ pub(super) async fn unload(library: &Arc<Library>, name: &str) -> Result<Json<Va
 }
 
 async fn configure(State(library): Shared, name: Name, body: Body) -> Result<Json<Value>> {
-    let changes = object(body).await?;
+    let changes = receive_object(library.shared(), body, Ok).await?;
     let model = library.find(Some(&named(name)?)).await?;
     let work = move || change(&library, &model, &changes).map(|()| Json(entry(&library, &model)));
     tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
@@ -141,7 +137,7 @@ fn needs_a_library(fact: &str) -> ApiError {
 }
 
 async fn download(State(library): Shared, body: Body) -> Result<Json<Value>> {
-    let body = object(body).await?;
+    let body = receive_object(library.shared(), body, Ok).await?;
     let field = |name: &str| Fields::with(name, body.get(name).cloned().unwrap_or_default());
     let repo: String = field("repo_id").required("repo_id")?;
     let files: Vec<String> = field("files").optional("files")?.unwrap_or_default();
@@ -152,8 +148,4 @@ async fn download(State(library): Shared, body: Body) -> Result<Json<Value>> {
         library.pool.shelf.download(&repo, &files).map_err(|error| ApiError::invalid("repo_id", error))?;
     let own = Arc::clone(&library);
     library.downloads.start(repo, files, download, move || own.rescan()).map(Json)
-}
-
-async fn object(body: Body) -> Result<Map<String, Value>> {
-    serde_json::from_slice(&collect(body, LARGEST_BODY).await?).map_err(not_an_object)
 }

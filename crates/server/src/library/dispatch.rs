@@ -10,6 +10,7 @@ use axum::response::{IntoResponse, Response};
 use axum::routing::{get, post};
 use axum::{Json, Router};
 use http_body_util::BodyExt;
+use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tower::ServiceExt;
@@ -79,14 +80,15 @@ async fn by_body(State(library): State<Arc<Library>>, request: Request) -> Resul
     leased(&library, &model.id, Request::from_parts(parts, bytes.into())).await
 }
 
-pub(super) async fn collect(body: Body, limit: usize) -> Result<Bytes> {
+async fn collect(body: Body, limit: usize) -> Result<Bytes> {
     axum::body::to_bytes(body, limit).await.map_err(|error| {
-        let message = format!("cannot read the body, which may be up to {limit} bytes: {error}");
+        let message =
+            format!("cannot read the body, which --max-request-size holds to {limit} bytes: {error}");
         ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message)
     })
 }
 
-pub(super) fn not_an_object(error: serde_json::Error) -> ApiError {
+fn not_an_object(error: serde_json::Error) -> ApiError {
     ApiError::new(StatusCode::BAD_REQUEST, "invalid_json", format!("the body is not a JSON object: {error}"))
 }
 
@@ -133,14 +135,6 @@ async fn forward(hosted: &Hosted, request: Request) -> Response {
 
 /// From `?model=`.
 fn named_in(uri: &Uri) -> Option<String> {
-    let value = uri.query()?.split('&').find_map(|pair| pair.strip_prefix("model="))?.replace('+', " ");
-    let mut pieces = value.split('%');
-    let mut bytes = Vec::from(pieces.next()?);
-    for piece in pieces {
-        let escape =
-            piece.split_at_checked(2).and_then(|(hex, rest)| Some((u8::from_str_radix(hex, 16).ok()?, rest)));
-        let (byte, rest) = escape.unwrap_or((b'%', piece));
-        bytes.extend([byte].iter().chain(rest.as_bytes()));
-    }
-    Some(String::from_utf8_lossy(&bytes).into_owned()).filter(|name| !name.is_empty())
+    let name = uri.query()?.split('&').find_map(|pair| pair.strip_prefix("model="))?.replace('+', " ");
+    Some(percent_decode_str(&name).decode_utf8_lossy().into_owned()).filter(|name| !name.is_empty())
 }
