@@ -179,7 +179,7 @@ def test_what_it_cannot_do_is_a_policy_and_a_400(outside, connect_anthropic):
     with pytest.raises(openai.BadRequestError, match=reasons["logprobs"]):
         outside.client.chat.completions.create(**ASK, logprobs=True)
     with pytest.raises(openai.BadRequestError, match=reasons["token_routes"]):
-        outside.client.completions.create(model=MODEL, prompt="Hi")
+        call(outside, "post", "/v1/completions", model=MODEL, prompt="Hi")
     too_long = [{"role": "user", "content": "1 " * 5000}]
     with pytest.raises(anthropic.BadRequestError, match=r"prompt is too long: 100\d\d tokens > 4095"):
         connect_anthropic(outside, KEY).messages.create(model=MODEL, messages=too_long, max_tokens=1)

@@ -5,6 +5,8 @@ mod chat;
 #[cfg(unix)]
 mod disk;
 mod drafts;
+#[cfg(unix)]
+mod external;
 mod failures;
 mod gpu;
 mod inspect;
