@@ -1,0 +1,64 @@
+//! What outlasts any one model.
+
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
+
+use tokio::sync::watch;
+
+use crate::app::{App, Settings, unix_time};
+use crate::dialect::responses::store::Store;
+use crate::live::{Activity, Live};
+use crate::seal::Seal;
+
+pub struct Shared {
+    pub settings: Settings,
+    /// In seconds since 1970.
+    pub started: u64,
+    /// Turns true when the server starts to shut down, which ends every open request and stream.
+    pub stopping: watch::Sender<bool>,
+    pub(crate) responses: Store,
+    pub(crate) activity: Activity,
+    live: Mutex<Live>,
+    models: Mutex<Vec<Weak<App>>>,
+    seal: OnceLock<Seal>,
+}
+
+impl Shared {
+    pub fn new(settings: Settings) -> Arc<Self> {
+        Arc::new(Self {
+            settings,
+            started: unix_time(),
+            stopping: watch::Sender::new(false),
+            responses: Store::default(),
+            activity: Activity::default(),
+            live: Mutex::default(),
+            models: Mutex::default(),
+            seal: OnceLock::new(),
+        })
+    }
+
+    /// What `/v1/mtplx/snapshot` gives.
+    pub fn snapshot(&self) -> serde_json::Value {
+        self.activity.snapshot()
+    }
+
+    pub(crate) fn live(&self) -> MutexGuard<'_, Live> {
+        self.live.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    pub(super) fn enrol(&self, app: &Arc<App>) {
+        let mut models = self.models.lock().unwrap_or_else(PoisonError::into_inner);
+        models.retain(|model| model.strong_count() > 0);
+        models.push(Arc::downgrade(app));
+    }
+
+    /// The newest last.
+    pub(crate) fn loaded(&self) -> Vec<Arc<App>> {
+        let models = self.models.lock().unwrap_or_else(PoisonError::into_inner);
+        models.iter().filter_map(Weak::upgrade).filter(|app| app.is_running()).collect()
+    }
+
+    /// May read a file, so it is for worker threads.
+    pub(crate) fn seal(&self) -> &Seal {
+        self.seal.get_or_init(|| Seal::new(self.settings.thinking_key_file.as_deref()))
+    }
+}
