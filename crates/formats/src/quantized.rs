@@ -71,9 +71,10 @@ impl Parts {
             (false, _) if biases.is_some() => return Err("has biases for codes, but holds floats".into()),
             (false, scales) => (stored, scales),
         };
-        let factors: [(_, fn(f32) -> f32); 4] =
-            [(first, |x| x), (second, |x| x), (divisor, f32::recip), (peak, |x| x / NVFP4_PEAK)];
-        for (tensor, factor) in factors {
+        let as_stored: fn(f32) -> f32 = |x| x;
+        for (tensor, factor) in
+            [(first, as_stored), (second, as_stored), (divisor, f32::recip), (peak, |x| x / NVFP4_PEAK)]
+        {
             let Some(tensor) = tensor else { continue };
             if !scales_rows(tensor.shape(), matrix.shape()) {
                 let shape = tensor.shape();

@@ -42,7 +42,7 @@ impl ExternalArgs {
         Ok(Launch {
             kind,
             program: self.program(kind)?,
-            watchdog: own_program()?,
+            watchdog: crate::load::executable().context("cannot find riffle's own program")?,
             name: name.to_owned(),
             model: std::path::absolute(model)?,
             projector: None,
@@ -52,12 +52,4 @@ impl ExternalArgs {
             threads: None,
         })
     }
-}
-
-/// Linux can still start a binary that an upgrade has replaced.
-fn own_program() -> Result<PathBuf> {
-    if cfg!(target_os = "linux") {
-        return Ok("/proc/self/exe".into());
-    }
-    std::env::current_exe().context("cannot find riffle's own program")
 }

@@ -38,6 +38,7 @@ pub use engine::{EngineArgs, Started};
 use hardware::Hardware;
 pub use hardware::HardwareArgs;
 use identity::Files;
+pub use identity::executable;
 pub use memory::Budget;
 pub use reasons::folded;
 use sharing::Allowance;

@@ -134,7 +134,7 @@ async fn forward(hosted: &Hosted, request: Request) -> Response {
 }
 
 /// From `?model=`.
-fn named_in(uri: &Uri) -> Option<String> {
+pub(crate) fn named_in(uri: &Uri) -> Option<String> {
     let name = uri.query()?.split('&').find_map(|pair| pair.strip_prefix("model="))?.replace('+', " ");
     Some(percent_decode_str(&name).decode_utf8_lossy().into_owned()).filter(|name| !name.is_empty())
 }

@@ -17,6 +17,7 @@ use std::time::{Duration, Instant};
 
 use axum::Router;
 use axum::http::StatusCode;
+pub(crate) use dispatch::named_in;
 use downloads::Downloads;
 pub use only::Only;
 use pool::Pool;

@@ -6,7 +6,6 @@ use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::Uri;
-use percent_encoding::percent_decode_str;
 use riffle_chat::Effort;
 use serde_json::{Map, Value, json};
 
@@ -16,6 +15,7 @@ use crate::app::App;
 use crate::body::{Fields, receive_object};
 use crate::error::Result;
 use crate::hosted::Shared;
+use crate::library::named_in;
 
 #[derive(Clone, Default)]
 pub struct Live {
@@ -62,11 +62,6 @@ pub async fn post(State(shared): State<Arc<Shared>>, uri: Uri, body: Body) -> Re
     reply.insert("adjusted".into(), report.adjusted.into());
     reply.insert("ignored".into(), report.ignored.into());
     Ok(Json(reply.into()))
-}
-
-fn named_in(uri: &Uri) -> Option<String> {
-    let name = uri.query()?.split('&').find_map(|pair| pair.strip_prefix("model="))?;
-    Some(percent_decode_str(&name.replace('+', " ")).decode_utf8_lossy().into_owned())
 }
 
 /// The loaded models that a call is about, the newest last.
