@@ -68,7 +68,7 @@ test("settings reach the server, snap to their range and come back", async (t) =
   assert.equal(await page.getByLabel("Most tokens in a reply").inputValue(), "3");
   assert.ok(await page.getByLabel("Thinking effort").isDisabled());
   const reason = await page.locator("#reason-reasoning_effort").textContent();
-  assert.equal(reason.toLowerCase(), live.reasoning_policy.disabled_reason.toLowerCase());
+  assert.equal(reason, live.reasoning_policy.disabled_reason);
   await page.keyboard.press("Escape");
   const request = await requestOf(page, () => ask(page, "Tell me about rivers."));
   assert.deepEqual(request.messages[0], { role: "system", content: "Be brief." });

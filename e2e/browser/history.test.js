@@ -3,7 +3,7 @@
 import assert from "node:assert/strict";
 import { readFileSync } from "node:fs";
 import { test } from "node:test";
-import { ask, button, call, inRepository, requestOf, serve, until, visit } from "./harness.js";
+import { ask, button, call, inRepository, requestOf, send, serve, until, visit } from "./harness.js";
 
 const VISION = inRepository("crates/model/tests/fixtures/vision");
 /** Never edit this file: it stands for what users already have. */
@@ -107,4 +107,13 @@ test("files are picked, pasted and dropped, and a large one outlasts a reload", 
   await page.reload();
   await page.getByText("report.pdf").waitFor();
   assert.ok((await page.getByAltText("large.png").getAttribute("src")).endsWith(buffer.toString("base64")));
+});
+
+test("a refused file shows the server's reason, and does not end the chat", async (t) => {
+  const page = await visit(t, url);
+  const buffer = readFileSync(`${VISION}/0.png`).subarray(0, 100);
+  await page.locator("#picker").setInputFiles({ name: "cut.png", mimeType: "image/png", buffer });
+  await (await send(page, "Look")).getByText("the image is corrupt").waitFor();
+  const request = await requestOf(page, () => ask(page, "Never mind"));
+  assert.deepEqual(request.messages, [{ role: "user", content: "Never mind" }]);
 });

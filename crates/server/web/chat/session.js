@@ -86,7 +86,11 @@ export class Session extends EventTarget {
 
   /** @param {Fields} fields */
   #request(fields) {
-    const turns = this.chat.messages.filter((message) => message.role === "user" || message.content);
+    // A message that was refused, say for a corrupt file, would get every later one refused too.
+    const turns = this.chat.messages.filter(({ role, content }, index, all) => {
+      const next = all[index + 1];
+      return role === "user" ? !next?.error || next.content : content;
+    });
     const system = recall("system") ? [{ role: "system", content: recall("system") }] : [];
     const messages = [...system, ...turns.map((message) => this.#encode(message))];
     return JSON.stringify({ ...fields, messages, stream: true, return_progress: true });

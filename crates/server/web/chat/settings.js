@@ -68,7 +68,7 @@ function row(id, label, input, reason) {
   input.id = `setting-${id}`;
   input.toggleAttribute("disabled", Boolean(reason));
   if (reason) input.setAttribute("aria-describedby", `reason-${id}`);
-  const why = reason && h("small", { id: `reason-${id}` }, icon("lock"), reason.charAt(0).toUpperCase() + reason.slice(1));
+  const why = reason && h("small", { id: `reason-${id}` }, icon("lock"), reason);
   return h("div", { class: "setting" }, h("label", { for: input.id }, label), input, why);
 }
 
