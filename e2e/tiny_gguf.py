@@ -4,7 +4,9 @@ import json
 import math
 import re
 import struct
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 from tiny_model import MODEL
 
@@ -74,11 +76,11 @@ def converted(name: str, values: list[float]) -> list[float]:
     return values
 
 
-def tensors():
+def tensors() -> Iterator[tuple[str, list[int], list[float]]]:
     raw = (FOLDER / "model.safetensors").read_bytes()
     start = 8 + int.from_bytes(raw[:8], "little")
     for key, entry in json.loads(raw[8:start]).items():
-        layer, part = re.fullmatch(r"(?:model\.)?(?:layers\.(\d+)\.)?(.*)", key).groups()
+        layer, part = re.findall(r"^(?:model\.)?(?:layers\.(\d+)\.)?(.+)", key)[0]
         if part in NAMES:
             first, end = (start + offset for offset in entry["data_offsets"])
             values = [struct.unpack("<f", b"\0\0" + raw[at : at + 2])[0] for at in range(first, end, 2)]
@@ -107,7 +109,7 @@ def metadata() -> dict:
     }
 
 
-def encoded(value, in_list=False) -> tuple[int, bytes]:
+def encoded(value: Any, in_list: bool = False) -> tuple[int, bytes]:
     """A value's type in GGUF, and its bytes."""
     match value:
         case int():

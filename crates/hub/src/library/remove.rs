@@ -27,14 +27,23 @@ impl Library {
     pub fn removal(&self, id: &str) -> Result<Removal, Error> {
         let found = self.scan().into_iter().find(|stored| stored.model.name == id);
         let (root, paths) = match (found, &self.folder) {
-            (Some(Stored { repo: Some(repo), .. }), _) => (&self.cache, self.cached_paths(&repo, id)),
+            (Some(Stored { repo: Some(repo), model, .. }), _) => {
+                (&self.cache, self.cached_paths(&repo, id, &model.path))
+            }
             (Some(Stored { model, .. }), Some(root)) if model.path.is_symlink() && model.path.is_dir() => {
                 (root, vec![model.path])
             }
             (Some(stored), Some(root)) => (root, stored.files),
             _ => {
-                let cache = ModelId::parse(id, None).map(|id| RepoCache::new(&self.cache, &id.repo));
-                (&self.cache, cache.map(|cache| unfinished(&cache)).unwrap_or_default())
+                // Beside a whole model, the id is more likely a slip than meant for the partial files.
+                let repo = ModelId::parse(id, None)
+                    .ok()
+                    .map(|id| id.repo)
+                    .filter(|repo| self.in_repository(repo).is_empty());
+                (
+                    &self.cache,
+                    repo.map(|repo| unfinished(&RepoCache::new(&self.cache, &repo))).unwrap_or_default(),
+                )
             }
         };
         if paths.is_empty() {
@@ -43,7 +52,10 @@ impl Library {
         let real_root = root.canonicalize().at(root)?;
         for path in &paths {
             let parent = path.parent().unwrap_or(path);
-            if !parent.canonicalize().at(parent)?.starts_with(&real_root) {
+            // A linked folder may also lead to another place in the library, which has its own id.
+            if parent.canonicalize().at(parent)?
+                != real_root.join(parent.strip_prefix(root).unwrap_or(parent))
+            {
                 return Err(Error::Outside { path: path.clone(), root: root.clone() });
             }
         }
@@ -52,9 +64,14 @@ impl Library {
         Ok(Removal { paths, root })
     }
 
-    fn cached_paths(&self, repo: &str, id: &str) -> Vec<PathBuf> {
+    fn cached_paths(&self, repo: &str, id: &str, path: &Path) -> Vec<PathBuf> {
         let cache = RepoCache::new(&self.cache, repo);
-        let copies = self.in_repository(repo).into_iter().filter(|stored| stored.model.name == id);
+        // Two files of one commit can have one label, and only the first is listed.
+        let in_snapshot =
+            |path: &Path| PathBuf::from_iter(path.iter().skip(cache.snapshot("any").iter().count()));
+        let is_copy =
+            |stored: &Stored| stored.model.name == id && in_snapshot(&stored.model.path) == in_snapshot(path);
+        let copies = self.in_repository(repo).into_iter().filter(is_copy);
         let own = BTreeSet::from_iter(copies.flat_map(|stored| stored.files));
         let mut others = files_below(&cache.folder().join("snapshots"));
         others.retain(|file| !own.contains(file));

@@ -30,6 +30,10 @@ impl Library {
                 if !ids.insert(model.name.clone()) {
                     let below = model.path.strip_prefix(root).unwrap_or(&model.path);
                     model.name = below.to_string_lossy().replace('\\', "/");
+                    // At the top, a folder's path is its name.
+                    if !ids.insert(model.name.clone()) {
+                        model.name.push('/');
+                    }
                 }
             }
         }

@@ -112,3 +112,34 @@ fn removing_never_follows_a_link_out_of_the_library() {
     assert_eq!(entries(&root), ["ggufs"]);
     assert!(outside.join("far.gguf").exists() && entries(&outside.join("deep/llm")).len() == 3);
 }
+
+#[cfg(unix)]
+#[test]
+fn removing_never_follows_a_link_to_another_part_of_the_library() {
+    let fixture = Fixture::new(&[]);
+    let root = fixture.library().folder.unwrap();
+    write_files(&root, &files(&["store/x.gguf"]));
+    std::os::unix::fs::symlink(root.join("store"), root.join("current")).unwrap();
+    assert!(matches!(fixture.library().removal("x"), Err(Error::Outside { .. })));
+}
+
+#[test]
+fn a_folder_at_the_top_keeps_an_id_beside_its_namesake() {
+    let fixture = Fixture::new(&[]);
+    let root = fixture.library().folder.unwrap();
+    ["archive/llm", "llm"]
+        .iter()
+        .for_each(|folder| write_files(&root.join(folder), &checkpoint("LlamaForCausalLM")));
+    assert_eq!(fixture.ids(), ["llm", "llm/"]);
+    fixture.remove("llm/");
+    assert_eq!(entries(&root), ["archive"]);
+}
+
+#[test]
+fn a_mistyped_variant_removes_no_partial_download() {
+    let fixture = Fixture::new(&files(&[GGUF, OTHER]));
+    fixture.pull(REPO, &[]).unwrap();
+    fixture.hub.fail(OTHER, [Fault::CutHalfway, Fault::Status(404)]);
+    fixture.pull(REPO, &[OTHER]).unwrap_err();
+    assert!(matches!(fixture.library().removal("acme/tiny:Q4_KM"), Err(Error::NotInLibrary(_))));
+}
