@@ -79,10 +79,12 @@ def trained() -> tuple[list[str], list[tuple[str, str]]]:
     lines = [
         line for text in CORPUS[::2] + [json.dumps(TOOLS)] for line in text.replace(" ", "▁").splitlines()
     ]
-    alphabet = [*map(chr, range(33, 127)), "\n", "▁"]
+    alphabet = [*map(chr, range(33, 127)), "\n", "▁", "é"]
+    # The name of the channel is one token in Gemma too.
+    lines += ["thought"] * 100
     tokenizer = Tokenizer(models.BPE())
     tokenizer.train_from_iterator(
-        lines, trainers.BpeTrainer(vocab_size=700, initial_alphabet=alphabet, max_token_length=6)
+        lines, trainers.BpeTrainer(vocab_size=700, initial_alphabet=alphabet, max_token_length=8)
     )
     model = json.loads(tokenizer.to_str())["model"]
     return [*model["vocab"], "\n\n", "</s>"], [*map(tuple, model["merges"]), ("\n", "\n")]

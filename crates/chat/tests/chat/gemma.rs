@@ -64,7 +64,7 @@ fn every_prompt_has_exactly_one_bos() {
 #[test]
 fn replies_stop_at_three_tokens() {
     for chat in every_model() {
-        assert_eq!(chat.tokenizer.decode(&chat.stop_tokens), "<eos><|tool_response><turn|>");
+        assert_eq!(chat.tokenizer.decode(&chat.stop_tokens), "<eos><turn|><|tool_response>");
         assert_eq!(
             chat.tokenizer
                 .encode("</s>")
