@@ -64,9 +64,11 @@ fn odd(stored: u8) -> i8 {
     (2 * stored + 1) as i8
 }
 
+/// Hiding the value keeps the look-ups scalar. Bochs, which tests AVX-512, rejects some of the gathers that
+/// they would become.
 #[inline(always)]
 fn put(out: &mut Block, octet: usize, codes: u64) {
-    out.codes.as_chunks_mut().0[octet] = codes.to_le_bytes();
+    out.codes.as_chunks_mut().0[octet] = std::hint::black_box(codes).to_le_bytes();
 }
 
 #[inline(always)]
