@@ -15,7 +15,13 @@ pub fn list() -> Result<()> {
     writeln!(out, "{}\n  threads    {}\n  memory     {}", cpu.describe(), cpu.threads(), machine::memory())?;
     for (index, adapter) in adapters.iter().enumerate() {
         let memory = adapter.memory().map_or("unknown".into(), |bytes| Size(bytes).to_string());
-        let shared = if adapter.shares_host_memory() { ", shared with the CPU" } else { "" };
+        let shared = match adapter.dedicated_memory(machine::ram()) {
+            0 => ", shared with the CPU".into(),
+            own if adapter.shares_host_memory() => {
+                format!(", shared with the CPU beyond its own {}", Size(own))
+            }
+            _ => String::new(),
+        };
         let [narrowest, widest] = adapter.subgroup_widths();
         writeln!(out, "\ngpu {index} ({})", adapter.name())?;
         writeln!(out, "  kind       {}\n  driver     {}", adapter.kind(), adapter.driver())?;

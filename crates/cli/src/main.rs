@@ -5,6 +5,7 @@ mod args;
 mod bench;
 mod completions;
 mod devices;
+mod doctor;
 mod external;
 mod inspect;
 mod launch;
@@ -50,6 +51,7 @@ fn main() -> ExitCode {
         Command::Quantize(args) => quantize::quantize(args),
         Command::Verify(args) => verify::verify(args),
         Command::Devices => devices::list(),
+        Command::Doctor(args) => doctor::doctor(args),
         Command::Completions(args) => completions::print(args),
         Command::Launch(launcher) => launch::launch(launcher, cli.for_agent),
     };

@@ -10,7 +10,7 @@ type Cpus = BTreeSet<usize>;
 /// At least 1, and no more than a cgroup's quota.
 pub fn usable() -> usize {
     #[cfg(target_os = "macos")]
-    let found = sysctl(c"hw.perflevel0.physicalcpu").or_else(|| sysctl(c"hw.physicalcpu"));
+    let found = on_macos(sysctl);
     #[cfg(not(target_os = "macos"))]
     let found = None;
     let found = found.or_else(|| on_linux(Path::new("/"))).unwrap_or_else(num_cpus::get_physical);
@@ -18,13 +18,29 @@ pub fn usable() -> usize {
 }
 
 #[cfg(target_os = "macos")]
-fn sysctl(name: &std::ffi::CStr) -> Option<usize> {
-    let (mut value, mut size) = (0i32, size_of::<i32>());
+fn sysctl(name: &str) -> Option<Vec<u8>> {
+    let (name, mut value) = (std::ffi::CString::new(name).ok()?, [0u8; 64]);
+    let mut size = value.len();
     // SAFETY: `name` ends in a zero, at most `size` bytes are written to `value`, and nothing is set.
     let status = unsafe {
-        libc::sysctlbyname(name.as_ptr(), (&raw mut value).cast(), &raw mut size, std::ptr::null_mut(), 0)
+        libc::sysctlbyname(name.as_ptr(), value.as_mut_ptr().cast(), &raw mut size, std::ptr::null_mut(), 0)
     };
-    (status == 0 && value > 0).then_some(value as usize)
+    (status == 0).then(|| value[..size].to_vec())
+}
+
+/// Counts every tier but the efficiency cores: an M5 Pro has two, named Super and Performance.
+#[cfg(any(target_os = "macos", test))]
+fn on_macos(sysctl: impl Fn(&str) -> Option<Vec<u8>>) -> Option<usize> {
+    let count = |name: &str| Some(u32::from_ne_bytes(sysctl(name)?.try_into().ok()?) as usize);
+    // macOS 12 has tiers without names, and there the second is always the efficiency cores.
+    let is_fast = |&tier: &usize| {
+        tier == 0
+            || sysctl(&format!("hw.perflevel{tier}.name"))
+                .is_some_and(|name| !name.starts_with(b"Efficiency"))
+    };
+    let tiers = (0..count("hw.nperflevels").unwrap_or(0)).filter(is_fast);
+    let cores: usize = tiers.filter_map(|tier| count(&format!("hw.perflevel{tier}.physicalcpu"))).sum();
+    if cores > 0 { Some(cores) } else { count("hw.physicalcpu") }
 }
 
 /// `root` is `/` but in tests.
@@ -143,6 +159,31 @@ mod tests {
                 Some(cores),
                 "{capacities:?} {mask}"
             );
+        }
+    }
+
+    #[test]
+    fn on_a_mac_every_tier_counts_but_the_efficiency_cores() {
+        for (tiers, cores) in [
+            (&[("Performance", 8), ("Efficiency", 2)][..], 8),
+            (&[("Super", 4), ("Efficiency", 6)], 4),
+            (&[("Super", 6), ("Performance", 12)], 18),
+            (&[("", 4), ("", 4)], 4),
+            (&[], 6),
+        ] {
+            let number = |value: usize| (value as u32).to_ne_bytes().to_vec();
+            let mut keys = vec![("hw.physicalcpu".into(), number(6))];
+            keys.extend((!tiers.is_empty()).then(|| ("hw.nperflevels".into(), number(tiers.len()))));
+            for (tier, &(name, count)) in tiers.iter().enumerate() {
+                keys.push((format!("hw.perflevel{tier}.physicalcpu"), number(count)));
+                keys.extend(
+                    (!name.is_empty())
+                        .then(|| (format!("hw.perflevel{tier}.name"), format!("{name}\0").into())),
+                );
+            }
+            let sysctl =
+                |name: &str| keys.iter().find(|(key, _)| key == name).map(|(_, value)| value.clone());
+            assert_eq!(on_macos(sysctl), Some(cores), "{tiers:?}");
         }
     }
 

@@ -8,6 +8,7 @@
 mod attention;
 mod backend;
 mod buffer;
+mod ceilings;
 mod cores;
 mod delta;
 mod dense;
@@ -15,6 +16,7 @@ mod isa;
 mod matmul;
 mod memory;
 mod pool;
+mod qos;
 mod rows;
 mod simd;
 

@@ -15,6 +15,7 @@ use std::time::{Duration, Instant};
 use riffle_ops::{Error, Result};
 
 use crate::memory::{Arena, Memory, Shared};
+use crate::qos;
 
 /// Longer than the pause between two steps, so that threads sleep only when the engine is idle.
 const SPIN: Duration = Duration::from_millis(2);
@@ -65,6 +66,7 @@ impl Pool {
         for seat in 1..threads {
             let (hall, started) = (pool.hall.clone(), started.clone());
             let helper = thread::Builder::new().name(format!("riffle-cpu-{seat}")).spawn(move || {
+                qos::raise();
                 drop(started);
                 hall.help(seat)
             });
@@ -102,6 +104,8 @@ impl Pool {
     }
 
     fn run_erased(&mut self, tasks: usize, work: &Work) {
+        // The caller works too, and need not be the thread that made the pool.
+        qos::raise();
         let hall = &*self.hall;
         if tasks <= 1 || self.helpers.is_empty() {
             let mut scratch = hall.seats[0].scratch.lock().unwrap_or_else(PoisonError::into_inner);

@@ -36,5 +36,7 @@ on_every_isa!(
     row_operations,
     selection,
     attention,
-    delta_net
+    delta_net,
+    commit,
+    activation_range
 );

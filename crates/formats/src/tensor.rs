@@ -218,6 +218,17 @@ impl Tensor {
         }
     }
 
+    /// A tensor of another shape over the first of its stored bytes.
+    ///
+    /// # Panics
+    /// If it has too few, or the new rows are not whole blocks.
+    pub fn prefix(&self, shape: &[usize]) -> Self {
+        let (Field { storage, range }, values) = (self.field(), shape.iter().product());
+        let range = range.start..range.start + self.dtype.bytes_for(values);
+        assert!(range.len() <= self.bytes().len() && !self.has_fields_apart());
+        Self::joined(self.dtype, shape.into(), vec![Field { storage, range }]).expect("rows are whole blocks")
+    }
+
     /// A row's values.
     pub fn read_row(&self, row: usize, out: &mut [f32]) {
         self.read_stored_row(row, out);

@@ -25,8 +25,16 @@ impl Backend for Gpu {
     type ExpertScratch = ExpertScratch;
 
     fn describe(&self) -> String {
-        let adapter = self.allocator.device().adapter();
-        format!("gpu ({}; {}; {})", adapter.name(), adapter.driver(), self.extras())
+        let device = self.allocator.device();
+        let refusals: String = (device.verdicts().refusals.iter())
+            .map(|(kernel, refusal)| format!("; {kernel} without {}", refusal.extra))
+            .collect();
+        format!(
+            "gpu ({}; {}; {}{refusals})",
+            device.adapter().name(),
+            device.adapter().driver(),
+            self.extras()
+        )
     }
 
     fn arithmetic(&self) -> Arithmetic {
@@ -42,7 +50,7 @@ impl Backend for Gpu {
     }
 
     fn rehearsal(&self, max_rows: usize) -> Result<Self> {
-        Self::empty(self.allocator.device(), max_rows)
+        Ok(Self { workload: self.workload.clone(), ..Self::empty(self.allocator.device(), max_rows)? })
     }
 
     fn footprint(&self) -> Footprint {
@@ -74,7 +82,7 @@ impl Backend for Gpu {
     }
 
     fn delta_states(&mut self, shape: DeltaShape, slots: usize, tape_rows: usize) -> Result<DeltaStates> {
-        DeltaStates::new(self, delta::Layout::new(shape, self.extras()), slots, tape_rows)
+        DeltaStates::new(self, delta::Layout { shape }, slots, tape_rows)
     }
 
     fn expert_scratch(&mut self, shape: ExpertShape) -> Result<ExpertScratch> {
@@ -219,7 +227,7 @@ impl Backend for Gpu {
     }
 
     fn state_len(&self, shape: DeltaShape) -> usize {
-        delta::Layout::new(shape, self.extras()).slot_len()
+        delta::Layout { shape }.slot_len()
     }
 
     fn export_state(&mut self, states: &DeltaStates, slot: usize, out: &mut [f32]) -> Result<()> {

@@ -3,17 +3,24 @@
 use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::time::Duration;
 
 use riffle_ops::Error;
 use wgpu::Features;
 
-use crate::shader::{Kernel, Source};
+use crate::shader::{Kernel, Pipeline, Source};
+use crate::trial::Verdicts;
 use crate::{Activity, Adapter, Extras};
 
 /// Kernels count bytes in 32 bits.
 const LARGEST_BINDING: u64 = (1 << 31) - 256;
 /// Larger buffers get memory of their own, so that what is planned is what is taken.
 const BLOCK_BYTES: u64 = 4 << 20;
+/// How long a submission should take. macOS ends work that delays the display, and Windows resets a GPU
+/// that spends two seconds on one.
+const SUBMISSION_TIME: Duration = Duration::from_millis(50);
+/// Each loss of the device halves that, down to this.
+const LEAST_SUBMISSION_TIME: Duration = Duration::from_millis(5);
 
 /// Cheap to clone: clones are the same device.
 #[derive(Clone)]
@@ -23,10 +30,16 @@ pub struct Device {
     adapter: Adapter,
     extras: Extras,
     binding_bytes: usize,
+    submission_time: Duration,
+    /// Whether weights are written where they will stay, instead of through a staging buffer.
+    maps_weights: bool,
+    verdicts: Arc<Mutex<Verdicts>>,
     /// The first error that no caller was there to take. Nothing on the device is trusted after it.
     failure: Arc<OnceLock<String>>,
     kernels: Arc<Mutex<HashMap<Source, Kernel>>>,
     activity: Arc<Mutex<Activity>>,
+    /// Each kernel of the latest commands that had any.
+    last_run: Arc<Mutex<Vec<Arc<Pipeline>>>>,
 }
 
 impl Device {
@@ -35,7 +48,9 @@ impl Device {
         if let Some(need) = adapter.lack() {
             return Err(Error::Unavailable(format!("{} lacks {need}", adapter.name())));
         }
-        let mut features = Features::IMMEDIATES | adapter.raw.features() & Features::TIMESTAMP_QUERY;
+        let mut optional = Features::TIMESTAMP_QUERY | Features::PASSTHROUGH_SHADERS;
+        optional.set(Features::MAPPABLE_PRIMARY_BUFFERS, adapter.shares_host_memory());
+        let mut features = Features::IMMEDIATES | adapter.raw.features() & optional;
         features.set(Features::SUBGROUP, extras.subgroups);
         features.set(Features::SHADER_F16, extras.f16);
         features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, extras.matrices.is_some());
@@ -70,13 +85,18 @@ impl Device {
             adapter: adapter.clone(),
             extras,
             binding_bytes: binding_bytes.min(LARGEST_BINDING) as usize,
+            submission_time: SUBMISSION_TIME,
+            maps_weights: adapter.maps_its_memory() && features.contains(Features::MAPPABLE_PRIMARY_BUFFERS),
+            verdicts: Arc::default(),
             failure,
             kernels: Arc::default(),
             activity: Arc::default(),
+            last_run: Arc::default(),
         })
     }
 
-    /// This device if it still works, else the same GPU opened anew.
+    /// This device if it still works, else the same GPU opened anew, with shorter submissions in case a
+    /// long one was the cause.
     pub fn recovered(&self) -> Result<Self, Error> {
         if self.check().is_ok() {
             return Ok(self.clone());
@@ -86,12 +106,45 @@ impl Device {
         let adapter = Adapter::all().into_iter().find(is_same);
         let adapter =
             adapter.ok_or_else(|| Error::Unavailable(format!("{} is gone", self.adapter.name())))?;
-        Ok(Self::open(&adapter, self.extras)?.with_bindings_up_to(self.binding_bytes))
+        Ok(Self {
+            binding_bytes: self.binding_bytes,
+            submission_time: (self.submission_time / 2).max(LEAST_SUBMISSION_TIME),
+            maps_weights: self.maps_weights,
+            verdicts: self.verdicts.clone(),
+            ..Self::open(&adapter, self.extras)?
+        })
     }
 
     /// Behaves as a device whose buffers can be no larger than this.
     pub fn with_bindings_up_to(self, bytes: usize) -> Self {
         Self { binding_bytes: bytes.min(self.binding_bytes), ..self }
+    }
+
+    /// Behaves as a card, whose memory the host cannot write.
+    pub fn with_staged_weights(self) -> Self {
+        Self { maps_weights: false, ..self }
+    }
+
+    pub fn with_submission_time(self, submission_time: Duration) -> Self {
+        Self { submission_time, ..self }
+    }
+
+    pub fn submission_time(&self) -> Duration {
+        self.submission_time
+    }
+
+    /// What the [trial](crate::trial) has found so far. A back end's kernels follow them as it loads.
+    pub fn verdicts(&self) -> MutexGuard<'_, Verdicts> {
+        lock(&self.verdicts)
+    }
+
+    /// The names of the kernels that ran last, for the report of a wrong result.
+    pub fn last_kernels(&self) -> Vec<String> {
+        let mut names = Vec::new();
+        for Pipeline { name, .. } in self.last_run().iter().map(Arc::as_ref) {
+            names.extend((!names.contains(name)).then(|| name.clone()));
+        }
+        names
     }
 
     /// Ends it as a reset of its driver would.
@@ -115,7 +168,15 @@ impl Device {
     }
 
     pub(crate) fn activity(&self) -> MutexGuard<'_, Activity> {
-        self.activity.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.activity)
+    }
+
+    pub(crate) fn last_run(&self) -> MutexGuard<'_, Vec<Arc<Pipeline>>> {
+        lock(&self.last_run)
+    }
+
+    pub(crate) fn maps_weights(&self) -> bool {
+        self.maps_weights
     }
 
     pub(crate) fn binding_bytes(&self) -> usize {
@@ -130,10 +191,11 @@ impl Device {
         drop(self.failure.set(cause));
     }
 
-    /// Waits for all that has been submitted.
-    pub(crate) fn wait(&self) -> Result<(), String> {
+    /// Waits for a submission, or else for all of them.
+    pub(crate) fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<(), String> {
+        let wait = wgpu::PollType::Wait { submission_index, timeout: None };
         // wgpu panics if the device is lost during the wait.
-        match catch_unwind(AssertUnwindSafe(|| self.raw.poll(wgpu::PollType::wait_indefinitely()))) {
+        match catch_unwind(AssertUnwindSafe(|| self.raw.poll(wait))) {
             Ok(outcome) => outcome.map(drop).map_err(|error| error.to_string()),
             Err(_) => Err("it stopped answering".into()),
         }
@@ -149,16 +211,33 @@ impl Device {
         errors.first().map_or(Ok(made), |error| Err(one_line(error)))
     }
 
-    pub(crate) fn kernel(&self, source: Source) -> Result<Kernel, Error> {
-        let mut kernels = self.kernels.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Some(kernel) = kernels.get(&source) {
-            return Ok(kernel.clone());
+    /// `source` gives a kernel's text for a set of extras. It is compiled with those that it has not been
+    /// refused, and an extra with which it does not compile is refused here.
+    pub(crate) fn kernel(&self, source: impl Fn(Extras) -> Source) -> Result<Kernel, Error> {
+        let name = source(self.extras).name().to_owned();
+        loop {
+            let extras = self.verdicts().allowed(&name, self.extras);
+            let source = source(extras).within(extras);
+            if let Some(kernel) = lock(&self.kernels).get(&source) {
+                return Ok(kernel.clone());
+            }
+            let cause = match self.attempt(|| Kernel::compile(self, &source)).flatten() {
+                Ok(kernel) => return Ok(lock(&self.kernels).entry(source).or_insert(kernel).clone()),
+                Err(cause) => cause,
+            };
+            self.check()?;
+            let Some(extra) = source.extras().highest() else {
+                return Err(Error::Unavailable(format!(
+                    "the GPU cannot compile the kernel `{name}`: {cause}"
+                )));
+            };
+            self.verdicts().refuse(&name, extra, format!("it does not compile: {cause}"));
         }
-        let kernel = self.attempt(|| Kernel::compile(self, &source)).map_err(|cause| {
-            Error::Unavailable(format!("the GPU cannot compile the kernel `{}`: {cause}", source.name()))
-        })?;
-        Ok(kernels.entry(source).or_insert(kernel).clone())
     }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn one_line(error: &wgpu::Error) -> String {

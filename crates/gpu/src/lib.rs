@@ -9,13 +9,16 @@
 mod adapter;
 mod attention;
 mod backend;
+mod ceilings;
 mod delta;
 mod device;
 mod experts;
+mod extras;
 mod matrix;
 mod memory;
 mod product;
 mod recorder;
+mod residency;
 mod rows;
 mod select;
 mod shader;
@@ -28,12 +31,14 @@ use std::sync::Arc;
 use riffle_formats::DType;
 use riffle_ops::{Footprint, Result};
 
-pub use adapter::{Adapter, Extras, Kind, Matrices};
+pub use adapter::{Adapter, Kind};
 pub use device::Device;
+pub use extras::{Extra, Extras, Matrices};
 use memory::{Allocator, Memory};
 use recorder::Recorder;
 pub use recorder::{Activity, KernelTime};
 pub use split::{Offload, Split};
+use trial::Workload;
 
 pub struct Gpu {
     max_rows: usize,
@@ -48,12 +53,16 @@ pub struct Gpu {
     scratch: [Memory; 2],
     /// Bound where a kernel has a binding that it will not touch: to read, and to write.
     unused: [Memory; 2],
+    workload: Workload,
 }
 
 impl Gpu {
     /// `max_rows` is the most rows that a step may have.
     pub fn new(device: &Device, max_rows: usize) -> Result<Self> {
-        Self::with(Allocator::new(device, false), max_rows)
+        let mut gpu = Self::with(Allocator::new(device, false), max_rows)?;
+        // macOS does not give back resident memory in a process that has never run anything on the GPU.
+        gpu.recorder.fetch(&gpu.unused[0], 0, &mut [0; memory::WORD])?;
+        Ok(gpu)
     }
 
     fn with(mut allocator: Allocator, max_rows: usize) -> Result<Self> {
@@ -67,6 +76,7 @@ impl Gpu {
             turns: Vec::new(),
             scratch: [allocator.storage(select::LIST_WORDS)?, allocator.storage(select::ANSWER_WORDS)?],
             unused: [allocator.storage(0)?, allocator.storage(0)?],
+            workload: Workload::default(),
             allocator,
         })
     }
@@ -75,6 +85,11 @@ impl Gpu {
     /// other questions.
     pub fn empty(device: &Device, max_rows: usize) -> Result<Self> {
         Self::with(Allocator::new(device, true), max_rows)
+    }
+
+    /// The kinds of work that it and its rehearsals have been loaded for.
+    pub fn workload(&self) -> &Workload {
+        &self.workload
     }
 
     fn extras(&self) -> Extras {

@@ -2,6 +2,7 @@
 //! specifies it, and the [`conformance`] suite that holds every other back end to that reference.
 
 mod backend;
+mod ceilings;
 pub mod conformance;
 mod layers;
 mod logits;
@@ -9,6 +10,7 @@ mod scalar;
 mod step;
 
 pub use backend::{Arithmetic, Backend, Error, Footprint, OnDevice, Result, Role};
+pub use ceilings::{Ceilings, peak_rate};
 pub use layers::{
     Activation, AttentionShape, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape, HeadNorms,
     HeadOrder, KV_SCALE_GROUP, KvFormat, KvInputs, LayerNorm, Map, Mlp, Pairing, Reach, Rotary,

@@ -14,6 +14,11 @@ fn delta_net() {
 }
 
 #[test]
+fn commit() {
+    conformance::commit(&mut Scalar);
+}
+
+#[test]
 fn selection() {
     conformance::selection(&mut Scalar);
 }

@@ -58,6 +58,7 @@ fn examples(command: &str) -> &'static [Example] {
         "bench" => &[
             ("Prefill and decode", "riffle bench model.gguf --rows 1"),
             ("Batches, deep in a context", "riffle bench model.gguf --depth 8K --rows 1,2,4,8"),
+            ("What this machine would make of the 27B, without a file", "riffle bench --synthetic 27b"),
         ],
         "quantize" => {
             &[("About half the size of BF16", "riffle quantize model-BF16.gguf model-Q8_0.gguf Q8_0")]
@@ -66,6 +67,11 @@ fn examples(command: &str) -> &'static [Example] {
         "devices" => &[
             ("Find a GPU's number", "riffle devices"),
             ("Then use it", "riffle serve model.gguf --device gpu --gpu 1"),
+        ],
+        "doctor" => &[
+            ("A report to paste into a bug report", "riffle doctor"),
+            ("For a script; the exit code is 1 if a check fails", "riffle doctor --checks-only --json"),
+            ("Some of a GPU's checks", "riffle doctor --device gpu --only attention,Q4_K"),
         ],
         "completions" => &[
             ("bash: add this to ~/.bashrc", "eval \"$(riffle completions bash)\""),

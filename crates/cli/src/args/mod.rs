@@ -14,7 +14,7 @@ use clap::builder::{BoolishValueParser, ValueParser};
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 use tracing::level_filters::LevelFilter;
 
-use crate::{bench, completions, inspect, launch, library, quantize, run, serve, verify};
+use crate::{bench, completions, doctor, inspect, launch, library, quantize, run, serve, verify};
 
 /// Runs large language models on this machine.
 #[derive(Parser)]
@@ -56,6 +56,8 @@ pub enum Command {
     Verify(verify::Args),
     /// List the CPU and the GPUs that a model can run on
     Devices,
+    /// Check and time riffle's kernels on this machine's CPU and GPUs, without a model
+    Doctor(doctor::Args),
     /// Print a script that has a shell complete commands and flags
     Completions(completions::Args),
     #[command(flatten)]

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use riffle_model::{Capacity, DraftShape, Model};
 use riffle_ops::conformance::Random;
-use riffle_ops::{Candidates, Place, Query, Step};
+use riffle_ops::{Candidates, PAGE_TOKENS, Place, Query, Step};
 
 use super::work::Work;
 
@@ -52,6 +52,17 @@ impl Driver {
             past += rows;
         }
         Ok(time)
+    }
+
+    /// Fills the context with copies of one page, which cost the same to attend to as real text and take
+    /// far less time to make.
+    pub fn fill_context(&mut self) -> Result<()> {
+        self.time(Work::Prefill { tokens: PAGE_TOKENS }, 0)?;
+        let mut page = vec![0; self.model.page_bytes()];
+        self.model.export_page(0, &mut page)?;
+        self.pages[1..].iter().for_each(|&to| self.model.import_page(&page, to));
+        // A GPU may not have copied them yet.
+        Ok(self.model.export_page(0, &mut page)?)
     }
 
     pub fn time_draft(&mut self, draft: DraftShape, past: usize) -> Result<Duration> {

@@ -3,6 +3,8 @@
 mod driver;
 mod image;
 mod kernels;
+pub mod lines;
+mod synthetic;
 mod work;
 
 use std::io::{self, Write};
@@ -11,6 +13,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use riffle_doctor::Geometry;
 use riffle_model::Capacity;
 use riffle_ops::PAGE_TOKENS;
 
@@ -22,15 +25,23 @@ use work::Work;
 #[derive(clap::Args)]
 pub struct Args {
     /// A file, a folder, or OWNER/REPO[:VARIANT] on the Hugging Face Hub
-    model: String,
+    #[arg(required_unless_present = "synthetic")]
+    model: Option<String>,
+    /// Instead, a model of this published geometry with its draft, made in memory from random weights
+    #[arg(long, value_name = "SIZE", value_parser = synthetic::geometry())]
+    #[arg(conflicts_with_all = ["model", "steps", "draft_model", "mmproj", "image"])]
+    synthetic: Option<Geometry>,
+    /// Only this many of a synthetic model's layers
+    #[arg(long, value_name = "N", conflicts_with = "model", value_parser = values::count(4..=64))]
+    layers: Option<usize>,
     /// Tokens to prefill; 0 leaves prefill out
     #[arg(long, value_name = "TOKENS", default_value = "512", value_parser = values::tokens(0..=MAX_CONTEXT))]
     prompt_tokens: usize,
-    /// Tokens already in the context when each round starts
-    #[arg(long, value_name = "TOKENS", default_value = "0", value_parser = values::tokens(0..=MAX_CONTEXT))]
-    depth: usize,
-    /// Rows in a step, each with its logits, such as 1,2-4,8; 1 is decode
-    #[arg(long, value_name = "LIST", default_value = "1-16", value_delimiter = ',')]
+    /// Tokens already in the context when each round starts [default: 0, and also 32K if synthetic]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens(0..=MAX_CONTEXT))]
+    depth: Option<usize>,
+    /// Rows in a step, each with its logits, such as 1,2-4,8; 1 is decode [default: 1-16, or 1,8 if synthetic]
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
     #[arg(value_parser = values::span(1..=STEP_ROWS))]
     rows: Vec<RangeInclusive<usize>>,
     /// Steps in a round, for each count of rows
@@ -52,13 +63,31 @@ pub struct Args {
     load: LoadArgs,
 }
 
-pub fn bench(args: Args) -> Result<()> {
-    let prefill = (args.prompt_tokens > 0).then_some(Work::Prefill { tokens: args.prompt_tokens });
-    let decodes = args.rows.iter().cloned().flatten().map(|rows| Work::Decode { rows, steps: args.steps });
-    let table: Vec<_> = prefill.into_iter().chain(decodes).collect();
-    let outputs = args.rows.iter().map(|rows| *rows.end()).fold(1, usize::max);
+impl Args {
+    fn row_counts(&self, default: impl IntoIterator<Item = usize>) -> Vec<usize> {
+        if self.rows.is_empty() {
+            Vec::from_iter(default)
+        } else {
+            self.rows.iter().cloned().flatten().collect()
+        }
+    }
+}
 
-    let mut plan = Plan::new(&args.model, &args.load)?;
+pub fn bench(args: Args) -> Result<()> {
+    match (args.synthetic, &args.model) {
+        (Some(geometry), _) => synthetic::bench(geometry, &args),
+        (None, model) => bench_file(model.as_deref().expect("clap requires one of the two"), &args),
+    }
+}
+
+fn bench_file(model: &str, args: &Args) -> Result<()> {
+    let (depth, row_counts) = (args.depth.unwrap_or(0), args.row_counts(1..=16));
+    let prefill = (args.prompt_tokens > 0).then_some(Work::Prefill { tokens: args.prompt_tokens });
+    let decodes = row_counts.iter().map(|&rows| Work::Decode { rows, steps: args.steps });
+    let table: Vec<_> = prefill.into_iter().chain(decodes).collect();
+    let outputs = row_counts.iter().copied().fold(1, usize::max);
+
+    let mut plan = Plan::new(model, &args.load)?;
     if let Some(name) = &args.draft_model {
         plan.blueprint = plan.read_draft(name)?.0;
     }
@@ -68,25 +97,25 @@ pub fn bench(args: Args) -> Result<()> {
     let (draft, grid) =
         (plan.blueprint.draft(), plan.blueprint.vision().map(|shape| args.image.grid(shape)).transpose()?);
     let outputs = outputs.max(draft.map_or(0, |draft| draft.rows));
-    let pages = (args.depth + args.prompt_tokens.max(outputs * args.steps)).div_ceil(PAGE_TOKENS);
+    let pages = (depth + args.prompt_tokens.max(outputs * args.steps)).div_ceil(PAGE_TOKENS);
     let tape_rows = if draft.is_some() { outputs } else { 0 };
     let capacity = Capacity { rows: STEP_ROWS, outputs, pages, slots: 1, tape_rows };
+    plan.check_gpu()?;
     plan.make_room(capacity)?;
     plan.hardware.log();
     let (description, traffic) = (plan.describe(), plan.blueprint.traffic());
     let mut driver = Driver::new(plan.load(capacity, plan.repackable().all)?);
     let mut out = io::stdout();
-    writeln!(out, "{description}\ndepth {}, median of {} rounds\n", args.depth, args.rounds)?;
+    writeln!(out, "{description}\ndepth {depth}, median of {} rounds\n", args.rounds)?;
     writeln!(out, "{:<16}{:>12}{:>12}{:>12}{:>12}", "test", "ms/step", "tok/s", "GB/s", "GMAC/s")?;
 
-    driver.time(Work::Prefill { tokens: args.depth }, 0)?;
+    driver.time(Work::Prefill { tokens: depth }, 0)?;
     let mut image_macs = 0;
     // Every round goes through all the lines, so that a machine whose speed drifts treats them alike.
     // Each starts at the same position. Recurrent state runs on, which costs the same.
     let mut round = || -> Result<Vec<Duration>> {
-        let mut times =
-            table.iter().map(|&work| driver.time(work, args.depth)).collect::<Result<Vec<_>>>()?;
-        times.extend(draft.map(|draft| driver.time_draft(draft, args.depth)).transpose()?);
+        let mut times = table.iter().map(|&work| driver.time(work, depth)).collect::<Result<Vec<_>>>()?;
+        times.extend(draft.map(|draft| driver.time_draft(draft, depth)).transpose()?);
         if let Some(grid) = grid {
             let time;
             (time, image_macs) = image::time(driver.model.as_mut(), grid)?;
@@ -121,14 +150,12 @@ pub fn bench(args: Args) -> Result<()> {
     for (_, &work) in
         table.iter().enumerate().filter(|&(line, _)| line <= detailed || line + 1 == table.len())
     {
-        let run = || driver.time(work, args.depth).map(drop);
+        let run = || driver.time(work, depth).map(drop);
         kernels::report(&mut out, device, &work.name(), work.steps().len(), run)?;
     }
     Ok(())
 }
 
 fn median(rounds: &[Vec<Duration>], line: usize) -> Duration {
-    let mut times: Vec<_> = rounds.iter().map(|round| round[line]).collect();
-    times.sort_unstable();
-    (times[(times.len() - 1) / 2] + times[times.len() / 2]) / 2
+    lines::median(rounds.iter().map(|round| round[line]).collect())
 }

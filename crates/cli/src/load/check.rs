@@ -160,7 +160,7 @@ impl Check<'_> {
         let (limit, room) = (self.engine.limit().bytes, plan.hardware.room());
         let own = plan.blueprint.weight_bytes();
         // A card's room is the model's own, or more if the model leaves some of it.
-        let held = if room.is_shared { own } else { own.max(room.limit) };
+        let held = own.max(room.limit.min(room.dedicated));
         let limit = Limit::chosen(limit.saturating_add(held).checked_sub(weight_bytes)?);
         let budget = Budget::within(limit, plan, self.engine, self.settings).ok()?;
         (budget.plan.placement != Placement::Paged).then_some(budget.plan.context)

@@ -57,7 +57,7 @@ impl Plan {
         self.check_state_format(args)?;
         self.make_room_to_serve(args, settings).map_err(self.blame())?;
         self.choose_draft(args, settings);
-        Ok(())
+        self.check_gpu().map_err(self.blame())
     }
 
     pub(super) fn check_state_format(&self, args: &EngineArgs) -> Result<()> {

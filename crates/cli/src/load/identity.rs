@@ -77,7 +77,7 @@ pub fn executable() -> io::Result<PathBuf> {
 }
 
 /// Changes whenever the file may have. A tool can set the modification time back, but not the other.
-fn stamp(metadata: &Metadata) -> String {
+pub(super) fn stamp(metadata: &Metadata) -> String {
     #[cfg(unix)]
     let origin = {
         use std::os::unix::fs::MetadataExt;

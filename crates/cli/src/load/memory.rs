@@ -101,7 +101,13 @@ impl Budget {
              keys and values {keys}, snapshots {snapshots}"
         );
         if bytes.device > 0 {
-            let shared = if wishes.device.is_shared { ", which is part of the above" } else { "" };
+            let shared = match wishes.device.dedicated {
+                0 => ", which is part of the above".into(),
+                own if own < bytes.device => {
+                    format!("; all beyond its own {} is part of the above", Size(own))
+                }
+                _ => String::new(),
+            };
             tracing::info!("GPU memory: {} of {}{shared}", Size(bytes.device), Size(wishes.device.limit));
         }
         let limit = self.tighter_limit();
@@ -161,7 +167,7 @@ fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Costs> 
         .blueprint
         .vision()
         .map_or(0, |tower| riffle_chat::most_bytes(tower.max_tokens * tower.token_edge.pow(2)));
-    let threads = model.hardware.threads() * THREAD_STACK;
+    let threads = model.hardware.cpu().threads * THREAD_STACK;
     let resident = model.allowance.map_or_else(machine::resident, |allowance| allowance.resident);
     Ok(Costs {
         process: resident + PROCESS_GROWTH + driver + threads + disk_index + media,

@@ -23,7 +23,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use clap::ValueEnum;
 use riffle_chat::{Chat, ChatSettings};
-use riffle_formats::{Checkpoint, DType, Tensor};
+use riffle_formats::{Checkpoint, DType};
 use riffle_hub::Resolved;
 use riffle_model::{Blueprint, Capacity, Model, Repackable};
 use riffle_ops::KvFormat;
@@ -34,8 +34,7 @@ pub use check::{Check, Findings};
 pub use disk::{DiskArgs, DiskCache};
 pub use draft::published as published_draft;
 pub use engine::{EngineArgs, Started};
-use hardware::Hardware;
-pub use hardware::HardwareArgs;
+pub use hardware::{Choice, Hardware, HardwareArgs};
 use identity::Files;
 pub use identity::executable;
 pub use memory::Budget;
@@ -65,7 +64,7 @@ pub struct LoadArgs {
     /// How keys and values are stored
     #[arg(long, value_name = "FORMAT", default_value = "int8", value_parser = values::kv_format())]
     #[arg(alias = "cache-type-k")]
-    kv_format: KvFormat,
+    pub kv_format: KvFormat,
     #[command(flatten)]
     pub hardware: HardwareArgs,
 }
@@ -122,6 +121,11 @@ impl LoadArgs {
         }
     }
 
+    /// Whether the weights are to be anything but repacked as they are.
+    pub fn alters_weights(&self) -> bool {
+        self.quantize.is_some() || self.repack == Repack::Off
+    }
+
     pub fn without_gpu(&self) -> Self {
         Self { hardware: self.hardware.without_gpu(), ..self.clone() }
     }
@@ -171,8 +175,7 @@ impl Plan {
         if let Some(Quantize::Q8_0) = args.quantize {
             blueprint = blueprint.quantize(DType::Q8_0)?;
         }
-        let types = checkpoint.tensors().values().filter(|tensor| tensor.rows() > 1).map(Tensor::dtype);
-        hardware.try_gpu(types.chain(args.quantize.map(|_| DType::Q8_0)).collect())?;
+        hardware.try_gpu(&blueprint, args.kv_format)?;
         Ok(Self {
             name,
             blueprint,
@@ -193,6 +196,11 @@ impl Plan {
         let mut chat = Chat::load(self.checkpoint()).with_context(|| self.name.clone())?;
         chat.configure(settings)?;
         Ok(chat)
+    }
+
+    /// A draft or a tower may need kernels that the model alone does not.
+    pub fn check_gpu(&mut self) -> Result<()> {
+        self.hardware.check(&self.blueprint, self.kv_format)
     }
 
     pub fn file_bytes(&self) -> u64 {

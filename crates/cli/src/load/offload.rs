@@ -3,11 +3,11 @@
 use anyhow::Result;
 use riffle_engine::{Placement, Settings, Shape};
 use riffle_gpu::Offload;
-use riffle_model::{Capacity, Geometry};
-use riffle_ops::PAGE_TOKENS;
+use riffle_model::{Blueprint, Capacity, Geometry};
+use riffle_ops::{KvFormat, PAGE_TOKENS};
 
 use super::memory::Budget;
-use super::{EngineArgs, Plan};
+use super::{EngineArgs, Hardware, Plan};
 use crate::machine;
 
 /// Layers leave the GPU rather than have an automatic context fall below this. With the shape, it is the
@@ -26,45 +26,50 @@ impl Plan {
             ..LEAST_SHAPE
         };
         let (capacity, room) = (shape.capacity(context.div_ceil(PAGE_TOKENS)), self.hardware.room());
-        self.make_room_within(capacity, room.limit)?;
+        self.make_room(capacity)?;
         // What the CPU has must then be paged in from the file, and that takes half of the memory.
         let is_paged = || {
             Budget::plan(self, args, settings).is_ok_and(|budget| budget.plan.placement == Placement::Paged)
         };
-        if room.is_shared && self.hardware.offload != Offload::default() && is_paged() {
-            let limit = (machine::memory().bytes / 2).saturating_sub(PAGED_PROCESS_BYTES);
-            self.make_room_within(capacity, limit.min(room.limit))?;
+        if room.is_shared() && self.hardware.offload != Offload::default() && is_paged() {
+            let limit = room.dedicated + (machine::memory().bytes / 2).saturating_sub(PAGED_PROCESS_BYTES);
+            self.hardware.make_room(&self.blueprint, capacity, self.kv_format, limit.min(room.limit))?;
         }
         Ok(())
     }
 
-    /// Takes the least offload that the flags allow under which the GPU has this capacity, or else the most.
     pub fn make_room(&mut self, capacity: Capacity) -> Result<()> {
-        self.make_room_within(capacity, self.hardware.room().limit)
+        self.hardware.make_room(&self.blueprint, capacity, self.kv_format, self.hardware.room().limit)
     }
+}
 
-    fn make_room_within(&mut self, capacity: Capacity, limit: usize) -> Result<()> {
-        if self.hardware.gpu().is_none() {
+impl Hardware {
+    /// Takes the least offload that the flags allow under which `limit` bytes of the GPU have this capacity,
+    /// or else the most.
+    pub fn make_room(
+        &mut self,
+        blueprint: &Blueprint,
+        capacity: Capacity,
+        format: KvFormat,
+        limit: usize,
+    ) -> Result<()> {
+        if self.gpu().is_none() {
             return Ok(());
         }
-        let args = &self.hardware.args;
-        let ladder = ladder(self.blueprint.geometry(), args.n_gpu_layers.0, args.expert_layers());
+        let ladder = ladder(blueprint.geometry(), self.args.n_gpu_layers.0, self.args.expert_layers());
         let (mut least, mut most) = (0, ladder.len() - 1);
         while least < most {
             // Most models fit whole, so that is tried first.
             let rung = if least == 0 { 0 } else { least.midpoint(most) };
-            self.hardware.offload = ladder[rung];
-            let used = self
-                .hardware
-                .demand(&self.blueprint, Capacity { pages: 0, ..capacity }, self.kv_format)?
-                .device;
+            self.offload = ladder[rung];
+            let used = self.demand(blueprint, Capacity { pages: 0, ..capacity }, format)?.device;
             let pages = capacity.pages.min(used.most_pages.unwrap_or(0));
             match used.total + pages * used.page <= limit {
                 true => most = rung,
                 false => least = rung + 1,
             }
         }
-        self.hardware.offload = ladder[most];
+        self.offload = ladder[most];
         Ok(())
     }
 }

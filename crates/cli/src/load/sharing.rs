@@ -28,6 +28,7 @@ impl Plan {
     pub fn allow(&mut self, space: Space, limit: Limit) {
         let estimate = space.base as usize + CODE + self.blueprint.vocabulary() * VOCABULARY_TOKEN;
         let resident = if space.is_alone { estimate.max(machine::resident()) } else { estimate };
+        self.hardware.share();
         self.allowance = Some(Allowance {
             limit: limit.share((space.base + space.most) as usize, "what the pinned models leave"),
             resident,
@@ -66,7 +67,7 @@ impl Plan {
         let cut = if with_cache < whole.plan.bytes.peak { within(with_cache) } else { None };
         let budget = cut.unwrap_or(whole);
         claim(budget.plan.bytes.peak)?;
-        if budget.plan.bytes.device > 0 && !self.hardware.room().is_shared {
+        if budget.plan.bytes.device > 0 && self.hardware.room().dedicated > 0 {
             room.hold_card();
         }
         Ok(budget)

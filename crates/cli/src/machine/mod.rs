@@ -1,11 +1,11 @@
-//! The memory that the machine has, and that this process holds.
+//! What the machine is, the memory that it has, and the memory that this process holds.
 
 mod cgroup;
 
 use std::fmt;
 use std::path::Path;
 
-use sysinfo::{MemoryRefreshKind, RefreshKind, System};
+use sysinfo::{CpuRefreshKind, MemoryRefreshKind, RefreshKind, System};
 
 use crate::args::values::Size;
 
@@ -45,11 +45,24 @@ impl fmt::Display for Limit {
     }
 }
 
+pub fn ram() -> usize {
+    let wanted = RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram());
+    System::new_with_specifics(wanted).total_memory() as usize
+}
+
 pub fn memory() -> Limit {
-    let system = System::new_with_specifics(
-        RefreshKind::nothing().with_memory(MemoryRefreshKind::nothing().with_ram()),
-    );
-    Limit::spare(system.total_memory() as usize, cgroup::limit(Path::new("/")))
+    Limit::spare(ram(), cgroup::limit(Path::new("/")))
+}
+
+/// The operating system and its kernel, with their versions.
+pub fn system() -> String {
+    format!("{} ({})", System::long_os_version().unwrap_or_default(), System::kernel_long_version())
+}
+
+pub fn cpu_name() -> String {
+    let system = System::new_with_specifics(RefreshKind::nothing().with_cpu(CpuRefreshKind::nothing()));
+    let brand = system.cpus().first().map(|cpu| cpu.brand().trim()).filter(|brand| !brand.is_empty());
+    brand.unwrap_or(std::env::consts::ARCH).into()
 }
 
 pub fn resident() -> usize {

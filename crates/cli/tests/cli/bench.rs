@@ -1,5 +1,6 @@
+use crate::failures::assert_fails;
 use crate::models::fixture;
-use crate::succeed;
+use crate::{finish, riffle, succeed};
 
 /// The names of the table's lines, having checked that each has its four figures.
 fn lines(model: &str, flags: &str) -> Vec<String> {
@@ -39,4 +40,30 @@ fn the_report_names_the_instruction_set_and_the_threads_asked_for() {
         ["bench", &fixture("model", "llama"), "--rows", "1", "--cpu-isa", "portable", "--threads", "3"];
     let report = succeed(&args, "").stdout;
     assert!(report.contains("portable") && report.contains("3 threads"), "{report}");
+}
+
+#[test]
+fn a_synthetic_model_is_timed_at_two_depths_and_then_by_thread_count() {
+    let mut command =
+        riffle(&["bench", "--synthetic", "0.8B", "--layers", "4", "--prompt-tokens", "20", "--rounds", "1"]);
+    let outcome = finish(command.env_remove("RIFFLE_THREADS"), "");
+    assert_eq!(outcome.code, Some(0), "{}", outcome.stderr);
+    let (whole, sweep) = outcome.stdout.split_once("By thread count").unwrap();
+    assert!(whole.starts_with("synthetic 0.8b (4 layers, ") && whole.contains(" GMAC/s in int8"), "{whole}");
+    assert!(sweep.contains(", 1 thread\n"), "{sweep}");
+    let lines = whole.lines().filter(|line| line.contains("% of ")).map(|line| {
+        let words: Vec<_> = line.split(['%', ' ']).filter(|word| !word.is_empty()).collect();
+        let (name, figures) = words.split_at(words.len() - 7);
+        assert!(figures[..5].iter().all(|figure| figure.parse::<f64>().unwrap().is_finite()), "{line}");
+        name.join(" ")
+    });
+    let expected = [0, 32_768]
+        .map(|depth| ["1 row", "8 rows", "round", "20 rows"].map(|test| format!("{test} {depth}")));
+    assert_eq!(Vec::from_iter(lines), expected.concat());
+}
+
+#[test]
+fn a_synthetic_model_refuses_what_it_cannot_do() {
+    assert_fails(&mut riffle(&["bench", "--synthetic", "4b", "--layers", "40"]), "4b has 32");
+    assert_fails(&mut riffle(&["bench", "--synthetic", "4b", "--repack", "off"]), "need a model's file");
 }

@@ -114,6 +114,11 @@ fn bad_arguments_exit_2_and_name_the_flag() {
         ("run ./x --temperature NaN", "--temperature"),
         ("bench ./x --rows 0", "--rows"),
         ("bench ./x --rounds 0", "--rounds"),
+        ("bench", "<MODEL>"),
+        ("bench --synthetic 70b", "--synthetic"),
+        ("bench ./x --synthetic 4b", "--synthetic"),
+        ("bench ./x --layers 4", "--layers"),
+        ("doctor --device tpu", "--device"),
     ] {
         let outcome = finish(riffle(&[]).args(line.split(' ')), "");
         assert_eq!(outcome.code, Some(2), "{line}: {}", outcome.stderr);

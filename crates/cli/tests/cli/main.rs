@@ -5,6 +5,7 @@ mod careless;
 mod chat;
 #[cfg(unix)]
 mod disk;
+mod doctor;
 mod drafts;
 #[cfg(unix)]
 mod external;
@@ -109,7 +110,7 @@ fn completions_know_commands_and_flags() {
 #[test]
 fn the_manual_has_every_flag() {
     let manual = include_str!("../../../../docs/cli.md");
-    for command in ["serve", "run", "inspect", "bench", "pull", "list", "rm"] {
+    for command in ["serve", "run", "inspect", "bench", "doctor", "pull", "list", "rm"] {
         let help = succeed(&[command, "--help"], "").stdout;
         let words = help.split(|c: char| c != '-' && !c.is_alphanumeric());
         let flags: Vec<_> = words.filter(|word| word.starts_with("--") && *word != "--help").collect();

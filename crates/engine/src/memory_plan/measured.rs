@@ -29,10 +29,13 @@ impl Measured {
     fn with(&self, context: usize, pages: usize, snapshot_bytes: usize) -> MemoryPlan {
         let Self { shape, placement, repacked, .. } = *self;
         let Demand { weights, mapped, working, loading, device } = self.demand;
-        let shared = if self.wishes.device.is_shared { device } else { OnDevice::default() };
-        let (weights, working) = (weights + shared.weights, working + shared.total - shared.weights);
+        let [shared_weights, shared] =
+            [device.weights, device.total].map(|bytes| self.beyond_dedicated(bytes));
+        let (weights, working) = (weights + shared_weights, working + shared - shared_weights);
         let weights = if placement == Placement::Paged { weights - mapped } else { weights };
-        let (requests, page_bytes) = (context * self.costs.context_token, pages * self.page_on_host());
+        let shared_pages = self.beyond_dedicated(device.total + pages * device.page) - shared;
+        let (requests, page_bytes) =
+            (context * self.costs.context_token, pages * (self.costs.page - device.page) + shared_pages);
         let serving = weights + working + page_bytes;
         let bytes = Shares {
             weights,
@@ -42,14 +45,28 @@ impl Measured {
             pages: page_bytes,
             snapshots: snapshot_bytes,
             // Requests and snapshots may both be waiting while a released model loads again.
-            peak: self.costs.process + requests + snapshot_bytes + serving.max(loading + shared.total),
+            peak: self.costs.process + requests + snapshot_bytes + serving.max(loading + shared),
             device: device.total + pages * device.page,
         };
         MemoryPlan { context, shape, pages, bytes, cache_is_cut: false, placement, repacked }
     }
 
+    /// The part of this much on the GPU that is in the host's memory.
+    fn beyond_dedicated(&self, bytes: usize) -> usize {
+        let room = self.wishes.device;
+        if room.is_shared() { bytes.saturating_sub(room.dedicated) } else { 0 }
+    }
+
+    /// How many pages fit in the dedicated part of memory that is partly shared.
+    fn carved_out_pages(&self) -> usize {
+        let (room, device) = (self.wishes.device, self.demand.device);
+        let spare = if room.is_shared() { room.dedicated.saturating_sub(device.total) } else { 0 };
+        spare.checked_div(device.page).unwrap_or(0)
+    }
+
+    /// What a page beyond those takes of the host's memory.
     fn page_on_host(&self) -> usize {
-        self.costs.page - if self.wishes.device.is_shared { 0 } else { self.demand.device.page }
+        self.costs.page - if self.wishes.device.is_shared() { 0 } else { self.demand.device.page }
     }
 
     /// As far as the GPU is concerned.
@@ -84,12 +101,21 @@ impl Measured {
 
     /// Gives what is spare to the cache: half to snapshots, and to either what the other cannot use.
     pub fn fill(&self, context: usize) -> MemoryPlan {
-        let MemoryPlan { pages, bytes, .. } = self.bare(context);
+        let bare @ MemoryPlan { pages, .. } = self.bare(context);
         let (page, snapshot, device) = (self.page_on_host(), self.costs.snapshot, self.demand.device);
         let usual_on_device = AUTO_CACHE_BYTES.max(device.weights).checked_div(device.page);
         let useful_pages = (pages * (MAX_CACHED_CONTEXTS.max(self.shape.lanes) - 1))
             .min(usual_on_device.filter(|_| self.wishes.limit_is_auto).unwrap_or(usize::MAX));
-        let page_room = page * useful_pages.min(self.most_pages() - pages);
+        let useful_pages = useful_pages.min(self.most_pages() - pages);
+        // Pages in an APU's carve-out cost the host only their records, so they come first.
+        let records = (self.wishes.limit - bare.bytes.peak).checked_div(self.costs.page - device.page);
+        let own_pages = self
+            .carved_out_pages()
+            .saturating_sub(pages)
+            .min(useful_pages)
+            .min(records.unwrap_or(usize::MAX));
+        let bytes = self.with(context, pages + own_pages, bare.bytes.snapshots).bytes;
+        let page_room = page * (useful_pages - own_pages);
         // Without recurrent state, all that the snapshots' share holds is pages staged for the disk.
         let staging_room =
             if self.wishes.has_disk { (pages * self.costs.page).min(AUTO_CACHE_BYTES / 8) } else { 0 };
@@ -103,7 +129,7 @@ impl Measured {
         let for_snapshots = for_snapshots.min(self.wishes.limit - bytes.peak);
         let for_snapshots = for_snapshots - for_snapshots.checked_rem(snapshot).unwrap_or(0);
         let more_pages = (spare - for_snapshots).min(page_room).checked_div(page).unwrap_or(0);
-        let plan = self.with(context, pages + more_pages, bytes.snapshots + for_snapshots);
+        let plan = self.with(context, pages + own_pages + more_pages, bytes.snapshots + for_snapshots);
         MemoryPlan { cache_is_cut: left < usual, ..plan }
     }
 }

@@ -33,8 +33,15 @@ pub struct Wishes {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DeviceRoom {
     pub limit: usize,
-    /// It is the host's memory, and so counts against the first limit too.
-    pub is_shared: bool,
+    /// The GPU's own memory, which is used first. The rest is the host's, and counts against the first limit too.
+    pub dedicated: usize,
+}
+
+impl DeviceRoom {
+    /// Whether any of it is the host's.
+    pub fn is_shared(self) -> bool {
+        self.dedicated < self.limit
+    }
 }
 
 /// What a model's working memory depends on, pages aside.
@@ -114,7 +121,7 @@ pub struct Shares {
     pub snapshots: usize,
     /// Everything at its most, while loading or afterwards.
     pub peak: usize,
-    /// All that is on a GPU. It is also in the shares above only if its memory is the host's.
+    /// All that is on a GPU. What is in the host's memory is also in the shares above.
     pub device: usize,
 }
 

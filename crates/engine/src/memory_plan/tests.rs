@@ -18,7 +18,7 @@ const WISHES: Wishes = Wishes {
     shape: Shape { lanes: 4, rows: 512, tape_rows: 0 },
     has_disk: false,
     repack: Repackable { all: 100, dense: 10 },
-    device: DeviceRoom { limit: 0, is_shared: false },
+    device: DeviceRoom { limit: 0, dedicated: 0 },
 };
 
 /// Converted at load, so none of it can stay mapped.
@@ -214,7 +214,10 @@ fn on_gpu(shape: Shape, _: usize) -> Demand {
 }
 
 fn with_gpu(host: usize, device: usize, is_shared: bool) -> Wishes {
-    Wishes { device: DeviceRoom { limit: device * MIB, is_shared }, ..within(host) }
+    Wishes {
+        device: DeviceRoom { limit: device * MIB, dedicated: if is_shared { 0 } else { usize::MAX } },
+        ..within(host)
+    }
 }
 
 #[test]
@@ -238,6 +241,21 @@ fn shared_memory_counts_against_both_limits() {
         (alone.context, alone.pages, alone.bytes.peak)
     );
     assert_eq!(plan(with_gpu(80_000, 17_400, true), COSTS, on_gpu).unwrap().context, 17_408);
+}
+
+#[test]
+fn only_what_overflows_a_carve_out_counts_against_the_host() {
+    let with_carve_out = |host, dedicated: usize| {
+        let device = DeviceRoom { limit: 80_000 * MIB, dedicated: dedicated * MIB };
+        plan(Wishes { device, ..within(host) }, COSTS, on_gpu).unwrap()
+    };
+    let shared = plan(with_gpu(18_936, 80_000, true), COSTS, on_gpu).unwrap();
+    let partly = with_carve_out(8936, 10_000);
+    assert_eq!((partly.context, partly.bytes.peak + 10_000 * MIB), (shared.context, shared.bytes.peak));
+    let mostly = with_carve_out(4000, 79_000);
+    // As on a card of that size.
+    assert_eq!((mostly.context, mostly.pages), (256 * K, 10_000));
+    assert!(mostly.bytes.weights == 0 && mostly.bytes.peak <= 4000 * MIB);
 }
 
 #[test]

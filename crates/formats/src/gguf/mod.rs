@@ -40,6 +40,20 @@ impl Gguf {
         Error::first_of(path, &file.unreadable).map(|()| file)
     }
 
+    /// One that no file holds.
+    pub fn in_memory(metadata: Metadata, tensors: BTreeMap<String, Tensor>) -> Self {
+        Self {
+            metadata,
+            order: tensors.keys().cloned().collect(),
+            tensors,
+            integers: BTreeMap::new(),
+            unreadable: BTreeMap::new(),
+            files: Vec::new(),
+            storage: Storage::Owned(Vec::new()).into(),
+            key_ranges: Vec::new(),
+        }
+    }
+
     pub(crate) fn survey(path: &Path) -> Result<Self> {
         let given = reader::read(path)?;
         let count = given.metadata.integer("split.count")?.unwrap_or(1);

@@ -9,11 +9,12 @@ use std::sync::Arc;
 
 use riffle_ops::{AttentionShape, Error, KvInputs, PAGE_TOKENS, Result, Step};
 
-use crate::Gpu;
 use crate::memory::WORD;
 use crate::recorder::{Work, bits};
 use crate::rows::Buffer;
 use crate::shader::{Kernel, THREADS};
+use crate::trial::Case;
+use crate::{Gpu, matrix};
 pub use exports::Exports;
 use exports::Store;
 use layout::FEW_QUERIES;
@@ -58,6 +59,7 @@ impl KvPages {
     }
 
     fn over(gpu: &mut Gpu, layout: Layout, store: Arc<Store>) -> Result<Self> {
+        gpu.workload.add(Case::Attention(layout.shape, layout.format));
         let queries = gpu.max_rows * layout.shape.heads * layout.padded();
         gpu.reserve_scratch([queries, gpu.max_rows.max(LEAST_PARTIALS) * layout.partial_words()])?;
         let [prepare, few, many, combine] = layout.sources().map(|source| gpu.allocator.kernel(source));
@@ -118,10 +120,21 @@ impl KvPages {
             let room = partials.words() / (run.rows.len() * self.layout.partial_words());
             let splits =
                 WANTED_GROUPS.div_ceil(tiles * kv_heads).min(run.most_keys.div_ceil(THREADS)).min(room);
-            let work = Work { macs: run.macs, bytes: run.keys * self.store.page_words * WORD / PAGE_TOKENS };
-            let (bindings, params) =
-                ([&table, prepared, pages, pages, partials], [rows, first_tile, run.rows.start, splits]);
-            gpu.recorder.dispatch(&self.attend[kernel], &bindings, &params, [splits, kv_heads, tiles], work);
+            let bytes = run.keys * self.store.page_words * WORD / PAGE_TOKENS;
+            for part in
+                matrix::runs(tiles, gpu.recorder.parts_at_once(&self.attend[kernel], run.macs / tiles))
+            {
+                let work = Work { macs: run.macs / tiles * part.len(), bytes: bytes * part.len() / tiles };
+                let bindings = [&table, prepared, pages, pages, partials];
+                let params = [rows, first_tile + part.start * TILE_WORDS, run.rows.start, splits];
+                gpu.recorder.dispatch(
+                    &self.attend[kernel],
+                    &bindings,
+                    &params,
+                    [splits, kv_heads, part.len()],
+                    work,
+                );
+            }
             first_tile += tiles * TILE_WORDS;
 
             let bindings = [&table, partials, &queries.memory, &out.memory];

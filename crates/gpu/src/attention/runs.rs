@@ -1,14 +1,16 @@
-//! Cuts a step's rows into runs. A run attends in one dispatch, with as many splits as suit it.
+//! Cuts a step's rows into runs. A run attends with as many splits as suit it.
 
 use std::ops::Range;
 
 use riffle_ops::{AttentionShape, Span, Step};
 
 use crate::matrix::runs;
-use crate::recorder::SUBMISSION_MACS;
 
 /// Spans up to this long, such as replies and their drafts, share a run.
 const SHORT_ROWS: usize = 16;
+/// Deep in a context this leaves a run few rows and so many splits, and even one of its tiles fills a small
+/// GPU. It is fixed because the splits decide the order of the sums, which timings must not.
+const RUN_MACS: usize = 1 << 34;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
@@ -21,13 +23,13 @@ pub struct Run {
     is_short: bool,
 }
 
-/// Each is short enough for the driver's watchdog, unless it is a single row.
+/// Each has at most [`RUN_MACS`], unless it is a single row.
 pub fn of(step: &Step, shape: AttentionShape) -> impl Iterator<Item = Run> + Clone {
     let mut pieces = step.spans().iter().flat_map(move |span| pieces(span, shape)).peekable();
     std::iter::from_fn(move || {
         let mut run = pieces.next()?;
         while let Some(next) =
-            pieces.next_if(|next| run.is_short && next.is_short && run.macs + next.macs <= SUBMISSION_MACS)
+            pieces.next_if(|next| run.is_short && next.is_short && run.macs + next.macs <= RUN_MACS)
         {
             (run.rows.end, run.most_keys) = (next.rows.end, run.most_keys.max(next.most_keys));
             (run.keys, run.macs) = (run.keys + next.keys, run.macs + next.macs);
@@ -41,7 +43,7 @@ fn pieces(span: &Span, shape: AttentionShape) -> impl Iterator<Item = Run> + Clo
         shape.reach.keys(span, rows.end - 1).end - shape.reach.keys(span, rows.start).start
     };
     let key_macs = 2 * shape.heads * shape.head_dim;
-    runs(span.rows.len(), (SUBMISSION_MACS / (key_macs * seen(&span.rows))).max(1)).map(move |rows| {
+    runs(span.rows.len(), (RUN_MACS / (key_macs * seen(&span.rows))).max(1)).map(move |rows| {
         let rows = span.rows.start + rows.start..span.rows.start + rows.end;
         let (keys, is_short) = (seen(&rows), span.rows.len() <= SHORT_ROWS);
         Run { most_keys: keys, keys, macs: rows.len() * keys * key_macs, is_short, rows }
@@ -65,7 +67,7 @@ impl Run {
 }
 
 #[test]
-fn replies_share_a_run_and_a_deep_prompt_is_cut_for_the_watchdog() {
+fn replies_share_a_run_and_a_deep_prompt_is_cut() {
     use riffle_ops::{Pairing, Place, Reach};
     let (pairing, reach) = (Pairing::Halves, Reach::CAUSAL);
     let shape = AttentionShape {
@@ -78,15 +80,12 @@ fn replies_share_a_run_and_a_deep_prompt_is_cut_for_the_watchdog() {
         reach,
     };
     let (mut step, pages) = (Step::default(), vec![0; 8192]);
-    for (slot, (past, rows)) in [(200_000, 1), (10, 3), (100_000, 300), (5, 1)].into_iter().enumerate() {
+    for (slot, (past, rows)) in [(200_000, 1), (10, 3), (100_000, 30), (5, 1)].into_iter().enumerate() {
         step.push(&vec![0; rows], Place { past, pages: &pages, slot, tentative: false }, 0);
     }
     let all: Vec<_> = of(&step, shape).collect();
-    assert_eq!(
-        Vec::from_iter(all.iter().map(|run| run.rows.clone())),
-        [0..4, 4..115, 115..226, 226..304, 304..305]
-    );
-    assert!(all.iter().all(|run| run.macs <= SUBMISSION_MACS));
+    assert_eq!(Vec::from_iter(all.iter().map(|run| run.rows.clone())), [0..4, 4..17, 17..30, 30..34, 34..35]);
+    assert!(all.iter().all(|run| run.macs <= RUN_MACS));
     assert_eq!((all[0].most_keys, all[0].keys), (200_001, 200_014));
     assert_eq!(Vec::from_iter(all[0].tiles(&step, 6, 16)), [0..6, 6..22, 22..24]);
 }

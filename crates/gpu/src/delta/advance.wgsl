@@ -1,12 +1,13 @@
 // Takes a span's (`group.y`) records into its slot. The memory stays in registers from the first row to
 // the last, and no row needs a barrier: TEAM neighbouring threads hold all that one value dimension has.
-// The last workgroups move the convolution's history on.
+// The last workgroups move the convolution's history on. READS is 0 in a commit, which has no readings.
 
-// `out_stride` is 0 in a commit, which has no readings.
 struct Params { spans: u32, out_stride: u32 }
 
+const TEAM = LEAST_LANES;
 const OWN_QUADS = KEY_PADDED / 4u / TEAM;
 const HEAD_THREADS = VALUE_DIM * TEAM;
+const HEAD_GROUPS = (HEAD_THREADS + THREADS - 1u) / THREADS;
 
 var<immediate> p: Params;
 @group(0) @binding(1) var<storage, read> records: array<vec4<f32>>;
@@ -21,19 +22,23 @@ fn key_head(head: u32) -> u32 {
     return select(head / max(VALUE_HEADS / KEY_HEADS, 1u), head % KEY_HEADS, IS_TILED == 1u);
 }
 
+// A head's memory is `[key quad / 4, value dimension, key quad % 4]`, whatever the size of a team.
+fn own_quad(i: u32) -> u32 {
+    return i * TEAM / 4u * 4u * VALUE_DIM + i * TEAM % 4u;
+}
+
 fn advance_memory(span: Span, head: u32, index: u32) {
     // Spare threads follow the last team, so that subgroup operations find every lane active.
     let is_spare = index >= HEAD_THREADS;
     let dim = min(index / TEAM, VALUE_DIM - 1u);
     let member = index % TEAM;
-    // A head's memory is `[own quad, value dimension, member]`.
-    let home = span.slot * (SLOT / 4u) + head * OWN_QUADS * HEAD_THREADS + dim * TEAM + member;
+    let home = span.slot * (SLOT / 4u) + head * (KEY_PADDED / 4u) * VALUE_DIM + 4u * dim + member;
     var memory: array<vec4<f32>, OWN_QUADS>;
     for (var i = 0u; i < OWN_QUADS; i++) {
         if !span.is_fresh {
-            memory[i] = slots[home + i * HEAD_THREADS];
+            memory[i] = slots[home + own_quad(i)];
         } else if span.is_tentative {
-            slots[home + i * HEAD_THREADS] = vec4(0.0);
+            slots[home + own_quad(i)] = vec4(0.0);
         }
     }
 
@@ -56,14 +61,14 @@ fn advance_memory(span: Span, head: u32, index: u32) {
             readings = fma(memory[i], records[queries + i * TEAM], readings);
         }
         let reading = team_sum(readings) / sqrt(f32(KEY_DIM));
-        if p.out_stride > 0u && member == 0u && !is_spare {
+        if READS == 1u && member == 0u && !is_spare {
             out[row * p.out_stride + head * VALUE_DIM + dim] = reading;
         }
     }
 
     if !span.is_tentative && !is_spare {
         for (var i = 0u; i < OWN_QUADS; i++) {
-            slots[home + i * HEAD_THREADS] = memory[i];
+            slots[home + own_quad(i)] = memory[i];
         }
     }
 }

@@ -2,23 +2,17 @@
 
 use riffle_ops::{DeltaShape, HeadOrder};
 
-use crate::Extras;
-use crate::shader::{Source, THREADS};
+use crate::shader::{Kernel, Source, THREADS};
 
-/// Threads that share a value dimension, given subgroups. Every subgroup has at least this many.
+/// Threads that share a value dimension, given subgroups. Without them one thread has it all.
 const TEAM: usize = 4;
 
 #[derive(Clone, Copy)]
 pub struct Layout {
     pub shape: DeltaShape,
-    team: usize,
 }
 
 impl Layout {
-    pub fn new(shape: DeltaShape, extras: Extras) -> Self {
-        Self { shape, team: if extras.subgroups { TEAM } else { 1 } }
-    }
-
     fn key_padded(self) -> usize {
         self.shape.key_dim.next_multiple_of(4 * TEAM)
     }
@@ -47,17 +41,15 @@ impl Layout {
         self.record_parts()[3] + self.history_row()
     }
 
-    fn head_groups(self) -> usize {
-        (self.shape.value_dim * self.team).div_ceil(THREADS)
+    /// The workgroups with which a kernel advances a slot.
+    pub fn slot_groups(self, kernel: &Kernel) -> usize {
+        let team = if kernel.pipeline().extras.subgroups { TEAM } else { 1 };
+        let head_groups = (self.shape.value_dim * team).div_ceil(THREADS);
+        self.shape.value_heads * head_groups + (self.history_row() / 4).div_ceil(THREADS)
     }
 
-    /// The workgroups that advance a slot.
-    pub fn slot_groups(self) -> usize {
-        self.shape.value_heads * self.head_groups() + (self.history_row() / 4).div_ceil(THREADS)
-    }
-
-    /// Prepare, advance and gate.
-    pub fn sources(self) -> [Source; 3] {
+    /// Prepare, advance, commit and gate.
+    pub fn sources(self) -> [Source; 4] {
         let (shape, [values, decays, strengths, inputs]) = (self.shape, self.record_parts());
         let constants = [
             ("KEY_HEADS", shape.key_heads),
@@ -68,8 +60,6 @@ impl Layout {
             ("TAPS", shape.conv_taps),
             ("CHANNELS", shape.channels()),
             ("IS_TILED", (shape.order == HeadOrder::Tiled).into()),
-            ("TEAM", self.team),
-            ("HEAD_GROUPS", self.head_groups()),
             ("VALUES", values),
             ("DECAYS", decays),
             ("STRENGTHS", strengths),
@@ -83,7 +73,8 @@ impl Layout {
         [
             Source::new("delta prepare", &[layout, include_str!("prepare.wgsl")])
                 .declaring(&format!("const UNIT_EPSILON = {epsilon:?};")),
-            Source::new("delta advance", &[layout, include_str!("advance.wgsl")]),
+            Source::new("delta advance", &[layout, include_str!("advance.wgsl")]).with(&[("READS", 1)]),
+            Source::new("delta commit", &[layout, include_str!("advance.wgsl")]).with(&[("READS", 0)]),
             Source::new("delta gate", &[include_str!("gate.wgsl")]),
         ]
         .map(|source| source.with(&constants))

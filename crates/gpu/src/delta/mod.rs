@@ -11,6 +11,7 @@ use crate::memory::{Memory, WORD};
 use crate::recorder::{Work, bits};
 use crate::rows::Buffer;
 use crate::shader::Kernel;
+use crate::trial::Case;
 pub use layout::Layout;
 
 /// Of a `Span` in the table.
@@ -26,13 +27,15 @@ pub struct DeltaStates {
     taped: Vec<usize>,
     prepare: Kernel,
     advance: Kernel,
+    commit: Kernel,
     gate: Kernel,
 }
 
 impl DeltaStates {
     pub(crate) fn new(gpu: &mut Gpu, layout: Layout, slots: usize, tape_rows: usize) -> Result<Self> {
         gpu.reserve_scratch([gpu.max_rows * layout.record_len(), 0])?;
-        let [prepare, advance, gate] = layout.sources().map(|source| gpu.allocator.kernel(source));
+        gpu.workload.add(Case::Delta(layout.shape));
+        let [prepare, advance, commit, gate] = layout.sources().map(|source| gpu.allocator.kernel(source));
         Ok(Self {
             layout,
             memory: gpu.allocate(slots * layout.slot_len())?,
@@ -41,6 +44,7 @@ impl DeltaStates {
             taped: vec![0; slots],
             prepare: prepare?,
             advance: advance?,
+            commit: commit?,
             gate: gate?,
         })
     }
@@ -113,8 +117,10 @@ impl DeltaStates {
         let bindings =
             [&gpu.recorder.table(), records, &self.memory, out.map_or(&gpu.unused[1], |out| &out.memory)];
         let params = [spans, out.map_or(0, |out| out.stride)];
-        let work = Work { macs: 0, bytes: 2 * count * self.layout.slot_len() * WORD };
-        gpu.recorder.dispatch(&self.advance, &bindings, &params, [self.layout.slot_groups(), count, 1], work);
+        let (kernel, len) =
+            (if out.is_some() { &self.advance } else { &self.commit }, self.layout.slot_len());
+        let work = Work { macs: 4 * out.map_or(1, |out| out.rows) * len, bytes: 2 * count * len * WORD };
+        gpu.recorder.dispatch(kernel, &bindings, &params, [self.layout.slot_groups(kernel), count, 1], work);
     }
 
     /// The kernels trust every size and index. This also notes what the step will put on the tapes.

@@ -5,17 +5,14 @@ use riffle_ops::{ExpertShape, Mlp, Result};
 use crate::Gpu;
 use crate::matrix::CHUNK;
 use crate::memory::Memory;
-use crate::product::{Ending, JOB_ROWS, Jobs, LEAST_TILED_ROWS, ROUTES};
+use crate::product::{Ending, Jobs, ROUTES, Variant};
 use crate::recorder::Work;
 use crate::rows::{Buffer, each_value};
 use crate::shader::{Kernel, Source};
+use crate::trial::Case;
 
 /// Of a `Route`.
 const ROUTE_WORDS: usize = 6;
-/// The smaller tile: even in a full step, an expert of the published models meets about 16 rows.
-const SORTED_KERNEL: usize = 5;
-/// With fewer choices than this for each expert, most of every tile would be idle.
-const SORTED_CHOICES: usize = 4;
 
 pub struct ExpertScratch {
     shape: ExpertShape,
@@ -29,7 +26,7 @@ pub struct ExpertScratch {
 }
 
 pub fn sources(ExpertShape { experts, used, .. }: ExpertShape) -> [Source; 3] {
-    let constants = [("EXPERTS", experts), ("USED", used), ("ROWS", JOB_ROWS[SORTED_KERNEL])];
+    let constants = [("EXPERTS", experts), ("USED", used)];
     [
         ("experts choose", include_str!("choose.wgsl")),
         ("experts sort", include_str!("sort.wgsl")),
@@ -41,6 +38,7 @@ pub fn sources(ExpertShape { experts, used, .. }: ExpertShape) -> [Source; 3] {
 impl ExpertScratch {
     pub(crate) fn new(gpu: &mut Gpu, shape: ExpertShape) -> Result<Self> {
         assert!((1..=shape.experts).contains(&shape.used));
+        gpu.workload.add(Case::Routing { experts: shape.experts, used: shape.used });
         let choices = gpu.max_rows * shape.used;
         // For the inputs of a stack that lies in another basis.
         gpu.reserve_scratch([choices * shape.width.next_multiple_of(CHUNK), 0])?;
@@ -77,19 +75,19 @@ impl ExpertScratch {
             light,
         );
 
-        let mut jobs = Jobs {
+        let variant = Variant::for_experts(x.rows, self.shape);
+        let count = choices.min(choices / variant.rows() + experts);
+        if variant.rows() > 1 {
+            gpu.recorder.dispatch(&self.sort, &[routes], &[choices, count, variant.rows()], [1; 3], light);
+        }
+        let jobs = Jobs {
             x,
             rows: choices,
-            count: choices,
-            kernel: 0,
+            count,
+            variant,
             routing: Some((routes, used)),
             activation: mlp.activation,
         };
-        if x.rows >= LEAST_TILED_ROWS && choices >= SORTED_CHOICES * experts {
-            (jobs.count, jobs.kernel) =
-                (choices.min(choices / JOB_ROWS[SORTED_KERNEL] + experts), SORTED_KERNEL);
-            gpu.recorder.dispatch(&self.sort, &[routes], &[choices, jobs.count], [1; 3], light);
-        }
         gpu.multiply_gated_jobs(jobs, mlp, &mut self.gated);
         let jobs = Jobs { x: &self.gated, routing: Some((routes, 1)), ..jobs };
         gpu.multiply(jobs, [mlp.down.resident(); 2], Ending::Set, &mut self.results, None);

@@ -1,13 +1,43 @@
-// Sorts the choices by expert, into jobs of up to ROWS. It is one workgroup. The order within an expert
+// Sorts the choices by expert, into jobs of up to `job_rows`. It is one workgroup. The order within an expert
 // varies from run to run, and changes no result.
 
-struct Params { choices: u32, jobs: u32 }
+struct Params { choices: u32, jobs: u32, job_rows: u32 }
+
+// A thread places this many consecutive experts.
+const OWN = (EXPERTS + THREADS - 1u) / THREADS;
+const TEAM = 16u;
 
 var<immediate> p: Params;
 @group(0) @binding(0) var<storage, read_write> routes: array<Route>;
 
 var<workgroup> counts: array<atomic<u32>, EXPERTS>;
 var<workgroup> next_places: array<atomic<u32>, EXPERTS>;
+// The choices and the jobs of each thread's experts, and of each team's.
+var<workgroup> of_threads: array<vec2<u32>, THREADS>;
+var<workgroup> of_teams: array<vec2<u32>, THREADS / TEAM>;
+
+fn size_of(expert: u32) -> vec2<u32> {
+    let count = atomicLoad(&counts[expert]);
+    return vec2(count, (count + p.job_rows - 1u) / p.job_rows);
+}
+
+// The sum of `own` over the threads before this one.
+fn earlier(own: vec2<u32>) -> vec2<u32> {
+    of_threads[thread] = own;
+    workgroupBarrier();
+    var sum = vec2(0u);
+    for (var other = thread / TEAM * TEAM; other < thread; other++) {
+        sum += of_threads[other];
+    }
+    if thread % TEAM == TEAM - 1u {
+        of_teams[thread / TEAM] = sum + own;
+    }
+    workgroupBarrier();
+    for (var team = 0u; team < thread / TEAM; team++) {
+        sum += of_teams[team];
+    }
+    return sum;
+}
 
 fn run(group: vec3<u32>) {
     for (var expert = thread; expert < EXPERTS; expert += THREADS) {
@@ -22,19 +52,20 @@ fn run(group: vec3<u32>) {
         atomicAdd(&counts[routes[choice].expert], 1u);
     }
     workgroupBarrier();
-    for (var expert = thread; expert < EXPERTS; expert += THREADS) {
-        var first = 0u;
-        var job = 0u;
-        for (var earlier = 0u; earlier < expert; earlier++) {
-            let count = atomicLoad(&counts[earlier]);
-            first += count;
-            job += (count + ROWS - 1u) / ROWS;
+    let end = min((thread + 1u) * OWN, EXPERTS);
+    var own = vec2(0u);
+    for (var expert = thread * OWN; expert < end; expert++) {
+        own += size_of(expert);
+    }
+    var first = earlier(own);
+    for (var expert = thread * OWN; expert < end; expert++) {
+        let size = size_of(expert);
+        atomicStore(&next_places[expert], first.x);
+        for (var job = 0u; job < size.y; job++) {
+            let done = job * p.job_rows;
+            routes[first.y + job].job = Job(expert, first.x + done, min(p.job_rows, size.x - done));
         }
-        atomicStore(&next_places[expert], first);
-        let count = atomicLoad(&counts[expert]);
-        for (var done = 0u; done < count; done += ROWS) {
-            routes[job + done / ROWS].job = Job(expert, first + done, min(ROWS, count - done));
-        }
+        first += size;
     }
     workgroupBarrier();
     for (var choice = thread; choice < p.choices; choice += THREADS) {

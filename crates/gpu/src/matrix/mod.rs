@@ -3,6 +3,7 @@
 pub mod decoder;
 mod layout;
 pub mod turn;
+mod upload;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,10 +11,11 @@ use std::sync::Arc;
 use riffle_formats::{DType, Tensor};
 use riffle_ops::{Result, Role};
 
-use crate::memory::{Memory, WORD};
+use crate::memory::Memory;
 use crate::recorder::Work;
 use crate::rows::{Buffer, each_value};
 use crate::shader::{Kernel, Source};
+use crate::trial::Case;
 use crate::{Gpu, product};
 pub use layout::{CHUNK, Layout, PANEL};
 use turn::Turn;
@@ -79,35 +81,10 @@ impl Gpu {
             .map(|(experts, rows)| self.load_piece(layout, stack, experts, rows))
             .collect::<Result<_>>()?;
         stack.iter().for_each(Tensor::release);
+        self.workload.add(Case::Product { dtype: layout.dtype, has_factors, is_experts: stack.len() > 1 });
         let kernels = self.kernels_for(layout.dtype)?;
         let turn = first.basis().map(|basis| Turn::of(self, basis)).transpose()?;
         Ok(Matrix::Resident(Arc::new(Resident { layout, rows, experts: stack.len(), pieces, kernels, turn })))
-    }
-
-    fn load_piece(
-        &mut self,
-        layout: Layout,
-        stack: &[Tensor],
-        experts: Range<usize>,
-        rows: Range<usize>,
-    ) -> Result<Piece> {
-        let (panels, panel_words) = (rows.len().div_ceil(PANEL), layout.panel_bytes() / WORD);
-        let memory = self.allocate(experts.len() * panels * panel_words)?;
-        self.used().device.weights += memory.bytes();
-        if self.allocator.is_rehearsal() {
-            return Ok(Piece { memory, experts, rows });
-        }
-        for (expert, matrix) in stack[experts.clone()].iter().enumerate() {
-            for run in runs(panels, (self.recorder.room() / panel_words).max(1)) {
-                let offset = (expert * panels + run.start) * panel_words;
-                self.recorder.send_with(&memory, offset, run.len() * panel_words, |words| {
-                    for (panel, out) in run.zip(words.chunks_mut(panel_words)) {
-                        layout.pack(matrix, rows.start / PANEL + panel, bytemuck::cast_slice_mut(out));
-                    }
-                });
-            }
-        }
-        Ok(Piece { memory, experts, rows })
     }
 
     pub(crate) fn load_words(&mut self, words: &[u32]) -> Result<Memory> {

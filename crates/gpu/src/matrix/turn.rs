@@ -11,6 +11,7 @@ use crate::memory::Memory;
 use crate::recorder::{Work, bits};
 use crate::rows::Buffer;
 use crate::shader::{Kernel, Source, THREADS};
+use crate::trial::Case;
 
 /// What workgroup memory has room for.
 pub const LONGEST_BLOCK: usize = 4096;
@@ -37,6 +38,7 @@ impl Turn {
                 format!("on a GPU a Hadamard block has at most {LONGEST_BLOCK} channels, not {block}");
             return Err(Error::Unavailable(cause));
         }
+        gpu.workload.add(Case::Basis { block });
         gpu.reserve_scratch([gpu.max_rows * basis.scales.len().next_multiple_of(CHUNK), 0])?;
         let (scales, kernel) =
             (gpu.load_words(bytemuck::cast_slice(&basis.scales))?, gpu.allocator.kernel(source(block))?);

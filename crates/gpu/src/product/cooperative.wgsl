@@ -1,5 +1,5 @@
 // Multiplies tiles with cooperative matrices of EDGE by EDGE. Each of the first PARTS subgroups has a
-// share of the outputs, for every row.
+// share of the outputs, for every row. Any others only help to fill the tiles, and for them `has_part` is false.
 
 const PART_OUTPUTS = THREADS / PARTS;
 const ACROSS = PART_OUTPUTS / EDGE;
@@ -29,8 +29,7 @@ fn run(group: vec3<u32>) {
     // No matrix operation may follow a return, so an empty job runs on without chunks.
     let chunks = select(p.chunks, 0u, job.count == 0u);
     let panel = start_tile(job, group.x);
-    // Subgroups beyond the parts repeat the work of others, so that no matrix operation is in a branch.
-    let first_output = thread / lanes % PARTS * PART_OUTPUTS;
+    let first_output = thread / lanes * PART_OUTPUTS;
 
     // Metal does not say what a matrix starts as, so the zeros are loaded.
     for (var i = thread; i < EDGE * EDGE; i += THREADS) {
@@ -43,15 +42,17 @@ fn run(group: vec3<u32>) {
     }
     for (var chunk = 0u; chunk < chunks; chunk++) {
         fill_tile(panel, chunk);
-        for (var k = 0u; k < 32u; k += EDGE) {
-            var weights: array<Weights, ACROSS>;
-            for (var i = 0u; i < ACROSS; i++) {
-                weights[i] = coopLoad<Weights>(&tile_weights[(first_output + i * EDGE) * PITCH + k], PITCH);
-            }
-            for (var j = 0u; j < DOWN; j++) {
-                let inputs = coopLoadT<Inputs>(&tile_inputs[j * EDGE * PITCH + k], PITCH);
+        if has_part() {
+            for (var k = 0u; k < 32u; k += EDGE) {
+                var weights: array<Weights, ACROSS>;
                 for (var i = 0u; i < ACROSS; i++) {
-                    sums[j * ACROSS + i] = coopMultiplyAdd(inputs, weights[i], sums[j * ACROSS + i]);
+                    weights[i] = coopLoad<Weights>(&tile_weights[(first_output + i * EDGE) * PITCH + k], PITCH);
+                }
+                for (var j = 0u; j < DOWN; j++) {
+                    let inputs = coopLoadT<Inputs>(&tile_inputs[j * EDGE * PITCH + k], PITCH);
+                    for (var i = 0u; i < ACROSS; i++) {
+                        sums[j * ACROSS + i] = coopMultiplyAdd(inputs, weights[i], sums[j * ACROSS + i]);
+                    }
                 }
             }
         }
@@ -62,13 +63,15 @@ fn run(group: vec3<u32>) {
     let place = thread % SIDE;
     for (var j = 0u; j < DOWN; j++) {
         workgroupBarrier();
-        for (var i = 0u; i < ACROSS; i++) {
-            coopStoreT(totals[j * ACROSS + i], &strip[first_output + i * EDGE], THREADS);
+        if has_part() {
+            for (var i = 0u; i < ACROSS; i++) {
+                coopStoreT(totals[j * ACROSS + i], &strip[first_output + i * EDGE], THREADS);
+            }
         }
         workgroupBarrier();
         for (var row = thread / SIDE; row < EDGE; row += 2u) {
             let pair = vec2(strip[row * THREADS + place], strip[row * THREADS + SIDE + place]);
-            finish(job, j * EDGE + row, outputs_at(group.x, SIDE, place), pair);
+            finish_scaled(job, j * EDGE + row, outputs_at(group.x, SIDE, place), pair);
         }
     }
 }

@@ -31,6 +31,8 @@ var<immediate> p: Params;
 @group(0) @binding(4) var<storage, read> routes: array<Route>;
 @group(0) @binding(5) var<storage, read_write> out: array<f32>;
 @group(0) @binding(6) var<storage, read_write> second_out: array<f32>;
+// For F16 tiles: what `scales.wgsl` has found for each row of `x`.
+@group(0) @binding(7) var<storage, read> row_scales: array<f32>;
 
 // Its expert is counted within the piece. It is empty if the expert is in another.
 fn find_job(group: u32) -> Job {
@@ -55,8 +57,12 @@ fn out_row(job: Job, row: u32) -> u32 {
     return routes[index].sorted;
 }
 
+fn x_row(job: Job, row: u32) -> u32 {
+    return out_row(job, row) / max(p.sharing, 1u);
+}
+
 fn x_start(job: Job, row: u32) -> u32 {
-    return out_row(job, row) / max(p.sharing, 1u) * p.chunks * 8u;
+    return x_row(job, row) * p.chunks * 8u;
 }
 
 // The outputs at one place in both sides of a tile.

@@ -17,8 +17,12 @@ fn run(group: vec3<u32>) {
     let team = thread / PANEL;
     let outputs = outputs_at(group.x, PANEL, place);
     let panels = vec2(panel_of(job, outputs.x), panel_of(job, outputs.y));
-    // A job of experts has one row, so these rows are always consecutive.
-    let start = x_start(job, 0u);
+    var starts: array<u32, ROWS>;
+    for (var row = 0u; row < ROWS; row++) {
+        starts[row] = x_start(job, row);
+    }
+    // Most of an expert's groups are far from full, so there the absent rows are worth a branch.
+    let rows = select(ROWS, job.count, IS_GROUPED == 1u);
 
     var sums: array<vec2<f32>, ROWS>;
     for (var chunk = team; chunk < p.chunks; chunk += TEAMS) {
@@ -28,8 +32,10 @@ fn run(group: vec3<u32>) {
             let a = four(first, i);
             let b = four(second, i);
             for (var row = 0u; row < ROWS; row++) {
-                let inputs = x[start + (min(row, job.count - 1u) * p.chunks + chunk) * 8u + i];
-                sums[row] = vec2(add_dot(sums[row].x, a, inputs), add_dot(sums[row].y, b, inputs));
+                if row < rows {
+                    let inputs = x[starts[row] + chunk * 8u + i];
+                    sums[row] = vec2(add_dot(sums[row].x, a, inputs), add_dot(sums[row].y, b, inputs));
+                }
             }
         }
     }
@@ -38,7 +44,7 @@ fn run(group: vec3<u32>) {
     // `sums` stays in registers even if this loop is not unrolled.
     var own = sums;
     var total = vec2(0.0);
-    for (var row = 0u; row < ROWS; row++) {
+    for (var row = 0u; row < rows; row++) {
         team_sums[thread] =
             vec2(butterfly_sum(own[row].x, PANEL, lanes), butterfly_sum(own[row].y, PANEL, lanes));
         workgroupBarrier();

@@ -57,6 +57,6 @@ fn run(group: vec3<u32>) {
     var totals = array(first_sums, second_sums);
     for (var i = 0u; i < 4u * OWN_ROWS; i++) {
         let sums = vec2(totals[0][i / 4u][i % 4u], totals[1][i / 4u][i % 4u]);
-        finish(job, first_row + i / 4u * 8u, outputs_at(group.x, SIDE, place + i % 4u * 16u), sums);
+        finish_scaled(job, first_row + i / 4u * 8u, outputs_at(group.x, SIDE, place + i % 4u * 16u), sums);
     }
 }

@@ -5,6 +5,19 @@ const SIDE = THREADS / 2u;
 const FETCHED_ROWS = ROWS * 8u / THREADS;
 
 var<private> fetched_starts: array<u32, FETCHED_ROWS>;
+var<private> fetched_scales: array<f32, FETCHED_ROWS>;
+
+fn row_scale(job: Job, row: u32) -> f32 {
+    if IS_HALF == 1u {
+        return row_scales[x_row(job, row)];
+    }
+    return 1.0;
+}
+
+// A scale is a power of two, so its reciprocal has the opposite exponent.
+fn finish_scaled(job: Job, row: u32, outputs: vec2<u32>, sums: vec2<f32>) {
+    finish(job, row, outputs, sums * bitcast<f32>((254u << 23u) - bitcast<u32>(row_scale(job, row))));
+}
 
 fn fetched_row(i: u32) -> u32 {
     return i * (THREADS / 8u) + thread / 8u;
@@ -15,6 +28,7 @@ fn start_tile(job: Job, tile: u32) -> u32 {
     load_codebook();
     for (var i = 0u; i < FETCHED_ROWS; i++) {
         fetched_starts[i] = x_start(job, fetched_row(i)) + thread % 8u;
+        fetched_scales[i] = row_scale(job, fetched_row(i));
     }
     return panel_of(job, outputs_at(tile, SIDE, thread % SIDE)[thread / SIDE]);
 }
@@ -35,8 +49,7 @@ fn fill_tile(panel: u32, chunk: u32) {
         put_weights(thread, i, decoded[i]);
     }
     for (var i = 0u; i < FETCHED_ROWS; i++) {
-        let bounded = clamp(inputs[i], vec4(-FACTOR_LIMIT), vec4(FACTOR_LIMIT));
-        put_inputs(fetched_row(i), thread % 8u, vec4<Factor>(bounded));
+        put_inputs(fetched_row(i), thread % 8u, vec4<Factor>(inputs[i] * fetched_scales[i]));
     }
     workgroupBarrier();
 }

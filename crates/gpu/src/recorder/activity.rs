@@ -90,13 +90,13 @@ impl Timer {
         device: &Device,
         dispatches: impl Iterator<Item = &'a Dispatch> + Clone,
     ) -> Result<(), String> {
-        device.wait()?;
+        device.wait(None)?;
         let mut encoder = device.raw.create_command_encoder(&Default::default());
         encoder.resolve_query_set(&self.queries, 0..2 * dispatches.clone().count() as u32, &self.resolved, 0);
         encoder.copy_buffer_to_buffer(&self.resolved, 0, &self.staged, 0, TICKS_BYTES);
         device.queue.submit([encoder.finish()]);
         self.staged.map_async(wgpu::MapMode::Read, .., drop);
-        device.wait()?;
+        device.wait(None)?;
         let ticks = self.staged.get_mapped_range(..).map_err(|error| error.to_string())?;
         let tick = f64::from(device.queue.get_timestamp_period()) / 1e9;
         let mut activity = device.activity();

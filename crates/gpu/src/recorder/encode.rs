@@ -1,12 +1,19 @@
 //! Turns recorded commands into submissions, and waits for them.
 
+use std::ops::Range;
+use std::time::Instant;
+
 use super::activity::{MOST_TIMED, Timer};
+use super::pace::Load;
 use super::{Command, Dispatch, Recorder};
 use crate::memory::WORD;
 
-/// Multiply-adds in a submission. Windows resets a GPU that spends two seconds on one; this is about half
-/// a second on a slow integrated GPU.
-pub const SUBMISSION_MACS: usize = 1 << 37;
+/// Commands that the device has yet to finish, and when it can have started on them.
+struct InFlight {
+    index: Option<wgpu::SubmissionIndex>,
+    commands: Range<usize>,
+    began: Instant,
+}
 
 impl Recorder {
     pub(super) fn run(&mut self) -> Result<(), String> {
@@ -14,22 +21,27 @@ impl Recorder {
         let beat = self.prepare(&kernel, &[&beats], &[], [1; 3], Default::default());
         self.copy((beats, 0), (self.from_device.clone(), self.awaited), 1);
 
+        self.note_kernels();
+
         let (sent, awaited) = ((self.outbox.len() * WORD) as u64, ((self.awaited + 1) * WORD) as u64);
-        let (to_device, from_device) = (self.to_device.raw(), self.from_device.raw());
+        let (to_device, from_device) = (self.to_device.raw().clone(), self.from_device.raw().clone());
         if sent > 0 {
             let mut staged = to_device.get_mapped_range_mut(..sent).map_err(|error| error.to_string())?;
             staged.copy_from_slice(bytemuck::cast_slice(&self.outbox));
-            drop(staged);
+        }
+        let is_sending = sent > 0 || self.is_uploading;
+        if is_sending {
             to_device.unmap();
         }
-        self.pulse.expected = self.pulse.expected.wrapping_add(self.submit(sent, &beat)?);
+        let last = self.submit(sent, &beat)?;
 
         // If a mapping fails, so does the next look at its range.
-        if sent > 0 {
+        if is_sending {
             to_device.map_async(wgpu::MapMode::Write, .., drop);
         }
         from_device.map_async(wgpu::MapMode::Read, ..awaited, drop);
-        self.device.wait()?;
+        self.device.wait(None)?;
+        last.into_iter().for_each(|last| self.learn(last));
         let staged = from_device.get_mapped_range(..awaited).map_err(|error| error.to_string())?;
         let (results, beats) = bytemuck::cast_slice::<u8, u32>(&staged).split_at(self.awaited);
         self.inbox.extend(results);
@@ -40,26 +52,54 @@ impl Recorder {
         verdict
     }
 
-    /// The table's first `sent` bytes go first. Gives the number of passes.
-    fn submit(&self, sent: u64, beat: &Dispatch) -> Result<u32, String> {
+    fn note_kernels(&self) {
+        let mut dispatches = self.commands.iter().filter_map(Command::as_dispatch).peekable();
+        let mut kernels = self.device.last_run();
+        if dispatches.peek().is_some() {
+            kernels.clear();
+        }
+        for Dispatch { pipeline, .. } in dispatches {
+            if kernels.iter().all(|known| known.id() != pipeline.id()) {
+                kernels.push(pipeline.clone());
+            }
+        }
+    }
+
+    /// The table's first `sent` bytes go first. Each submission is awaited once the next is queued, which
+    /// gives its time without leaving the device idle. The last is left to the caller.
+    fn submit(&mut self, sent: u64, beat: &Dispatch) -> Result<Option<InFlight>, String> {
         let is_timing = self.device.activity().is_timing;
         let timer = is_timing.then(|| Timer::new(&self.device));
-        let (mut rest, mut all_passes) = (&self.commands[..], 0);
-        while !rest.is_empty() {
+        let (mut done, mut in_flight) = (0, None::<InFlight>);
+        while done < self.commands.len() {
             let mut encoder = self.device.raw.create_command_encoder(&Default::default());
-            if sent > 0 && rest.len() == self.commands.len() {
+            if sent > 0 && done == 0 {
                 encoder.copy_buffer_to_buffer(self.to_device.raw(), 0, self.table.raw(), 0, sent);
             }
-            let batch;
-            (batch, rest) = rest.split_at(first_batch(rest, if is_timing { MOST_TIMED } else { usize::MAX }));
+            let loads = self.commands[done..].iter().map(Command::load);
+            let commands =
+                done..done + self.pace.fitting(loads.take(if is_timing { MOST_TIMED } else { usize::MAX }));
+            let batch = &self.commands[commands.clone()];
             let passes = encode(&mut encoder, batch, timer.as_ref(), beat);
-            self.device.queue.submit([encoder.finish()]);
-            all_passes += passes;
+            let index = self.device.queue.submit([encoder.finish()]);
+            (done, self.pulse.expected) = (commands.end, self.pulse.expected.wrapping_add(passes));
             let dispatches = batch.iter().filter_map(Command::as_dispatch);
             self.device.activity().count_submission(dispatches.clone().count() + passes as usize);
-            timer.as_ref().map_or(Ok(()), |timer| timer.report(&self.device, dispatches))?;
+            if let Some(timer) = &timer {
+                timer.report(&self.device, dispatches)?;
+                continue;
+            }
+            if let Some(earlier) = in_flight {
+                self.device.wait(earlier.index.clone())?;
+                self.learn(earlier);
+            }
+            in_flight = Some(InFlight { index, commands, began: Instant::now() });
         }
-        Ok(all_passes)
+        Ok(in_flight)
+    }
+
+    fn learn(&mut self, finished: InFlight) {
+        self.pace.learn(self.commands[finished.commands].iter().map(Command::load), finished.began.elapsed());
     }
 }
 
@@ -71,20 +111,14 @@ impl Command {
         }
     }
 
+    fn load(&self) -> Load {
+        let load = |dispatch: &Dispatch| Load { kernel: dispatch.pipeline.id(), macs: dispatch.work.macs };
+        self.as_dispatch().map(load).unwrap_or_default()
+    }
+
     fn shares_passes(&self) -> bool {
         self.as_dispatch().is_some_and(|dispatch| !dispatch.pipeline.runs_alone)
     }
-}
-
-/// How many commands go in the next submission: at least one.
-fn first_batch(commands: &[Command], most: usize) -> usize {
-    let mut macs = 0;
-    let fitting = commands.iter().take(most).take_while(|command| {
-        let own = command.as_dispatch().map_or(0, |dispatch| dispatch.work.macs);
-        macs += own;
-        macs <= SUBMISSION_MACS || macs == own
-    });
-    fitting.count()
 }
 
 /// Consecutive dispatches share a pass, unless they are timed: Apple's GPUs can time only whole passes.

@@ -6,6 +6,7 @@
 
 mod activity;
 mod encode;
+mod pace;
 pub mod pulse;
 
 use std::collections::HashMap;
@@ -20,13 +21,13 @@ use crate::Device;
 use crate::memory::{Allocator, Memory, WORD};
 use crate::shader::{Kernel, MOST_BINDINGS, MOST_PARAMS, Pipeline};
 pub use activity::{Activity, KernelTime};
-pub use encode::SUBMISSION_MACS;
+use pace::Pace;
 use pulse::Pulse;
 
 /// Enough for the embeddings of a whole step of the largest model.
 const STAGING_WORDS: usize = 4 << 20;
 
-/// What a dispatch takes. The first is for the driver's watchdog, and the second for reports.
+/// What a dispatch takes. The first bounds submissions, and the second for reports.
 #[derive(Clone, Copy, Default)]
 pub struct Work {
     /// Multiply-adds, where there can be enough to matter.
@@ -63,11 +64,14 @@ pub struct Recorder {
     table: Memory,
     outbox: Vec<u32>,
     to_device: Memory,
+    /// Whether `to_device` has been filled with something other than the outbox.
+    is_uploading: bool,
     from_device: Memory,
     /// Words that the recorded commands will put in `from_device`.
     awaited: usize,
     inbox: Vec<u32>,
     pulse: Pulse,
+    pace: Pace,
 }
 
 impl Recorder {
@@ -84,9 +88,11 @@ impl Recorder {
             to_device: allocator.staging(words, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC)?,
             // With a word more for the pulse.
             from_device: allocator.staging(words + 1, BufferUsages::MAP_READ | BufferUsages::COPY_DST)?,
+            is_uploading: false,
             awaited: 0,
             inbox: Vec::with_capacity(words),
             pulse: Pulse::new(allocator)?,
+            pace: Pace::new(allocator.device().submission_time()),
         })
     }
 
@@ -136,6 +142,29 @@ impl Recorder {
                 bytemuck::cast_slice_mut(table).copy_from_slice(part);
             });
         }
+    }
+
+    /// Like [`send_with`](Self::send_with), but at once, and `fill` writes straight into the staging buffer.
+    pub fn upload(
+        &mut self,
+        memory: &Memory,
+        offset: usize,
+        words: usize,
+        fill: impl FnOnce(wgpu::WriteOnly<[u8]>),
+    ) {
+        self.flush();
+        match self.to_device.raw().get_mapped_range_mut(..(words * WORD) as u64) {
+            Ok(mut staged) => fill(staged.slice(..)),
+            Err(error) => return self.device.fail(error.to_string()),
+        }
+        self.is_uploading = true;
+        self.copy((self.to_device.clone(), 0), (memory.clone(), offset), words);
+        self.flush();
+    }
+
+    /// How many parts of `macs` multiply-adds each one dispatch of a kernel may take: at least one.
+    pub fn parts_at_once(&self, kernel: &Kernel, macs: usize) -> usize {
+        (self.pace.most_macs(kernel.pipeline().id()) / macs.max(1)).max(1)
     }
 
     /// `params` are the fields of the kernel's `Params`, and `bindings` its buffers, both in order.
@@ -223,7 +252,7 @@ impl Recorder {
         }
         self.commands.clear();
         self.outbox.clear();
-        self.awaited = 0;
+        (self.awaited, self.is_uploading) = (0, false);
     }
 }
 

@@ -1,12 +1,15 @@
 //! From WGSL to pipelines. A kernel's text is a few constants, `common.wgsl` and its own files.
 
+#[cfg(feature = "testing")]
+mod fault;
+mod memory_model;
 #[cfg(test)]
 mod tests;
 
 use std::fmt::Write;
 use std::sync::Arc;
 
-use crate::{Device, Extras};
+use crate::{Device, Extras, Matrices};
 
 /// In every kernel's workgroup.
 pub const THREADS: usize = 128;
@@ -22,11 +25,14 @@ pub struct Source {
     header: String,
     files: Vec<&'static str>,
     runs_alone: bool,
+    /// Those that its text uses.
+    extras: Extras,
 }
 
 impl Source {
     pub fn new(name: impl Into<String>, files: &[&'static str]) -> Self {
-        Self { name: name.into(), header: String::new(), files: files.into(), runs_alone: false }
+        let extras = Extras { subgroups: true, ..Extras::default() };
+        Self { name: name.into(), header: String::new(), files: files.into(), runs_alone: false, extras }
             .with(&[("THREADS", THREADS)])
     }
 
@@ -46,11 +52,32 @@ impl Source {
         Self { runs_alone: true, ..self }
     }
 
+    /// Lets it use F16, and these cooperative matrices.
+    pub fn in_f16(self, matrices: Option<Matrices>) -> Self {
+        let mut source = Self { extras: Extras { f16: true, matrices, ..self.extras }, ..self };
+        let Some(Matrices { edge, .. }) = matrices else { return source };
+        for (alias, element, role) in [("Inputs", "f16", 'A'), ("Weights", "f16", 'B'), ("Sums", "f32", 'C')]
+        {
+            source = source.declaring(&format!("alias {alias} = coop_mat{edge}x{edge}<{element}, {role}>;"));
+        }
+        source.with(&[("EDGE", edge)])
+    }
+
+    /// Every kernel has a form with subgroups and one without.
+    pub fn within(self, allowed: Extras) -> Self {
+        Self { extras: Extras { subgroups: allowed.subgroups, ..self.extras }, ..self }
+    }
+
     pub fn name(&self) -> &str {
         &self.name
     }
 
-    fn text(&self, extras: Extras) -> String {
+    pub fn extras(&self) -> Extras {
+        self.extras
+    }
+
+    fn text(&self) -> String {
+        let extras = self.extras;
         let f16 = if extras.f16 { "enable f16;" } else { "" };
         let matrices = if extras.matrices.is_some() { "enable wgpu_cooperative_matrix;" } else { "" };
         let entry =
@@ -76,20 +103,22 @@ pub struct Pipeline {
     pub raw: wgpu::ComputePipeline,
     pub layout: wgpu::BindGroupLayout,
     pub runs_alone: bool,
+    pub extras: Extras,
+}
+
+impl Pipeline {
+    /// Tells it from the device's other pipelines, which the device keeps alive.
+    pub fn id(&self) -> usize {
+        std::ptr::from_ref(self).addr()
+    }
 }
 
 impl Kernel {
     /// What a rehearsal has instead.
     pub const ABSENT: Self = Self(None);
 
-    pub fn compile(device: &Device, source: &Source) -> Self {
-        let (label, text) = (Some(source.name()), source.text(device.extras()));
-        let wanted = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(text.into()) };
-        // SAFETY: the host checks every index that reaches a kernel, each loop has a bound, and no divisor
-        // is 0. With the checks, loops are not unrolled, and their sums leave the registers.
-        let module = unsafe {
-            device.raw.create_shader_module_trusted(wanted, wgpu::ShaderRuntimeChecks::unchecked())
-        };
+    pub fn compile(device: &Device, source: &Source) -> Result<Self, String> {
+        let (label, module) = (Some(source.name()), module(device, source)?);
         let entry = |(binding, read_only)| wgpu::BindGroupLayoutEntry {
             binding,
             visibility: wgpu::ShaderStages::COMPUTE,
@@ -113,22 +142,45 @@ impl Kernel {
             label,
             layout: Some(&pipeline_layout),
             module: &module,
-            entry_point: None,
+            entry_point: Some("main"),
             compilation_options: wgpu::PipelineCompilationOptions {
                 constants: &[],
                 zero_initialize_workgroup_memory: false,
             },
             cache: None,
         });
-        Self(Some(Arc::new(Pipeline {
+        Ok(Self(Some(Arc::new(Pipeline {
             name: source.name.clone(),
             raw,
             layout,
             runs_alone: source.runs_alone,
-        })))
+            extras: source.extras,
+        }))))
     }
 
     pub fn pipeline(&self) -> &Arc<Pipeline> {
         self.0.as_ref().expect("a rehearsal runs nothing")
     }
+}
+
+fn module(device: &Device, source: &Source) -> Result<wgpu::ShaderModule, String> {
+    let (label, text) = (Some(source.name()), source.text());
+    #[cfg(feature = "testing")]
+    let text = fault::plant(source.name(), text);
+    if source.extras.matrices.is_some() && device.adapter().backend() == "vulkan" {
+        let entry =
+            wgpu::PassthroughShaderEntryPoint { name: "main".into(), workgroup_size: (THREADS as u32, 1, 1) };
+        let wanted = wgpu::ShaderModuleDescriptorPassthrough {
+            label,
+            entry_points: vec![entry].into(),
+            spirv: Some(memory_model::translate(&text)?.into()),
+            ..Default::default()
+        };
+        // SAFETY: as below. It is naga's translation of a valid module, for extras that the device has.
+        return Ok(unsafe { device.raw.create_shader_module_passthrough(wanted) });
+    }
+    let wanted = wgpu::ShaderModuleDescriptor { label, source: wgpu::ShaderSource::Wgsl(text.into()) };
+    // SAFETY: the host checks every index that reaches a kernel, each loop has a bound, and no divisor
+    // is 0. With the checks, loops are not unrolled, and their sums leave the registers.
+    Ok(unsafe { device.raw.create_shader_module_trusted(wanted, wgpu::ShaderRuntimeChecks::unchecked()) })
 }

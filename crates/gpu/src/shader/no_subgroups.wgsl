@@ -1,5 +1,7 @@
 // Without subgroup operations, each thread is a subgroup of its own.
 
+const LEAST_LANES = 1u;
+
 @compute @workgroup_size(THREADS)
 fn main(@builtin(workgroup_id) group: vec3<u32>, @builtin(local_invocation_index) index: u32) {
     thread = index;

@@ -1,3 +1,6 @@
+// Every subgroup has at least this many lanes.
+const LEAST_LANES = 4u;
+
 @compute @workgroup_size(THREADS)
 fn main(
     @builtin(workgroup_id) group: vec3<u32>,

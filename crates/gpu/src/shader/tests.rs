@@ -6,20 +6,21 @@ use riffle_formats::DType;
 use riffle_ops::{AttentionShape, DeltaShape, ExpertShape, HeadOrder, KvFormat, Pairing, Reach};
 
 use super::{MOST_BINDINGS, PARAMS_BYTES, Source};
-use crate::adapter::{Matrices, WORKGROUP_BYTES};
-use crate::{Extras, attention, delta, experts, matrix, product, recorder, rows, select};
+use crate::adapter::WORKGROUP_BYTES;
+use crate::{Extras, Matrices, attention, ceilings, delta, experts, matrix, product, recorder, rows, select};
 
 /// At the geometry of the largest published models.
 fn sources(extras: Extras) -> Vec<Source> {
     let mut all = Vec::from_iter(rows::sources());
     all.extend(select::sources());
     all.push(matrix::turn::source(matrix::turn::LONGEST_BLOCK));
-    all.push(recorder::pulse::source());
+    all.extend([recorder::pulse::source(), product::scales_source(), ceilings::read_source()]);
+    all.extend([ceilings::multiply_source(None), ceilings::multiply_source(extras.matrices)]);
     all.extend(experts::sources(ExpertShape { experts: 256, used: 8, hidden: 2048, width: 512 }));
     let order = HeadOrder::Tiled;
     let shape =
         DeltaShape { key_heads: 16, value_heads: 48, key_dim: 128, value_dim: 128, conv_taps: 4, order };
-    all.extend(delta::Layout::new(shape, extras).sources());
+    all.extend(delta::Layout { shape }.sources());
     for (head_dim, format) in [(256, KvFormat::Int8), (256, KvFormat::Bf16), (512, KvFormat::F32)] {
         let (pairing, reach) = (Pairing::Halves, Reach::CAUSAL);
         let shape = AttentionShape {
@@ -35,9 +36,9 @@ fn sources(extras: Extras) -> Vec<Source> {
     }
     for &dtype in DType::ALL {
         all.push(matrix::embed_source(dtype));
-        all.extend(product::JOB_ROWS.map(|rows| product::source(dtype, rows, extras)));
+        all.extend(product::Variant::ALL.map(|variant| variant.source(dtype, extras)));
     }
-    all
+    all.into_iter().map(|source| source.within(extras)).collect()
 }
 
 fn translate_all(
@@ -46,7 +47,7 @@ fn translate_all(
     translate: impl Fn(&naga::Module, &naga::valid::ModuleInfo) -> Result<String, String>,
 ) {
     for source in sources(extras) {
-        let (name, text) = (source.name(), source.text(extras));
+        let (name, text) = (source.name(), source.text());
         let module = naga::front::wgsl::parse_str(&text)
             .unwrap_or_else(|error| panic!("{name}: {}", error.emit_to_string(&text)));
         let info = Validator::new(ValidationFlags::all(), capabilities).validate(&module);
@@ -76,7 +77,8 @@ fn check_resources(source: &Source, module: &naga::Module) {
 
 #[test]
 fn every_kernel_translates_to_msl() {
-    let extras = Extras { subgroups: true, f16: true, matrices: Some(Matrices { edge: 8, subgroups: 4 }) };
+    let matrices = Some(Matrices { edge: 8, subgroups: 4, has_spare_subgroups: false });
+    let extras = Extras { subgroups: true, f16: true, matrices };
     translate_all(extras, msl::supported_capabilities(), |module, info| {
         let options = msl::Options { lang_version: (2, 3), ..msl::Options::default() };
         let (text, entries) = msl::write_string(module, info, &options, &Default::default())
@@ -104,5 +106,55 @@ fn every_kernel_translates_to_hlsl() {
                 .map_err(ToString::to_string)?;
             Ok(text)
         });
+    }
+}
+
+/// The tile kernel as NVIDIA's and AMD's drivers get it, in the assembly of Khronos's own tools.
+#[test]
+#[ignore = "needs SPIRV-Tools"]
+fn cooperative_kernels_are_valid_spirv_and_every_workgroup_access_is_shared() {
+    let run = |program: &str, flags: &[&str], words: &[u32]| {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, bytemuck::cast_slice(words)).unwrap();
+        let output =
+            std::process::Command::new(program).args(flags).arg(file.path()).output().expect(program);
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    };
+    for (subgroups, has_spare_subgroups) in [(4, false), (2, true)] {
+        let matrices = Some(Matrices { edge: 16, subgroups, has_spare_subgroups });
+        let source = product::Variant::Tiles(64)
+            .source(DType::IQ4_XS, Extras { subgroups: true, f16: true, matrices });
+        let words = super::memory_model::translate(&source.text()).unwrap();
+        for source in sources(source.extras()).iter().filter(|source| source.extras().matrices.is_some()) {
+            run(
+                "spirv-val",
+                &["--target-env", "vulkan1.3"],
+                &super::memory_model::translate(&source.text()).unwrap(),
+            );
+        }
+
+        let assembly = run("spirv-dis", &[], &words);
+        assert!(assembly.contains("OpMemoryModel Logical Vulkan"));
+        let lines: Vec<Vec<_>> = assembly.lines().map(|line| line.split_whitespace().collect()).collect();
+        let is_shared = |id: &str| {
+            lines.iter().any(|line| matches!(line[..], [result, "=", _, kind, ..] if result == id && kind.starts_with("%_ptr_Workgroup")))
+        };
+        let mut seen = std::collections::BTreeSet::new();
+        for line in &lines {
+            let (operation, pointer, flag) = match line[..] {
+                [_, "=", operation @ ("OpLoad" | "OpCooperativeMatrixLoadKHR"), _, pointer, ..] => {
+                    (operation, pointer, "Visible")
+                }
+                [operation @ ("OpStore" | "OpCooperativeMatrixStoreKHR"), pointer, ..] => {
+                    (operation, pointer, "Available")
+                }
+                _ => continue,
+            };
+            let is_marked = line.ends_with(&[&format!("MakePointer{flag}|NonPrivatePointer"), "%uint_2"]);
+            assert_eq!(is_marked, is_shared(pointer), "{line:?}");
+            seen.extend(is_marked.then_some(operation));
+        }
+        assert_eq!(seen.len(), 4, "{seen:?}");
     }
 }

@@ -1,55 +1,80 @@
-//! A little of each operation, on seeded inputs.
+//! Runs each kernel of a case on seeded inputs. Each result is read by itself, so that a wrong one has few
+//! kernels behind it.
 
-use riffle_formats::DType;
+use riffle_formats::{Basis, DType, Regrouping, Tensor};
 use riffle_ops::conformance::Random;
 use riffle_ops::{
     Activation, AttentionShape, Backend, Candidate, Candidates, DeltaInputs, DeltaShape, DeltaWeights,
-    ExpertShape, HeadNorms, HeadOrder, KvFormat, KvInputs, Mlp, Pairing, Place, Query, Reach, Result, Role,
-    Step,
+    DynamicConv, ExpertShape, HeadNorms, KvFormat, KvInputs, Map, Mlp, Place, Query, Result, Role, Step,
 };
 
-use super::ROWS;
+use super::{Case, ROWS};
 
+/// One block of any type.
 const WIDTH: usize = 256;
-/// Long enough that a GPU has many workgroups under way, and a race among them can show.
-const LONG: usize = 1024;
-/// Each is a step's past and its rows. The last sees enough keys to split them.
-const STEPS: [(usize, usize); 4] = [(0, 64), (64, 64), (128, 8), (136, 1)];
+/// Enough outputs that a GPU has many workgroups under way, and a race among them can show.
+const OUTPUTS: usize = 1024;
+/// The rows of a verification.
+const BLOCK: usize = 8;
+/// Where a sequence starts out, and where it is after an export and an import.
+const PAGES: [[u32; 5]; 2] = [[4, 3, 2, 1, 0], [5, 6, 7, 8, 9]];
 
-struct Bench<'a, B> {
+pub type Observe<'a> = dyn FnMut(String, Vec<f32>) + 'a;
+
+struct Bench<'a, 'b, B> {
     backend: &'a mut B,
-    row_counts: &'a [usize],
     random: Random,
-    results: Vec<(String, Vec<f32>)>,
+    observe: &'a mut Observe<'b>,
 }
 
-/// Gives each operation's name and results.
-pub fn exercise<B: Backend>(
-    backend: &mut B,
-    types: &[DType],
-    row_counts: &[usize],
-) -> Result<Vec<(String, Vec<f32>)>> {
-    let mut bench = Bench { backend, row_counts, random: Random::new(0), results: Vec::new() };
-    types.iter().try_for_each(|&dtype| bench.products(dtype))?;
-    let dtype = types.last().copied().unwrap_or(DType::F32);
-    bench.long_product(dtype)?;
-    bench.experts(dtype)?;
-    bench.attention()?;
-    bench.delta_net()?;
-    bench.selection()?;
-    Ok(bench.results)
+/// Gives `observe` each result with its name.
+pub fn exercise<B: Backend>(backend: &mut B, case: Case, observe: &mut Observe) -> Result<()> {
+    let mut bench = Bench { backend, random: Random::new(0), observe };
+    match case {
+        Case::RowOperations => bench.row_operations(),
+        Case::TopK => bench.selection(),
+        Case::Product { dtype, has_factors, is_experts: false } => {
+            let weights = bench.weights(dtype, [OUTPUTS, 2 * WIDTH], has_factors);
+            // One for each kernel.
+            bench.products(&weights, &[1, 2, 4, 8, 16, ROWS])
+        }
+        Case::Product { dtype, has_factors, is_experts: true } => bench.experts(
+            dtype,
+            has_factors,
+            ExpertShape { experts: 3, used: 2, hidden: WIDTH, width: WIDTH },
+        ),
+        Case::Routing { experts, used } => {
+            bench.experts(DType::F32, false, ExpertShape { experts, used, hidden: 32, width: 32 })
+        }
+        Case::Basis { block } => {
+            let width = block.max(WIDTH);
+            let basis =
+                Basis { regrouping: Regrouping::none(width), scales: bench.random.values(width, 1.0), block };
+            let weights = bench.weights(DType::F32, [ROWS, width], false).in_basis(basis.into());
+            bench.products(&weights, &[1])
+        }
+        Case::Attention(shape, format) => bench.attention(shape, format),
+        Case::Delta(shape) => bench.delta_net(shape),
+    }
 }
 
-fn step(past: usize, rows: usize) -> Step {
+fn step(past: usize, rows: usize, slot: usize) -> Step {
     let mut step = Step::default();
-    step.push(&vec![0; rows], Place { past, pages: &[4, 3, 2, 1, 0], slot: 0, tentative: false }, 0);
+    step.push(&vec![0; rows], Place { past, pages: &PAGES[slot], slot, tentative: rows == BLOCK }, 0);
     step
 }
 
-impl<B: Backend> Bench<'_, B> {
+impl<B: Backend> Bench<'_, '_, B> {
     fn rows(&mut self, rows: usize, width: usize) -> Result<B::Buffer> {
         let mut buffer = self.backend.buffer(ROWS, width)?;
         self.backend.write(&self.random.values(rows * width, 2.0), &mut buffer);
+        Ok(buffer)
+    }
+
+    /// Rows that the host's rounding to 8 bits leaves as they are.
+    fn inputs(&mut self, rows: usize, width: usize) -> Result<B::Buffer> {
+        let mut buffer = self.backend.buffer(ROWS, width)?;
+        self.backend.write(&self.random.whole_bytes(rows, width), &mut buffer);
         Ok(buffer)
     }
 
@@ -57,105 +82,135 @@ impl<B: Backend> Bench<'_, B> {
         self.backend.vector(&self.random.values(len, 1.0))
     }
 
-    fn stack(&mut self, dtype: DType, count: usize) -> Result<B::Matrix> {
-        let all = self.random.matrix(dtype, count * WIDTH, WIDTH);
-        let stack: Vec<_> =
-            (0..count).map(|index| all.slice_rows(index * WIDTH..(index + 1) * WIDTH)).collect();
-        self.backend.matrix(&stack, Role::Product)
+    fn weights(&mut self, dtype: DType, [rows, columns]: [usize; 2], has_factors: bool) -> Tensor {
+        let weights = self.random.matrix(dtype, rows, columns);
+        if has_factors { weights.scaled(&self.random.values(rows, 2.0)) } else { weights }
     }
 
-    fn keep(&mut self, name: &str, rows: usize, buffer: &B::Buffer) -> Result<()> {
-        self.results.push((format!("{name} at {rows} rows"), self.backend.read(buffer)?));
-        Ok(())
+    fn keep(&mut self, name: &str, buffer: &B::Buffer) -> Result<()> {
+        self.backend.read(buffer).map(|values| (self.observe)(name.into(), values))
     }
 
-    fn products(&mut self, dtype: DType) -> Result<()> {
-        let (matrix, weight) = (self.stack(dtype, 1)?, self.vector(WIDTH)?);
-        self.row_counts.iter().try_for_each(|&rows| {
-            let (x, mut normed, mut out) =
-                (self.rows(rows, WIDTH)?, self.rows(0, WIDTH)?, self.rows(0, WIDTH)?);
-            self.backend.rms_norm(&x, &weight, 1e-6, &mut normed);
-            self.backend.matmul(&normed, &mut [(&matrix, &mut out)]);
-            self.keep(&format!("{dtype} product"), rows, &out)
-        })
-    }
-
-    fn long_product(&mut self, dtype: DType) -> Result<()> {
-        let matrix = self.backend.matrix(&[self.random.matrix(dtype, LONG, LONG)], Role::Product)?;
-        let (x, mut out) = (self.rows(ROWS, LONG)?, self.rows(0, LONG)?);
-        self.backend.matmul(&x, &mut [(&matrix, &mut out)]);
-        self.keep(&format!("long {dtype} product"), ROWS, &out)
-    }
-
-    fn experts(&mut self, dtype: DType) -> Result<()> {
-        let shape = ExpertShape { experts: 3, used: 2, hidden: WIDTH, width: WIDTH };
-        let mlp = Mlp {
-            gate: self.stack(dtype, 3)?,
-            up: self.stack(dtype, 3)?,
-            down: self.stack(dtype, 3)?,
-            activation: Activation::Silu,
-        };
-        let mut scratch = self.backend.expert_scratch(shape)?;
-        [1, 40].into_iter().try_for_each(|rows| {
-            let (x, scores, mut sum) =
-                (self.rows(rows, WIDTH)?, self.rows(rows, 3)?, self.rows(rows, WIDTH)?);
-            self.backend.experts(&x, &scores, &mlp, &mut scratch, &mut sum);
-            self.keep("mixture of experts", rows, &sum)
-        })
-    }
-
-    fn attention(&mut self) -> Result<()> {
-        let (pairing, reach) = (Pairing::Halves, Reach::CAUSAL);
-        let shape = AttentionShape {
-            heads: 2,
-            kv_heads: 1,
-            head_dim: WIDTH,
-            rotary_pairs: 32,
-            pairing,
-            gated: true,
-            reach,
-        };
-        let norms =
-            HeadNorms { query: self.vector(WIDTH)?, key: self.vector(WIDTH)?, values: false, epsilon: 1e-6 };
-        let mut pages = self.backend.kv_pages(shape, KvFormat::Int8, 5)?;
-        STEPS.into_iter().try_for_each(|(past, rows)| {
-            let [queries, keys, values, rotations, out] =
-                [4 * WIDTH, WIDTH, WIDTH, 64, 2 * WIDTH].map(|width| self.rows(rows, width));
-            let inputs =
-                KvInputs { entries: Some([&keys?, &values?]), rotations: &rotations?, norms: Some(&norms) };
-            let mut out = out?;
-            self.backend.attention(&step(past, rows), &queries?, inputs, &mut pages, &mut out);
-            self.keep("attention", rows, &out)
-        })
-    }
-
-    fn delta_net(&mut self) -> Result<()> {
-        let order = HeadOrder::Tiled;
-        let shape =
-            DeltaShape { key_heads: 1, value_heads: 2, key_dim: 128, value_dim: 128, conv_taps: 4, order };
-        let weights = DeltaWeights {
-            conv: self.vector(4 * shape.channels())?,
-            decay_rate: self.backend.vector(&[-0.1, -1.0])?,
-            alpha_bias: self.vector(2)?,
-            norm: self.vector(128)?,
-            epsilon: 1e-6,
-        };
-        let mut states = self.backend.delta_states(shape, 1, 0)?;
-        STEPS.into_iter().try_for_each(|(past, rows)| {
-            let [mixed, gate, alpha, beta, out] =
-                [shape.channels(), WIDTH, 2, 2, WIDTH].map(|width| self.rows(rows, width));
-            let (inputs, mut out) =
-                (DeltaInputs { mixed: &mixed?, gate: &gate?, alpha: &alpha?, beta: &beta? }, out?);
-            self.backend.delta_net(&step(past, rows), inputs, &weights, &mut states, &mut out);
-            self.keep("DeltaNet", rows, &out)
-        })
+    fn row_operations(&mut self) -> Result<()> {
+        let (x, mut out, weight) = (self.rows(BLOCK, WIDTH)?, self.rows(0, WIDTH)?, self.vector(WIDTH)?);
+        self.backend.gather(&x, &[7, 6, 5, 4, 3, 2, 1, 0], &mut out);
+        self.keep("copy", &out)?;
+        self.backend.rms_norm(&x, &weight, 1e-6, &mut out);
+        self.keep("norm", &out)?;
+        self.backend.add_bias(&weight, Activation::GeluTanh, &mut out);
+        self.keep("bias", &out)?;
+        self.backend.glu(Activation::Silu, &mut out, &x, None);
+        self.keep("gate", &out)?;
+        self.backend.map(Map::SoftCap(2.0), &mut out);
+        self.keep("soft cap", &out)?;
+        let conv = DynamicConv { base: self.vector(2 * WIDTH)?, taps: 2, group: 16, column: 0, adds: false };
+        self.backend.dynamic_conv(&step(0, BLOCK, 0), &x, &x, &conv, &mut out);
+        self.keep("convolution", &out)
     }
 
     fn selection(&mut self) -> Result<()> {
         let (logits, mut answers) = (self.rows(1, 5000)?, [Candidates::default()]);
-        self.backend.submit(&logits, &[Query { keep: 20, ..Query::default() }], &mut answers)?;
+        let query = Query { keep: 20, mask: vec![0x5555_5555; 157], ..Query::default() };
+        self.backend.submit(&logits, &[query], &mut answers)?;
         answers[0].best.sort_by(Candidate::best_first);
-        self.results.push(("top-k".into(), answers[0].best.iter().map(|best| best.token as f32).collect()));
+        (self.observe)("top-k".into(), answers[0].best.iter().map(|best| best.token as f32).collect());
+        Ok(())
+    }
+
+    fn products(&mut self, weights: &Tensor, row_counts: &[usize]) -> Result<()> {
+        let (dtype, matrix) =
+            (weights.dtype(), self.backend.matrix(std::slice::from_ref(weights), Role::Product)?);
+        for &rows in row_counts {
+            let (x, mut out) = (self.inputs(rows, weights.columns())?, self.rows(0, weights.rows())?);
+            self.backend.matmul(&x, &mut [(&matrix, &mut out)]);
+            self.backend.matmul_add(&x, &matrix, &mut out);
+            self.keep(&format!("{dtype} product of {rows} rows"), &out)?;
+        }
+        let mut out = self.rows(0, weights.columns())?;
+        self.backend.embed(&[9, 0], &matrix, &mut out);
+        self.keep(&format!("{dtype} look-up"), &out)
+    }
+
+    fn experts(&mut self, dtype: DType, has_factors: bool, shape: ExpertShape) -> Result<()> {
+        let ExpertShape { experts, hidden: side, .. } = shape;
+        // The host would round the inputs of a quantized down projection, which has no kernel of its own.
+        let [gate, up, down] = [dtype, dtype, DType::F32].map(|dtype| {
+            let stack = Vec::from_iter(self.weights(dtype, [experts * side, side], has_factors).pieces(side));
+            self.backend.matrix(&stack, Role::Product)
+        });
+        let mlp = Mlp { gate: gate?, up: up?, down: down?, activation: Activation::Silu };
+        let mut scratch = self.backend.expert_scratch(shape)?;
+        [1, BLOCK, ROWS].into_iter().try_for_each(|rows| {
+            let (x, scores, mut sum) =
+                (self.inputs(rows, side)?, self.rows(rows, experts)?, self.rows(rows, side)?);
+            self.backend.experts(&x, &scores, &mlp, &mut scratch, &mut sum);
+            self.keep(&format!("mixture of {experts} {dtype} experts for {rows} rows"), &sum)
+        })
+    }
+
+    fn attention(&mut self, shape: AttentionShape, format: KvFormat) -> Result<()> {
+        let (query, key) = (self.vector(shape.head_dim)?, self.vector(shape.head_dim)?);
+        let norms = HeadNorms { query, key, values: false, epsilon: 1e-6 };
+        let mut pages = self.backend.kv_pages(shape, format, PAGES.as_flattened().len())?;
+        let widths =
+            [shape.heads * shape.query_stride(), shape.kv_width(), shape.kv_width(), 2 * shape.rotary_pairs];
+        // The later steps see enough keys to split them.
+        for (name, step) in [
+            ("prefill", step(0, ROWS, 0)),
+            ("prefill", step(ROWS, ROWS, 0)),
+            ("verification", step(2 * ROWS, BLOCK, 0)),
+            ("decode", step(2 * ROWS + 5, 1, 0)),
+            ("decode from imported pages", step(2 * ROWS + 6, 1, 1)),
+        ] {
+            if step.spans()[0].slot == 1 {
+                let mut bytes = vec![0; self.backend.page_bytes(shape, format)];
+                for (from, to) in PAGES[0].into_iter().zip(PAGES[1]) {
+                    self.backend.export_page(&pages, from, &mut bytes)?;
+                    self.backend.import_page(&bytes, &mut pages, to);
+                }
+            }
+            let [queries, keys, values, rotations] =
+                widths.map(|width| self.rows(step.tokens().len(), width));
+            let inputs =
+                KvInputs { entries: Some([&keys?, &values?]), rotations: &rotations?, norms: Some(&norms) };
+            let mut out = self.rows(0, shape.heads * shape.head_dim)?;
+            self.backend.attention(&step, &queries?, inputs, &mut pages, &mut out);
+            self.keep(&format!("attention in {name}"), &out)?;
+        }
+        Ok(())
+    }
+
+    fn delta_net(&mut self, shape: DeltaShape) -> Result<()> {
+        let (heads, width) = (shape.value_heads, shape.value_width());
+        let weights = DeltaWeights {
+            conv: self.vector(shape.conv_taps * shape.channels())?,
+            decay_rate: self.backend.vector(&Vec::from_iter([-0.1, -1.0].into_iter().cycle().take(heads)))?,
+            alpha_bias: self.vector(heads)?,
+            norm: self.vector(shape.value_dim)?,
+            epsilon: 1e-6,
+        };
+        let mut states = self.backend.delta_states(shape, 2, BLOCK)?;
+        for (name, step) in [
+            ("prefill", step(0, ROWS, 0)),
+            ("verification", step(ROWS, BLOCK, 0)),
+            ("decode after a commit", step(ROWS + 5, 1, 0)),
+            ("decode from an imported state", step(ROWS + 6, 1, 1)),
+        ] {
+            if step.spans()[0].slot == 1 {
+                let mut values = vec![0.0; self.backend.state_len(shape)];
+                self.backend.export_state(&states, 0, &mut values)?;
+                self.backend.import_state(&values, &mut states, 1);
+            }
+            let [mixed, gate, alpha, beta, out] = [shape.channels(), width, heads, heads, width]
+                .map(|width| self.rows(step.tokens().len(), width));
+            let (inputs, mut out) =
+                (DeltaInputs { mixed: &mixed?, gate: &gate?, alpha: &alpha?, beta: &beta? }, out?);
+            self.backend.delta_net(&step, inputs, &weights, &mut states, &mut out);
+            self.keep(&format!("DeltaNet in {name}"), &out)?;
+            if step.spans()[0].tentative {
+                self.backend.commit(&weights, &mut states, 0, 5);
+            }
+        }
         Ok(())
     }
 }

@@ -1,161 +1,206 @@
-//! Whether a GPU is fit to use: do its kernels agree with the host's, and are they faster?
+//! Whether a GPU is fit to run a model: do the kernels that it needs agree with the host's?
 //!
-//! Drivers have bugs, and no test has run on most of them, so every start checks.
+//! Drivers have bugs, and no test has run on most of them. A kernel that disagrees is refused its extras
+//! one at a time, and the others keep theirs.
 
 mod exercise;
+mod speed;
+mod verdicts;
+mod workload;
 
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use riffle_formats::DType;
-use riffle_ops::conformance::Random;
-use riffle_ops::{Backend, Error, Result, Role};
+use riffle_ops::{Backend, Error, Result};
 
-use crate::{Adapter, Device, Extras, Gpu, Kind};
+use crate::shader::Pipeline;
+use crate::{Device, Extra, Gpu};
 use exercise::exercise;
+pub use speed::Speed;
+pub use verdicts::{Refusal, Verdicts};
+pub(crate) use workload::Case;
+pub use workload::Workload;
 
 /// The most rows that a trial's steps have.
 pub const ROWS: usize = 64;
-/// One for each product kernel.
-const ROW_COUNTS: [usize; 6] = [1, 2, 4, 8, 16, 40];
-/// As a share of the largest value. The host rounds activations to 8 bits; a wrong kernel is far out.
+/// As a share of the largest value. A GPU rounds to F16 and has coarse functions; a wrong kernel is far out.
 const TOLERANCE: f32 = 0.03;
-/// Prompt tokens for each generated one, in the work that back ends are compared on.
-const PROMPT_SHARE: u32 = 8;
+/// A race need not show every time, so a refusal counts as a cure only after this many runs.
+const CLEAN_RUNS: usize = 3;
 
-/// Opens an adapter with the most extras whose kernels agree with the host's, for matrices of these types.
-/// Also gives the reason why each larger set of extras was passed over.
-pub fn open(adapter: &Adapter, host: &mut impl Backend, types: &[DType]) -> Result<(Device, Vec<String>)> {
-    // Software takes seconds to compile each kernel, and the tests have run them there.
-    let row_counts: &[_] = if adapter.kind() == Kind::Software { &[1, 40] } else { &ROW_COUNTS };
-    let expected = exercise(host, types, row_counts)?;
-    with_fewer_extras(adapter.extras(), |extras| {
-        let device = Device::open(adapter, extras)?;
-        compare(&exercise(&mut Gpu::new(&device, ROWS)?, types, row_counts)?, &expected).map(|()| device)
-    })
+/// A case's results on the host, each with its name.
+type Expected = Vec<(String, Vec<f32>)>;
+
+/// The first of a case's results that is wrong.
+struct Failure {
+    index: usize,
+    cause: String,
+    is_loss: bool,
+    /// The kernels that made it. Those that no earlier result has cleared come first.
+    suspects: Vec<Arc<Pipeline>>,
+    uncleared: usize,
 }
 
-fn with_fewer_extras<T>(
-    all: Extras,
-    mut attempt: impl FnMut(Extras) -> Result<T>,
-) -> Result<(T, Vec<String>)> {
-    let mut ladder = vec![all, Extras { matrices: None, ..all }, Extras::default()];
-    ladder.dedup();
-    let mut refusals = Vec::new();
-    for extras in ladder {
-        match attempt(extras) {
-            Ok(opened) => return Ok((opened, refusals)),
-            Err(error) => refusals.push(format!("with {extras}, {error}")),
-        }
+/// Tries each case that the device's [`Verdicts`] do not have yet, and adds to them. It fails if some kernel
+/// is wrong in every form. The device is opened anew if a kernel loses it.
+pub fn check(device: &mut Device, host: &mut impl Backend, workload: &Workload) -> Result<()> {
+    let cases: Vec<_> = workload.cases().iter().map(|&case| (case, format!("{case:?}"))).collect();
+    if let Some(cause) = cases.iter().find_map(|(_, name)| device.verdicts().failed.get(name).cloned()) {
+        return Err(Error::Unavailable(format!("at an earlier start, {cause}")));
     }
-    Err(Error::Unavailable(refusals.pop().unwrap_or_default()))
-}
-
-fn compare(actual: &[(String, Vec<f32>)], expected: &[(String, Vec<f32>)]) -> Result<()> {
-    for ((name, actual), (_, expected)) in actual.iter().zip(expected) {
-        let limit = TOLERANCE * expected.iter().fold(0f32, |peak, x| peak.max(x.abs()));
-        if actual.len() != expected.len() || !actual.iter().zip(expected).all(|(a, b)| (a - b).abs() <= limit)
-        {
-            return Err(Error::Unavailable(format!("its {name} differs from the CPU's")));
+    // A refusal sends the cases before it round again.
+    while cases.iter().any(|(_, name)| !device.verdicts().passed.contains(name)) {
+        for (case, name) in &cases {
+            if device.verdicts().passed.contains(name) {
+                continue;
+            }
+            let expected = expected(host, *case)?;
+            // The system may end a sound kernel too, so a loss counts only if it happens again.
+            let mut may_retry = true;
+            while let Some(failure) = attempt(device, *case, &expected)? {
+                if failure.is_loss && std::mem::take(&mut may_retry) {
+                    continue;
+                }
+                if !refuse_culprit(device, *case, &expected, &failure)? {
+                    device.verdicts().failed.insert(name.clone(), failure.verdict());
+                    return Err(Error::Unavailable(failure.verdict()));
+                }
+            }
+            device.verdicts().passed.insert(name.clone());
         }
     }
     Ok(())
 }
 
-/// What a token takes in some Q4_K matrices.
-#[derive(Clone, Copy, Debug)]
-pub struct Speed {
-    pub decode: Duration,
-    pub prefill: Duration,
+fn expected(host: &mut impl Backend, case: Case) -> Result<Expected> {
+    let mut results = Vec::new();
+    exercise(host, case, &mut |name, values| results.push((name, values))).map(|()| results)
 }
 
-impl Speed {
-    /// Three matrices with this side are larger than any CPU's cache.
-    pub const SIDE: usize = 8192;
-
-    /// The best of a few rounds, since a GPU's clock starts low.
-    pub fn of<B: Backend>(backend: &mut B, side: usize) -> Result<Self> {
-        let mut random = Random::new(0);
-        let weights = [random.matrix(DType::Q4_K, side, side)];
-        let matrices = (0..3).map(|_| backend.matrix(&weights, Role::Product)).collect::<Result<Vec<_>>>()?;
-        let (mut x, mut out) = (backend.buffer(ROWS, side)?, backend.buffer(ROWS, side)?);
-        let nothing = backend.buffer(1, 1)?;
-        // The time of one row in one matrix. There are enough products that the submission hardly counts.
-        let mut time = |rows: usize, products: usize| {
-            backend.write(&random.values(rows * side, 1.0), &mut x);
-            (0..3).try_fold(Duration::MAX, |best, _| {
-                let began = Instant::now();
-                for matrix in matrices.iter().cycle().take(products) {
-                    backend.matmul(&x, &mut [(matrix, &mut out)]);
-                }
-                backend.submit(&nothing, &[], &mut [])?;
-                Ok(best.min(began.elapsed() / (rows * products) as u32))
-            })
-        };
-        Ok(Self { decode: time(1, 12)?, prefill: time(ROWS, 1)? })
+fn attempt(device: &mut Device, case: Case, expected: &Expected) -> Result<Option<Failure>> {
+    *device = device.recovered()?;
+    let (mut index, mut cleared, mut wrong) = (0, Vec::new(), None);
+    let mut observe = |name: String, values: Vec<f32>| {
+        if wrong.is_none() && agree(&values, &expected[index].1) {
+            cleared.extend(device.last_kernels());
+            index += 1;
+        } else if wrong.is_none() {
+            wrong = Some((format!("its {name} differs from the CPU's"), device.last_run().clone()));
+        }
+    };
+    let outcome = exercise(&mut Gpu::new(device, ROWS)?, case, &mut observe);
+    let is_loss = outcome.is_err() && wrong.is_none();
+    match outcome {
+        Err(error @ Error::Lost(_)) => {
+            _ = wrong.get_or_insert((error.to_string(), device.last_run().clone()))
+        }
+        outcome => outcome?,
     }
+    Ok(wrong.map(|(cause, mut suspects)| {
+        suspects.sort_by_key(|kernel| cleared.contains(&kernel.name));
+        let uncleared = suspects.partition_point(|kernel| !cleared.contains(&kernel.name));
+        Failure { index, cause, is_loss, suspects, uncleared }
+    }))
+}
 
-    /// How many times as fast it would finish a prompt and its reply.
-    pub fn over(self, other: Self) -> f64 {
-        let turn = |speed: Self| speed.decode + PROMPT_SHARE * speed.prefill;
-        turn(other).div_duration_f64(turn(self))
+/// Keeps the least refusal that puts the result right: of one kernel if that will do, else of all of them.
+/// Says whether there was one.
+fn refuse_culprit(device: &mut Device, case: Case, expected: &Expected, failure: &Failure) -> Result<bool> {
+    let alone = failure.suspects.iter().flat_map(|kernel| {
+        let below = |&extra: &Extra| kernel.extras.below(extra).highest();
+        std::iter::successors(kernel.extras.highest(), below).map(move |extra| vec![(&kernel.name, extra)])
+    });
+    let with_extras = failure.suspects.iter().filter(|kernel| kernel.extras.highest().is_some());
+    let together = Vec::from_iter(with_extras.map(|kernel| (&kernel.name, Extra::Subgroups)));
+    let before = device.verdicts().clone();
+    for refusals in alone.chain((together.len() > 1).then_some(together)) {
+        for (kernel, extra) in refusals {
+            device.verdicts().refuse(kernel, extra, failure.cause.clone());
+        }
+        let mut clean = 0;
+        while clean < CLEAN_RUNS
+            && attempt(device, case, expected)?.is_none_or(|next| next.index > failure.index)
+        {
+            clean += 1;
+        }
+        if clean == CLEAN_RUNS {
+            return Ok(true);
+        }
+        *device.verdicts() = before.clone();
     }
+    Ok(false)
+}
+
+impl Failure {
+    fn verdict(&self) -> String {
+        let named = if self.uncleared > 0 { &self.suspects[..self.uncleared] } else { &self.suspects };
+        let names = Vec::from_iter(named.iter().map(|kernel| format!("`{}`", kernel.name)));
+        format!("{}, in every form of {}", self.cause, names.join(", "))
+    }
+}
+
+fn agree(actual: &[f32], expected: &[f32]) -> bool {
+    let limit = TOLERANCE * expected.iter().fold(0f32, |peak, x| peak.max(x.abs()));
+    actual.len() == expected.len() && actual.iter().zip(expected).all(|(a, b)| (a - b).abs() <= limit)
 }
 
 #[cfg(test)]
 mod tests {
     use riffle_cpu::{Cpu, Settings};
-    use riffle_ops::Scalar;
+    use riffle_formats::DType;
+    use riffle_ops::{AttentionShape, DeltaShape, HeadOrder, KvFormat, Pairing, Reach, Scalar};
 
     use super::*;
-    use crate::Matrices;
 
     #[test]
     fn a_wrong_or_missing_value_fails_the_comparison() {
-        let named = |values: &[f32]| [("norm".to_owned(), values.to_vec())];
-        let expected = named(&[1.0, -10.0]);
-        assert!(compare(&named(&[1.2, -10.1]), &expected).is_ok());
+        assert!(agree(&[1.2, -10.1], &[1.0, -10.0]));
         for wrong in [&[1.4, -10.0][..], &[f32::NAN, -10.0], &[1.0]] {
-            assert_eq!(
-                compare(&named(wrong), &expected).unwrap_err().to_string(),
-                "its norm differs from the CPU's"
-            );
+            assert!(!agree(wrong, &[1.0, -10.0]));
         }
     }
 
     /// Or a sound GPU would be refused for the CPU's own rounding.
     #[test]
-    fn the_cpu_passes_for_every_type() {
-        for &dtype in DType::ALL {
-            let mut cpu = Cpu::new(Settings { threads: 1, max_rows: ROWS, isa: None }).unwrap();
-            let exact = exercise(&mut Scalar, &[dtype], &ROW_COUNTS).unwrap();
-            compare(&exact, &exercise(&mut cpu, &[dtype], &ROW_COUNTS).unwrap()).unwrap();
-        }
-    }
-
-    #[test]
-    fn extras_are_given_up_until_the_kernels_agree() {
-        let all = Extras { subgroups: true, f16: true, matrices: Some(Matrices { edge: 8, subgroups: 4 }) };
-        let open = |works: fn(Extras) -> bool| {
-            with_fewer_extras(all, |extras| {
-                works(extras).then_some(extras).ok_or(Error::Unavailable("no".into()))
+    fn the_cpu_passes_every_case() {
+        let (pairing, reach, order) = (Pairing::Halves, Reach::CAUSAL, HeadOrder::Tiled);
+        let attention = AttentionShape {
+            heads: 24,
+            kv_heads: 4,
+            head_dim: 256,
+            rotary_pairs: 32,
+            pairing,
+            gated: true,
+            reach,
+        };
+        let delta =
+            DeltaShape { key_heads: 2, value_heads: 6, key_dim: 128, value_dim: 128, conv_taps: 4, order };
+        let products = DType::ALL.iter().flat_map(|&dtype| {
+            [false, true].map(|is_experts| Case::Product {
+                dtype,
+                has_factors: dtype == DType::NVFP4,
+                is_experts,
             })
-        };
-        assert_eq!(open(|_| true).unwrap(), (all, Vec::new()));
-        let refusals = vec!["with subgroups, f16, 8x8 matrices, no".to_owned()];
-        assert_eq!(
-            open(|extras| extras.matrices.is_none()).unwrap(),
-            (Extras { matrices: None, ..all }, refusals)
-        );
-        assert_eq!(open(|extras| !extras.subgroups).unwrap().0, Extras::default());
-        assert_eq!(open(|_| false).unwrap_err().to_string(), "with no extras, no");
-    }
-
-    #[test]
-    fn faster_prompts_can_outweigh_slower_replies() {
-        let speed = |decode, prefill| Speed {
-            decode: Duration::from_millis(decode),
-            prefill: Duration::from_millis(prefill),
-        };
-        assert_eq!(speed(42, 1).over(speed(36, 8)), 2.0);
+        });
+        let others = [
+            Case::RowOperations,
+            Case::TopK,
+            Case::Routing { experts: 256, used: 8 },
+            Case::Basis { block: 1024 },
+            Case::Attention(attention, KvFormat::Int8),
+            Case::Delta(delta),
+        ];
+        for case in products.chain(others) {
+            let mut cpu = Cpu::new(Settings { threads: 1, max_rows: ROWS, isa: None }).unwrap();
+            let (exact, rounded) = (expected(&mut Scalar, case).unwrap(), expected(&mut cpu, case).unwrap());
+            assert!(!exact.is_empty() && exact.len() == rounded.len());
+            for ((name, exact), (_, rounded)) in exact.iter().zip(&rounded) {
+                let peak = exact.iter().fold(0f32, |peak, x| peak.max(x.abs()));
+                let error = exact.iter().zip(rounded).fold(0f32, |error, (a, b)| error.max((a - b).abs()));
+                assert!(
+                    agree(exact, rounded) && error < TOLERANCE / 10.0 * peak,
+                    "{name}: {error} of {peak}"
+                );
+            }
+        }
     }
 }

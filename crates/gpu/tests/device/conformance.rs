@@ -25,7 +25,9 @@ on_the_gpu!(
     row_operations,
     selection,
     attention,
-    delta_net
+    delta_net,
+    commit,
+    activation_range
 );
 
 #[test]

@@ -1,10 +1,15 @@
 //! What happens at a device's limits: of one binding, of one submission, and of its life.
 
+use std::time::Duration;
+
 use riffle_formats::{DType, Tensor};
 use riffle_gpu::trial::{self, Speed};
 use riffle_gpu::{Device, Gpu};
 use riffle_ops::conformance::{self, Random};
-use riffle_ops::{Backend, Candidate, Candidates, Error, ExpertShape, Mlp, Query, Role, Scalar};
+use riffle_ops::{
+    Activation, AttentionShape, Backend, Candidate, Candidates, Error, ExpertShape, KvFormat, KvInputs, Mlp,
+    Pairing, Place, Query, Reach, Role, Scalar, Step,
+};
 
 use crate::{device, gpu};
 
@@ -33,7 +38,7 @@ fn use_large_weights(device: &Device) -> (Vec<Vec<f32>>, usize) {
             (0..experts).map(|index| all.slice_rows(index * rows..(index + 1) * rows)).collect();
         gpu.matrix(&stack, Role::Product).unwrap()
     });
-    let (mlp, mut results) = (Mlp { gate, up, down, activation: riffle_ops::Activation::Silu }, Vec::new());
+    let (mlp, mut results) = (Mlp { gate, up, down, activation: Activation::Silu }, Vec::new());
     let mut scratch = gpu.expert_scratch(ExpertShape { experts, used: 2, hidden, width }).unwrap();
     let [mut x, mut sum, mut scores, mut a, mut b] =
         [hidden, hidden, experts, experts * width, experts * width]
@@ -55,12 +60,99 @@ fn use_large_weights(device: &Device) -> (Vec<Vec<f32>>, usize) {
 #[test]
 #[ignore = "needs a GPU"]
 fn weights_beyond_one_binding_give_the_same_bits() {
-    let device = device();
+    let device = device().with_submission_time(Duration::MAX);
     let ((whole, few), (in_pieces, many)) =
         (use_large_weights(&device), use_large_weights(&device.with_bindings_up_to(4 << 20)));
     assert!(whole == in_pieces && whole.iter().all(|values| values.iter().any(|&value| value != 0.0)));
     // Five operations at two sizes have a second piece. Four of those are F32 tiles, with a pass to count.
     assert_eq!(many - few, 10 + 4);
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn staged_weights_are_the_same_weights_and_cross_once() {
+    let (rows, device) = (9000, device().with_staged_weights());
+    let (mut gpu, weights) = (gpu(&device), [Random::new(4).matrix(DType::F32, rows, 1024)]);
+    device.take_activity(false);
+    let table = gpu.matrix(&weights, Role::Product).unwrap();
+    // It fills the staging buffer twice and a bit, and nothing goes through the table.
+    let activity = device.take_activity(false);
+    assert_eq!((activity.waits, activity.bytes_sent), (3, 0));
+    let (tokens, mut out) =
+        (Vec::from_iter((0..rows as u32).rev().step_by(29)), gpu.buffer(320, 1024).unwrap());
+    gpu.embed(&tokens, &table, &mut out);
+    let expected =
+        tokens.iter().flat_map(|&token| weights[0].slice_rows(token as usize..token as usize + 1).to_f32());
+    assert!(gpu.read(&out).unwrap().into_iter().eq(expected));
+    assert!(
+        use_large_weights(&device.clone().with_bindings_up_to(4 << 20)).0
+            == use_large_weights(&crate::device()).0
+    );
+}
+
+/// Timings decide where submissions are cut, so they must not decide any bit.
+#[test]
+#[ignore = "needs a GPU"]
+fn the_shortest_submissions_give_the_same_bits_as_one() {
+    let run = |bound| {
+        let device = device().with_submission_time(bound);
+        let (mut gpu, mut random) = (gpu(&device), Random::new(5));
+        let (pairing, reach) = (Pairing::Halves, Reach::CAUSAL);
+        let shape = AttentionShape {
+            heads: 4,
+            kv_heads: 2,
+            head_dim: 16,
+            rotary_pairs: 8,
+            pairing,
+            gated: false,
+            reach,
+        };
+        let mut pages = gpu.kv_pages(shape, KvFormat::F32, 7).unwrap();
+        let matrix = gpu.matrix(&[random.matrix(DType::F32, 64, 64)], Role::Product).unwrap();
+        let [x, mut queries, entries, rotations, mut out] = [64, 64, 32, 16, 64].map(|width| {
+            let mut buffer = gpu.buffer(200, width).unwrap();
+            gpu.write(&random.values(200 * width, 1.0), &mut buffer);
+            buffer
+        });
+        let mut step = Step::default();
+        step.push(&[0; 200], Place { past: 0, pages: &[0, 1, 2, 3, 4, 5, 6], slot: 0, tentative: false }, 0);
+        device.take_activity(false);
+        gpu.matmul(&x, &mut [(&matrix, &mut queries)]);
+        let inputs = KvInputs { entries: Some([&entries; 2]), rotations: &rotations, norms: None };
+        gpu.attention(&step, &queries, inputs, &mut pages, &mut out);
+        (gpu.read(&out).unwrap(), device.take_activity(false).submissions)
+    };
+    let ((whole, one), (cut, many)) = (run(Duration::MAX), run(Duration::ZERO));
+    // Four jobs of the product, and 25 tiles of queries.
+    assert_eq!((one, many), (1, 4 + 25));
+    assert!(whole == cut && whole.iter().any(|&value| value != 0.0));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn verified_rows_that_choose_one_expert_share_its_weights() {
+    let (device, mut random) = (device(), Random::new(6));
+    let (mut gpu, shape) = (gpu(&device), ExpertShape { experts: 256, used: 8, hidden: 32, width: 32 });
+    let [gate, up, down] = [(); 3].map(|()| {
+        gpu.matrix(&Vec::from_iter(random.matrix(DType::F32, 256 * 32, 32).pieces(32)), Role::Product)
+            .unwrap()
+    });
+    let (mlp, mut scratch) =
+        (Mlp { gate, up, down, activation: Activation::Silu }, gpu.expert_scratch(shape).unwrap());
+    let [mut x, mut scores, mut sum] = [32, 256, 32].map(|width| gpu.buffer(8, width).unwrap());
+    let (inputs, same_scores) = (random.values(8 * 32, 1.0), random.values(256, 1.0));
+    let mut mix = |inputs: &[f32]| {
+        gpu.write(inputs, &mut x);
+        gpu.write(&same_scores.repeat(inputs.len() / 32), &mut scores);
+        gpu.write(&vec![0.0; inputs.len()], &mut sum);
+        gpu.experts(&x, &scores, &mlp, &mut scratch, &mut sum);
+        gpu.read(&sum).unwrap()
+    };
+    let alone: Vec<_> = inputs.chunks(32).flat_map(&mut mix).collect();
+    let together = mix(&inputs);
+    assert_eq!(device.last_kernels(), ["experts choose", "experts sort", "grouped F32 x8", "experts mix"]);
+    let peak = alone.iter().fold(0f32, |peak, value| peak.max(value.abs()));
+    assert!(peak > 0.0 && together.iter().zip(alone).all(|(a, b)| (a - b).abs() <= 1e-6 * peak));
 }
 
 #[test]
@@ -101,19 +193,24 @@ fn a_failed_allocation_leaves_the_device_usable_and_a_lost_device_can_be_opened_
     assert_eq!(round_trip(&mut first, &|| ()).unwrap(), [1.0, 2.0]);
     assert!(matches!(round_trip(&mut first, &|| device.destroy()), Err(Error::Lost(_))));
     assert!(matches!(round_trip(&mut first, &|| ()), Err(Error::Lost(_))));
-    assert_eq!(round_trip(&mut gpu(&device.recovered().unwrap()), &|| ()).unwrap(), [1.0, 2.0]);
+    let recovered = device.recovered().unwrap();
+    assert_eq!(round_trip(&mut gpu(&recovered), &|| ()).unwrap(), [1.0, 2.0]);
+    assert_eq!([device, recovered].map(|device| device.submission_time().as_millis()), [50, 25]);
 }
 
 #[test]
 #[ignore = "needs a GPU"]
 fn the_trial_keeps_every_extra_of_a_sound_adapter_and_can_time_it() {
-    let adapter = device().adapter().clone();
-    let (device, refusals) = trial::open(&adapter, &mut Scalar, &[DType::Q4_K]).unwrap();
-    assert_eq!((device.extras(), refusals), (adapter.extras(), Vec::new()));
-    device.take_activity(false);
-    Speed::of(&mut gpu(&device), 256).unwrap();
-    let activity = device.take_activity(false);
-    assert_eq!((activity.dispatches, activity.waits), (39 + 6, 6));
+    let mut device = device();
+    let mut rehearsal = Gpu::empty(&device, trial::ROWS).unwrap();
+    rehearsal.matrix(&[Random::new(7).matrix(DType::Q4_K, 8, 256)], Role::Product).unwrap();
+    trial::check(&mut device, &mut Scalar, rehearsal.workload()).unwrap();
+    assert!(device.verdicts().refusals.is_empty() && device.take_activity(false).dispatches > 0);
+    // What has passed is not run again.
+    trial::check(&mut device, &mut Scalar, rehearsal.workload()).unwrap();
+    assert_eq!(device.take_activity(false).dispatches, 0);
+    let speed = Speed::of(&mut gpu(&device), 256).unwrap();
+    assert!(!speed.decode.is_zero() && !speed.prefill.is_zero());
 }
 
 /// Weights as small as trained ones have such scales, and the suite's random blocks seldom do.

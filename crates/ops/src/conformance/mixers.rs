@@ -198,57 +198,72 @@ enum Way {
     Tentative,
 }
 
-pub fn delta_net<B: Backend>(backend: &mut B) {
-    fn run<B: Backend>(b: &mut B, shape: DeltaShape, sizes: &[usize], way: Way) -> Vec<f32> {
-        let DeltaShape { value_heads, value_dim, conv_taps, .. } = shape;
-        let width = shape.value_width();
-        let lengths = lengths(value_heads == 1);
-        let inputs =
-            Inputs::new(lengths, [shape.channels(), width, value_heads, value_heads], [2.0, 3.0, 4.0, 3.0]);
-        let mut random = Random::new(8);
-        let rates: Vec<_> = random.values(value_heads, 3.0).iter().map(|x| -(x - 3.0).exp()).collect();
-        let [conv, alpha_bias, norm] = [conv_taps * shape.channels(), value_heads, value_dim]
-            .map(|n| b.vector(&random.values(n, 1.0)).unwrap());
-        let weights =
-            DeltaWeights { conv, decay_rate: b.vector(&rates).unwrap(), alpha_bias, norm, epsilon: 1e-4 };
-        let mut states = b.delta_states(shape, 3, TAPE_ROWS).unwrap();
-        let mut out = b.buffer(MAX_ROWS, width).unwrap();
-        // Leftovers of an earlier sequence, which a start at 0 must forget.
-        let mut values = random.values(b.state_len(shape), 1.0);
-        (0..3).for_each(|slot| b.import_state(&values, &mut states, slot));
-        let mut home = 0;
-        in_chunks(lengths, sizes, |ranges| {
-            if way == Way::Moving {
-                b.export_state(&states, home, &mut values).unwrap();
-                home = 2 - home;
-                b.import_state(&values, &mut states, home);
-            }
-            let tentative = way == Way::Tentative;
-            let run =
-                [0, 1].map(|s| ranges[s].start..lengths[s].min(ranges[s].end + 2 * usize::from(tentative)));
-            let (step, [mixed, gate, alpha, beta]) = &inputs.step(b, &run, [home, 1], tentative);
-            b.delta_net(step, DeltaInputs { mixed, gate, alpha, beta }, &weights, &mut states, &mut out);
-            for span in step.spans().iter().filter(|span| span.tentative) {
-                b.commit(&weights, &mut states, span.slot, ranges[span.slot].len());
-            }
-            let out = b.read(&out).unwrap();
-            [&out[..ranges[0].len() * width], &out[run[0].len() * width..][..ranges[1].len() * width]]
-                .concat()
-        })
-    }
+fn run_delta<B: Backend>(b: &mut B, shape: DeltaShape, sizes: &[usize], way: Way) -> Vec<f32> {
+    let DeltaShape { value_heads, value_dim, conv_taps, .. } = shape;
+    let width = shape.value_width();
+    let lengths = lengths(value_heads == 1);
+    let inputs =
+        Inputs::new(lengths, [shape.channels(), width, value_heads, value_heads], [2.0, 3.0, 4.0, 3.0]);
+    let mut random = Random::new(8);
+    let rates: Vec<_> = random.values(value_heads, 3.0).iter().map(|x| -(x - 3.0).exp()).collect();
+    let [conv, alpha_bias, norm] = [conv_taps * shape.channels(), value_heads, value_dim]
+        .map(|n| b.vector(&random.values(n, 1.0)).unwrap());
+    let weights =
+        DeltaWeights { conv, decay_rate: b.vector(&rates).unwrap(), alpha_bias, norm, epsilon: 1e-4 };
+    let mut states = b.delta_states(shape, 3, TAPE_ROWS).unwrap();
+    let mut out = b.buffer(MAX_ROWS, width).unwrap();
+    // Leftovers of an earlier sequence, which a start at 0 must forget.
+    let mut values = random.values(b.state_len(shape), 1.0);
+    (0..3).for_each(|slot| b.import_state(&values, &mut states, slot));
+    let mut home = 0;
+    in_chunks(lengths, sizes, |ranges| {
+        if way == Way::Moving {
+            b.export_state(&states, home, &mut values).unwrap();
+            home = 2 - home;
+            b.import_state(&values, &mut states, home);
+        }
+        let tentative = way == Way::Tentative;
+        let run = [0, 1].map(|s| ranges[s].start..lengths[s].min(ranges[s].end + 2 * usize::from(tentative)));
+        let (step, [mixed, gate, alpha, beta]) = &inputs.step(b, &run, [home, 1], tentative);
+        b.delta_net(step, DeltaInputs { mixed, gate, alpha, beta }, &weights, &mut states, &mut out);
+        for span in step.spans().iter().filter(|span| span.tentative) {
+            b.commit(&weights, &mut states, span.slot, ranges[span.slot].len());
+        }
+        let out = b.read(&out).unwrap();
+        [&out[..ranges[0].len() * width], &out[run[0].len() * width..][..ranges[1].len() * width]].concat()
+    })
+}
 
-    let shapes = [
+fn delta_shapes() -> [DeltaShape; 4] {
+    [
         (1, 1, 3, 5, 1, HeadOrder::Tiled),
         (2, 6, 16, 33, 4, HeadOrder::Tiled),
         (2, 4, 40, 32, 3, HeadOrder::Grouped),
         (1, 2, 128, 128, 4, HeadOrder::Grouped),
-    ];
-    for (key_heads, value_heads, key_dim, value_dim, conv_taps, order) in shapes {
-        let shape = DeltaShape { key_heads, value_heads, key_dim, value_dim, conv_taps, order };
-        let case = format!("{shape:?}");
-        let whole = run(backend, shape, WHOLE, Way::Plain);
-        assert_close(&whole, &run(&mut Scalar, shape, WHOLE, Way::Plain), 2e-5, &case);
-        assert_same_bits(&run(backend, shape, RAGGED, Way::Moving), &whole, &case);
-        assert_same_bits(&run(backend, shape, &[6, 1, 0, 3, 2], Way::Tentative), &whole, &case);
+    ]
+    .map(|(key_heads, value_heads, key_dim, value_dim, conv_taps, order)| DeltaShape {
+        key_heads,
+        value_heads,
+        key_dim,
+        value_dim,
+        conv_taps,
+        order,
+    })
+}
+
+pub fn delta_net<B: Backend>(backend: &mut B) {
+    for shape in delta_shapes() {
+        let (case, whole) = (format!("{shape:?}"), run_delta(backend, shape, WHOLE, Way::Plain));
+        assert_close(&whole, &run_delta(&mut Scalar, shape, WHOLE, Way::Plain), 2e-5, &case);
+        assert_same_bits(&run_delta(backend, shape, RAGGED, Way::Moving), &whole, &case);
+    }
+}
+
+/// Speculative rows that are committed leave the state that plain rows would.
+pub fn commit<B: Backend>(backend: &mut B) {
+    for shape in delta_shapes() {
+        let whole = run_delta(backend, shape, WHOLE, Way::Plain);
+        let committed = run_delta(backend, shape, &[6, 1, 0, 3, 2], Way::Tentative);
+        assert_same_bits(&committed, &whole, &format!("{shape:?}"));
     }
 }

@@ -8,18 +8,52 @@ mod large;
 mod mixers;
 mod products;
 mod random;
+mod range;
 mod rows;
 
 pub use adjusted::{adjusted_experts, bases, factors};
 pub use large::{long_attention, long_rows};
-pub use mixers::{attention, delta_net};
-pub use products::{embedding, experts, gate_up, matmul, matmul_of};
+pub use mixers::{attention, commit, delta_net};
+pub use products::{embedding, embedding_of, experts, gate_up, matmul, matmul_of};
 pub use random::Random;
+pub use range::activation_range;
 pub use rows::{row_operations, selection};
+
+use riffle_formats::DType;
 
 use crate::{Arithmetic, Backend};
 
 pub const MAX_ROWS: usize = 320;
+
+pub type Check<B> = Box<dyn Fn(&mut B) + Send + Sync>;
+
+/// Every check, by name. They do not depend on each other.
+pub fn suite<B: Backend>() -> Vec<(String, Check<B>)> {
+    let operations = [
+        ("attention", attention as fn(&mut B)),
+        ("long attention", long_attention),
+        ("DeltaNet", delta_net),
+        ("DeltaNet commit", commit),
+        ("experts", experts),
+        ("adjusted experts", adjusted_experts),
+        ("gate and up", gate_up),
+        ("row factors", factors),
+        ("bases", bases),
+        ("long rows", long_rows),
+        ("activation range", activation_range),
+        ("row operations", row_operations),
+        ("top-k", selection),
+    ];
+    let product = |&dtype: &DType| -> (String, Check<B>) {
+        let check = move |backend: &mut B| {
+            matmul_of(backend, &[dtype]);
+            embedding_of(backend, &[dtype]);
+        };
+        (format!("product {dtype}"), Box::new(check))
+    };
+    let operations = operations.map(|(name, check)| (name.into(), Box::new(check) as Check<B>));
+    operations.into_iter().chain(DType::ALL.iter().map(product)).collect()
+}
 
 /// Emulators are hundreds of times slower, so they set `RIFFLE_TEST_BRIEF` and get the smaller of two sizes.
 pub fn full_or_brief<T>(full: T, brief: T) -> T {
@@ -58,6 +92,10 @@ fn assert_unmoved(arithmetic: Arithmetic, actual: &[f32], expected: &[f32], tole
 #[track_caller]
 fn assert_same_bits(actual: &[f32], expected: &[f32], case: &str) {
     assert_eq!(actual.len(), expected.len(), "{case}");
-    let first = actual.iter().zip(expected).position(|(a, b)| a.to_bits() != b.to_bits());
-    assert_eq!(first, None, "{case}: the bits differ");
+    for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
+        assert!(
+            actual.to_bits() == expected.to_bits(),
+            "{case}: [{index}] is {actual}, not exactly {expected}"
+        );
+    }
 }

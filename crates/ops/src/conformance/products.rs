@@ -22,7 +22,10 @@ pub(super) fn tolerance(arithmetic: Arithmetic, types: &[DType], rows: usize) ->
 pub(super) const MANY_ROWS: usize = 41;
 
 /// Gives `[matrix · x, start + matrix · x]` for any `x` and `start`, packing the matrix only once.
-fn multiplier<B: Backend>(backend: &mut B, weights: &Tensor) -> impl FnMut(&[f32], &[f32]) -> [Vec<f32>; 2] {
+pub(super) fn multiplier<B: Backend>(
+    backend: &mut B,
+    weights: &Tensor,
+) -> impl FnMut(&[f32], &[f32]) -> [Vec<f32>; 2] {
     let matrix = backend.matrix(std::slice::from_ref(weights), Role::Product).unwrap();
     let mut input = backend.buffer(MANY_ROWS, weights.columns()).unwrap();
     let mut outputs = [(); 3].map(|()| backend.buffer(MANY_ROWS, weights.rows()).unwrap());
@@ -159,9 +162,13 @@ pub fn gate_up<B: Backend>(backend: &mut B) {
 
 /// Look-ups give the stored weights exactly, also from a table that serves as a matrix.
 pub fn embedding<B: Backend>(backend: &mut B) {
+    embedding_of(backend, DType::ALL);
+}
+
+/// The same for some of the types.
+pub fn embedding_of<B: Backend>(backend: &mut B, types: &[DType]) {
     let mut random = Random::new(2);
-    for (&dtype, role) in DType::ALL.iter().flat_map(|dtype| [(dtype, Role::Lookup), (dtype, Role::Product)])
-    {
+    for (&dtype, role) in types.iter().flat_map(|dtype| [(dtype, Role::Lookup), (dtype, Role::Product)]) {
         let [found, stored] =
             looked_up(backend, &random.matrix(dtype, 37, 3 * dtype.block_len().max(25)), role);
         assert_eq!(found, stored, "{dtype} {role:?}");
@@ -224,7 +231,7 @@ pub fn experts<B: Backend>(backend: &mut B) {
             let reference = mixture(&mut Scalar, shape, &stacks, [&x, &scores]);
             assert_close(&all, &reference, tolerance(ROWS), &case);
             let expected = if arithmetic.has_one_order { all } else { reference };
-            for rows in [1, 5] {
+            for rows in [1, 2, 5, 19] {
                 let some = mixture(backend, shape, &stacks, [&x[..rows * hidden], &scores[..rows * experts]]);
                 assert_unmoved(arithmetic, &some, &expected[..rows * hidden], tolerance(rows), &case);
             }

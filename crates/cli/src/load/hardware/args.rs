@@ -8,7 +8,7 @@ use crate::args::values::{self, Auto};
 #[derive(Clone, clap::Args)]
 #[command(next_help_heading = "Hardware")]
 pub struct HardwareArgs {
-    /// Where the model runs; auto takes a GPU if its kernels are right and faster than the CPU's
+    /// Where the model runs; auto takes a GPU if its kernels are right, unless it is slower than the CPU
     #[arg(long, default_value = "auto")]
     pub(super) device: Choice,
     /// Which GPU, by its number in `riffle devices`; auto is the first that can be used
@@ -39,7 +39,7 @@ pub struct HardwareArgs {
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
-pub(super) enum Choice {
+pub enum Choice {
     Auto,
     Cpu,
     Gpu,

@@ -3,7 +3,6 @@
 use anyhow::{Context, Result, ensure};
 use riffle_cpu::Cpu;
 use riffle_engine::DeviceRoom;
-use riffle_formats::DType;
 use riffle_gpu::trial::{self, Speed};
 use riffle_gpu::{Adapter, Device, Gpu, Kind};
 
@@ -12,6 +11,8 @@ use crate::machine;
 
 /// In shared memory, what the process is left beside the GPU's part.
 const HOST_BYTES: usize = 1 << 30;
+/// Metal's recommended working set has left the system its share already. This is for command buffers.
+const APPLE_MARGIN: usize = 128 << 20;
 
 /// What a choice depends on, of an adapter.
 #[derive(Clone, Copy)]
@@ -46,37 +47,65 @@ fn pick(offers: &[Offer], wanted: Option<usize>, choice: Choice) -> Result<usize
     }
 }
 
-/// Checks its kernels against the CPU's and, unless it was demanded, its speed. Also gives warnings.
-pub fn open(
-    adapter: &Adapter,
-    args: &HardwareArgs,
-    cpu: riffle_cpu::Settings,
-    types: &[DType],
-) -> Result<(Device, Vec<String>)> {
-    let (name, mut cpu) = (adapter.name(), Cpu::new(riffle_cpu::Settings { max_rows: trial::ROWS, ..cpu })?);
-    let (device, refusals) =
-        trial::open(adapter, &mut cpu, types).with_context(|| format!("{name} failed its check"))?;
-    if args.device == Choice::Auto {
-        let speed = Speed::of(&mut Gpu::new(&device, trial::ROWS)?, Speed::SIDE)?;
-        let ratio = speed.over(Speed::of(&mut cpu, Speed::SIDE)?);
+/// Only a small GPU that was not demanded is timed. A card or Apple's own is faster than the CPU beside it
+/// even when a timing, taken as its clocks rise or while others use it, says not.
+fn needs_timing(kind: Kind, is_apple_silicon: bool, choice: Choice) -> bool {
+    choice == Choice::Auto && kind != Kind::Discrete && !is_apple_silicon
+}
+
+pub fn ensure_faster(device: &Device, args: &HardwareArgs, cpu: riffle_cpu::Settings) -> Result<()> {
+    let (adapter, cpu) = (device.adapter(), riffle_cpu::Settings { max_rows: trial::ROWS, ..cpu });
+    if needs_timing(adapter.kind(), adapter.is_apple_silicon(), args.device) {
+        let speed = Speed::of(&mut Gpu::new(device, trial::ROWS)?, Speed::SIDE)?;
+        let (name, ratio) = (adapter.name(), speed.over(Speed::of(&mut Cpu::new(cpu)?, Speed::SIDE)?));
         ensure!(ratio > 1.0, "{name} has {ratio:.2} times the CPU's speed; --device gpu uses it anyway");
     }
-    Ok((device, refusals.iter().map(|refusal| format!("{name} failed its check {refusal}")).collect()))
+    Ok(())
 }
 
 pub fn room(adapter: &Adapter, args: &HardwareArgs) -> Result<DeviceRoom> {
-    let is_shared = adapter.shares_host_memory();
+    let dedicated = adapter.dedicated_memory(machine::ram());
     let limit = match args.gpu_memory.0 {
         Some(limit) => limit,
         None => {
             let free = adapter.memory().context("its memory is unknown; give it with --gpu-memory")?;
-            let on_host =
-                if is_shared { machine::memory().bytes.saturating_sub(HOST_BYTES) } else { usize::MAX };
-            // The rest is for the driver and the desktop.
-            free.saturating_sub((free / 16).clamp(256 << 20, 1 << 30)).min(on_host)
+            automatic_limit(free, dedicated, machine::memory().bytes, adapter.is_apple_silicon())
         }
     };
-    Ok(DeviceRoom { limit, is_shared })
+    Ok(DeviceRoom { limit, dedicated })
+}
+
+/// `host` is what the machine can spare of its RAM.
+fn automatic_limit(free: usize, dedicated: usize, host: usize, is_apple_silicon: bool) -> usize {
+    // For the driver and the desktop.
+    let margin = if is_apple_silicon { APPLE_MARGIN } else { (free / 16).clamp(256 << 20, 1 << 30) };
+    free.saturating_sub(margin).min(dedicated.saturating_add(host.saturating_sub(HOST_BYTES)))
+}
+
+#[test]
+fn cards_and_apple_silicon_are_taken_untimed() {
+    assert!(
+        !needs_timing(Kind::Discrete, false, Choice::Auto)
+            && !needs_timing(Kind::Integrated, true, Choice::Auto)
+    );
+    assert!(
+        needs_timing(Kind::Integrated, false, Choice::Auto) && needs_timing(Kind::Other, false, Choice::Auto)
+    );
+    assert!(!needs_timing(Kind::Integrated, false, Choice::Gpu));
+}
+
+#[test]
+fn the_automatic_limit_counts_a_carve_out_and_nearly_all_of_a_macs_working_set() {
+    const GIB: usize = 1 << 30;
+    for (machine, [free, dedicated, host], is_apple_silicon, limit) in [
+        ("a card beside little RAM", [24 * GIB, usize::MAX, 7 * GIB], false, 23 * GIB),
+        ("an APU with 96 of 128 GiB carved out", [112 * GIB, 96 * GIB, 28 * GIB], false, 111 * GIB),
+        ("one that may map more than it has", [200 * GIB, 96 * GIB, 28 * GIB], false, 123 * GIB),
+        ("one with none carved out", [108 * GIB, 0, 28 * GIB], false, 27 * GIB),
+        ("a Mac with 24 GiB", [16 * GIB, 0, 21 * GIB], true, 16 * GIB - (128 << 20)),
+    ] {
+        assert_eq!(automatic_limit(free, dedicated, host, is_apple_silicon), limit, "{machine}");
+    }
 }
 
 #[test]

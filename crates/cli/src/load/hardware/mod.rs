@@ -2,21 +2,19 @@
 
 mod args;
 mod choice;
+mod record;
 
-use std::collections::BTreeSet;
 use std::fmt;
 
 use anyhow::{Context, Result};
 use riffle_cpu::Cpu;
 use riffle_engine::DeviceRoom;
-use riffle_formats::DType;
 use riffle_gpu::{Device, Gpu, Offload, Split};
 use riffle_model::{Blueprint, Capacity, Demand, Model};
 use riffle_ops::{Backend, KvFormat};
 
 use super::STEP_ROWS;
-use args::Choice;
-pub use args::HardwareArgs;
+pub use args::{Choice, HardwareArgs};
 
 pub struct Hardware {
     pub(super) args: HardwareArgs,
@@ -25,7 +23,6 @@ pub struct Hardware {
     pub(super) offload: Offload,
     /// Held back until the start is sure to go ahead.
     why_no_gpu: Option<String>,
-    warnings: Vec<String>,
 }
 
 /// Gives the body a new back end of whichever type this hardware has. `$gpu` makes its GPU's part.
@@ -51,7 +48,7 @@ macro_rules! with_backend {
 
 impl Hardware {
     /// Finds what is wrong with the flags, so that it need not wait for a download.
-    pub(super) fn new(args: &HardwareArgs) -> Result<Self> {
+    pub fn new(args: &HardwareArgs) -> Result<Self> {
         let threads = args.threads.0.unwrap_or(riffle_cpu::Settings::default().threads);
         let cpu = riffle_cpu::Settings { threads, max_rows: STEP_ROWS, isa: args.cpu_isa };
         Cpu::new(cpu)?;
@@ -59,24 +56,35 @@ impl Hardware {
             choice::adapter(args).context("--device gpu")?;
         }
         let (args, offload) = (args.clone(), Offload::default());
-        Ok(Self { args, cpu, gpu: None, offload, why_no_gpu: None, warnings: Vec::new() })
+        Ok(Self { args, cpu, gpu: None, offload, why_no_gpu: None })
     }
 
-    /// Takes a GPU that is right for matrices of these types. Having none is an error if one was demanded.
-    pub(super) fn try_gpu(&mut self, types: BTreeSet<DType>) -> Result<()> {
+    /// Takes a GPU that is right for this model. Having none is an error if one was demanded.
+    pub fn try_gpu(&mut self, blueprint: &Blueprint, format: KvFormat) -> Result<()> {
         if self.args.device == Choice::Cpu {
             return Ok(());
         }
         let opened = choice::adapter(&self.args).and_then(|adapter| {
-            let room = choice::room(&adapter, &self.args)?;
-            Ok((choice::open(&adapter, &self.args, self.cpu, &Vec::from_iter(types))?, room))
+            let (room, mut device) = (choice::room(&adapter, &self.args)?, record::open(&adapter)?);
+            record::check(&mut device, self.cpu, blueprint, format)?;
+            choice::ensure_faster(&device, &self.args, self.cpu)?;
+            Ok((device, room))
         });
         match opened {
-            Ok(((device, warnings), room)) => (self.gpu, self.warnings) = (Some((device, room)), warnings),
+            Ok(gpu) => self.gpu = Some(gpu),
             Err(error) if self.args.device == Choice::Gpu => return Err(error.context("--device gpu")),
             Err(error) => self.why_no_gpu = Some(format!("{error:#}")),
         }
         Ok(())
+    }
+
+    /// Checks those of the model's kernels that have not been checked.
+    pub(super) fn check(&mut self, blueprint: &Blueprint, format: KvFormat) -> Result<()> {
+        self.gpu.as_mut().map_or(Ok(()), |(device, _)| record::check(device, self.cpu, blueprint, format))
+    }
+
+    pub fn cpu(&self) -> riffle_cpu::Settings {
+        self.cpu
     }
 
     pub fn gpu(&self) -> Option<&Device> {
@@ -95,16 +103,23 @@ impl Hardware {
         Ok(())
     }
 
-    pub(super) fn room(&self) -> DeviceRoom {
+    pub fn room(&self) -> DeviceRoom {
         self.gpu.as_ref().map(|&(_, room)| room).unwrap_or_default()
     }
 
-    pub(super) fn threads(&self) -> usize {
-        self.cpu.threads
+    /// In a library, memory of the GPU's own goes to one model at a time. A carve-out that is the lesser part
+    /// of an APU's memory is not worth that, and is not counted: another model may take it during a release.
+    pub(super) fn share(&mut self) {
+        if let Some((_, room)) = &mut self.gpu
+            && room.dedicated < room.limit / 2
+        {
+            room.dedicated = 0;
+        }
     }
 
     pub fn log(&self) {
-        self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let warnings = self.gpu().map(|device| device.verdicts().warnings()).unwrap_or_default();
+        warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
         self.why_no_gpu.iter().for_each(|cause| tracing::info!("Running on the CPU: {cause}"));
     }
 
@@ -119,16 +134,11 @@ impl Hardware {
         })
     }
 
-    pub(super) fn demand(
-        &self,
-        blueprint: &Blueprint,
-        capacity: Capacity,
-        format: KvFormat,
-    ) -> Result<Demand> {
+    pub fn demand(&self, blueprint: &Blueprint, capacity: Capacity, format: KvFormat) -> Result<Demand> {
         with_backend!(self, capacity.rows, Gpu::empty, backend => Ok(blueprint.demand(&backend, capacity, format)?))
     }
 
-    pub(super) fn load(
+    pub fn load(
         &self,
         blueprint: &Blueprint,
         capacity: Capacity,
@@ -141,7 +151,7 @@ impl Hardware {
 impl fmt::Display for Hardware {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.describe().unwrap_or_else(|error| error.to_string()))?;
-        match self.threads() {
+        match self.cpu.threads {
             _ if self.gpu.is_some() && self.offload == Offload::default() => Ok(()),
             1 => write!(f, ", 1 thread"),
             threads => write!(f, ", {threads} threads"),

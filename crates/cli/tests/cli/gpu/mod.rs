@@ -1,4 +1,6 @@
 //! Whole models on a GPU. These run only with `--ignored`; `.ci/gpu` runs them on a software one.
 
 mod commands;
+mod doctor;
 mod models;
+mod start_up;

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use riffle_cpu::Cpu;
 use riffle_formats::Checkpoint;
@@ -14,10 +15,12 @@ use crate::models::fixture;
 const CAPACITY: Capacity = Capacity { rows: 64, outputs: 16, pages: 8, slots: 3, tape_rows: 8 };
 const PAGES: [[u32; 2]; 3] = [[0, 3], [4, 1], [5, 2]];
 
-/// Without F16, so that every type can be held to the precision of F32.
+/// Without F16, so that every type can be held to the precision of F32. No timing cuts its submissions.
 fn open() -> Device {
     let adapter = Adapter::all().into_iter().next().expect("there is no GPU adapter");
-    Device::open(&adapter, Extras { f16: false, matrices: None, ..adapter.extras() }).unwrap()
+    Device::open(&adapter, Extras { f16: false, matrices: None, ..adapter.extras() })
+        .unwrap()
+        .with_submission_time(Duration::MAX)
 }
 
 fn read(model: &str, draft: &str) -> Blueprint {

@@ -1,0 +1,63 @@
+//! Models of a true geometry and mix of types, made in memory from random weights. They cost what the
+//! published ones cost to run, and say nothing of quality or of a draft's acceptance.
+
+mod builder;
+mod cost;
+mod geometry;
+mod qwen;
+#[cfg(test)]
+mod tests;
+pub mod tiny;
+
+use std::fmt;
+
+use riffle_model::Blueprint;
+
+use builder::{Builder, Entry};
+pub use cost::Cost;
+pub use geometry::Geometry;
+
+/// It holds no weights until it is asked for a [`blueprint`](Self::blueprint).
+pub struct Synthetic {
+    geometry: Geometry,
+    target: Builder,
+    draft: Option<Builder>,
+}
+
+impl Synthetic {
+    /// The rows of a draft's block, and so of its verification.
+    pub const BLOCK: usize = 8;
+
+    pub fn new(geometry: Geometry) -> Self {
+        let draft = geometry.draft.map(|draft| qwen::draft(&geometry, &draft));
+        Self { geometry, target: qwen::target(&geometry), draft }
+    }
+
+    pub fn has_draft(&self) -> bool {
+        self.draft.is_some()
+    }
+
+    /// The memory that a blueprint of it holds, beside what a back end loads.
+    pub fn source_bytes(&self) -> usize {
+        self.draft.iter().chain([&self.target]).map(Builder::source_bytes).sum()
+    }
+
+    pub fn blueprint(&self) -> Blueprint {
+        let target = Blueprint::read(&self.target.build()).expect("the tensors fit their keys");
+        match &self.draft {
+            Some(draft) => target.with_draft(&draft.build()).expect("the draft fits its target"),
+            None => target,
+        }
+    }
+
+    fn file_bytes(&self) -> usize {
+        self.target.entries.iter().map(Entry::bytes).sum()
+    }
+}
+
+impl fmt::Display for Synthetic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Geometry { name, layers, .. } = self.geometry;
+        write!(f, "synthetic {name} ({layers} layers, {:.2} GB)", self.file_bytes() as f64 / 1e9)
+    }
+}

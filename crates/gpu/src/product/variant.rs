@@ -1,0 +1,118 @@
+//! The product kernels of a type, and which of them takes how many rows.
+
+use riffle_formats::DType;
+use riffle_ops::{ExpertShape, Result};
+
+use crate::matrix::{PANEL, decoder};
+use crate::memory::Allocator;
+use crate::rows::ACTIVATION;
+use crate::shader::{Kernel, Source, THREADS};
+use crate::{Extras, Matrices};
+
+const MOST_NARROW_ROWS: usize = 16;
+/// Below this, tiles would be too few to fill a GPU, and two narrow jobs do better.
+pub const LEAST_TILED_ROWS: usize = 33;
+/// With fewer choices than this for each expert, most of every tile would be idle.
+const LEAST_TILED_CHOICES: usize = 4;
+pub const ROUTES: &str = include_str!("../experts/routes.wgsl");
+
+/// Each has the most rows in a job.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Variant {
+    Narrow(usize),
+    /// The narrow kernel for the rows that chose one expert, which skips those that are absent.
+    Grouped(usize),
+    Tiles(usize),
+}
+
+impl Variant {
+    const GROUPED: Self = Self::Grouped(8);
+    /// Even in a full step, an expert of the published models meets about 16 rows.
+    const EXPERT_TILES: Self = Self::Tiles(32);
+    const TILES: Self = Self::Tiles(64);
+    pub const ALL: [Self; 8] = [
+        Self::Narrow(1),
+        Self::Narrow(2),
+        Self::Narrow(4),
+        Self::Narrow(8),
+        Self::Narrow(MOST_NARROW_ROWS),
+        Self::GROUPED,
+        Self::EXPERT_TILES,
+        Self::TILES,
+    ];
+
+    pub fn for_rows(rows: usize) -> Self {
+        match rows {
+            ..LEAST_TILED_ROWS => Self::Narrow(rows.next_power_of_two().min(MOST_NARROW_ROWS)),
+            _ => Self::TILES,
+        }
+    }
+
+    pub fn for_experts(rows: usize, ExpertShape { experts, used, .. }: ExpertShape) -> Self {
+        match rows {
+            ..=1 => Self::Narrow(1),
+            LEAST_TILED_ROWS.. if rows * used >= LEAST_TILED_CHOICES * experts => Self::EXPERT_TILES,
+            _ => Self::GROUPED,
+        }
+    }
+
+    pub fn rows(self) -> usize {
+        let (Self::Narrow(rows) | Self::Grouped(rows) | Self::Tiles(rows)) = self;
+        rows
+    }
+
+    /// Of a workgroup, over both sides of its tile.
+    pub fn outputs(self) -> usize {
+        if matches!(self, Self::Tiles(_)) { THREADS } else { 2 * PANEL }
+    }
+
+    pub fn source(self, dtype: DType, extras: Extras) -> Source {
+        let with = |kind: &str, files: &[&'static str]| {
+            let files = [&[ROUTES, ACTIVATION, include_str!("job.wgsl")], files].concat();
+            decoder::source(format!("{kind} {dtype} x{}", self.rows()), dtype, &files)
+                .with(&[("ROWS", self.rows())])
+        };
+        let (narrow, tiles) = (include_str!("narrow.wgsl"), include_str!("tiles.wgsl"));
+        let in_registers = || with("matmul", &[tiles, include_str!("registers.wgsl")]);
+        let half = match (self, extras.matrices) {
+            (Self::Narrow(_), _) => return with("matvec", &[narrow]).with(&[("IS_GROUPED", 0)]),
+            (Self::Grouped(_), _) => return with("grouped", &[narrow]).with(&[("IS_GROUPED", 1)]),
+            _ if !extras.f16 || dtype == DType::F32 => {
+                return in_registers()
+                    .declaring("alias Factor = f32;")
+                    .with(&[("IS_HALF", 0)])
+                    .in_a_pass_of_its_own();
+            }
+            (_, None) => in_registers(),
+            (_, Some(Matrices { subgroups, has_spare_subgroups, .. })) => {
+                // On Metal naga allows no matrix operation in a branch on the thread, and none is needed.
+                let test = if has_spare_subgroups { "thread / lanes < PARTS" } else { "true" };
+                with("matmul", &[tiles, include_str!("cooperative.wgsl")])
+                    .with(&[("PARTS", subgroups)])
+                    .declaring(&format!("fn has_part() -> bool {{ return {test}; }}"))
+            }
+        };
+        half.in_f16(extras.matrices).declaring("alias Factor = f16;").with(&[("IS_HALF", 1)])
+    }
+}
+
+pub fn scales_source() -> Source {
+    Source::new("row scales", &[include_str!("scales.wgsl")])
+}
+
+pub struct Kernels {
+    variants: Vec<Kernel>,
+    pub(super) scales: Kernel,
+}
+
+impl Kernels {
+    pub fn new(allocator: &Allocator, dtype: DType) -> Result<Self> {
+        let kernel = |variant: &Variant| allocator.variant(|extras| variant.source(dtype, extras));
+        let variants = Variant::ALL.iter().map(kernel).collect::<Result<_>>()?;
+        Ok(Self { variants, scales: allocator.kernel(scales_source())? })
+    }
+
+    pub(super) fn of(&self, variant: Variant) -> &Kernel {
+        &self.variants[Variant::ALL.iter().position(|&other| other == variant).expect("all are compiled")]
+    }
+}
