@@ -16,8 +16,6 @@ pub mod responses;
 mod sampling;
 pub mod scheduling;
 
-use std::hash::{BuildHasher, RandomState};
-
 use riffle_chat::{Delta, Piece, Summary, Timings};
 use serde_json::{Value, json};
 
@@ -36,7 +34,7 @@ pub trait Dialect: Sized + Send + 'static {
 
     fn read(app: &App, fields: Fields) -> Result<(Self, Job)>;
 
-    /// What the request is listed and cancelled under.
+    /// What the request is listed and cancelled under. Every client can read it.
     fn id(&self) -> String;
 
     fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value;
@@ -95,8 +93,9 @@ fn model_name(app: &App, fields: &mut Fields) -> Result<String> {
 
 /// 128 bits that no other client can guess.
 pub fn random_id(prefix: &str) -> String {
-    let secret = RandomState::new();
-    format!("{prefix}{:016x}{:016x}", secret.hash_one(0), secret.hash_one(1))
+    let mut bytes = [0; 16];
+    getrandom::fill(&mut bytes).expect("the system has a random source");
+    format!("{prefix}{:032x}", u128::from_ne_bytes(bytes))
 }
 
 fn all_deltas<'a>(pieces: &'a [Piece], summary: &'a Summary) -> impl Iterator<Item = &'a Delta> {

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use riffle_chat::Timings;
 use serde::Serialize;
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 use tokio::sync::{Notify, broadcast};
 
 const RECENT: usize = 100;
@@ -61,6 +62,11 @@ struct Totals {
     accepted_drafts: usize,
 }
 
+/// A name for a request whose id is a secret. The id cannot be worked out from it.
+pub fn alias(id: &str) -> String {
+    format!("req_{:.32x}", Sha256::digest(id))
+}
+
 impl Default for Activity {
     fn default() -> Self {
         Self { ledger: Mutex::default(), events: broadcast::Sender::new(BACKLOG) }
@@ -100,9 +106,15 @@ impl Activity {
         })
     }
 
-    /// Returns whether a request of that id was open.
+    /// Returns whether a request was open that is listed under `id` or `alias(id)`.
     pub(super) fn cancel(&self, id: &str) -> bool {
-        self.ledger().open.values().find(|open| open.id == id).map(|open| open.cancel.notify_one()).is_some()
+        let alias = alias(id);
+        self.ledger()
+            .open
+            .values()
+            .find(|open| open.id == id || open.id == alias)
+            .map(|open| open.cancel.notify_one())
+            .is_some()
     }
 }
 

@@ -14,7 +14,7 @@ use axum::routing::{get, post};
 
 use crate::hosted::Shared;
 use crate::hosted::routes::unknown_method;
-pub(crate) use activity::Activity;
+pub(crate) use activity::{Activity, alias};
 pub(crate) use settings::Live;
 pub(crate) use tracker::{PERIOD, Tracker};
 

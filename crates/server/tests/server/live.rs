@@ -1,6 +1,7 @@
 //! Live settings, and the routes that watch and cancel requests.
 
 use serde_json::{Value, json};
+use sha2::{Digest, Sha256};
 
 use crate::harness::{CHAT, ENDLESS, MESSAGES, RESPONSES, Server, ids, text};
 
@@ -100,13 +101,17 @@ fn a_finished_request_is_in_its_stream_the_metrics_stream_and_the_snapshot() {
     assert_eq!(snapshot["totals"]["prompt_tokens"], finish["usage"]["prompt_tokens"]);
 }
 
-#[test]
-fn a_running_request_shows_its_progress_and_can_be_cancelled() {
+fn slow_and_endless() -> Server {
     let word = ids("a")[0];
-    let server = Server::scripted(ENDLESS, move |_| {
+    Server::scripted(ENDLESS, move |_| {
         std::thread::sleep(std::time::Duration::from_millis(2));
         word
-    });
+    })
+}
+
+#[test]
+fn a_running_request_shows_its_progress_and_can_be_cancelled() {
+    let server = slow_and_endless();
     let mut stream = server.stream(CHAT, json!({}));
     let report =
         std::iter::from_fn(|| stream.data()).find(|chunk| chunk.get("mtplx_progress").is_some()).unwrap();
@@ -119,4 +124,47 @@ fn a_running_request_shows_its_progress_and_can_be_cancelled() {
     assert_eq!(stream.all_data().pop().unwrap()["error"]["code"], "request_cancelled");
     server.await_status("/requests/cancelled", 1);
     assert_eq!(server.post(&route, &json!({})).json(404)["error"]["code"], "request_not_found");
+}
+
+/// `req_` and 32 hex digits of the SHA-256, as the docs give it.
+fn listed_as(id: &Value) -> String {
+    let digest = format!("{:x}", Sha256::digest(id.as_str().unwrap()));
+    format!("req_{}", &digest[..32])
+}
+
+#[test]
+fn the_metrics_do_not_open_a_stored_response() {
+    let server = Server::saying("Hello");
+    let mut metrics = server.get("/v1/mtplx/metrics/stream");
+    assert_eq!(metrics.data().unwrap()["type"], "snapshot");
+    let id = &server.whole(RESPONSES, json!({}))["id"];
+    // The ids of the response's items hold this key too.
+    let key = id.as_str().unwrap().strip_prefix("resp_").unwrap();
+
+    let mut events = std::iter::from_fn(|| metrics.data());
+    let is_last = |event: &Value| event["type"] == "completed";
+    let shown = events.find(|event| event.to_string().contains(key) || is_last(event)).unwrap();
+    assert_eq!(shown["envelope"]["id"], listed_as(id), "{shown}");
+    let snapshot = server.get("/v1/mtplx/snapshot").json(200);
+    assert_eq!(snapshot["recent"][0]["id"], listed_as(id));
+    assert!(!format!("{shown}{snapshot}").contains(key));
+
+    server.get(&format!("{RESPONSES}/{}", listed_as(id))).json(404);
+    assert_eq!(&server.get(&format!("{RESPONSES}/resp_{key}")).json(200)["id"], id);
+}
+
+#[test]
+fn a_running_response_is_cancelled_by_its_own_id_or_the_listed_one() {
+    let server = slow_and_endless();
+    for (done, by_own_id) in [(1, true), (2, false)] {
+        let mut stream = server.stream(RESPONSES, json!({}));
+        let id = &stream.data().unwrap()["response"]["id"];
+        let listed = &server.get("/v1/mtplx/snapshot").json(200)["requests"][0]["id"];
+        assert_eq!(listed, &listed_as(id));
+
+        let name = if by_own_id { id } else { listed }.as_str().unwrap();
+        assert_eq!(server.post(&format!("/v1/mtplx/cancel/{name}"), &json!({})).json(200)["cancelled"], true);
+        assert_eq!(stream.all_data().pop().unwrap()["response"]["error"]["type"], "request_cancelled");
+        server.await_status("/requests/cancelled", done);
+    }
 }

@@ -15,6 +15,7 @@ use super::{Dialect, Frame, Job, model_name, random_id, timings};
 use crate::app::{App, unix_time};
 use crate::body::Fields;
 use crate::error::{ApiError, Result};
+use crate::live::alias;
 use input::{INPUT, Input};
 use output::Output;
 use store::{Store, Stored};
@@ -63,8 +64,9 @@ impl Dialect for Responses {
         Ok((Self { id, response, output: Output::new(key, origins, seal), keep, events_sent: 0 }, job))
     }
 
+    /// The response's own id lets its holder read, continue and delete it, so it is never listed.
     fn id(&self) -> String {
-        self.id.clone()
+        alias(&self.id)
     }
 
     fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value {

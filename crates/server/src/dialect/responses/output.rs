@@ -9,7 +9,8 @@ use crate::dialect::blocks::{Kind, Step, steps};
 use crate::seal::Seal;
 
 pub struct Output {
-    /// The response's id without its prefix. Items carry it, so that a reference can be traced.
+    /// The response's id without its prefix. Items carry it, so that a reference can be traced,
+    /// which makes their ids secrets too.
     key: String,
     origins: Origins,
     /// Makes `encrypted_content`.
