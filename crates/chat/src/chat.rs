@@ -5,7 +5,7 @@ use riffle_engine::{Image, Priority, Sampling};
 use riffle_formats::{Checkpoint, Metadata};
 
 use crate::constraint::{Compiler, Rules};
-use crate::defaults::Defaults;
+use crate::defaults::{Defaults, END_OF_TURN};
 use crate::template::{Rendered, Template};
 use crate::vision::{self, Opened, Vision};
 use crate::{
@@ -13,19 +13,6 @@ use crate::{
     Tokenizer, VisionSettings, forks, limits, tool,
 };
 
-/// Control tokens that end a turn. A file's own EOS key often names only one of a model's two.
-const END_OF_TURN: [&str; 10] = [
-    "<|im_end|>",
-    "<|endoftext|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|end_of_text|>",
-    "<|end|>",
-    "<end_of_turn>",
-    "<eos>",
-    "<turn|>",
-    "<|tool_response>",
-];
 const LONGEST_THINKING_END: usize = 64;
 
 /// What one model needs to be talked to in text.

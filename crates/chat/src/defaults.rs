@@ -16,6 +16,24 @@ pub struct Defaults {
     pub sampling: Sampling,
 }
 
+/// Tokens that end a turn. They are control tokens whatever type a file gives them, and a file's own EOS key
+/// often names only one of them.
+pub const END_OF_TURN: [&str; 10] = [
+    "<|im_end|>",
+    "<|endoftext|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end_of_text|>",
+    "<|end|>",
+    "<end_of_turn>",
+    "<eos>",
+    "<turn|>",
+    "<|tool_response>",
+];
+
+/// The `top_k` and `top_p` that a family's makers recommend, by the start of its architecture's name.
+const FAMILY_FILTERS: [(&str, usize, f32); 2] = [("qwen", 20, 0.95), ("gemma4", 64, 0.95)];
+
 /// Each token's name in templates and `tokenizer_config.json`, and its GGUF key.
 const NAMED_TOKENS: [(&str, &str); 4] = [
     ("bos_token", "tokenizer.ggml.bos_token_id"),
@@ -45,9 +63,11 @@ impl Defaults {
             min_p: metadata.float("general.sampling.min_p")?.map(|value| value as f32),
             repetition_penalty: metadata.float("general.sampling.penalty_repeat")?.map(|value| value as f32),
             repetition_window: metadata.integer("general.sampling.penalty_last_n")?,
+            suppress_tokens: metadata.integers("tokenizer.ggml.suppress_tokens")?,
         };
         let template = metadata.string("tokenizer.chat_template")?.map(str::to_owned);
-        Ok(Self { template, named_tokens, eos, sampling: advice.sampling() })
+        let architecture = metadata.string("general.architecture")?.unwrap_or_default();
+        Ok(Self { template, named_tokens, eos, sampling: advice.sampling(architecture) })
     }
 
     pub fn from_folder(folder: &Folder, tokenizer: &Tokenizer) -> Result<Self, Error> {
@@ -75,7 +95,8 @@ impl Defaults {
             None => default_template(&settings)
                 .or(folder.json("chat_template.json")?.as_ref().and_then(default_template)),
         };
-        Ok(Self { template, named_tokens, eos, sampling: advice.sampling() })
+        let architecture = config["model_type"].as_str().unwrap_or_default();
+        Ok(Self { template, named_tokens, eos, sampling: advice.sampling(architecture) })
     }
 }
 
@@ -101,20 +122,26 @@ struct Advice {
     repetition_penalty: Option<f32>,
     #[serde(skip)]
     repetition_window: Option<i64>,
+    suppress_tokens: Option<Vec<i64>>,
 }
 
 impl Advice {
-    /// Gaps and impossible values get what Qwen recommends. A negative count means no limit.
-    fn sampling(self) -> Sampling {
+    /// Gaps and impossible values get what the family's makers recommend, or else leave the model's
+    /// distribution as it is. A negative count means no limit.
+    fn sampling(self, architecture: &str) -> Sampling {
+        let family = FAMILY_FILTERS.iter().find(|(family, ..)| architecture.starts_with(family));
+        let (top_k, top_p) = family.map_or((0, 1.0), |&(_, top_k, top_p)| (top_k, top_p));
+        let suppressed = self.suppress_tokens.into_iter().flatten().filter_map(|id| u32::try_from(id).ok());
         let within = |value: Option<f32>, low, high| value.filter(|value| (low..=high).contains(value));
         let temperature = within(self.temperature, 0.0, f32::MAX).unwrap_or(1.0);
         Sampling {
             temperature: if self.do_sample == Some(false) { 0.0 } else { temperature },
-            top_k: self.top_k.map_or(20, |k| usize::try_from(k).unwrap_or(0)),
-            top_p: within(self.top_p, 0.0, 1.0).unwrap_or(0.95),
+            top_k: self.top_k.map_or(top_k, |k| usize::try_from(k).unwrap_or(0)),
+            top_p: within(self.top_p, 0.0, 1.0).unwrap_or(top_p),
             min_p: within(self.min_p, 0.0, 1.0).unwrap_or(0.0),
             repetition_penalty: within(self.repetition_penalty, f32::MIN_POSITIVE, f32::MAX).unwrap_or(1.0),
             repetition_window: self.repetition_window.and_then(|n| usize::try_from(n).ok()),
+            suppressed_tokens: suppressed.collect(),
             ..Sampling::default()
         }
     }

@@ -114,6 +114,8 @@ pub struct Sampling {
     pub repetition_window: Option<usize>,
     /// Added to the logits; entries for one token add up. Negative infinity bans a token.
     pub logit_bias: Vec<(u32, f32)>,
+    /// Tokens that the model's publisher rules out. No bias brings one back, and unknown ones are ignored.
+    pub suppressed_tokens: Vec<u32>,
     pub seed: u64,
 }
 
@@ -130,6 +132,7 @@ impl Default for Sampling {
             repetition_penalty: 1.0,
             repetition_window: None,
             logit_bias: Vec::new(),
+            suppressed_tokens: Vec::new(),
             seed: 0,
         }
     }

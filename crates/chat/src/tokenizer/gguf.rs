@@ -13,6 +13,7 @@ use super::memo::Memo;
 use super::merges::{Index, Merges};
 use super::spelling::{SPACE, Spelling, TokenBytes};
 use crate::Error;
+use crate::defaults::END_OF_TURN;
 
 const MODEL: &str = "tokenizer.ggml.model";
 const PRE: &str = "tokenizer.ggml.pre";
@@ -47,8 +48,12 @@ impl Tokenizer {
     pub fn from_gguf(metadata: &Metadata) -> Result<Self, Error> {
         let model = metadata.string(MODEL)?.ok_or_else(|| Error::missing(MODEL))?;
         let texts = metadata.strings(TOKENS)?.ok_or_else(|| Error::missing(TOKENS))?;
-        let types = metadata.integers(TYPES)?.unwrap_or_else(|| vec![NORMAL; texts.len()]);
+        let mut types = metadata.integers(TYPES)?.unwrap_or_else(|| vec![NORMAL; texts.len()]);
         one_per_token(TYPES, types.len(), texts.len())?;
+        // Unsloth's Gemma 4 files type `<eos>` as normal.
+        for (_, kind) in texts.iter().zip(&mut types).filter(|(text, _)| END_OF_TURN.contains(text)) {
+            *kind = CONTROL;
+        }
         let tokens = || texts.iter().copied().zip(types.iter().copied());
 
         let index: Index = texts.iter().copied().zip(0..).collect();

@@ -11,6 +11,7 @@ use super::memo::Memo;
 use super::merges::{Index, Merges};
 use super::spelling::{Spelling, TokenBytes};
 use crate::Error;
+use crate::defaults::END_OF_TURN;
 
 #[derive(Deserialize)]
 struct File<'a> {
@@ -28,10 +29,14 @@ struct File<'a> {
 
 impl Tokenizer {
     pub fn from_json(json: &str) -> Result<Self, Error> {
-        let File { added_tokens, normalizer, pre_tokenizer, post_processor, decoder, model } =
+        let File { mut added_tokens, normalizer, pre_tokenizer, post_processor, decoder, model } =
             serde_json::from_str(json).map_err(invalid)?;
         if model.marks_word_parts() {
             return Err(invalid("continuing_subword_prefix and end_of_word_suffix are not supported"));
+        }
+
+        for token in &mut added_tokens {
+            token.control |= END_OF_TURN.contains(&token.content.as_str());
         }
 
         let index = model.index();

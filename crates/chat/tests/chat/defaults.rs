@@ -2,13 +2,13 @@ use std::fs;
 
 use riffle_chat::{Chat, Conversation, Error, Message, Prompt, Role};
 use riffle_engine::Sampling;
-use riffle_formats::{Checkpoint, Value};
+use riffle_formats::{Checkpoint, Metadata, Value};
 use serde_json::json;
 
 use crate::fixtures::{self, header, header_with};
 
 fn unadvised() -> Sampling {
-    Sampling { temperature: 1.0, top_k: 20, top_p: 0.95, ..Sampling::default() }
+    Sampling { temperature: 1.0, ..Sampling::default() }
 }
 
 fn advised() -> Sampling {
@@ -35,13 +35,17 @@ fn load_folder(files: &[(&str, serde_json::Value)]) -> Result<Chat, Error> {
     Chat::load(&Checkpoint::open(folder.path()).unwrap())
 }
 
+fn header_of(architecture: &str) -> Metadata {
+    header_with("qwen", "general.architecture", Value::String(architecture.into()))
+}
+
 fn folder_sampling(advice: serde_json::Value) -> Sampling {
     load_folder(&[("generation_config.json", advice)]).unwrap().sampling
 }
 
 #[test]
 fn sampling_comes_from_the_gguf_header() {
-    let mut header = header("qwen");
+    let mut header = header_of("llama");
     assert_eq!(Chat::from_gguf(&header).unwrap().sampling, unadvised());
     for (key, value) in [("temp", 0.5), ("top_p", 0.75), ("min_p", 0.125), ("penalty_repeat", 1.25)] {
         header.insert(format!("general.sampling.{key}"), Value::F32(value));
@@ -65,6 +69,57 @@ fn sampling_comes_from_generation_config() {
 }
 
 #[test]
+fn a_file_without_advice_gets_only_its_own_familys() {
+    for (architecture, model_type, top_k, top_p) in [
+        ("qwen35", "qwen3_5", 20, 0.95),
+        ("qwen35moe", "qwen3_5_moe_text", 20, 0.95),
+        ("gemma4", "gemma4_text", 64, 0.95),
+        ("llama", "llama", 0, 1.0),
+    ] {
+        let expected = Sampling { top_k, top_p, ..unadvised() };
+        assert_eq!(Chat::from_gguf(&header_of(architecture)).unwrap().sampling, expected);
+        let folder = load_folder(&[("config.json", json!({ "model_type": model_type }))]);
+        assert_eq!(folder.unwrap().sampling, expected);
+    }
+    assert_eq!(folder_sampling(json!({ "top_p": 0.9 })), Sampling { top_p: 0.9, ..unadvised() });
+}
+
+#[test]
+fn suppressed_tokens_come_from_either_file() {
+    let ids = [258_883, -1, 258_882];
+    let header =
+        header_with("gemma", "tokenizer.ggml.suppress_tokens", Value::Array(ids.map(Value::I32).into()));
+    for sampling in
+        [Chat::from_gguf(&header).unwrap().sampling, folder_sampling(json!({ "suppress_tokens": ids }))]
+    {
+        assert_eq!(sampling.suppressed_tokens, [258_883, 258_882]);
+    }
+    assert_eq!(folder_sampling(json!({ "suppress_tokens": null })), unadvised());
+}
+
+#[test]
+fn an_end_token_that_is_typed_as_text_still_ends_the_reply() {
+    let check = |chat: Chat, text: &str, id: u32| {
+        assert!(chat.stop_tokens.contains(&id) && chat.tokenizer.is_control(id), "{text}");
+        assert_eq!(chat.tokenizer.encode(text).unwrap(), [id]);
+        assert!(!chat.tokenizer.encode_plain(text).unwrap().contains(&id));
+    };
+    // Unsloth's Gemma 4: `<eos>` is normal (1), and the EOS key names `<turn|>`. 4 is user-defined.
+    for kind in [1, 4] {
+        let mut header = header("gemma");
+        let mut types = header.integers("tokenizer.ggml.token_type").unwrap().unwrap();
+        types[1] = kind;
+        let turn = Chat::from_gguf(&header).unwrap().tokenizer.control_token("<turn|>").unwrap();
+        header.insert("tokenizer.ggml.token_type", Value::Array(types.into_iter().map(Value::I64).collect()));
+        header.insert("tokenizer.ggml.eos_token_id", Value::U32(turn));
+        check(Chat::from_gguf(&header).unwrap(), "<eos>", 1);
+    }
+    let mut tokenizer: serde_json::Value = fixtures::json("smollm/tokenizer.json");
+    tokenizer["added_tokens"][2]["special"] = json!(false);
+    check(load_folder(&[("tokenizer.json", tokenizer)]).unwrap(), "<|im_end|>", 2);
+}
+
+#[test]
 fn impossible_advice_is_ignored_and_unreadable_advice_is_refused() {
     let impossible = json!({ "temperature": -1, "top_p": 7, "min_p": 2, "repetition_penalty": 0 });
     assert_eq!(folder_sampling(impossible), unadvised());
@@ -74,7 +129,9 @@ fn impossible_advice_is_ignored_and_unreadable_advice_is_refused() {
 
 #[test]
 fn each_generation_has_the_defaults_and_a_seed_of_its_own() {
-    let chat = Chat::from_gguf(&header_with("qwen", "general.sampling.temp", Value::F32(0.5))).unwrap();
+    let mut header = header_of("llama");
+    header.insert("general.sampling.temp", Value::F32(0.5));
+    let chat = Chat::from_gguf(&header).unwrap();
     let [first, second] = [(); 2].map(|()| chat.generation(Prompt::new(vec![1])).sampling);
     assert_ne!(first.seed, second.seed);
     assert_eq!(first, Sampling { temperature: 0.5, seed: first.seed, ..unadvised() });

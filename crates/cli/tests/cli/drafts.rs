@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::models::{fixture, tiny};
+use crate::models::{fixture, tiny, tiny_with};
 use crate::riffle;
 use crate::server::Server;
 
@@ -46,5 +46,24 @@ fn a_draft_that_cannot_be_used_is_a_warning_and_the_answer_stays() {
         assert!(drafted["timings"]["draft_n_accepted"].as_u64().unwrap() > 0, "{drafted}");
         assert_eq!(work["drafted_tokens"], drafted["timings"]["draft_n"]);
         assert_eq!(work["accepted_tokens"], drafted["timings"]["draft_n_accepted"]);
+    }
+}
+
+#[test]
+fn a_suppressed_token_is_never_written_whatever_the_bias_or_the_draft() {
+    use riffle_formats::Value::{Array, I32};
+    let suppressed = Array(vec![I32(41), I32(258_882)]);
+    let model = tiny_with(|metadata, _| drop(metadata.insert("tokenizer.ggml.suppress_tokens", suppressed)));
+    for draft in ["off", "ngram"] {
+        let server = Server::start(&mut riffle(&[
+            "serve",
+            "-m",
+            &model.path,
+            "--verify-rows",
+            "all",
+            "--draft",
+            draft,
+        ]));
+        assert_eq!(reply(&server)["tokens"], json!(vec![40; 80]));
     }
 }

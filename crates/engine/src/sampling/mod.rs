@@ -31,7 +31,7 @@ pub struct Sampler {
 impl Sampler {
     /// `limit` is the most tokens that prompt and reply will have together.
     pub fn new(
-        sampling: Sampling,
+        mut sampling: Sampling,
         logprobs: Option<usize>,
         prompt: &[u32],
         limit: usize,
@@ -43,6 +43,7 @@ impl Sampler {
             (true, 0) => vocabulary,
             (true, top_k) => top_k.min(vocabulary),
         };
+        sampling.suppressed_tokens.retain(|&token| (token as usize) < vocabulary);
         let penalties = Penalties::new(&sampling, prompt, limit.min(vocabulary));
         let logprobs = logprobs.map(|count| count.min(vocabulary));
         Self { sampling, keep, logprobs, penalties, drafted: Vec::with_capacity(DRAFT_CANDIDATES) }

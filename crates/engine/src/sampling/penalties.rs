@@ -33,6 +33,9 @@ impl Penalties {
         for &(token, bias) in &sampling.logit_bias {
             tallies.entry(token).or_default().bias += bias;
         }
+        for &token in &sampling.suppressed_tokens {
+            tallies.entry(token).or_default().bias = f32::NEG_INFINITY;
+        }
         for &token in prompt.iter().rev().take(window) {
             tallies.entry(token).or_default().in_window += 1;
         }

@@ -32,7 +32,7 @@ fn values_snap_or_are_ignored_and_null_clears() {
     set(&server, json!({ "temperature": null }));
     let now = server.get(SETTINGS).json(200);
     assert_eq!((&now["temperature"], &now["top_p"]), (&Value::Null, &json!(0.5)));
-    assert_eq!(now["sampling_defaults"]["top_p"], 0.95);
+    assert_eq!(now["sampling_defaults"]["top_p"], 1.0);
 }
 
 #[test]
