@@ -2,8 +2,9 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use indicatif::HumanBytes;
+use indicatif::{HumanBytes, HumanDuration};
 
 #[derive(Debug, thiserror::Error)]
 #[non_exhaustive]
@@ -55,6 +56,12 @@ pub enum Error {
 
     #[error("the Hugging Face token holds characters that no token has; check HF_TOKEN or log in again")]
     InvalidToken,
+
+    #[error(
+        "{0} is not the address of a proxy; write [SCHEME://][USER:PASSWORD@]HOST[:PORT] with the scheme http, \
+         https, socks4, socks4a, socks5 or socks5h, and percent-encode the password"
+    )]
+    InvalidProxy(&'static str),
 
     #[error("{0:?} is a vision projector, not a model; name the model's own GGUF file")]
     Projector(PathBuf),
@@ -112,6 +119,13 @@ pub enum Error {
 
     #[error("cannot get {what} from {host}: {reason}; check the network and HF_ENDPOINT, then run again")]
     Network { what: String, host: String, reason: String },
+
+    #[error(
+        "cannot get {what}: {host} is limiting requests (HTTP {status}); run again {}{}",
+        .wait.map_or("later".into(), |wait| format!("in {}", HumanDuration(wait))),
+        if *.had_token { "" } else { ", or set HF_TOKEN for a higher limit" }
+    )]
+    RateLimited { what: String, host: String, status: u16, wait: Option<Duration>, had_token: bool },
 
     #[error("unexpected answer from {host} for {what}: {reason}; check HF_ENDPOINT")]
     BadAnswer { what: String, host: String, reason: String },

@@ -17,6 +17,7 @@ mod local;
 mod options;
 mod preview;
 mod projector;
+mod proxy;
 mod retry;
 mod select;
 mod splash;
@@ -36,6 +37,7 @@ pub use library::{Library, Removal, Stored};
 pub use options::{Options, expand_home};
 pub use preview::{Catalog, ModelFile, Preview, Variant};
 pub use projector::projector;
+pub use proxy::Proxies;
 
 /// A model whose files are all on disk.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -3,6 +3,8 @@
 use std::path::{PathBuf, is_separator};
 use std::{env, fmt, fs};
 
+use crate::Proxies;
+
 #[derive(Clone)]
 pub struct Options {
     /// A branch, tag or commit; `main` when absent.
@@ -13,6 +15,7 @@ pub struct Options {
     pub cache: PathBuf,
     pub endpoint: String,
     pub token: Option<String>,
+    pub proxies: Proxies,
     /// Draw a progress bar on standard error, if that is a terminal.
     pub progress: bool,
 }
@@ -45,12 +48,13 @@ impl Options {
             cache: cache.unwrap_or_else(|| home.join("hub")),
             endpoint: text("HF_ENDPOINT").unwrap_or_else(|| "https://huggingface.co".to_owned()),
             token: token.filter(|_| !is_on(text("HF_HUB_DISABLE_IMPLICIT_TOKEN"))),
+            proxies: Proxies::from_variables(text),
             progress: !is_on(text("HF_HUB_DISABLE_PROGRESS_BARS")),
         }
     }
 }
 
-/// Written out so that the token cannot reach a log.
+/// Written out so that the token and a proxy's password cannot reach a log.
 impl fmt::Debug for Options {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Options")
@@ -60,7 +64,7 @@ impl fmt::Debug for Options {
             .field("endpoint", &self.endpoint)
             .field("token", &self.token.as_ref().map(|_| "hidden"))
             .field("progress", &self.progress)
-            .finish()
+            .finish_non_exhaustive()
     }
 }
 

@@ -21,8 +21,8 @@ impl Retry {
     pub fn after(&mut self, error: Error) -> Result<(), Error> {
         self.failures += 1;
         match &error {
-            Error::Network { what, reason, .. } if self.failures < self.tries => {
-                tracing::warn!("getting {what} failed ({reason}); trying again");
+            Error::Network { what, host, reason } if self.failures < self.tries => {
+                tracing::warn!("getting {what} from {host} failed ({reason}); trying again");
                 thread::sleep(FIRST_PAUSE * (1 << (self.failures - 1)));
                 Ok(())
             }

@@ -1,6 +1,8 @@
 //! The three Hub routes that a download needs, for one repository.
 
 mod http;
+mod rate_limit;
+mod redirect;
 
 use std::collections::BTreeMap;
 use std::io::Read;
@@ -10,11 +12,11 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use url::Url;
 
-use self::http::{Http, Response, header};
+use self::http::{Http, Response, Span, header};
 use crate::id::{ModelId, is_hex};
 use crate::listing::{Entry, Listing};
 use crate::retry::Retry;
-use crate::{Error, Options};
+use crate::{Error, Options, Transfer};
 
 /// At 1,000 files a page, more than this is a server going round in circles.
 const MOST_PAGES: usize = 500;
@@ -74,6 +76,11 @@ impl Client {
         Ok(Self { http, repo: repo.to_owned(), tries: 1, gated: false })
     }
 
+    /// Has `transfer` show each wait for a rate limit, and end it when cancelled.
+    pub fn report_to(&mut self, transfer: &Transfer) {
+        self.http.transfer = Some(transfer.clone());
+    }
+
     /// The commit that the id's revision points to now.
     pub fn commit(&mut self, id: &ModelId) -> Result<String, Error> {
         let url = self.url(&["api", "models"], &["revision", &id.revision]);
@@ -92,10 +99,15 @@ impl Client {
             return Ok((commit, listing));
         }
         // Some mirrors list only by a branch's name. That is the commit's list if the branch stood still.
-        let unlisted = || self.http.bad_answer(&self.repo, "the repository is there, but not its file list");
-        let listing = self.listing_if_any(&id.revision)?.ok_or_else(unlisted)?;
-        if self.commit(id)? != commit {
-            return Err(self.http.failure(&self.repo, format!("{} moved while it was listed", id.revision)));
+        let revision = if id.pinned_commit().is_some() { "main" } else { &id.revision };
+        let branch = ModelId { repo: id.repo.clone(), variant: None, revision: revision.to_owned() };
+        let is_branchs = id.pinned_commit().is_none() || self.commit(&branch)? == commit;
+        let listing = if is_branchs { self.listing_if_any(revision)? } else { None };
+        let listing = listing.ok_or_else(|| {
+            self.http.bad_answer(&self.repo, "the repository is there, but not its file list")
+        })?;
+        if self.commit(&branch)? != commit {
+            return Err(self.http.failure(&self.repo, format!("{revision} moved while it was listed")));
         }
         Ok((commit, listing))
     }
@@ -130,7 +142,7 @@ impl Client {
     /// Asks once for a file from byte `from` on, and before `end`. A server may send the whole file instead.
     pub fn open(&self, commit: &str, name: &str, from: u64, end: Option<u64>) -> Result<Contents, Error> {
         let route: Vec<_> = ["resolve", commit].into_iter().chain(name.split('/')).collect();
-        let response = self.http.get(&self.url(&[], &route), from, end, name)?;
+        let response = self.http.get(&self.url(&[], &route), Some(Span { from, end }), name)?;
         let start = match response.status().as_u16() {
             200 => 0,
             206 if range_start(&response) == Some(from) => from,
@@ -151,7 +163,7 @@ impl Client {
     /// One page of an answer, and where the next is.
     fn get_json<T: DeserializeOwned>(&self, url: &Url, revision: &str) -> Result<(T, Option<Url>), Error> {
         let attempt = || {
-            let mut response = self.http.get(url, 0, None, &self.repo)?;
+            let mut response = self.http.get(url, None, &self.repo)?;
             if response.status() != 200 {
                 return Err(self.refusal(&response, &self.repo, revision));
             }
@@ -177,7 +189,7 @@ impl Client {
             (401 | 403, _) if self.gated => self.gated_error(),
             (_, Some("RevisionNotFound")) => Error::RevisionNotFound { repo, revision: revision.to_owned() },
             (401 | 403 | 404, _) => Error::RepoNotFound { repo, status, page: self.page() },
-            (408 | 429 | 500.., _) => self.http.failure(what, format!("HTTP {}", response.status())),
+            (408 | 500.., _) => self.http.failure(what, format!("HTTP {}", response.status())),
             _ => self.http.bad_answer(what, format!("HTTP {}", response.status())),
         }
     }
@@ -209,9 +221,11 @@ fn range_start(response: &Response) -> Option<u64> {
     header(response, "content-range")?.strip_prefix("bytes ")?.split_once('-')?.0.parse().ok()
 }
 
-/// From `Link: <URL>; rel="next"`.
+/// From `Link: <URL>; rel="next"`. Only its query is taken, since mirrors leave the Hub's address in it.
 fn next_page(response: &Response, current: &Url) -> Option<Url> {
     let mut links = header(response, "link")?.split('<').filter_map(|link| link.split_once('>'));
     let (target, _) = links.find(|(_, parameters)| parameters.replace('"', "").contains("rel=next"))?;
-    current.join(target).ok()
+    let mut next = current.clone();
+    next.set_query(current.join(target).ok()?.query());
+    Some(next)
 }

@@ -35,6 +35,7 @@ pub(crate) fn model(
     mut client: Client,
     transfer: &Transfer,
 ) -> Result<PathBuf, Error> {
+    client.report_to(transfer);
     let (commit, listing) = client.commit_and_listing(id)?;
     let (snapshot, names) = (cache.snapshot(&commit), listing.names());
     let selection = match wanted {

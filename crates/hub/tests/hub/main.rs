@@ -8,6 +8,8 @@ mod mirrors;
 mod mock;
 mod previews;
 mod projectors;
+mod proxies;
+mod rate_limits;
 mod selection;
 mod spellings;
 mod transfer;
@@ -16,7 +18,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use mock::MockHub;
-use riffle_hub::{Options, resolve};
+use riffle_hub::{Options, Proxies, resolve};
 use tempfile::TempDir;
 
 const WEIGHT_BYTES: usize = 400_000;
@@ -40,6 +42,7 @@ impl Fixture {
             cache: temp.path().join("cache"),
             endpoint: hub.url(),
             token: None,
+            proxies: Proxies::default(),
             progress: false,
         };
         Self { commit: hub.commit(files), hub, options, temp }

@@ -1,8 +1,8 @@
-//! Mirrors that list a branch's files, but not a commit's.
+//! Mirrors that list only a branch's files, or that name other hosts.
 
 use riffle_hub::Catalog;
 
-use crate::mock::REPO;
+use crate::mock::{MockHub, REPO};
 use crate::*;
 
 fn mirror() -> Fixture {
@@ -38,4 +38,30 @@ fn a_mirror_that_lists_nothing_is_blamed() {
     let fixture = mirror();
     fixture.hub.state().unlisted.push("main".into());
     fixture.assert_fails(REPO, &["not its file list", "HF_ENDPOINT"]);
+}
+
+#[test]
+fn a_pinned_commit_is_listed_as_main_only_while_main_is_on_it() {
+    let pinned = || {
+        let mut fixture = mirror();
+        fixture.options.revision = Some(fixture.commit.clone());
+        fixture
+    };
+    assert_holds(&pinned().path(REPO), GGUF);
+    let behind = pinned();
+    behind.hub.commit(&[(GGUF, weights("newer"))]);
+    behind.assert_fails(REPO, &["not its file list"]);
+}
+
+#[test]
+fn a_mirror_is_not_left_for_a_next_page_or_a_redirected_question() {
+    let (fixture, other) = (Fixture::new(&sharded_checkpoint()), MockHub::start());
+    other.commit(&sharded_checkpoint());
+    let location = format!("Location: {}/api/models/{REPO}/revision/main\r\n", other.url());
+    fixture.hub.state().interruptions.push_back((308, location));
+    fixture.assert_fails(REPO, &["redirects to another host", &other.url(), "HF_ENDPOINT"]);
+
+    fixture.hub.state().link_origin = other.url();
+    assert_holds(&fixture.path(REPO).join("tokenizer.json"), "tokenizer.json");
+    assert!(other.state().requests.is_empty());
 }

@@ -48,6 +48,12 @@ pub struct State {
     pub push_on_listing: Option<String>,
     pub edit_tree_item: Option<fn(&mut Value)>,
     pub ignores_ranges: bool,
+    /// The status and header lines of the next answers, whatever is asked.
+    pub interruptions: VecDeque<(u16, String)>,
+    /// What comes before the path in the link to a next page.
+    pub link_origin: String,
+    /// The repository to serve in place of [`REPO`].
+    pub repo: Option<&'static str>,
     /// The bytes of answers that clients have let it write.
     pub sent: usize,
     stopping: bool,
@@ -94,8 +100,12 @@ impl MockHub {
 
     /// Adds a commit holding exactly `files`, and points `main` at it.
     pub fn commit(&self, files: &[(&str, Vec<u8>)]) -> String {
+        let commit = format!("{:a>40}", self.state().commits.len());
+        self.commit_as(commit, files)
+    }
+
+    pub fn commit_as(&self, commit: String, files: &[(&str, Vec<u8>)]) -> String {
         let mut state = self.state();
-        let commit = format!("{:a>40}", state.commits.len());
         let files = files.iter().map(|(name, bytes)| ((*name).to_owned(), bytes.clone())).collect();
         state.commits.insert(commit.clone(), files);
         state.refs.insert("main".into(), commit.clone());
@@ -134,19 +144,23 @@ impl Drop for MockHub {
 impl State {
     fn answer(&mut self, request: Request) -> Vec<u8> {
         self.requests.push(request.clone());
+        if let Some((status, headers)) = self.interruptions.pop_front() {
+            return reply(status, &headers, b"");
+        }
+        let repo = self.repo.unwrap_or(REPO);
         let (path, query) = request.target.split_once('?').unwrap_or((&request.target, ""));
         let route = |prefix: String| path.strip_prefix(&prefix).map(unescape);
-        if let Some(revision) = route(format!("/api/models/{REPO}/revision/")) {
+        if let Some(revision) = route(format!("/api/models/{repo}/revision/")) {
             let commit = self.refs.get(&revision).unwrap_or(&revision);
             if !self.commits.contains_key(commit) {
                 return self.refuse(404, "RevisionNotFound");
             }
             let gated = if self.gate.is_some() { json!("manual") } else { json!(false) };
             reply(200, "", json!({"sha": commit, "gated": gated}).to_string().as_bytes())
-        } else if let Some(revision) = route(format!("/api/models/{REPO}/tree/")) {
+        } else if let Some(revision) = route(format!("/api/models/{repo}/tree/")) {
             self.refs.extend(self.push_on_listing.take().map(|commit| ("main".into(), commit)));
             self.tree(&revision, path, query)
-        } else if let Some(rest) = route(format!("/{REPO}/resolve/")) {
+        } else if let Some(rest) = route(format!("/{repo}/resolve/")) {
             let (commit, name) = rest.split_once('/').unwrap();
             self.file(commit, name, &request)
         } else {
@@ -170,7 +184,8 @@ impl State {
         }
         let start = query.split_once("cursor=").map_or(0, |(_, cursor)| cursor.parse().unwrap());
         let end = items.len().min(start + PAGE_LENGTH);
-        let link = format!("Link: <{path}?recursive=true&cursor={end}>; rel=\"next\"\r\n");
+        let link =
+            format!("Link: <{}{path}?recursive=true&cursor={end}>; rel=\"next\"\r\n", self.link_origin);
         reply(
             200,
             if end < items.len() { &link } else { "" },

@@ -3,7 +3,7 @@
 use std::thread;
 use std::time::Duration;
 
-use crate::mock::{Fault, REPO, sha256};
+use crate::mock::{Fault, MockHub, REPO, sha256};
 use crate::*;
 
 const HALF: usize = WEIGHT_BYTES / 2;
@@ -36,6 +36,27 @@ fn a_later_run_resumes_one_that_gave_up() {
     assert_eq!(entries(&fixture.repo().join("blobs")), [partial_name()]);
     assert_holds(&fixture.path(REPO), GGUF);
     assert_eq!(fixture.hub.offsets(GGUF).last(), Some(&HALF));
+}
+
+#[test]
+fn an_expired_link_is_asked_for_again() {
+    for status in [400, 401, 403, 404, 410] {
+        let (fixture, cdn) = (Fixture::new(&files(&[GGUF])), MockHub::start());
+        cdn.commit(&files(&[GGUF]));
+        cdn.fail(GGUF, [Fault::CutHalfway, Fault::Status(status)]);
+        fixture.hub.fail(GGUF, (0..3).map(|_| Fault::RedirectTo(cdn.url())));
+        assert_holds(&fixture.path(REPO), GGUF);
+        assert_eq!([fixture.hub.offsets(GGUF), cdn.offsets(GGUF)], [[0, HALF, HALF]; 2]);
+    }
+}
+
+#[test]
+fn a_cdn_that_refuses_every_link_is_named() {
+    let (fixture, cdn) = (Fixture::new(&files(&[GGUF])), MockHub::start());
+    cdn.state().interruptions.extend(vec![(403, String::new()); 3]);
+    fixture.hub.fail(GGUF, (0..3).map(|_| Fault::RedirectTo(cdn.url())));
+    let error = riffle_hub::Catalog::open(REPO, &fixture.options).unwrap().preview().unwrap_err().to_string();
+    assert!(error.contains(&format!("from {}: the link has expired", cdn.url())), "{error}");
 }
 
 #[test]

@@ -170,3 +170,12 @@ fn serve_goes_ahead_when_it_cannot_check_and_a_cached_model_takes_no_request() {
         assert_mentions(&repository.inspect(&["--sha256"])["reasons"], &["is damaged"]);
     }
 }
+
+#[test]
+fn a_wait_for_a_rate_limit_is_shown() {
+    let repository = Repository::new(&[(GGUF, bytes(tiny()))]);
+    repository.hub.state().interruptions.push_back((429, "Retry-After: 1\r\n".into()));
+    let outcome = finish(&mut repository.riffle(&["pull", REPO]), "");
+    assert_mentions(outcome.stderr, &["is limiting requests (HTTP 429); waiting 1 s"]);
+    assert_eq!(outcome.code, Some(0));
+}
