@@ -8,4 +8,4 @@ mod conversation;
 mod synthetic;
 
 pub use checks::{Outcome, Subject};
-pub use synthetic::{Cost, Geometry, Synthetic};
+pub use synthetic::{Builder, Cost, Fill, Geometry, Synthetic};

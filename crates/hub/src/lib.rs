@@ -50,6 +50,14 @@ pub struct Resolved {
     pub path: PathBuf,
 }
 
+impl Resolved {
+    /// Whether it was named by a repository. A path is local, even one into the cache.
+    pub fn is_from_hub(&self, options: &Options) -> bool {
+        let id = ModelId::parse(&self.name, None);
+        id.is_ok_and(|id| RepoCache::new(&options.cache, &id.repo).commit_of(&self.path).is_some())
+    }
+}
+
 /// Finds `model`: a file or folder if one exists, else `OWNER/REPO[:VARIANT]` in the cache or on the Hub.
 pub fn resolve(model: &str, options: &Options) -> Result<Resolved, Error> {
     if let Some(resolved) = local::resolve(model)? {
@@ -81,4 +89,10 @@ pub fn pull(model: &str, files: &[String], options: &Options, transfer: &Transfe
 /// Whether [`pull`] would take `model`.
 pub fn check_id(model: &str) -> Result<(), Error> {
     ModelId::parse_strictly(model, None).map(drop)
+}
+
+/// Asks for `model`'s commit once and briefly, before a download that a start can do without.
+pub fn probe(model: &str, options: &Options) -> Result<(), Error> {
+    let id = ModelId::parse_strictly(model, options.revision.as_deref())?;
+    Client::impatient(options, &id.repo)?.commit(&id).map(drop)
 }

@@ -89,7 +89,7 @@ fn bench_file(model: &str, args: &Args) -> Result<()> {
 
     let mut plan = Plan::new(model, &args.load)?;
     if let Some(name) = &args.draft_model {
-        plan.blueprint = plan.read_draft(name)?.0;
+        plan.blueprint = plan.read_draft(name)?;
     }
     if let Some(path) = &args.mmproj {
         plan.blueprint = plan.read_projector(path, &[args.image.pixels()])?.remove(0);

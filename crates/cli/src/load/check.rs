@@ -129,7 +129,7 @@ impl Check<'_> {
 
         let mut hub = self.load.hub();
         hub.offline |= catalog.is_on_disk() && !self.engine.names_a_draft();
-        let sources = Sources::Headers { model: Arc::clone(catalog), drafts: Vec::new(), hub };
+        let sources = Sources::Headers { model: Arc::clone(catalog), hub };
         let mut plan = Plan::of(model.name.clone(), checkpoint, blueprint, hardware, sources, self.load)?;
         found.blueprint = Some(plan.blueprint.clone());
         if let Some((vision, chat)) = extras.zip(found.chat.as_ref()) {
@@ -142,7 +142,7 @@ impl Check<'_> {
             Err(error) if error.is::<GpuFailed>() => return Err(error),
             Err(error) => found.reasons.push(format!("{error:#}")),
         }
-        found.warnings.extend(plan.warnings.iter().map(|warning| plan.sources.without_stand_ins(warning)));
+        found.warnings.extend(plan.warnings.iter().cloned());
         Ok(Findings { plan: Some(plan), ..found })
     }
 

@@ -1,22 +1,17 @@
 //! Chooses a draft. One that cannot be used is a warning, and the next choice is tried.
 
-use anyhow::{Context, Result, ensure};
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
 use clap::ValueEnum;
 use riffle_engine::{Settings, Speculation};
 use riffle_formats::Checkpoint;
-use riffle_model::{Blueprint, Geometry};
+use riffle_hub::{Catalog, Options};
+use riffle_model::Blueprint;
 
+use super::extras::{Arrangement, Origin};
 use super::identity::Files;
-use super::{EngineArgs, Plan};
-
-/// By the target's layers, hidden size and experts. A draft suits its target's fine-tunes too.
-const PUBLISHED: [((usize, usize, usize), &str); 4] = [
-    ((64, 5120, 0), "incoai/Qwen3.8-27B-DFlash2"),
-    ((40, 2048, 256), "incoai/Qwen3.6-35B-A3B-DFlash2"),
-    ((32, 4096, 0), "z-lab/Qwen3.5-9B-DFlash"),
-    ((32, 2560, 0), "z-lab/Qwen3.5-4B-DFlash"),
-];
-const PUBLISHED_VOCABULARY: usize = 248_320;
+use super::{EngineArgs, Plan, published};
 
 #[derive(Clone, clap::Args)]
 pub struct DraftArgs {
@@ -62,13 +57,6 @@ impl DraftArgs {
     }
 }
 
-pub fn published(
-    Geometry { architecture, layers, hidden, vocabulary, experts }: Geometry,
-) -> Option<&'static str> {
-    let is_qwen = architecture.starts_with("qwen35") && vocabulary == PUBLISHED_VOCABULARY;
-    PUBLISHED.iter().find(|(target, _)| is_qwen && *target == (layers, hidden, experts)).map(|(_, id)| *id)
-}
-
 impl Plan {
     pub(super) fn choose_draft(&mut self, args: &EngineArgs, settings: &Settings) {
         let DraftArgs { draft: kind, draft_model, .. } = &args.draft;
@@ -76,17 +64,17 @@ impl Plan {
             self.warnings.extend(draft_model.as_ref().map(|_| "--draft rules out --draft-model".into()));
             return;
         }
-        let paired = published(self.blueprint.geometry()).filter(|_| *kind != Kind::Mtp);
+        let origin = |own: Kind| if *kind == own { Origin::Requested } else { Origin::Automatic };
+        let paired = published::draft(self.blueprint.geometry()).filter(|_| *kind != Kind::Mtp);
         if *kind == Kind::Dflash && draft_model.is_none() && paired.is_none() {
             self.warnings
                 .push("no DFlash draft is published for this model; name one with --draft-model".into());
         }
-        let files = [draft_model.as_deref(), paired.filter(|&id| Some(id) != draft_model.as_deref())];
-        for name in files.into_iter().flatten() {
-            let attempt = self.read_draft(name).and_then(|(blueprint, files)| {
-                self.adopt_draft(blueprint, args, settings).map(|()| self.files.extend(files))
-            });
-            match attempt {
+        let named = draft_model.as_deref().map(|name| (name, Origin::Requested));
+        let paired =
+            paired.filter(|&id| Some(id) != draft_model.as_deref()).map(|id| (id, origin(Kind::Dflash)));
+        for (name, origin) in named.into_iter().chain(paired) {
+            match self.adopt_draft(name, origin, args, settings) {
                 Ok(()) => {
                     self.draft = Some(name.to_owned());
                     return;
@@ -94,22 +82,93 @@ impl Plan {
                 Err(error) => self.warnings.push(format!("cannot use the draft {name}: {error:#}")),
             }
         }
-        let attempt = self.blueprint.with_mtp().map_err(Into::into).and_then(|found| match found {
-            None if *kind != Kind::Mtp => Ok(()),
-            found => self.adopt_draft(found.context("the model has none")?, args, settings),
-        });
-        self.warnings.extend(attempt.err().map(|error| format!("cannot use an MTP layer: {error:#}")));
+        if *kind == Kind::Mtp || !matches!(self.blueprint.with_mtp(), Ok(None)) {
+            let with_mtp = |model: &Blueprint| model.with_mtp()?.context("the model has none");
+            match self.arrange_draft(with_mtp, origin(Kind::Mtp), args, settings) {
+                Ok(arrangement) => self.apply(arrangement),
+                Err(error) => self.warnings.push(format!("cannot use an MTP layer: {error:#}")),
+            }
+        }
     }
 
-    pub fn read_draft(&mut self, name: &str) -> Result<(Blueprint, Files)> {
-        let checkpoint = Checkpoint::open(&self.sources.draft(name)?)?;
-        Ok((self.blueprint.with_draft(&checkpoint)?, Files::of(&checkpoint)?))
+    /// The model with this draft, whatever that costs.
+    pub fn read_draft(&self, name: &str) -> Result<Blueprint> {
+        let path = riffle_hub::resolve(name, &self.draft_hub(name))?.path;
+        Ok(self.blueprint.with_draft(&Checkpoint::open(&path)?)?)
     }
 
-    fn adopt_draft(&mut self, drafted: Blueprint, args: &EngineArgs, settings: &Settings) -> Result<()> {
-        let fits = self.adopt(drafted, args, settings, |plan| plan.shape.tape_rows > 1);
-        ensure!(fits, "there is too little memory for it");
+    /// A draft that is not on disk is downloaded only once its headers show that it will be used.
+    fn adopt_draft(
+        &mut self,
+        name: &str,
+        origin: Origin,
+        args: &EngineArgs,
+        settings: &Settings,
+    ) -> Result<()> {
+        let hub = self.draft_hub(name);
+        if let Ok(found) = riffle_hub::resolve(name, &Options { offline: true, ..hub.clone() }) {
+            return self.adopt_draft_file(&found.path, origin, args, settings);
+        }
+        if origin == Origin::Automatic {
+            self.check_automatic_download(name, &hub)?;
+        }
+        let catalog = Catalog::open(name, &hub)?;
+        match catalog.preview() {
+            Ok(preview) => {
+                let arrangement = self.arrange_draft_file(&preview.model.path, origin, args, settings);
+                let (arrangement, _) = arrangement
+                    .map_err(|error| anyhow::Error::msg(catalog.without_stand_ins(&format!("{error:#}"))))?;
+                if !self.sources.downloads() {
+                    self.draft_stand_ins = Some(catalog);
+                    self.apply(arrangement);
+                    return Ok(());
+                }
+            }
+            Err(riffle_hub::Error::NoRanges { .. })
+                if origin == Origin::Requested && self.sources.downloads() => {}
+            Err(error) => bail!(error),
+        }
+        self.adopt_draft_file(&riffle_hub::resolve(name, &hub)?.path, origin, args, settings)
+    }
+
+    /// Only a model from the Hub brings its draft with it, and a Hub that is out of reach does not delay its start.
+    fn check_automatic_download(&self, name: &str, hub: &Options) -> Result<()> {
+        let (command, is_local) = (published::pull_command(name), self.sources.is_local());
+        let serve = if is_local || self.sources.downloads() { "" } else { ", and so does serve if it fits" };
+        ensure!(!is_local && !hub.offline, "it is not downloaded; `{command}` fetches it{serve}");
+        riffle_hub::probe(name, hub)
+            .with_context(|| format!("the Hub is not answering, so run `{command}` later"))
+    }
+
+    /// `--revision` is the model's, not the draft's.
+    fn draft_hub(&self, name: &str) -> Options {
+        Options { revision: published::commit(name).map(String::from), ..self.sources.hub().clone() }
+    }
+
+    fn adopt_draft_file(
+        &mut self,
+        path: &Path,
+        origin: Origin,
+        args: &EngineArgs,
+        settings: &Settings,
+    ) -> Result<()> {
+        let (arrangement, checkpoint) = self.arrange_draft_file(path, origin, args, settings)?;
+        self.files.extend(Files::of(&checkpoint)?);
+        self.apply(arrangement);
         Ok(())
+    }
+
+    fn arrange_draft_file(
+        &mut self,
+        path: &Path,
+        origin: Origin,
+        args: &EngineArgs,
+        settings: &Settings,
+    ) -> Result<(Arrangement, Checkpoint)> {
+        let checkpoint = Checkpoint::open(path)?;
+        let arrangement =
+            self.arrange_draft(|model| Ok(model.with_draft(&checkpoint)?), origin, args, settings)?;
+        Ok((arrangement, checkpoint))
     }
 
     pub(super) fn log_draft(&self, speculation: Speculation) {
@@ -119,21 +178,5 @@ impl Plan {
             None if speculation.ngrams => tracing::info!("Drafting with n-grams"),
             None => {}
         }
-    }
-}
-
-#[test]
-fn drafts_are_paired_by_geometry() {
-    let dense =
-        Geometry { architecture: "qwen35", layers: 64, hidden: 5120, vocabulary: 248_320, experts: 0 };
-    let sparse = Geometry { architecture: "qwen35moe", layers: 40, hidden: 2048, experts: 256, ..dense };
-    assert_eq!(published(dense), Some("incoai/Qwen3.8-27B-DFlash2"));
-    assert_eq!(published(sparse), Some("incoai/Qwen3.6-35B-A3B-DFlash2"));
-    for other in [
-        Geometry { architecture: "llama", ..dense },
-        Geometry { layers: 8, ..dense },
-        Geometry { vocabulary: 1000, ..dense },
-    ] {
-        assert_eq!(published(other), None);
     }
 }

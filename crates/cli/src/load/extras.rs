@@ -1,51 +1,130 @@
 //! Whether a draft or a tower is worth its memory.
 
+use anyhow::{Result, bail};
 use riffle_engine::{MemoryPlan, Settings};
 use riffle_gpu::Offload;
 use riffle_model::Blueprint;
 
 use super::memory::Budget;
+use super::offload::LEAST_CONTEXT;
 use super::{EngineArgs, Plan};
 
-/// Below this, an extra may cost at most half of the context.
-const USEFUL_CONTEXT: usize = 32 << 10;
+/// What a coding agent needs. An automatic extra may take only what the context has beyond it.
+const RESERVED_CONTEXT: usize = 64 << 10;
+/// A requested draft may halve the context, but need leave no more than this.
+const CONTEXT_BESIDE_REQUESTED: usize = 16 << 10;
 
-/// `without` is the plan for the model alone, if there is one.
-fn is_affordable(with: MemoryPlan, without: Option<MemoryPlan>) -> bool {
-    let context = |plan: MemoryPlan| plan.context.min(USEFUL_CONTEXT);
-    without.is_none_or(|without| with.placement <= without.placement && context(with) >= context(without) / 2)
+/// Whether a flag asked for an extra.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Origin {
+    Automatic,
+    Requested,
+}
+
+/// A model with an extra that is known to fit.
+pub struct Arrangement {
+    blueprint: Blueprint,
+    offload: Offload,
+}
+
+/// `without` is the plan before the extra, if there is one.
+fn is_affordable(with: MemoryPlan, without: Option<MemoryPlan>, origin: Origin, is_split: bool) -> bool {
+    let Some(without) = without else { return true };
+    let least = match origin {
+        Origin::Requested => (without.context / 2).min(CONTEXT_BESIDE_REQUESTED),
+        // A split is chosen for this context, and what it has beyond that is only the remainder of a layer.
+        Origin::Automatic if is_split => without.context.min(LEAST_CONTEXT),
+        Origin::Automatic => without.context.min(RESERVED_CONTEXT),
+    };
+    with.placement <= without.placement && with.context >= least
 }
 
 impl Plan {
-    /// Takes a blueprint with an extra if its plan is affordable and `serves` it, and says whether it did.
-    pub(super) fn adopt(
+    /// Takes the first of these models with a tower that is affordable, and says whether there was one.
+    pub(super) fn adopt_tower(
         &mut self,
-        larger: Blueprint,
+        towers: Vec<Blueprint>,
         args: &EngineArgs,
         settings: &Settings,
-        serves: fn(MemoryPlan) -> bool,
     ) -> bool {
-        let plan = |model: &Self| Budget::plan(model, args, settings).ok();
-        // Both are planned now: the free memory and the process's size change as candidates are read.
-        let (without, plain) =
-            (plan(self).map(|budget| budget.plan), std::mem::replace(&mut self.blueprint, larger));
-        // It may push more of a model off the GPU, but is not worth splitting one that fits.
-        let offload = self.hardware.offload;
-        let is_placed = offload == Offload::default() || self.make_room_to_serve(args, settings).is_ok();
-        // The last plan is made later, and an extra that only just fits now must not stop the start then.
-        let with = plan(self).filter(|budget| is_placed && budget.has_slack(self, args, settings));
-        let fits = with.is_some_and(|with| serves(with.plan) && is_affordable(with.plan, without));
-        if !fits {
-            (self.blueprint, self.hardware.offload) = (plain, offload);
+        // A failure here comes again when the model is arranged.
+        if self.make_room_to_serve(args, settings).is_err() {
+            return false;
         }
-        fits
+        let mut towers = towers.into_iter();
+        let found = towers.find_map(|tower| self.try_extra(tower, Origin::Automatic, args, settings));
+        self.cheaper_vision = towers.collect();
+        found.map(|(arrangement, _)| self.apply(arrangement)).is_some()
+    }
+
+    /// Finds room for the draft that `add` gives a model. Images get smaller for any draft, and a tower that
+    /// was only found gives way to a requested draft before the context does.
+    pub(super) fn arrange_draft(
+        &mut self,
+        add: impl Fn(&Blueprint) -> Result<Blueprint>,
+        origin: Origin,
+        args: &EngineArgs,
+        settings: &Settings,
+    ) -> Result<Arrangement> {
+        let cheaper = self
+            .cheaper_vision
+            .iter()
+            .filter(|model| origin == Origin::Requested || model.vision().is_some());
+        let drafted = [&self.blueprint].into_iter().chain(cheaper).map(add).collect::<Result<Vec<_>>>()?;
+        let last_resort =
+            drafted.last().cloned().filter(|_| origin == Origin::Requested).map(|model| (model, origin));
+        for (model, origin) in drafted.into_iter().map(|model| (model, Origin::Automatic)).chain(last_resort)
+        {
+            match self.try_extra(model, origin, args, settings) {
+                Some((arrangement, plan)) if plan.shape.tape_rows > 1 => return Ok(arrangement),
+                _ => {}
+            }
+        }
+        bail!("there is too little memory for it beside the context; a lower --max-context leaves more")
+    }
+
+    pub(super) fn apply(&mut self, Arrangement { blueprint, offload }: Arrangement) {
+        if self.blueprint.vision().is_some() && blueprint.vision().is_none() {
+            self.warnings.push(
+                "serving without vision: there is too little memory for the tower beside the draft".into(),
+            );
+            self.projector = None;
+        }
+        (self.blueprint, self.hardware.offload) = (blueprint, offload);
+    }
+
+    /// Plans `larger`, and leaves the model as it was. `None` if it is not affordable.
+    fn try_extra(
+        &mut self,
+        larger: Blueprint,
+        origin: Origin,
+        args: &EngineArgs,
+        settings: &Settings,
+    ) -> Option<(Arrangement, MemoryPlan)> {
+        // Both are planned now: the free memory and the process's size change as candidates are read.
+        let without = Budget::plan(self, args, settings).ok().map(|budget| budget.plan);
+        let (plain, offload) = (std::mem::replace(&mut self.blueprint, larger), self.hardware.offload);
+        // It may push more of a model off the GPU, but is not worth splitting one that fits.
+        let is_split = offload != Offload::default();
+        let is_placed = !is_split || self.make_room_to_serve(args, settings).is_ok();
+        // The last plan is made later, and an extra that only just fits now must not stop the start then.
+        let with = Budget::plan(self, args, settings)
+            .ok()
+            .filter(|budget| is_placed && budget.has_slack(self, args, settings));
+        let arrangement = Arrangement {
+            blueprint: std::mem::replace(&mut self.blueprint, plain),
+            offload: std::mem::replace(&mut self.hardware.offload, offload),
+        };
+        let with = with?.plan;
+        is_affordable(with, without, origin, is_split).then_some((arrangement, with))
     }
 }
 
 #[test]
-fn an_extra_may_not_change_how_the_weights_are_held() {
-    use riffle_engine::{Placement, Shape, Shares};
-    let plan = |placement, context| MemoryPlan {
+fn an_extra_may_not_take_the_reserved_context_or_change_how_the_weights_are_held() {
+    use riffle_engine::Placement::{Mapped, Paged, Whole};
+    use riffle_engine::{Shape, Shares};
+    let plan = |(placement, context)| MemoryPlan {
         context,
         shape: Shape { lanes: 1, rows: 128, tape_rows: 8 },
         pages: 0,
@@ -54,13 +133,21 @@ fn an_extra_may_not_change_how_the_weights_are_held() {
         placement,
         repacked: 0,
     };
+    // Whether it is affordable if automatic, if automatic in a split model, and if requested.
     for (with, without, expected) in [
-        (plan(Placement::Whole, 4096), plan(Placement::Whole, 8192), true),
-        (plan(Placement::Whole, 4095), plan(Placement::Whole, 8192), false),
-        (plan(Placement::Mapped, 8192), plan(Placement::Whole, 4096), false),
-        (plan(Placement::Paged, 8192), plan(Placement::Mapped, 4096), false),
-        (plan(Placement::Paged, 8192), plan(Placement::Paged, 8192), true),
+        ((Whole, 65_536), (Whole, 133_120), [true; 3]),
+        ((Whole, 65_535), (Whole, 133_120), [false, true, true]),
+        ((Whole, 16_383), (Whole, 133_120), [false; 3]),
+        ((Whole, 8192), (Whole, 8192), [true; 3]),
+        ((Whole, 4096), (Whole, 8192), [false, false, true]),
+        ((Whole, 4095), (Whole, 8192), [false; 3]),
+        ((Mapped, 8192), (Whole, 4096), [false; 3]),
+        ((Paged, 8192), (Mapped, 4096), [false; 3]),
+        ((Paged, 8192), (Paged, 8192), [true; 3]),
     ] {
-        assert_eq!(is_affordable(with, Some(without)), expected, "{with:?}");
+        let cases = [(Origin::Automatic, false), (Origin::Automatic, true), (Origin::Requested, false)];
+        let verdicts =
+            cases.map(|(origin, is_split)| is_affordable(plan(with), Some(plan(without)), origin, is_split));
+        assert_eq!(verdicts, expected, "{with:?}");
     }
 }

@@ -11,6 +11,7 @@ mod hardware;
 mod identity;
 mod memory;
 mod offload;
+mod published;
 mod reasons;
 mod sharing;
 mod sources;
@@ -24,7 +25,7 @@ use anyhow::{Context, Result};
 use clap::ValueEnum;
 use riffle_chat::{Chat, ChatSettings};
 use riffle_formats::{Checkpoint, DType};
-use riffle_hub::Resolved;
+use riffle_hub::{Catalog, Resolved};
 use riffle_model::{Blueprint, Capacity, Model, Repackable};
 use riffle_ops::KvFormat;
 
@@ -32,12 +33,12 @@ use crate::args::values;
 pub use chat::ChatArgs;
 pub use check::{Check, Findings};
 pub use disk::{DiskArgs, DiskCache};
-pub use draft::published as published_draft;
 pub use engine::{EngineArgs, Started};
 pub use hardware::{Choice, Hardware, HardwareArgs};
 use identity::Files;
 pub use identity::executable;
 pub use memory::Budget;
+pub use published::draft as published_draft;
 pub use reasons::folded;
 use sharing::Allowance;
 use sources::Sources;
@@ -141,6 +142,10 @@ pub struct Plan {
     /// The draft and the tower that were chosen, unless they are the model's own.
     pub draft: Option<String>,
     pub projector: Option<PathBuf>,
+    /// In a plan that is never started, it keeps the files of a draft that is not on disk.
+    draft_stand_ins: Option<Catalog>,
+    /// What a draft may fall back on: the model with lower limits on pixels, then without a tower that was only found.
+    cheaper_vision: Vec<Blueprint>,
     /// Held back until the start is sure to go ahead.
     warnings: Vec<String>,
     pub hardware: Hardware,
@@ -184,6 +189,8 @@ impl Plan {
             sources,
             draft: None,
             projector: None,
+            draft_stand_ins: None,
+            cheaper_vision: Vec::new(),
             warnings: Vec::new(),
             hardware,
             kv_format: args.kv_format,
@@ -230,6 +237,7 @@ impl Plan {
     /// A header holds a whole vocabulary as strings.
     fn drop_headers(&mut self) {
         self.checkpoint = None;
+        self.cheaper_vision.clear();
         crate::machine::trim_heap();
     }
 

@@ -12,7 +12,7 @@ use crate::machine;
 
 /// Layers leave the GPU rather than have an automatic context fall below this. With the shape, it is the
 /// memory plan's second tier.
-const LEAST_CONTEXT: usize = 16 << 10;
+pub const LEAST_CONTEXT: usize = 16 << 10;
 const LEAST_SHAPE: Shape = Shape { lanes: 4, rows: 256, tape_rows: 8 };
 /// In the half of shared memory that is planned, what the process and its snapshots are left.
 const PAGED_PROCESS_BYTES: usize = 2 << 30;

@@ -11,26 +11,28 @@ pub enum Sources {
         model: Resolved,
         hub: Options,
     },
-    /// For a plan that is never started. The catalogs keep their stand-in files alive.
+    /// For a plan that is never started. The catalog keeps its stand-in files alive.
     Headers {
         model: Arc<Catalog>,
-        drafts: Vec<Catalog>,
         hub: Options,
     },
 }
 
 impl Sources {
-    pub fn draft(&mut self, name: &str) -> Result<PathBuf> {
-        // `--revision` is the model's.
-        let own = |hub: &Options| Options { revision: None, ..hub.clone() };
+    pub fn hub(&self) -> &Options {
+        let (Self::Downloads { hub, .. } | Self::Headers { hub, .. }) = self;
+        hub
+    }
+
+    pub fn downloads(&self) -> bool {
+        matches!(self, Self::Downloads { .. })
+    }
+
+    /// Whether the model was named by a path, and not by a repository.
+    pub fn is_local(&self) -> bool {
         match self {
-            Self::Downloads { hub, .. } => Ok(riffle_hub::resolve(name, &own(hub))?.path),
-            Self::Headers { drafts, hub, .. } => {
-                let catalog = Catalog::open(name, &own(hub)).map_err(unseen)?;
-                let path = catalog.preview()?.model.path;
-                drafts.push(catalog);
-                Ok(path)
-            }
+            Self::Downloads { model, hub } => !model.is_from_hub(hub),
+            Self::Headers { model, .. } => model.commit().is_none(),
         }
     }
 
@@ -39,12 +41,6 @@ impl Sources {
             Self::Downloads { model, hub } => Ok(riffle_hub::projector(model, hub)?),
             Self::Headers { model, .. } => model.preview_projector().map_err(unseen),
         }
-    }
-
-    /// Has a message name the drafts' own files.
-    pub fn without_stand_ins(&self, message: &str) -> String {
-        let drafts = if let Self::Headers { drafts, .. } = self { &drafts[..] } else { &[] };
-        drafts.iter().fold(message.to_owned(), |message, draft| draft.without_stand_ins(&message))
     }
 }
 

@@ -103,9 +103,11 @@ impl Plan {
         };
         if !towers.is_empty() {
             chat.check_vision()?;
+            let sightless = self.blueprint.clone();
             if !self.adopt_tower(towers, args, settings) {
-                bail!("there is too little memory for the tower; a lower --max-image-pixels takes less");
+                bail!("there is too little memory for the tower; lower --max-context or --max-image-pixels");
             }
+            self.cheaper_vision.push(sightless);
             self.projector = projector;
         }
         Ok(())
@@ -123,11 +125,5 @@ impl Plan {
     fn towers(&self, checkpoint: &Checkpoint, choices: &[usize]) -> Result<Vec<Blueprint>> {
         let tower = |&pixels: &usize| self.blueprint.with_vision(checkpoint, pixels).transpose();
         Ok(choices.iter().filter_map(tower).collect::<Result<_, _>>()?)
-    }
-
-    fn adopt_tower(&mut self, towers: Vec<Blueprint>, args: &EngineArgs, settings: &Settings) -> bool {
-        // A failure here comes again when the model is arranged.
-        self.make_room_to_serve(args, settings).is_ok()
-            && towers.into_iter().any(|tower| self.adopt(tower, args, settings, |_| true))
     }
 }

@@ -17,6 +17,8 @@ mod launch;
 mod library;
 mod memory;
 mod models;
+#[cfg(unix)]
+mod published;
 mod quantize;
 mod run;
 mod serve;

@@ -13,7 +13,8 @@ use std::fmt;
 
 use riffle_model::Blueprint;
 
-use builder::{Builder, Entry};
+use builder::Entry;
+pub use builder::{Builder, Fill};
 pub use cost::Cost;
 pub use geometry::Geometry;
 
@@ -48,6 +49,11 @@ impl Synthetic {
             Some(draft) => target.with_draft(&draft.build()).expect("the draft fits its target"),
             None => target,
         }
+    }
+
+    /// The keys and tensors of the model and of its draft.
+    pub fn into_headers(self) -> (Builder, Option<Builder>) {
+        (self.target, self.draft)
     }
 
     fn file_bytes(&self) -> usize {
