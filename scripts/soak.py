@@ -3,10 +3,12 @@
 It starts $RIFFLE, or target/release/riffle, on a tiny model that thinks, calls tools and takes images.
 Every request is first run alone, with no cache and no draft. Then a second server gets about the least
 --max-memory that has vision and runs four requests at once, and a queue shorter than the number of clients.
+One more client keeps idle and half-sent connections open, and sends costly schemas, PDFs and long texts.
 
 The load comes in eight rounds, and the server is measured at rest after each. The run fails if:
 
 - a status is not 200, or 503 for a full queue; a stream breaks; or the server counts a failure;
+- a hostile request gets anything but its own 400;
 - a finished reply differs from its solo run, log-probabilities included in Chat Completions;
 - a request or a page is still held at rest;
 - threads or file descriptors are more in the last four rounds than they ever were in the first four;
@@ -28,6 +30,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import hostile
 import soak_deck
 import soak_model
 from bench_server import Json, Server, proc_status, serve
@@ -37,6 +40,7 @@ from soak_client import HUNG_SECONDS, Client
 ROUNDS, LANES, MOST_MIB = 8, 4, 2048
 SLACK_MIB = 4  # the allocator keeps what the busiest moment needed, and that moment can come late
 FLAGS = ["--device", "cpu", "--threads", "1", "--max-context", "2048", "--max-image-pixels", "65536"]
+HOSTILE_PAUSE, IDLE_CONNECTIONS = 2, 60
 KINDS = [*ROUTES, "streamed", "whole", "with calls", "with images", "read slowly"]
 
 
@@ -77,7 +81,7 @@ def serve_tightly(model: str, flags: list[str]) -> Iterator[Server]:
     sys.exit(f"FAILED: {MOST_MIB} MiB is too little for {LANES} requests at once with vision")
 
 
-def run_round(server: Server, clients: list[Client], seconds: float) -> int:
+def run_round(server: Server, clients: list[Client | hostile.Hostile], seconds: float) -> int:
     """Returns the most requests that were seen waiting."""
     deadline, waiting = time.monotonic() + seconds, 0
     with ThreadPoolExecutor(len(clients)) as pool:
@@ -128,7 +132,7 @@ def pressure(status: Json, waiting: int) -> dict[str, int]:
     }
 
 
-def soak(server: Server, clients: list[Client], minutes: float) -> list[str]:
+def soak(server: Server, clients: list[Client | hostile.Hostile], minutes: float) -> list[str]:
     """Prints the report, and returns the faults."""
     start, rests, waiting = time.monotonic(), [], 0
     print("Round  Minutes  Finished  Anonymous MiB  Threads  Descriptors")
@@ -148,10 +152,12 @@ def soak(server: Server, clients: list[Client], minutes: float) -> list[str]:
     print(f"Equal to their solo runs: {counts['finished']}")
     print("Of those: " + ", ".join(f"{kind} {counts[kind]}" for kind in KINDS))
     print(f"Clients: hung up {counts['hung up']}, refused as overload {counts['overloaded']}")
+    print("Hostile, refused: " + ", ".join(f"{kind} {counts[kind]}" for kind in hostile.KINDS))
+    print(f"Hostile, abandoned: {counts['hostile requests abandoned']}")
     print("Server: " + ", ".join(f"{name} {value}" for name, value in seen.items()))
     print(f"Memory: peak {peak >> 20} MiB of {limit >> 20} MiB, {status['cache']['pages_total']} pages")
 
-    needed = {kind: counts[kind] for kind in KINDS}
+    needed = {kind: counts[kind] for kind in [*KINDS, *hostile.KINDS]}
     needed |= {name: seen[name] for name in ("cancelled", "cache hits", "evictions", "most waiting")}
     faults = [*growth(rests), *(f"the load was too light: {name} 0" for name, n in needed.items() if not n)]
     if failed := status["requests"]["failed"]:
@@ -178,7 +184,8 @@ def main() -> None:
         disk = ["--max-cache-disk", "8M", "--cache-dir", f"{folder}/cache"]
         with serve_tightly(model, [*queue, *disk, *flags]) as server:
             clients = [Client(server.url, deck, seed) for seed in range(args.clients)]
-            faults = soak(server, clients, args.minutes)
+            enemy = hostile.Hostile(server.url, list(hostile.KINDS), 0, HOSTILE_PAUSE, IDLE_CONNECTIONS)
+            faults = soak(server, [*clients, enemy], args.minutes)
             server.stop()
     if faults:
         sys.exit("\n".join(f"FAILED: {fault}" for fault in faults))

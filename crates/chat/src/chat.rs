@@ -9,8 +9,8 @@ use crate::defaults::{Defaults, END_OF_TURN};
 use crate::template::{Rendered, Template};
 use crate::vision::{self, Opened, Vision};
 use crate::{
-    Abilities, CallSyntax, ChatSettings, Conversation, Error, Generation, Markup, PromptError, Support, Tags,
-    Tokenizer, VisionSettings, forks, limits, tool,
+    Abilities, CallSyntax, ChatSettings, Conversation, Error, Generation, Markup, Permit, PromptError,
+    Support, Tags, Tokenizer, VisionSettings, forks, limits, tool,
 };
 
 const LONGEST_THINKING_END: usize = 64;
@@ -44,6 +44,8 @@ pub struct Prompt {
     pub markup: Option<Markup>,
     /// `None` if the model may say anything.
     pub rules: Option<Rules>,
+    /// Roughly the memory that its images' files and its grammar take.
+    pub held_bytes: usize,
 }
 
 impl Prompt {
@@ -55,6 +57,7 @@ impl Prompt {
             cache_salt: Vec::new(),
             markup: None,
             rules: None,
+            held_bytes: 0,
         }
     }
 }
@@ -158,38 +161,64 @@ impl Chat {
 
     /// The text of the prompt, with one pad token for each image.
     pub fn render(&self, conversation: &Conversation) -> Result<String, PromptError> {
+        self.render_within(conversation, &Permit::default())
+    }
+
+    pub fn render_within(&self, conversation: &Conversation, permit: &Permit) -> Result<String, PromptError> {
+        permit.check()?;
         limits::check(conversation)?;
-        Ok(self.rendered(&Opened::new(conversation, self.vision.as_ref())?.conversation)?.text)
+        Ok(self.rendered(&Opened::new(conversation, self.vision.as_ref(), permit)?.conversation)?.text)
     }
 
     /// Only the template can write control tokens: in a message, their spelling is plain text.
     /// The template also decides whether the prompt starts with BOS.
     pub fn prompt(&self, conversation: &Conversation) -> Result<Prompt, PromptError> {
-        self.prompt_within(conversation, usize::MAX)
+        self.prompt_within(conversation, usize::MAX, &Permit::default())
     }
 
     /// Refuses a prompt with images that would fill `context`, before the work of decoding them.
-    pub fn prompt_within(&self, conversation: &Conversation, context: usize) -> Result<Prompt, PromptError> {
+    pub fn prompt_within(
+        &self,
+        conversation: &Conversation,
+        context: usize,
+        permit: &Permit,
+    ) -> Result<Prompt, PromptError> {
+        permit.check()?;
         limits::check(conversation)?;
-        let opened = Opened::new(conversation, self.vision.as_ref())?;
+        let opened = Opened::new(conversation, self.vision.as_ref(), permit)?;
         let conversation = &*opened.conversation;
         let rendered = self.rendered(conversation)?;
         let markup = self.template()?.markup(conversation, &rendered);
-        let rules = Rules::new(self, conversation, &markup)?;
-        let tokens = self.encode(&rendered, conversation)?;
-        let marks = forks::marks(conversation, &tokens, &self.tokenizer, |messages| {
-            let successor = Conversation { messages, ..conversation.clone() };
-            self.encode(&self.rendered(&successor).ok()?, conversation).ok()
-        });
-        let cache_salt = conversation.cache_salt.clone();
-        let mut prompt = Prompt { marks, cache_salt, markup: Some(markup), rules, ..Prompt::new(tokens) };
+        let rules = Rules::new(self, conversation, &markup, permit)?;
+        let encode = |rendered: &Rendered| {
+            self.tokenizer.encode_prompt(&rendered.text, &rendered.quoted, &conversation.cache_salt, permit)
+        };
+        let tokens = encode(&rendered)?;
+        // A prompt that the engine will refuse needs no marks, which cost three times as much again.
+        let marks = match tokens.len() < context {
+            true => forks::marks(conversation, &tokens, &self.tokenizer, |messages| {
+                permit.check().ok()?;
+                encode(&self.rendered(&Conversation { messages, ..conversation.clone() }).ok()?).ok()
+            }),
+            false => Vec::new(),
+        };
+        permit.check()?;
+        let (cache_salt, held_bytes) =
+            (conversation.cache_salt.clone(), rules.as_ref().map_or(0, Rules::bytes));
+        let mut prompt =
+            Prompt { marks, cache_salt, markup: Some(markup), rules, held_bytes, ..Prompt::new(tokens) };
         opened.expand(&mut prompt, &rendered.images, context)?;
         Ok(prompt)
     }
 
     /// For a caller who writes the whole prompt: control tokens count, and an expected BOS is added if missing.
-    pub fn raw_prompt(&self, text: &str, cache_salt: Vec<u8>) -> Result<Prompt, PromptError> {
-        let ids = self.tokenizer.encode_prompt(text, &[], &cache_salt)?;
+    pub fn raw_prompt(
+        &self,
+        text: &str,
+        cache_salt: Vec<u8>,
+        permit: &Permit,
+    ) -> Result<Prompt, PromptError> {
+        let ids = self.tokenizer.encode_prompt(text, &[], &cache_salt, permit)?;
         let bos = self.tokenizer.bos().filter(|bos| ids.first() != Some(bos));
         Ok(Prompt { cache_salt, ..Prompt::new(bos.into_iter().chain(ids).collect()) })
     }
@@ -201,10 +230,6 @@ impl Chat {
     fn rendered(&self, conversation: &Conversation) -> Result<Rendered, PromptError> {
         tool::check(&conversation.tools, &conversation.tool_choice)?;
         self.template()?.render(conversation, &self.settings, &self.tokenizer)
-    }
-
-    fn encode(&self, rendered: &Rendered, conversation: &Conversation) -> Result<Vec<u32>, PromptError> {
-        self.tokenizer.encode_prompt(&rendered.text, &rendered.quoted, &conversation.cache_salt)
     }
 
     /// A generation with the model's defaults, a fresh seed and no limit but the context.

@@ -36,6 +36,8 @@ pub enum PromptError {
     Tokenizer(String),
     #[error("with its images the prompt has {tokens} tokens, but the context holds {context}")]
     NoRoom { tokens: usize, context: usize },
+    #[error(transparent)]
+    Interrupted(#[from] riffle_media::Interrupted),
     /// No fault of the conversation's.
     #[error("{0}")]
     Internal(String),

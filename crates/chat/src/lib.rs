@@ -15,19 +15,22 @@ mod markup;
 mod reply;
 mod schema;
 mod settings;
+mod stack;
 mod template;
 mod tokenizer;
 mod tool;
 mod vision;
 
 pub use chat::{Chat, Prompt};
-pub use constraint::Rules;
+pub use constraint::{Rules, grammar_worker};
 pub use conversation::{Attachment, Conversation, Format, Message, Part, Role};
 pub use effort::Effort;
 pub use error::{Error, PromptError};
 pub use markup::{CallSyntax, Markup, Start, Tags};
 pub use reply::{Answer, Delta, Ending, Generation, Piece, Reader, Reply, Summary, Timings, Update};
-pub use riffle_media::{File, Settings as VisionSettings, Worker, most_bytes, work as media_worker};
+pub use riffle_media::{
+    Cost, File, Interrupted, Permit, Settings as VisionSettings, Worker, most_bytes, work as media_worker,
+};
 pub use settings::{Abilities, ChatSettings, Support};
 pub use tokenizer::Tokenizer;
 pub use tool::{Tool, ToolCall, ToolChoice};

@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use riffle_engine::{Grid, Image, Pixels};
-use riffle_media::{Content, Digest, Media, Page, Picture, Size};
+use riffle_media::{Content, Digest, Media, Page, Permit, Picture, Size};
 
 use crate::{Attachment, Conversation, Error, Part, Prompt, PromptError, Role, Tokenizer, VisionSettings};
 
@@ -23,6 +23,7 @@ pub struct Vision {
 pub struct Opened<'a> {
     pub conversation: Cow<'a, Conversation>,
     vision: Option<&'a Vision>,
+    permit: &'a Permit,
     /// With the fields that they came in.
     pictures: Vec<(&'a str, Picture)>,
 }
@@ -58,9 +59,13 @@ pub fn pad_token(tokenizer: &Tokenizer) -> Result<u32, Error> {
 
 impl<'a> Opened<'a> {
     /// Reads images' headers, and renders PDFs.
-    pub fn new(original: &'a Conversation, vision: Option<&'a Vision>) -> Result<Self, PromptError> {
+    pub fn new(
+        original: &'a Conversation,
+        vision: Option<&'a Vision>,
+        permit: &'a Permit,
+    ) -> Result<Self, PromptError> {
         let (mut conversation, mut pictures) = (Cow::Borrowed(original), Vec::new());
-        let mut batch = vision.map(|vision| vision.media.batch(&original.cache_salt));
+        let mut batch = vision.map(|vision| vision.media.batch(&original.cache_salt, permit));
         for (index, message) in
             original.messages.iter().enumerate().filter(|(_, message)| message.has_files())
         {
@@ -87,7 +92,7 @@ impl<'a> Opened<'a> {
             }
             conversation.to_mut().messages[index].content = parts;
         }
-        Ok(Self { conversation, vision, pictures })
+        Ok(Self { conversation, vision, permit, pictures })
     }
 
     /// Gives each image its tokens, and moves the marks to match. `shown` is the order in which the
@@ -118,6 +123,7 @@ impl<'a> Opened<'a> {
             prompt.marks.iter_mut().filter(|mark| **mark > at).for_each(|mark| *mark += more);
             let (digest, pixels) = (picture.file().digest(), Arc::new(Lazy(picture.clone())));
             prompt.images.push(Image { at, grid, digest, pixels });
+            prompt.held_bytes += picture.file().bytes().len();
             added += more;
         }
         if prompt.tokens.len() >= context {
@@ -125,7 +131,8 @@ impl<'a> Opened<'a> {
         }
         // The engine asks for pixels from the first image on, so those should be the last to be evicted.
         let mut last_first = self.pictures.iter().rev();
-        last_first.try_for_each(|(field, picture)| picture.check().map_err(|error| blame(field, error)))
+        last_first
+            .try_for_each(|(field, picture)| picture.check(self.permit).map_err(|error| blame(field, error)))
     }
 
     /// Whether the last image is in the last user turn.
@@ -149,6 +156,7 @@ fn blame(field: &str, error: riffle_media::Error) -> PromptError {
     match error {
         riffle_media::Error::Refused(problem) => invalid(field, problem),
         riffle_media::Error::NoWorker(_) => PromptError::Internal(error.to_string()),
+        riffle_media::Error::Interrupted(interrupted) => interrupted.into(),
     }
 }
 

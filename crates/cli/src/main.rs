@@ -31,6 +31,7 @@ fn main() -> ExitCode {
     machine::return_large_blocks();
     match std::env::args_os().nth(1) {
         Some(word) if word == load::MEDIA_WORKER => return riffle_chat::media_worker(),
+        Some(word) if word == load::GRAMMAR_WORKER => return riffle_chat::grammar_worker(),
         Some(word) if word == external::WATCHDOG => return external::watchdog(),
         _ => {}
     }

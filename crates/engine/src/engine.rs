@@ -2,11 +2,13 @@
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, mpsc};
 use std::thread::{self, JoinHandle, ThreadId};
+use std::time::Duration;
 
 use riffle_model::{Model, VisionShape};
 use riffle_ops::PAGE_TOKENS;
 
 use crate::board::Board;
+use crate::queue::QueueMemory;
 use crate::residence::{Reload, Residence};
 use crate::scheduler::{Batch, Sequence};
 use crate::worker::{Message, Worker, new_scheduler};
@@ -20,6 +22,7 @@ pub struct Engine {
     thread: Mutex<Option<JoinHandle<()>>>,
     thread_id: ThreadId,
     settings: Settings,
+    queue_memory: QueueMemory,
     vocabulary: usize,
     vision: Option<VisionShape>,
 }
@@ -81,6 +84,7 @@ impl Engine {
             board,
             thread: Mutex::new(Some(thread)),
             thread_id,
+            queue_memory: QueueMemory::default(),
             settings,
             vocabulary,
             vision,
@@ -91,8 +95,13 @@ impl Engine {
     pub fn submit(
         &self,
         request: Request,
-        sink: impl FnMut(Event) + Send + 'static,
+        mut sink: impl FnMut(Event) + Send + 'static,
     ) -> Result<Ticket, Refusal> {
+        let reservation = self.queue_memory.reserve(request.prompt.len());
+        let sink = move |event| {
+            let _held = &reservation;
+            sink(event)
+        };
         self.enqueue(request, Box::new(sink)).inspect_err(|_| self.board.lock().stats.refused += 1)
     }
 
@@ -109,7 +118,10 @@ impl Engine {
         if notices.is_restarting {
             return Err(Refusal::Restarting);
         }
-        if notices.open() >= self.settings.queue_size {
+        let Settings { queue_size, queue_bytes, max_running, .. } = self.settings;
+        if notices.open() >= queue_size
+            || notices.open() >= max_running && self.queue_memory.bytes() > queue_bytes
+        {
             return Err(Refusal::QueueFull);
         }
         self.messages.send(Message::Request(Box::new(sequence))).map_err(|_| Refusal::Stopped)?;
@@ -125,6 +137,10 @@ impl Engine {
     /// Requests that may run at once.
     pub fn max_running(&self) -> usize {
         self.settings.max_running
+    }
+
+    pub fn request_timeout(&self) -> Option<Duration> {
+        self.settings.request_timeout
     }
 
     pub fn vocabulary(&self) -> usize {

@@ -15,6 +15,7 @@ mod engine;
 mod image;
 mod memory_plan;
 mod pool;
+mod queue;
 mod request;
 mod residence;
 mod sampling;

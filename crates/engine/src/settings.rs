@@ -12,6 +12,8 @@ pub struct Settings {
     pub max_running: usize,
     /// Requests running and waiting; more are refused.
     pub queue_size: usize,
+    /// The memory that those may take. As many as can run at once are accepted whatever their size.
+    pub queue_bytes: usize,
     /// Counted from submission.
     pub request_timeout: Option<Duration>,
     /// After a chunk of a prompt, replies run alone for this share of the time that it took.
@@ -32,6 +34,7 @@ impl Default for Settings {
             max_context: usize::MAX,
             max_running: usize::MAX,
             queue_size: usize::MAX,
+            queue_bytes: usize::MAX,
             request_timeout: None,
             decode_share: 0.5,
             snapshot_bytes: 1 << 30,

@@ -6,11 +6,12 @@ use crate::error::{Result, refuse};
 use crate::file::Format;
 use crate::limits::{IMAGES, MIB, PDF_BYTES};
 use crate::media::weight;
-use crate::{File, Media, Picture, pdf};
+use crate::{File, Media, Permit, Picture, pdf};
 
 pub struct Batch<'a> {
     media: &'a Arc<Media>,
     salt: &'a [u8],
+    permit: &'a Permit,
     images: usize,
     page_bytes: usize,
 }
@@ -27,8 +28,8 @@ pub struct Page {
 }
 
 impl<'a> Batch<'a> {
-    pub(crate) fn new(media: &'a Arc<Media>, salt: &'a [u8]) -> Self {
-        Self { media, salt, images: 0, page_bytes: 0 }
+    pub(crate) fn new(media: &'a Arc<Media>, salt: &'a [u8], permit: &'a Permit) -> Self {
+        Self { media, salt, permit, images: 0, page_bytes: 0 }
     }
 
     /// Reads only an image's header, but renders a PDF.
@@ -39,18 +40,18 @@ impl<'a> Batch<'a> {
                 return refuse(format!("a request may have at most {IMAGES} images and PDF pages"));
             }
             self.images += 1;
-            return self.media.picture(file, self.salt).map(Content::Image);
+            return self.media.picture(file, self.salt, self.permit).map(Content::Image);
         }
-        let sheets = self.media.sheets(file, self.salt, room)?;
+        let sheets = self.media.sheets(file, self.salt, room, self.permit)?;
         pdf::check_count(sheets.len(), room)?;
         self.images += sheets.len();
         self.page_bytes += weight(&sheets);
         if self.page_bytes > PDF_BYTES {
             return refuse(format!("a request's PDF pages may take at most {} MiB", PDF_BYTES / MIB));
         }
-        let pages = sheets
-            .iter()
-            .map(|(text, png)| Ok(Page { text: text.clone(), picture: self.media.picture(png, self.salt)? }));
+        let pages = sheets.iter().map(|(text, png)| {
+            Ok(Page { text: text.clone(), picture: self.media.picture(png, self.salt, self.permit)? })
+        });
         pages.collect::<Result<_>>().map(Content::Pdf)
     }
 }

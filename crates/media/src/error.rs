@@ -7,6 +7,8 @@ pub enum Error {
     Refused(String),
     #[error("the process that decodes files cannot be started: {0}")]
     NoWorker(String),
+    #[error(transparent)]
+    Interrupted(#[from] crate::Interrupted),
 }
 
 pub type Result<T> = std::result::Result<T, Error>;

@@ -1,8 +1,8 @@
 //! Images and PDFs, from untrusted bytes to the pixels that a vision model takes.
 //!
 //! A request's [`File`]s are opened in a [`Batch`], and become [`Picture`]s, which hold no pixels.
-//! One file is decoded at a time, within [`most_bytes`]. A file whose cost its header does not
-//! bound is decoded in a child process, which calls [`work`].
+//! One small image and one larger file are decoded at a time, within [`most_bytes`]. A file whose
+//! cost its header does not bound is decoded in a child process, which calls [`work`].
 
 mod batch;
 mod decode;
@@ -12,9 +12,11 @@ mod limits;
 mod lru;
 mod media;
 mod pdf;
+mod permit;
 mod raster;
 mod resample;
 mod scale;
+mod turn;
 mod worker;
 
 pub use batch::{Batch, Content, Page};
@@ -22,5 +24,6 @@ pub use error::Error;
 pub use file::{Digest, File};
 pub use limits::most_bytes;
 pub use media::{Media, Picture, Settings};
+pub use permit::{Cost, Interrupted, Permit};
 pub use scale::Size;
 pub use worker::{Worker, work};

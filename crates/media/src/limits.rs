@@ -12,7 +12,13 @@ pub const IMAGES: usize = 64;
 pub const PDF_BYTES: usize = 64 * MIB;
 pub const PAGE_PIXELS: usize = 1 << 20;
 
-/// For the one file that is being decoded, here or in the worker, besides the result.
+/// An image within both of these never waits for a PDF or a larger image.
+pub const SMALL_IMAGE_PIXELS: usize = 1 << 22;
+pub const SMALL_IMAGE_BYTES: usize = 4 * MIB;
+
+/// For the one small image that is being decoded, or the one header that is being read.
+const SMALL_DECODING_BYTES: usize = 48 * MIB;
+/// For the one larger file that is being decoded, here or in the worker, besides the result.
 const DECODING_BYTES: usize = 256 * MIB;
 pub const KEPT_PIXEL_BYTES: usize = 64 * MIB;
 /// How many images are remembered, once their pixels are gone.
@@ -28,6 +34,7 @@ pub fn worker_bytes(max_pixels: usize) -> usize {
 pub fn most_bytes(max_pixels: usize) -> usize {
     let image = 3 * max_pixels;
     let kept = KEPT_PIXEL_BYTES.max(image) + PDF_BYTES + KEPT_FACT_BYTES;
+    let small = SMALL_DECODING_BYTES + image.min(3 * SMALL_IMAGE_PIXELS);
     // One image is arriving from the worker, and one is on loan.
-    worker_bytes(max_pixels) + kept + 2 * image
+    worker_bytes(max_pixels) + small + kept + 2 * image
 }

@@ -1,13 +1,14 @@
-//! Decodes one file at a time, and remembers the results, since a client resends its whole conversation.
+//! Decodes files in turn, and remembers the results, since a client resends its whole conversation.
 
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::Arc;
 
 use crate::error::{Error, Result, refuse};
 use crate::limits::{IMAGE_BYTES, KEPT_FACTS, KEPT_PIXEL_BYTES, MIB, PDF_BYTES};
 use crate::lru::Lru;
 use crate::scale::Scale;
-use crate::worker::{Job, Task};
-use crate::{Batch, Digest, File, Size, Worker, decode};
+use crate::turn::Turn;
+use crate::worker::{Job, Stop, Task};
+use crate::{Batch, Cost, Digest, File, Permit, Size, Worker, decode};
 
 /// The least that a remembered PDF weighs, which limits how many there are.
 const LIGHTEST_PDF: usize = 64 << 10;
@@ -25,8 +26,9 @@ pub struct Settings {
 pub struct Media {
     scale: Scale,
     worker: Worker,
-    /// Held while a file is being decoded.
-    turn: Mutex<()>,
+    /// For headers and small images.
+    small_turn: Turn,
+    large_turn: Turn,
     sizes: Lru<Size>,
     /// Images that have been decoded to their end.
     sound: Lru<()>,
@@ -51,7 +53,8 @@ impl Media {
         Arc::new(Self {
             scale: Scale { token_edge, max_pixels },
             worker,
-            turn: Mutex::default(),
+            small_turn: Turn::default(),
+            large_turn: Turn::default(),
             sizes: Lru::new(KEPT_FACTS),
             sound: Lru::new(KEPT_FACTS),
             pixels: Lru::new(KEPT_PIXEL_BYTES),
@@ -60,23 +63,30 @@ impl Media {
     }
 
     /// For the files of one request.
-    pub fn batch<'a>(self: &'a Arc<Self>, salt: &'a [u8]) -> Batch<'a> {
-        Batch::new(self, salt)
+    pub fn batch<'a>(self: &'a Arc<Self>, salt: &'a [u8], permit: &'a Permit) -> Batch<'a> {
+        Batch::new(self, salt, permit)
     }
 
-    pub(crate) fn picture(self: &Arc<Self>, file: &File, salt: &[u8]) -> Result<Picture> {
+    pub(crate) fn picture(self: &Arc<Self>, file: &File, salt: &[u8], permit: &Permit) -> Result<Picture> {
         check_length(file, IMAGE_BYTES)?;
         let key = key(file, salt);
-        let original = self.recall(&self.sizes, key, || Ok((decode::measure(file.bytes())?, 1)))?;
+        let measure = |_: Stop| Ok((decode::measure(file.bytes())?, 1));
+        let original = self.recall(&self.sizes, key, Cost::SmallImage, Some(permit), measure)?;
         Ok(Picture { media: Arc::clone(self), key, file: file.clone(), original })
     }
 
     /// Renders nothing if there are more than `room` pages.
-    pub(crate) fn sheets(&self, file: &File, salt: &[u8], room: usize) -> Result<Arc<[Sheet]>> {
+    pub(crate) fn sheets(
+        &self,
+        file: &File,
+        salt: &[u8],
+        room: usize,
+        permit: &Permit,
+    ) -> Result<Arc<[Sheet]>> {
         check_length(file, PDF_BYTES)?;
-        self.recall(&self.pdfs, key(file, salt), || {
+        self.recall(&self.pdfs, key(file, salt), Cost::LargeFile, Some(permit), |stop| {
             let job = Job { task: Task::Pdf { room }, scale: self.scale };
-            let mut pieces = self.worker.run(job, file.bytes(), PDF_BYTES)?.into_iter();
+            let mut pieces = self.worker.run(job, file.bytes(), PDF_BYTES, stop)?.into_iter();
             let sheet = || {
                 let (text, png) = (pieces.next()?, pieces.next()?);
                 Some((String::from_utf8_lossy(&text).into_owned(), File::new(png)))
@@ -87,22 +97,36 @@ impl Media {
         })
     }
 
-    /// `make` also gives the value's weight. What is remembered does not wait for a turn.
+    /// `make` also gives the value's weight. What is remembered does not wait for a turn. A caller
+    /// with no permit is urgent, and another's worker is stopped for it and started again.
     fn recall<T: Clone>(
         &self,
         kept: &Lru<T>,
         key: Digest,
-        make: impl FnOnce() -> Result<(T, usize)>,
+        cost: Cost,
+        permit: Option<&Permit>,
+        make: impl Fn(Stop) -> Result<(T, usize)>,
     ) -> Result<T> {
-        kept.get(&key).map(Ok).unwrap_or_else(|| {
-            let _turn = self.turn.lock().unwrap_or_else(PoisonError::into_inner);
+        let turn = if cost == Cost::LargeFile { &self.large_turn } else { &self.small_turn };
+        let stop = || permit.is_some_and(|permit| permit.check().is_err() || turn.is_needed_urgently());
+        loop {
+            if let Some(known) = kept.get(&key) {
+                return Ok(known);
+            }
+            let _turn = match permit {
+                Some(permit) => permit.require(cost).and_then(|()| turn.take(permit))?,
+                None => turn.take_urgently(),
+            };
             if let Some(made_meanwhile) = kept.get(&key) {
                 return Ok(made_meanwhile);
             }
-            let (value, weight) = make()?;
+            let (value, weight) = match make(&stop) {
+                Err(Error::Interrupted(_)) => continue,
+                made => made?,
+            };
             kept.insert(key, weight, value.clone());
-            Ok(value)
-        })
+            return Ok(value);
+        }
     }
 }
 
@@ -117,20 +141,25 @@ impl Picture {
     }
 
     /// Decodes it, unless it is known to be sound.
-    pub fn check(&self) -> Result<()> {
-        self.media.sound.get(&self.key).map(Ok).unwrap_or_else(|| self.rgb().map(drop))
+    pub fn check(&self, permit: &Permit) -> Result<()> {
+        self.media.sound.get(&self.key).map(Ok).unwrap_or_else(|| self.decode(Some(permit)).map(drop))
     }
 
-    /// Rows of red, green and blue bytes.
+    /// Rows of red, green and blue bytes. It goes before the files of requests that are not yet queued.
     pub fn rgb(&self) -> Result<Arc<Vec<u8>>> {
+        self.decode(None)
+    }
+
+    fn decode(&self, permit: Option<&Permit>) -> Result<Arc<Vec<u8>>> {
         let (media, bytes, size) = (&*self.media, self.file.bytes(), self.size());
         let length = 3 * size.pixels();
-        media.recall(&media.pixels, self.key, || {
+        let cost = if decode::is_small(bytes, self.original) { Cost::SmallImage } else { Cost::LargeFile };
+        media.recall(&media.pixels, self.key, cost, permit, |stop| {
             let rgb = if decode::is_bounded(bytes, self.original) {
                 decode::rgb(bytes, size)?
             } else {
                 let mut pieces =
-                    media.worker.run(Job { task: Task::Image, scale: media.scale }, bytes, length)?;
+                    media.worker.run(Job { task: Task::Image, scale: media.scale }, bytes, length, stop)?;
                 let whole = pieces.pop().filter(|rgb| rgb.len() == length);
                 whole.ok_or_else(|| Error::NoWorker("it is another version".into()))?
             };

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::thread;
 
-use riffle_media::{Content, File, Media, Picture, most_bytes};
+use riffle_media::{Content, File, Media, Permit, Picture, most_bytes};
 
 #[path = "media/fixtures.rs"]
 mod fixtures;
@@ -53,24 +53,28 @@ fn blank_png(width: u32, height: u32) -> Vec<u8> {
     bytes
 }
 
-/// The largest that is decoded in this process, of the kind that takes the most for each pixel.
-fn costliest_jpeg() -> Vec<u8> {
+/// Of the kind that takes the most for each pixel.
+fn costliest_jpeg(side: u16, length: usize) -> Vec<u8> {
     let mut bytes = fixtures::fixture("progressive-cmyk.jpg");
     let frame = bytes.windows(2).position(|marker| marker == [0xFF, 0xC2]).unwrap();
-    bytes[frame + 5..][..4].copy_from_slice(&[16, 0, 16, 0]);
-    bytes.resize(32 << 20, 0);
+    bytes[frame + 5..][..4].copy_from_slice([side.to_be_bytes(); 2].as_flattened());
+    bytes.resize(length, 0);
     bytes
 }
 
 #[test]
 fn the_costliest_images_at_once_stay_within_the_bound() {
-    let [small, png, jpeg] = [blank_png(1024, 1024), blank_png(8192, 4096), costliest_jpeg()].map(File::new);
+    let [small, png] = [blank_png(1024, 1024), blank_png(8192, 4096)].map(File::new);
+    // The largest that is decoded in this process, and the largest that may be decoded beside that.
+    let [jpeg, small_jpeg] = [costliest_jpeg(4096, 32 << 20), costliest_jpeg(2048, 4 << 20)].map(File::new);
     let before = HELD.load(Relaxed);
     PEAK.store(before, Relaxed);
     let media = Media::new(fixtures::settings(MAX_PIXELS));
     let open = |file: &File, salt: u8| -> Picture {
-        let Ok(Content::Image(picture)) = media.batch(&[salt]).open(file) else { panic!("not an image") };
-        picture.check().unwrap();
+        let Ok(Content::Image(picture)) = media.batch(&[salt], &Permit::default()).open(file) else {
+            panic!("not an image")
+        };
+        picture.check(&Permit::default()).unwrap();
         picture
     };
 
@@ -81,7 +85,11 @@ fn the_costliest_images_at_once_stay_within_the_bound() {
     // Its pixels were evicted long ago.
     assert!(*pictures[0].rgb().unwrap() == vec![255; 3 * MAX_PIXELS]);
 
-    let (peak, bound) = (PEAK.load(Relaxed) - before, most_bytes(MAX_PIXELS) - PAGE_BYTES);
+    let (of_large, at_rest) = (PEAK.load(Relaxed) - before, HELD.load(Relaxed));
+    PEAK.store(at_rest, Relaxed);
+    open(&small_jpeg, 0);
+    let of_small = PEAK.load(Relaxed) - at_rest;
+    let (peak, bound) = (of_large + of_small, most_bytes(MAX_PIXELS) - PAGE_BYTES);
     println!("{} MiB of {}", peak >> 20, bound >> 20);
     assert!((bound * 3 / 4..=bound).contains(&peak), "{peak} of {bound}");
 }

@@ -3,33 +3,44 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use axum::extract::{ConnectInfo, Request, State};
+use axum::extract::{Extension, Request, State};
 use axum::http::uri::Authority;
-use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, header};
+use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
 use crate::app::Settings;
+use crate::connections::Addresses;
 use crate::error::{ApiError, Result};
 use crate::hosted::Shared;
 use crate::pages;
-use crate::sockets::LocalAddress;
 
 /// Supervisors poll these without a key.
 const OPEN_ROUTES: [&str; 2] = ["/health", "/ready"];
+/// Routes under this fetch files onto the machine, or delete them.
+const DOWNLOADS: &str = "/admin/api/hf/";
+/// A reverse proxy on this machine adds one of these for a client that is elsewhere.
+const FORWARDED: [&str; 3] = ["forwarded", "x-forwarded-for", "x-real-ip"];
 
 pub async fn guard(
     State(shared): State<Arc<Shared>>,
-    ConnectInfo(local): ConnectInfo<LocalAddress>,
+    Extension(addresses): Extension<Addresses>,
     request: Request,
     next: Next,
 ) -> Result<Response> {
     let (settings, headers) = (&shared.settings, request.headers());
     let host = headers.get(header::HOST).map(text).unwrap_or_default();
-    check_host(settings, host, local)?;
+    check_host(settings, host, addresses.local)?;
     let origin = headers.get(header::ORIGIN).cloned();
     if let Some(origin) = &origin {
         check_origin(settings, text(origin), host)?;
+    }
+
+    if settings.api_key.is_none()
+        && request.method() == Method::POST
+        && request.uri().path().starts_with(DOWNLOADS)
+    {
+        check_loopback(addresses.peer, headers)?;
     }
 
     let mut response = if request.method() == Method::OPTIONS {
@@ -54,7 +65,7 @@ fn text(value: &HeaderValue) -> &str {
 }
 
 /// A page that points its own domain at this machine still sends that domain as the host.
-fn check_host(settings: &Settings, host: &str, LocalAddress(local): LocalAddress) -> Result<()> {
+fn check_host(settings: &Settings, host: &str, local: Option<IpAddr>) -> Result<()> {
     let authority = host.parse::<Authority>().ok();
     let name = authority.as_ref().map_or(host, Authority::host);
     let is_ours = match name.trim_matches(['[', ']']).parse::<IpAddr>().map(|ip| ip.to_canonical()) {
@@ -75,6 +86,32 @@ fn check_origin(settings: &Settings, origin: &str, host: &str) -> Result<()> {
     Err(forbidden(format!(
         "Origin {origin:?} is not allowed: start the server with --allowed-origin {origin}"
     )))
+}
+
+fn check_loopback(peer: IpAddr, headers: &HeaderMap) -> Result<()> {
+    if peer.is_loopback() && !FORWARDED.iter().any(|&name| headers.contains_key(name)) {
+        return Ok(());
+    }
+    Err(forbidden("downloads are managed only from this machine: start the server with --api-key".into()))
+}
+
+/// Whether a page of another site could have had a browser send this GET. It needs no `Origin` for an
+/// image, a script or a link, and a browser says `Sec-Fetch-Site` only to loopback and over HTTPS.
+pub fn may_be_cross_site(headers: &HeaderMap) -> bool {
+    let value = |name: &str| headers.get(name).map(text);
+    // The guard has passed any `Origin`, and the keys cannot be sent across sites without one.
+    if ["origin", "x-api-key"].iter().any(|name| value(name).is_some())
+        || value("authorization").is_some_and(|value| value.to_ascii_lowercase().starts_with("bearer "))
+    {
+        return false;
+    }
+    if let Some(site) = value("sec-fetch-site") {
+        return !["same-origin", "none"].contains(&site);
+    }
+    let referrer = value("referer").and_then(|page| page.parse::<Uri>().ok());
+    let is_own_page = referrer.is_some_and(|page| page.authority().map(Authority::as_str) == value("host"));
+    // Every browser has this word, and no HTTP library does.
+    value("user-agent").is_some_and(|agent| agent.contains("Gecko")) && !is_own_page
 }
 
 fn lists(allowed: &[String], name: &str) -> bool {
@@ -113,4 +150,10 @@ fn has_key(settings: &Settings, headers: &HeaderMap) -> bool {
 fn same_secret(a: &[u8], b: &[u8]) -> bool {
     let difference = a.iter().zip(b).fold(0, |difference, (x, y)| std::hint::black_box(difference | (x ^ y)));
     a.len() == b.len() && difference == 0
+}
+
+#[test]
+fn only_loopback_addresses_manage_downloads() {
+    let is_allowed = |peer: &str| check_loopback(peer.parse().unwrap(), &HeaderMap::new()).is_ok();
+    assert_eq!(["127.0.0.1", "::1", "192.0.2.1", "2001:db8::1"].map(is_allowed), [true, true, false, false]);
 }

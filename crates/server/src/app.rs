@@ -112,6 +112,10 @@ impl App {
         }
     }
 
+    pub fn request_timeout(&self) -> Option<Duration> {
+        self.served().ok()?.engine.request_timeout()
+    }
+
     pub fn has_vision(&self) -> bool {
         match &self.backend {
             Backend::Own(served) => served.chat.has_vision(),

@@ -118,6 +118,7 @@ impl From<Failure> for ApiError {
     fn from(failure: Failure) -> Self {
         let (status, code) = match failure {
             Failure::AllBanned => return Self::invalid("logit_bias", failure),
+            Failure::Constraint(_) => (StatusCode::BAD_REQUEST, "constraint_failed"),
             Failure::TimedOut => (StatusCode::GATEWAY_TIMEOUT, "request_timeout"),
             Failure::Restarting(_) => (StatusCode::SERVICE_UNAVAILABLE, "engine_restarting"),
             Failure::NoCandidate => (StatusCode::INTERNAL_SERVER_ERROR, "model_result_invalid"),

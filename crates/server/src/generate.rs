@@ -4,7 +4,6 @@ use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
 use axum::http::Uri;
@@ -17,44 +16,36 @@ use serde_json::json;
 use tokio::time::{Instant, timeout_at};
 
 use crate::app::App;
-use crate::body::receive_for;
+use crate::body::prepare;
+use crate::body::upload::{self, Reservation};
 use crate::dialect::{Dialect, Frame, fill_numbers};
 use crate::error::{ApiError, Result};
 use crate::live::PERIOD;
 use crate::panics::contain;
 use crate::run::Run;
+use crate::whole::whole;
 
 /// Clients give up on a stream that stays silent, as it would through a long prefill. The promise
 /// is an event every 2 s, and the rest is slack for a busy machine.
 const LONGEST_SILENCE: Duration = Duration::from_millis(1500);
 
 pub async fn generate<D: Dialect>(State(app): State<Arc<App>>, uri: Uri, body: Body) -> Result<Response> {
-    let (streamed, wants_progress, (dialect, job)) = receive_for(&app, body, |app, mut fields| {
+    let bytes = upload::collect(&app.shared, body).await?;
+    let (arrival, body_bytes) = (Instant::now(), bytes.len());
+    let (streamed, wants_progress, (dialect, mut job)) = prepare(&app, bytes, |app, mut fields| {
         fill_numbers(app, &mut fields);
         Ok((fields.flag("stream")?, fields.flag("return_progress")?, D::read(app, fields)?))
     })
     .await?;
-    let run = Run::start::<D>(&app, uri.path(), dialect.id(), job).await?;
+    let timeout = job.generation.timeout.into_iter().chain(app.request_timeout()).min();
+    job.generation.timeout = timeout.map(|timeout| timeout.saturating_sub(arrival.elapsed()));
+    // A dialect may keep much of the body, and a small PDF may have become large pages.
+    let memory = Reservation::new(&app.shared, body_bytes.max(job.generation.prompt.held_bytes))?;
+    let run = Run::start::<D>(&app, uri.path(), dialect.id(), job, memory).await?;
     if !streamed {
         return whole(dialect, run).await;
     }
     Ok(stream(Streamer { dialect, run, wants_progress, speed_due: PERIOD, has_ended: false }))
-}
-
-async fn whole(mut dialect: impl Dialect, mut run: Run) -> Result<Response> {
-    let mut pieces = Vec::new();
-    loop {
-        for update in run.next().await? {
-            match update {
-                Update::Progress(_) => {}
-                Update::Piece(piece) => pieces.push(piece),
-                Update::Finished(summary) => {
-                    return Ok(Json(dialect.whole(&pieces, &summary)).into_response());
-                }
-                Update::Failed(failure) => return Err(failure.into()),
-            }
-        }
-    }
 }
 
 fn stream(mut streamer: Streamer<impl Dialect>) -> Response {
@@ -112,7 +103,10 @@ impl<D: Dialect> Streamer<D> {
     fn write(&mut self, update: Update) -> Vec<Frame> {
         match update {
             Update::Progress(progress) => self.progress(progress),
-            Update::Piece(piece) => self.dialect.piece(&piece).into_iter().chain(self.speed()).collect(),
+            Update::Piece(mut piece) => match self.run.alternatives.restore(&mut piece.logprobs) {
+                Ok(()) => self.dialect.piece(&piece).into_iter().chain(self.speed()).collect(),
+                Err(problem) => self.fail(&ApiError::internal(problem)),
+            },
             Update::Finished(summary) => {
                 self.has_ended = true;
                 self.dialect.closing_with_stats(&summary, self.run.tracker.stats(&summary))

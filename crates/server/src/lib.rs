@@ -4,8 +4,10 @@
 //! whose updates the same dialect writes back. Dialects know JSON and nothing of sockets.
 
 mod access;
+mod alternatives;
 mod app;
 mod body;
+mod connections;
 mod dialect;
 mod error;
 pub mod external;
@@ -23,9 +25,10 @@ mod run;
 mod scoring;
 mod seal;
 mod serve;
-mod sockets;
 mod status;
 mod tokens;
+mod whole;
+mod workers;
 
 pub use app::{Served, Settings};
 pub use serve::{serve_library, serve_until};

@@ -5,7 +5,9 @@ use riffle_chat::{Ending, Reply, Timings, Update};
 use riffle_engine::Event;
 use tokio::sync::{mpsc, watch};
 
+use crate::alternatives::Alternatives;
 use crate::app::{App, Backend};
+use crate::body::upload::Reservation;
 use crate::dialect::{Dialect, Job};
 use crate::error::{ApiError, Result};
 use crate::external::Relay;
@@ -23,6 +25,9 @@ pub struct Run {
     outcome: String,
     stopwatch: Stopwatch,
     pub tracker: Tracker,
+    /// Its pieces come without them.
+    pub alternatives: Alternatives,
+    _memory: Reservation,
 }
 
 enum Source {
@@ -31,7 +36,14 @@ enum Source {
 }
 
 impl Run {
-    pub async fn start<D: Dialect>(app: &App, route: &str, id: String, job: Job) -> Result<Self> {
+    pub async fn start<D: Dialect>(
+        app: &App,
+        route: &str,
+        id: String,
+        job: Job,
+        memory: Reservation,
+    ) -> Result<Self> {
+        let alternatives = Alternatives::new();
         let Job { generation, request } = job;
         let (stopwatch, mut stopping) = (app.latencies.stopwatch(), app.shared.stopping.subscribe());
         let track = |prompt_tokens| Tracker::new(&app.shared, id, app.name(), prompt_tokens);
@@ -39,8 +51,11 @@ impl Run {
             Backend::Own(served) => {
                 // Unbounded, since the engine must never wait for a client; the context bounds it anyway.
                 let (sender, events) = mpsc::unbounded_channel();
-                let reply =
-                    served.chat.start(&served.engine, generation, move |event| drop(sender.send(event)));
+                let backlog = alternatives.clone();
+                let reply = served.chat.start(&served.engine, generation, move |mut event| {
+                    backlog.store(&mut event);
+                    drop(sender.send(event));
+                });
                 let reply = reply.map_err(|refusal| ApiError::from_refusal(D::PROMPT, refusal))?;
                 let tracker = track(reply.timings().prompt_tokens);
                 (Source::Own(Box::new(reply), events), tracker)
@@ -58,6 +73,8 @@ impl Run {
             outcome: "cancelled".into(),
             stopwatch,
             tracker,
+            alternatives,
+            _memory: memory,
         })
     }
 

@@ -13,14 +13,13 @@ use crate::dialect::anthropic::reshape_errors;
 use crate::hosted::routes::unknown_method;
 use crate::hosted::{Hosted, Shared};
 use crate::library::{Library, Only};
-use crate::sockets::{LocalAddress, Sockets};
-use crate::{access, live, pages, panics, paths};
+use crate::{access, connections, live, pages, panics, paths};
 
 /// How long clients have to take their last bytes once the server is stopping.
 const GRACE: Duration = Duration::from_secs(1);
 const QUIET_DRAIN: Duration = Duration::from_millis(200);
-/// Threads that parse, render and tokenize. The kernels want the cores.
-const WORKERS: usize = 2;
+/// More than `Workers` ever uses, so that the rest are free for work on files.
+const BLOCKING_THREADS: usize = 16;
 
 /// Serves one model until `stop` completes, then lets the open requests drain. Those that outlast
 /// `Settings::drain_timeout` end with an error.
@@ -59,16 +58,11 @@ pub fn serve_library(
         .layer(middleware::from_fn(panics::answer))
         .layer(middleware::from_fn(reshape_errors));
     // A router's own layers run only once it has chosen a route.
-    let service = Router::new()
-        .fallback_service(routes)
-        .layer(middleware::map_request(paths::tidy))
-        .into_make_service_with_connect_info::<LocalAddress>();
-    let mut draining = shared.draining.subscribe();
+    let service = Router::new().fallback_service(routes).layer(middleware::map_request(paths::tidy));
 
     let close = library.start()?;
     let result = runtime.block_on(async {
-        let server = axum::serve(Sockets::new(listener)?, service)
-            .with_graceful_shutdown(async move { drop(draining.changed().await) });
+        let server = connections::serve(listener, service, shared.draining.subscribe());
         let deadline = async {
             stop.await;
             shared.draining.send_replace(true);
@@ -101,7 +95,7 @@ async fn drain(timeout: Duration) {
 
 fn runtime() -> io::Result<Runtime> {
     Builder::new_current_thread()
-        .max_blocking_threads(WORKERS)
+        .max_blocking_threads(BLOCKING_THREADS)
         .thread_name("riffle-http")
         .enable_all()
         .build()

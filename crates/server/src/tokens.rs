@@ -5,6 +5,7 @@ use std::sync::Arc;
 use axum::Json;
 use axum::body::Body;
 use axum::extract::State;
+use axum::http::header;
 use axum::response::{IntoResponse, Response};
 use serde_json::{Value, json};
 
@@ -13,30 +14,33 @@ use crate::body::{Fields, receive};
 use crate::error::{ApiError, Result};
 
 pub async fn tokenize(State(app): State<Arc<App>>, body: Body) -> Result<Response> {
-    receive(&app, body, |served, fields| Ok(Json(to_tokens(served, fields)?).into_response())).await
+    receive(&app, body, to_tokens).await
 }
 
 pub async fn detokenize(State(app): State<Arc<App>>, body: Body) -> Result<Response> {
     receive(&app, body, |served, fields| Ok(Json(to_text(served, fields)?).into_response())).await
 }
 
-fn to_tokens(served: &Served, mut fields: Fields) -> Result<Value> {
+fn to_tokens(served: &Served, mut fields: Fields) -> Result<Response> {
     let tokenizer = &served.chat.tokenizer;
     let content: String = fields.required("content")?;
     let bos = if fields.flag("add_special")? { tokenizer.bos() } else { None };
-    let ids = match fields.optional("parse_special")? {
-        Some(false) => tokenizer.encode_plain(&content),
-        _ => tokenizer.encode(&content),
-    };
+    let ids = tokenizer.encode_within(
+        &content,
+        fields.optional("parse_special")?.unwrap_or(true),
+        &fields.permit(),
+    );
     let ids = bos.into_iter().chain(ids.map_err(|error| fields.invalid("content", error))?);
-    if !fields.flag("with_pieces")? {
-        return Ok(json!({ "tokens": Value::from_iter(ids) }));
-    }
-    let with_piece = |id| {
+    let with_pieces = fields.flag("with_pieces")?;
+    // Written a token at a time: as one `Value`, millions of them would take a gigabyte.
+    let mut text = String::from(r#"{"tokens":["#);
+    for (index, id) in ids.enumerate() {
         let bytes = tokenizer.bytes(id);
-        json!({ "id": id, "piece": str::from_utf8(bytes).map_or_else(|_| Value::from(bytes), Value::from) })
-    };
-    Ok(json!({ "tokens": Value::from_iter(ids.map(with_piece)) }))
+        let piece = || str::from_utf8(bytes).map_or_else(|_| Value::from(bytes), Value::from);
+        let token = if with_pieces { json!({ "id": id, "piece": piece() }) } else { id.into() };
+        text.extend([if index > 0 { "," } else { "" }, &token.to_string()]);
+    }
+    Ok(([(header::CONTENT_TYPE, "application/json")], text + "]}").into_response())
 }
 
 fn to_text(served: &Served, mut fields: Fields) -> Result<Value> {

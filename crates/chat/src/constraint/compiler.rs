@@ -1,7 +1,6 @@
 //! Compiles grammars with llguidance, over the model's own vocabulary.
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
-use std::thread;
 
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
@@ -9,7 +8,9 @@ use llguidance::{Matcher, ParserFactory};
 
 use super::grammar::{Grammar, Part};
 use super::refusal;
-use crate::{Chat, PromptError};
+use super::screen::screen;
+use crate::stack::with_stack;
+use crate::{Chat, Cost, Permit, PromptError};
 
 /// llguidance recurses once for each property and each `$ref` in a chain. Only what it uses is touched.
 const STACK_BYTES: usize = 256 << 20;
@@ -38,15 +39,22 @@ impl Compiler {
         grammar: Grammar,
         cache_salt: &[u8],
         written: &str,
+        permit: &Permit,
     ) -> Result<Matcher, PromptError> {
-        let factory = self.factory.get_or_init(|| factory(chat)).as_ref();
-        let factory = factory.map_err(|problem| refusal(grammar.field, problem))?;
         let last = || self.last.lock().unwrap_or_else(PoisonError::into_inner);
         let known = last().clone().filter(|last| last.grammar == grammar && last.cache_salt == cache_salt);
+        if known.is_none() {
+            permit.require(Cost::Grammar)?;
+        }
+        let factory = self.factory.get_or_init(|| factory(chat)).as_ref();
+        let factory = factory.map_err(|problem| refusal(&grammar.field, problem))?;
         let compiled = match known {
             Some(known) => known,
             None => {
-                let matcher = compile(factory, &grammar)?;
+                // A grammar with no parts holds nothing of the client's but names.
+                let worker = chat.settings.grammar_worker.as_ref().filter(|_| !grammar.parts.is_empty());
+                worker.map(|worker| screen(worker, &grammar, permit)).transpose()?;
+                let matcher = compile(factory, &grammar, worker.is_none())?;
                 Arc::new(Remembered { grammar, cache_salt: cache_salt.into(), matcher })
             }
         };
@@ -64,20 +72,23 @@ impl Compiler {
     }
 }
 
-fn compile(factory: &ParserFactory, grammar: &Grammar) -> Result<Matcher, PromptError> {
+/// `with_trials` also compiles the grammars that only check the request's schemas.
+pub(super) fn compile(
+    factory: &ParserFactory,
+    grammar: &Grammar,
+    with_trials: bool,
+) -> Result<Matcher, PromptError> {
     let work = || {
-        for part in &grammar.parts {
+        for part in grammar.parts.iter().filter(|_| with_trials) {
             let trial = part.trial.as_ref().map(|trial| matcher(factory, trial));
             trial.transpose().map_err(|problem| part.blame(&problem))?;
         }
         matcher(factory, &grammar.source).map_err(|problem| {
             let failure = |part: &Part| Some(part.blame(&matcher(factory, &part.alone).err()?));
-            grammar.parts.iter().find_map(failure).unwrap_or_else(|| refusal(grammar.field, problem))
+            grammar.parts.iter().find_map(failure).unwrap_or_else(|| refusal(&grammar.field, problem))
         })
     };
-    let thread = thread::Builder::new().name("riffle-grammar".into()).stack_size(STACK_BYTES);
-    let outcome = thread::scope(|scope| thread.spawn_scoped(scope, work).ok()?.join().ok());
-    outcome.ok_or_else(|| refusal(grammar.field, "cannot be compiled"))?
+    with_stack(STACK_BYTES, work).ok_or_else(|| refusal(&grammar.field, "cannot be compiled"))?
 }
 
 fn matcher(factory: &ParserFactory, lark: &str) -> Result<Matcher, String> {
@@ -114,7 +125,11 @@ fn factory(chat: &Chat) -> Result<ParserFactory, String> {
     let spellings: Vec<_> = (0..end).map(spelling).chain([Vec::new()]).collect();
     let trie = TokTrie::from(&TokRxInfo::new(end + 1, end), &spellings);
     let vocabulary: TokEnv = Arc::new(ApproximateTokEnv::new(trie));
-    let mut factory = ParserFactory::new_simple(&vocabulary).map_err(|error| error.to_string())?;
+    factory_for(&vocabulary)
+}
+
+pub(super) fn factory_for(vocabulary: &TokEnv) -> Result<ParserFactory, String> {
+    let mut factory = ParserFactory::new_simple(vocabulary).map_err(|error| error.to_string())?;
     let limits = factory.quiet().limits_mut();
     (limits.verbose_errors, limits.step_lexer_fuel) = (false, LEXER_FUEL);
     Ok(factory)

@@ -1,5 +1,6 @@
 //! Writes what the answer may be: free text, JSON, calls, or a choice of them.
 
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::lark::{self, literal, not_starting_with, one_of};
@@ -10,19 +11,19 @@ use crate::{CallSyntax, Conversation, Format, Markup, PromptError, Start, Tool, 
 /// After the thinking, and between calls.
 const GAP: &str = r"/[ \n]{1,4}/";
 
-#[derive(PartialEq)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub struct Grammar {
     /// In Lark.
     pub source: String,
     pub parts: Vec<Part>,
     /// To blame when no part is at fault.
-    pub field: &'static str,
+    pub field: String,
     /// Bytes.
     pub longest_answer: usize,
 }
 
 /// What one schema of the request adds to the grammar.
-#[derive(PartialEq)]
+#[derive(PartialEq, Serialize, Deserialize)]
 pub struct Part {
     field: String,
     tool: Option<String>,
@@ -71,8 +72,12 @@ impl Grammar {
             _ if tools.iter().any(|tool| tool.strict || tool.input_grammar.is_some()) => "tools",
             _ => return Ok(None),
         };
-        let mut grammar =
-            Self { source: String::new(), parts: Vec::new(), field, longest_answer: usize::MAX };
+        let mut grammar = Self {
+            source: String::new(),
+            parts: Vec::new(),
+            field: field.into(),
+            longest_answer: usize::MAX,
+        };
 
         let open = literal(markup.call_syntax.tags().open);
         let repeats = *parallel_calls && !matches!(tool_choice, ToolChoice::Named(_));

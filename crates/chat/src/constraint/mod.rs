@@ -1,8 +1,8 @@
 //! Holds a reply to its format, its tools and its thinking budget.
 //!
 //! `grammar` writes what the answer may be, from schemas that `schema` has vetted, and `compiler`
-//! hands that to llguidance. While the reply runs, a `guide` follows the `thinking` without any
-//! mask, and masks the answer.
+//! hands that to llguidance, once `screen` has seen that it compiles in time. While the reply runs, a
+//! `guide` follows the `thinking` without any mask, and masks the answer.
 
 mod compiler;
 mod conjunction;
@@ -14,6 +14,7 @@ mod lark;
 mod raw_string;
 mod references;
 mod schema;
+mod screen;
 mod thinking;
 mod xml;
 
@@ -23,11 +24,15 @@ use std::sync::Arc;
 use llguidance::Matcher;
 use riffle_engine::Constraint;
 
-use crate::{Chat, Conversation, Markup, PromptError, Start, Tokenizer};
+use crate::{Chat, Conversation, Markup, Permit, PromptError, Start, Tokenizer};
 pub(crate) use compiler::Compiler;
 use grammar::Grammar;
 use guide::Guide;
+pub use screen::work as grammar_worker;
 use thinking::Thinking;
+
+/// An estimate of a compiled grammar's size, and of a reply's copy of it, for each byte of its source.
+const BYTES_A_SOURCE_BYTE: usize = 32;
 
 /// What the replies to one prompt must obey, compiled. Only clones are equal.
 #[derive(Clone)]
@@ -40,6 +45,7 @@ struct Compiled {
     matcher: Option<Matcher>,
     /// Bytes. It stands in for string lengths too great for the grammar to count.
     longest_answer: usize,
+    source_bytes: usize,
     stop_tokens: Vec<u32>,
     tokenizer: Arc<Tokenizer>,
 }
@@ -50,6 +56,7 @@ impl Rules {
         chat: &Chat,
         conversation: &Conversation,
         markup: &Markup,
+        permit: &Permit,
     ) -> Result<Option<Self>, PromptError> {
         let budget = conversation.thinking_budget.or(chat.settings.thinking_budget);
         let tags = markup.thinking.filter(|_| markup.start != Start::Answer);
@@ -59,12 +66,14 @@ impl Rules {
         }
         let written = conversation.unfinished().map(|message| message.text()).unwrap_or_default();
         let longest_answer = grammar.as_ref().map_or(usize::MAX, |grammar| grammar.longest_answer);
-        let matcher =
-            grammar.map(|grammar| chat.compiler.compile(chat, grammar, &conversation.cache_salt, &written));
+        let source_bytes = grammar.as_ref().map_or(0, |grammar| grammar.source.len());
+        let matcher = grammar
+            .map(|grammar| chat.compiler.compile(chat, grammar, &conversation.cache_salt, &written, permit));
         Ok(Some(Self(Arc::new(Compiled {
             matcher: matcher.transpose()?,
             thinking: tags.map(|tags| Thinking::new(chat, tags, markup.start, budget)).transpose()?,
             longest_answer,
+            source_bytes,
             stop_tokens: chat.stop_tokens.clone(),
             tokenizer: Arc::clone(&chat.tokenizer),
         }))))
@@ -73,6 +82,10 @@ impl Rules {
     /// Whether a grammar says where the reply ends, so that the stop tokens cannot be banned.
     pub(crate) fn decides_the_end(&self) -> bool {
         self.0.matcher.is_some()
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.0.source_bytes * BYTES_A_SOURCE_BYTE
     }
 
     /// For one reply.

@@ -1,5 +1,7 @@
 //! Vets a JSON Schema: each keyword is enforced, refused, or one that asserts nothing.
 
+use std::collections::HashSet;
+
 use llguidance::derivre::{RegexAst, RegexBuilder};
 use llguidance::regex_to_lark;
 use serde_json::{Map, Value, json};
@@ -8,6 +10,10 @@ use super::{formats, references};
 
 const MAX_DEPTH: usize = 64;
 const MAX_SUBSCHEMAS: usize = 10_000;
+/// llguidance compares every two of an object's patterns.
+const MAX_PATTERN_PROPERTIES: usize = 64;
+/// Any of them may come next, and llguidance follows only so many alternatives at once.
+const MAX_OPTIONAL_PROPERTIES: usize = 400;
 /// Counting a string's characters costs the lexer new states at each, and it runs out at about 40,000.
 const LONGEST_COUNTED_STRING: u64 = 32_768;
 const WIDEST_BOUND: f64 = 9e18;
@@ -79,6 +85,24 @@ impl Schema {
     }
 }
 
+fn check_properties(schema: &Value, path: &str) -> Result<(), Fault> {
+    let names = |keyword: &str| schema[keyword].as_object().into_iter().flat_map(Map::keys);
+    let required: HashSet<_> =
+        schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
+    let optional = names("properties").filter(|name| !required.contains(name.as_str())).count();
+    let counts = [
+        ("properties", "optional properties", optional, MAX_OPTIONAL_PROPERTIES),
+        ("patternProperties", "patterns", names("patternProperties").count(), MAX_PATTERN_PROPERTIES),
+    ];
+    match counts.into_iter().find(|(.., count, limit)| count > limit) {
+        Some((keyword, what, count, limit)) => {
+            let problem = format!("has {count} {what}, but at most {limit} can be enforced");
+            Err(Fault::new(&format!("{path}.{keyword}"), problem))
+        }
+        None => Ok(()),
+    }
+}
+
 /// Gives a format as a pattern, and draws bounds in to those that llguidance can spell.
 fn simplify(mut keywords: Map<String, Value>) -> Value {
     if let Some(regex) = keywords.shift_remove("format").and_then(|name| formats::regex(name.as_str()?)) {
@@ -112,6 +136,7 @@ impl Vetter {
             Value::Object(keywords) => keywords,
             _ => return Err(Fault::new(path, "must be a schema: an object or a boolean")),
         };
+        check_properties(schema, path)?;
         let mut kept = Map::new();
         for (keyword, value) in keywords {
             let path = format!("{path}.{keyword}");

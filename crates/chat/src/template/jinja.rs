@@ -1,4 +1,4 @@
-//! One compiled template, held to limits on its work and its output.
+//! One compiled template, held to limits on its work, its values and its output.
 
 use std::error::Error;
 use std::io;
@@ -8,19 +8,26 @@ use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind};
 use serde_json::Value;
 
+use super::nesting::{self, Guarded};
 use super::{environment, scans};
 use crate::PromptError;
+use crate::stack::with_stack;
 
 const NAME: &str = "chat_template";
-/// Work is counted in the engine's instructions, so that a busy machine refuses nothing. The allowance
-/// grows with the conversation, by a step for each byte too.
-const STEPS_TO_START: u64 = 2_000_000;
+/// Work is counted in the engine's instructions, so that a busy machine refuses nothing. Building 64 bytes
+/// of a string is a step too, so this also bounds memory. The allowance grows with the conversation.
+const STEPS_TO_START: u64 = 600_000;
 const STEPS_A_VALUE: u64 = 200;
+/// Ten times the conversation's share again, up to this, for templates that compare every two messages.
+const MOST_EXTRA_STEPS: u64 = 1_400_000;
 const MAX_STEPS: u64 = 50_000_000;
 /// Twice what the tokenizer takes, so that a conversation which is just too long is told that.
-const MAX_OUTPUT_BYTES: usize = 16 << 20;
+pub const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
-pub struct Jinja(Environment<'static>);
+pub struct Jinja {
+    environment: Environment<'static>,
+    stack_bytes: usize,
+}
 
 impl Jinja {
     pub fn compile(source: &str, named_tokens: &[(&'static str, String)]) -> Result<Self, PromptError> {
@@ -33,16 +40,23 @@ impl Jinja {
             environment.add_global(name, ());
         }
         environment.add_global("add_generation_prompt", true);
-        environment
-            .add_template_owned(NAME, scans::shortened(&environment::plain_jinja(source)))
+        let Guarded { source, stack_bytes } =
+            nesting::guard(&scans::shortened(&environment::plain_jinja(source))).map_err(broken)?;
+        with_stack(stack_bytes, || environment.add_template_owned(NAME, source))
+            .ok_or_else(crashed)?
             .map_err(broken)?;
-        Ok(Self(environment))
+        Ok(Self { environment, stack_bytes })
     }
 
     /// `variables` is an object.
     pub fn render(&self, variables: &Value) -> Result<String, PromptError> {
-        let steps = (STEPS_TO_START + steps_for(variables)).min(MAX_STEPS);
-        let mut environment = self.0.clone();
+        with_stack(self.stack_bytes, || self.render_here(variables)).ok_or_else(crashed)?
+    }
+
+    fn render_here(&self, variables: &Value) -> Result<String, PromptError> {
+        let share = steps_for(variables);
+        let steps = (STEPS_TO_START + share + (10 * share).min(MOST_EXTRA_STEPS)).min(MAX_STEPS);
+        let mut environment = self.environment.clone();
         environment.set_fuel(Some(steps));
         let mut output = Bounded(Vec::new());
         let template = environment.get_template(NAME).map_err(rejected)?;
@@ -59,6 +73,10 @@ impl Jinja {
         });
         Err(limit.map_or_else(|| rejected(error), PromptError::Rejected))
     }
+}
+
+fn crashed() -> PromptError {
+    PromptError::Internal("the template engine failed; the log says where".into())
 }
 
 fn steps_for(value: &Value) -> u64 {

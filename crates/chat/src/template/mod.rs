@@ -10,11 +10,13 @@ mod inline_results;
 mod jinja;
 mod later_system;
 mod marks;
+mod nesting;
 mod preambles;
 mod scans;
 mod tojson;
 mod tools;
 mod turns;
+mod values;
 
 use serde_json::{Map, Value, json};
 

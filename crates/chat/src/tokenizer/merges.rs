@@ -7,6 +7,7 @@ use std::collections::BinaryHeap;
 use ahash::{HashMap, HashMapExt};
 
 use super::spelling::fallback_byte;
+use crate::{Interrupted, Permit};
 
 /// Token ids by spelling. Only loading needs it.
 pub type Index<'a> = HashMap<&'a str, u32>;
@@ -97,9 +98,10 @@ impl Merges {
         self.whole_words.retain(|_, id| !is_reserved(*id));
     }
 
-    pub fn encode(&self, word: &str, ids: &mut Vec<u32>) {
+    pub fn encode(&self, word: &str, ids: &mut Vec<u32>, permit: &Permit) -> Result<(), Interrupted> {
         if let Some(&id) = self.whole_words.get(word) {
-            return ids.push(id);
+            ids.push(id);
+            return Ok(());
         }
         let mut symbols = self.symbols(word);
         let merge_at = |symbols: &[Symbol], left: usize| {
@@ -111,6 +113,7 @@ impl Merges {
         let mut queue: BinaryHeap<_> =
             (0..symbols.len()).filter_map(|left| candidate(&symbols, left)).collect();
         while let Some(Reverse((rank, left))) = queue.pop() {
+            permit.check()?;
             // An earlier merge may have changed either side since this one was queued.
             let Some(merge) = merge_at(&symbols, left).filter(|merge| merge.rank == rank) else { continue };
             let right = symbols[left].next;
@@ -125,6 +128,7 @@ impl Merges {
             queue.extend(candidate(&symbols, left));
         }
         ids.extend(symbols.iter().filter_map(|symbol| symbol.id));
+        Ok(())
     }
 
     /// What the vocabulary cannot spell at all is left out, as in the reference.

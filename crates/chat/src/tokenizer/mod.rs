@@ -18,7 +18,7 @@ use tokenizers::{
     NormalizerWrapper, OffsetReferential, OffsetType, PreTokenizedString, PreTokenizer, PreTokenizerWrapper,
 };
 
-use crate::PromptError;
+use crate::{Cost, Permit, PromptError};
 use added::AddedTokens;
 pub(crate) use gguf::token_id as gguf_token_id;
 use memo::{Key, Memo};
@@ -52,13 +52,25 @@ impl Tokenizer {
 
     /// Reads the spelling of a control token as that token, and adds nothing.
     pub fn encode(&self, text: &str) -> Result<Vec<u32>, PromptError> {
-        self.encode_with(text, &[], |span, is_first, ids| self.encode_span(span, is_first, ids))
+        self.encode_within(text, true, &Permit::default())
     }
 
     /// Reads the spelling of a control token as plain text.
     pub fn encode_plain(&self, text: &str) -> Result<Vec<u32>, PromptError> {
-        let quoted = self.added.offsets(text, |token| token.control);
-        self.encode_with(text, &quoted, |span, is_first, ids| self.encode_span(span, is_first, ids))
+        self.encode_within(text, false, &Permit::default())
+    }
+
+    /// Either of the two above, unless `permit` is cancelled first.
+    pub fn encode_within(
+        &self,
+        text: &str,
+        reads_control: bool,
+        permit: &Permit,
+    ) -> Result<Vec<u32>, PromptError> {
+        let quoted = if reads_control { Vec::new() } else { self.added.offsets(text, |token| token.control) };
+        self.encode_with(text, &quoted, permit, |span, is_first, ids| {
+            self.encode_span(span, is_first, ids, permit)
+        })
     }
 
     /// Added tokens that start at the ascending offsets in `quoted` are read as plain text. Spans
@@ -68,11 +80,12 @@ impl Tokenizer {
         text: &str,
         quoted: &[usize],
         salt: &[u8],
+        permit: &Permit,
     ) -> Result<Vec<u32>, PromptError> {
-        self.encode_with(text, quoted, |span, is_first, ids| {
+        self.encode_with(text, quoted, permit, |span, is_first, ids| {
             let (key, start) = (Key { text: span.into(), is_first, salt: salt.into() }, ids.len());
             if !self.memo.recall(&key, ids) {
-                self.encode_span(span, is_first, ids)?;
+                self.encode_span(span, is_first, ids, permit)?;
                 self.memo.remember(key, &ids[start..]);
             }
             Ok(())
@@ -83,31 +96,54 @@ impl Tokenizer {
         &self,
         text: &str,
         quoted: &[usize],
-        encode_span: impl Fn(&str, bool, &mut Vec<u32>) -> tokenizers::Result<()>,
+        permit: &Permit,
+        encode_span: impl Fn(&str, bool, &mut Vec<u32>) -> Result<(), PromptError>,
     ) -> Result<Vec<u32>, PromptError> {
         if text.len() > MAX_TEXT_BYTES {
             return Err(PromptError::TooLong { bytes: text.len(), limit: MAX_TEXT_BYTES });
         }
+        // Halved, so that what a template adds seldom makes a request costlier than its size said.
+        permit.require(Cost::of_text(text.len() / 2))?;
         let mut ids = Vec::new();
         for (range, added) in self.added.partition(text, quoted) {
             match added {
                 Some(id) => ids.push(id),
                 None if range.is_empty() => {}
-                None => encode_span(&text[range.clone()], range.start == 0, &mut ids)
-                    .map_err(|error| PromptError::Tokenizer(error.to_string()))?,
+                None => encode_span(&text[range.clone()], range.start == 0, &mut ids)?,
             }
         }
         Ok(ids)
     }
 
     /// Encodes what lies between two added tokens.
-    fn encode_span(&self, span: &str, is_first: bool, ids: &mut Vec<u32>) -> tokenizers::Result<()> {
-        let Some(shortcut) = Shortcut::of(self) else { return self.encode_by_steps(span, is_first, ids) };
-        shortcut.encode(span, ids);
+    fn encode_span(
+        &self,
+        span: &str,
+        is_first: bool,
+        ids: &mut Vec<u32>,
+        permit: &Permit,
+    ) -> Result<(), PromptError> {
+        match Shortcut::of(self) {
+            Some(shortcut) => Ok(shortcut.encode(span, ids, permit)?),
+            None => self.encode_by_steps(span, is_first, ids, permit),
+        }
+    }
+
+    fn encode_by_steps(
+        &self,
+        span: &str,
+        is_first: bool,
+        ids: &mut Vec<u32>,
+        permit: &Permit,
+    ) -> Result<(), PromptError> {
+        let words = self.words(span, is_first).map_err(|error| PromptError::Tokenizer(error.to_string()))?;
+        for (word, ..) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
+            self.merges.encode(word, ids, permit)?;
+        }
         Ok(())
     }
 
-    fn encode_by_steps(&self, span: &str, is_first: bool, ids: &mut Vec<u32>) -> tokenizers::Result<()> {
+    fn words(&self, span: &str, is_first: bool) -> tokenizers::Result<PreTokenizedString> {
         // The splitter tells the start of a text by its offset, so a later span is cut from a longer one.
         let lead = if is_first { "" } else { " " };
         let mut words = PreTokenizedString::from([lead, span].concat());
@@ -118,10 +154,7 @@ impl Tokenizer {
         if let Some(splitter) = &self.splitter {
             splitter.pre_tokenize(&mut words)?;
         }
-        for (word, ..) in words.get_splits(OffsetReferential::Normalized, OffsetType::None) {
-            self.merges.encode(word, ids);
-        }
-        Ok(())
+        Ok(words)
     }
 
     /// Where the spelling of a token that only a template may write starts in `text`, ascending.

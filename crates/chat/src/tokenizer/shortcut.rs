@@ -12,6 +12,7 @@ use unicode_normalization_alignments::{UnicodeNormalization, is_nfc};
 use super::Tokenizer;
 use super::merges::Merges;
 use super::spelling::level_character;
+use crate::{Interrupted, Permit};
 
 pub struct Shortcut<'a> {
     composes: bool,
@@ -44,7 +45,7 @@ impl<'a> Shortcut<'a> {
         })
     }
 
-    pub fn encode(&self, span: &str, ids: &mut Vec<u32>) {
+    pub fn encode(&self, span: &str, ids: &mut Vec<u32>, permit: &Permit) -> Result<(), Interrupted> {
         let span: Cow<str> = match self.composes && !is_nfc(span) {
             true => span.nfc().map(|(character, _)| character).collect(),
             false => span.into(),
@@ -53,27 +54,34 @@ impl<'a> Shortcut<'a> {
         let (mut known, mut spelled) = (HashMap::<&str, Range<usize>>::new(), String::new());
         split(&span, &self.patterns, &mut |word| {
             if let Some(earlier) = known.get(word) {
-                return ids.extend_from_within(earlier.clone());
+                ids.extend_from_within(earlier.clone());
+                return permit.check();
             }
             spelled.clear();
             spelled.extend(word.bytes().map(level_character));
             let start = ids.len();
-            self.merges.encode(&spelled, ids);
+            self.merges.encode(&spelled, ids, permit)?;
             known.insert(word, start..ids.len());
-        });
+            permit.check()
+        })
     }
 }
 
 /// A pattern's matches are words, and so is what lies between them.
-fn split<'t>(text: &'t str, patterns: &[&Split], visit: &mut dyn FnMut(&'t str)) {
+fn split<'t>(
+    text: &'t str,
+    patterns: &[&Split],
+    visit: &mut dyn FnMut(&'t str) -> Result<(), Interrupted>,
+) -> Result<(), Interrupted> {
     let Some((pattern, rest)) = patterns.split_first() else { return visit(text) };
     let mut start = 0;
     for end in pattern.regex.find_iter(text).flat_map(<[usize; 2]>::from).chain([text.len()]) {
         if start < end {
-            split(&text[start..end], rest, visit);
+            split(&text[start..end], rest, visit)?;
         }
         start = end;
     }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -92,8 +100,8 @@ mod tests {
             let tokenizer = Tokenizer::from_gguf(&header).unwrap();
             proptest!(|(text in r"(the| the|'LL|e\u{301}|\u{212B}|\u{1112}\u{1161}|[0-9]|[ \t\r\n\u{A0}\u{AD}]|[\x00-\x7F]|\PC){0,40}")| {
                 let (mut short, mut whole) = (Vec::new(), Vec::new());
-                Shortcut::of(&tokenizer).unwrap().encode(&text, &mut short);
-                tokenizer.encode_by_steps(&text, false, &mut whole).unwrap();
+                Shortcut::of(&tokenizer).unwrap().encode(&text, &mut short, &Permit::default()).unwrap();
+                tokenizer.encode_by_steps(&text, false, &mut whole, &Permit::default()).unwrap();
                 prop_assert_eq!(short, whole, "{}", pre);
             });
         }

@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use riffle_chat::{Chat, Conversation, Effort, Message};
+use riffle_chat::{Chat, Conversation, Effort, Message, Permit};
 use riffle_formats::{Checkpoint, Value};
 use serde::Deserialize;
 
@@ -53,7 +53,7 @@ fn every_prompt_has_exactly_one_bos() {
     let denying = fixtures::header_with("gemma", "tokenizer.ggml.add_bos_token", Value::Bool(false));
     assert_eq!(Chat::from_gguf(&denying).unwrap().tokenizer.bos(), Some(2));
     for chat in every_model() {
-        let raw = ["Hi", "<bos>Hi"].map(|text| chat.raw_prompt(text, Vec::new()));
+        let raw = ["Hi", "<bos>Hi"].map(|text| chat.raw_prompt(text, Vec::new(), &Permit::default()));
         for prompt in raw.into_iter().chain([chat.prompt(&with_f(&[user("<bos>Hi")]))]) {
             let tokens = prompt.unwrap().tokens;
             assert_eq!(tokens.iter().rposition(|&id| id == 2), Some(0));

@@ -1,4 +1,4 @@
-use riffle_chat::{PromptError, Tokenizer};
+use riffle_chat::{Permit, PromptError, Tokenizer};
 use riffle_formats::Value;
 use serde_json::json;
 
@@ -140,7 +140,11 @@ fn remembered_spans_do_not_change_a_prompt() {
         for text in corpus.iter().chain(&corpus).map(|text| [text.as_str(); 3].join(&control)) {
             let fresh: Vec<_> =
                 chat.tokenizer.bos().into_iter().chain(chat.tokenizer.encode(&text).unwrap()).collect();
-            assert_eq!(chat.raw_prompt(&text, Vec::new()).unwrap().tokens, fresh, "{vocabulary} {text:?}");
+            assert_eq!(
+                chat.raw_prompt(&text, Vec::new(), &Permit::default()).unwrap().tokens,
+                fresh,
+                "{vocabulary} {text:?}"
+            );
         }
     }
 }

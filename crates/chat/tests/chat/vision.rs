@@ -1,6 +1,8 @@
 use std::collections::BTreeMap;
 
-use riffle_chat::{Attachment, Chat, Conversation, File, Message, Part, Prompt, PromptError, Role, ToolCall};
+use riffle_chat::{
+    Attachment, Chat, Conversation, File, Message, Part, Permit, Prompt, PromptError, Role, ToolCall,
+};
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -152,8 +154,11 @@ fn a_pdf_is_each_pages_text_and_picture() {
 fn a_prompt_that_cannot_fit_is_refused_before_its_images_are_decoded() {
     let cut = Attachment { file: File::new(fixture("noise.png")[..999].into()), field: "cut".into() };
     let (chat, conversation) = (seeing("{{ messages[0].content }}"), asking([Part::File(cut)]));
-    assert_eq!(chat.prompt_within(&conversation, 72), Err(PromptError::NoRoom { tokens: 72, context: 72 }));
-    let error = chat.prompt_within(&conversation, 73).unwrap_err().to_string();
+    assert_eq!(
+        chat.prompt_within(&conversation, 72, &Permit::default()),
+        Err(PromptError::NoRoom { tokens: 72, context: 72 })
+    );
+    let error = chat.prompt_within(&conversation, 73, &Permit::default()).unwrap_err().to_string();
     assert!(error.starts_with("cut: the image is corrupt"), "{error}");
 }
 

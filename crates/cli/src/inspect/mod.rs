@@ -14,7 +14,7 @@ use riffle_engine::Settings;
 use riffle_hub::Catalog;
 
 use crate::load::{ChatArgs, Check, EngineArgs, LoadArgs, VisionArgs};
-use crate::serve::{DEFAULT_LANES, DEFAULT_QUEUE};
+use crate::serve::DEFAULT_LANES;
 use report::Report;
 
 #[derive(clap::Args)]
@@ -56,7 +56,7 @@ pub fn inspect(args: Args) -> Result<()> {
 
 fn examine(args: &Args) -> Result<Report> {
     let chat = args.chat.settings()?;
-    let settings = Settings { max_running: DEFAULT_LANES, queue_size: DEFAULT_QUEUE, ..Settings::default() };
+    let settings = Settings { max_running: DEFAULT_LANES, ..Settings::default() };
     let check = Check { load: &args.load, engine: &args.engine, chat: &chat, settings: &settings };
     let catalog = Arc::new(Catalog::open(&args.model, &args.load.hub())?);
     let preview = catalog.preview()?;

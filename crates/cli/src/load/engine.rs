@@ -107,6 +107,7 @@ impl Plan {
         let settings = Settings {
             max_context,
             max_running: capacity.slots,
+            queue_bytes: budget.queue_bytes(&settings),
             snapshot_bytes: budget.plan.bytes.snapshots,
             state_format: args.state_format,
             speculation: args.draft.speculation(),

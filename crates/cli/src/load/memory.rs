@@ -18,6 +18,10 @@ const THREAD_STACK: usize = 256 << 10;
 const TOKENIZING: usize = 384;
 /// For each token of the context and each place in the queue: the prompt as text and as tokens.
 const QUEUED_TOKEN: usize = 24;
+/// With no `--queue-size`, the queue gets the memory of this many places, however many requests share it.
+const QUEUE_PLACES: usize = 32;
+/// The part of `PROCESS_GROWTH` that is for the queue.
+const LEAST_QUEUE: usize = 16 << 20;
 /// For each token of the vocabulary and each lane: a sampler that keeps them all.
 const SAMPLING: usize = 20;
 /// And for each row of logits.
@@ -71,6 +75,15 @@ impl Budget {
     /// Whether there will still be a plan when the process has grown a little.
     pub fn has_slack(&self, model: &Plan, args: &EngineArgs, settings: &Settings) -> bool {
         Self::within(self.limit.less(JITTER), model, args, settings).is_ok()
+    }
+
+    /// The memory for requests that wait. A `--queue-size` has been planned for in full.
+    pub fn queue_bytes(&self, settings: &Settings) -> usize {
+        let waiting = queue_places(settings).saturating_sub(self.plan.shape.lanes);
+        match settings.queue_size {
+            usize::MAX => LEAST_QUEUE + waiting * QUEUED_TOKEN * self.plan.context,
+            _ => usize::MAX,
+        }
     }
 
     pub fn capacity(&self) -> Capacity {
@@ -157,6 +170,14 @@ fn demand(model: &Plan, shape: Shape, repacked: usize) -> Result<Demand> {
     Ok(Demand { working: demand.working + sampling + embeddings, ..demand })
 }
 
+fn queue_places(settings: &Settings) -> usize {
+    if settings.queue_size == usize::MAX {
+        QUEUE_PLACES.max(settings.max_running)
+    } else {
+        settings.queue_size
+    }
+}
+
 fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Costs> {
     let (page, state_bytes) = model.hardware.export_bytes(&model.blueprint, model.kv_format)?;
     let state_len = state_bytes / size_of::<f32>();
@@ -171,7 +192,7 @@ fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Costs> 
     let resident = model.allowance.map_or_else(machine::resident, |allowance| allowance.resident);
     Ok(Costs {
         process: resident + PROCESS_GROWTH + driver + threads + disk_index + media,
-        context_token: Costs::CACHED_TOKEN + TOKENIZING + settings.queue_size * QUEUED_TOKEN,
+        context_token: Costs::CACHED_TOKEN + TOKENIZING + queue_places(settings) * QUEUED_TOKEN,
         page: page + PAGE_RECORD,
         snapshot: args.state_format.bytes(state_len),
         conversion: if args.state_format == StateFormat::Fp32 {

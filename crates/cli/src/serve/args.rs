@@ -16,7 +16,6 @@ use crate::load::{ChatArgs, DiskArgs, EngineArgs, LoadArgs, VisionArgs};
 
 pub const DEFAULT_PORT: u16 = 8000;
 pub const DEFAULT_LANES: usize = 4;
-pub const DEFAULT_QUEUE: usize = 32;
 
 const MODELS: &str = "Models";
 const ACCESS: &str = "Address and access";
@@ -71,7 +70,7 @@ pub struct Args {
     #[arg(long, visible_alias = "parallel", value_name = "N", default_value = DEFAULT_LANES.to_string())]
     #[arg(value_parser = values::auto_or(values::count(1..=256)))]
     max_concurrent_requests: Auto,
-    /// Requests running and waiting; more are refused [default: 32, or as many as run at once]
+    /// Requests running and waiting; more are refused [default: as many as fit in memory]
     #[arg(long, value_name = "N", value_parser = values::count(1..=4096))]
     queue_size: Option<usize>,
     /// The longest that a request may take, waiting included
@@ -117,7 +116,7 @@ impl Args {
 
     pub fn engine_settings(&self) -> riffle_engine::Settings {
         let lanes = self.max_concurrent_requests.0.unwrap_or(DEFAULT_LANES);
-        let queue_size = self.queue_size.unwrap_or(DEFAULT_QUEUE.max(lanes));
+        let queue_size = self.queue_size.unwrap_or(usize::MAX);
         riffle_engine::Settings {
             max_running: lanes.min(queue_size),
             queue_size,

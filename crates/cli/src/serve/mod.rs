@@ -12,7 +12,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-pub use args::{Args, DEFAULT_LANES, DEFAULT_PORT, DEFAULT_QUEUE};
+pub use args::{Args, DEFAULT_LANES, DEFAULT_PORT};
 pub use prepared::Prepared;
 use riffle_engine::Disk;
 use riffle_server::hosted::Shared;

@@ -12,6 +12,7 @@ mod external;
 mod failures;
 mod gpu;
 mod inspect;
+mod isolation;
 #[cfg(unix)]
 mod launch;
 mod library;

@@ -36,11 +36,10 @@ pub struct Lease {
 }
 
 impl Lease {
-    /// Reserves room for `limit` tokens. `salt` is `None` for a request that avoids the cache.
+    /// `salt` is `None` for a request that avoids the cache.
     pub fn new(
         prompt: Vec<u32>,
         images: Vec<(usize, Key)>,
-        limit: usize,
         mut marks: Vec<usize>,
         salt: Option<&[u8]>,
     ) -> Self {
@@ -50,11 +49,9 @@ impl Lease {
         marks.push(last);
         marks.sort_unstable();
         marks.dedup_by(|later, earlier| *later - *earlier <= NEAR);
-        let mut chain = Chain::new(salt.unwrap_or_default(), prompt, images);
-        chain.tokens.reserve_exact(limit - chain.tokens.len());
         Self {
-            chain,
-            pages: Vec::with_capacity(limit.div_ceil(PAGE_TOKENS)),
+            chain: Chain::new(salt.unwrap_or_default(), prompt, images),
+            pages: Vec::new(),
             computed: 0,
             is_cached: salt.is_some(),
             marks,
@@ -65,6 +62,12 @@ impl Lease {
             restore: None,
             disk_ceiling: usize::MAX,
         }
+    }
+
+    /// Makes room for `limit` tokens.
+    pub fn reserve(&mut self, limit: usize) {
+        self.chain.tokens.reserve_exact(limit - self.chain.tokens.len());
+        self.pages.reserve_exact(limit.div_ceil(PAGE_TOKENS).saturating_sub(self.pages.len()));
     }
 
     pub fn tokens(&self) -> &[u32] {

@@ -29,14 +29,7 @@ pub struct Sampler {
 }
 
 impl Sampler {
-    /// `limit` is the most tokens that prompt and reply will have together.
-    pub fn new(
-        mut sampling: Sampling,
-        logprobs: Option<usize>,
-        prompt: &[u32],
-        limit: usize,
-        vocabulary: usize,
-    ) -> Self {
+    pub fn new(mut sampling: Sampling, logprobs: Option<usize>, prompt: &[u32], vocabulary: usize) -> Self {
         // Min-p and top-k each keep some number of the best, so top-k may as well go first.
         let keep = match (sampling.temperature > 0.0, sampling.top_k) {
             (false, _) => 1,
@@ -44,9 +37,14 @@ impl Sampler {
             (true, top_k) => top_k.min(vocabulary),
         };
         sampling.suppressed_tokens.retain(|&token| (token as usize) < vocabulary);
-        let penalties = Penalties::new(&sampling, prompt, limit.min(vocabulary));
+        let penalties = Penalties::new(&sampling, prompt);
         let logprobs = logprobs.map(|count| count.min(vocabulary));
         Self { sampling, keep, logprobs, penalties, drafted: Vec::with_capacity(DRAFT_CANDIDATES) }
+    }
+
+    /// `distinct_tokens` bounds how many different tokens the history will ever hold.
+    pub fn reserve(&mut self, distinct_tokens: usize) {
+        self.penalties.reserve(distinct_tokens);
     }
 
     pub fn ask(&self, query: &mut Query) {

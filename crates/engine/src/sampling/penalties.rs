@@ -25,8 +25,7 @@ struct Tally {
 }
 
 impl Penalties {
-    /// `distinct_tokens` bounds how many different tokens the history will ever hold.
-    pub fn new(sampling: &Sampling, prompt: &[u32], distinct_tokens: usize) -> Self {
+    pub fn new(sampling: &Sampling, prompt: &[u32]) -> Self {
         let repetition = sampling.repetition_penalty;
         let window = if repetition == 1.0 { 0 } else { sampling.repetition_window.unwrap_or(usize::MAX) };
         let mut tallies = BTreeMap::<u32, Tally>::new();
@@ -39,17 +38,19 @@ impl Penalties {
         for &token in prompt.iter().rev().take(window) {
             tallies.entry(token).or_default().in_window += 1;
         }
-        let mut penalties = Self {
+        Self {
             tallies: tallies.into_iter().filter(|(_, tally)| *tally != Tally::default()).collect(),
             presence: sampling.presence_penalty,
             frequency: sampling.frequency_penalty,
             repetition,
             window,
-        };
-        if penalties.are_on() {
-            penalties.tallies.reserve_exact(distinct_tokens);
         }
-        penalties
+    }
+
+    pub fn reserve(&mut self, distinct_tokens: usize) {
+        if self.are_on() {
+            self.tallies.reserve_exact(distinct_tokens);
+        }
     }
 
     /// Takes note of the last token of `history`, which has just joined the reply.

@@ -4,7 +4,7 @@ use super::*;
 use crate::dice::Dice;
 
 fn sampler(sampling: &Sampling, prompt: &[u32], vocabulary: usize) -> Sampler {
-    Sampler::new(sampling.clone(), None, prompt, 1000, vocabulary)
+    Sampler::new(sampling.clone(), None, prompt, vocabulary)
 }
 
 fn answer(sampler: &Sampler, logits: &[f32]) -> Candidates {
@@ -194,7 +194,7 @@ fn banned_and_broken_logits_are_never_chosen() {
 #[test]
 fn log_probabilities_come_from_the_raw_logits() {
     let logits = [0.1f32, 0.6, 0.3].map(|probability| probability.ln() + 7.0);
-    let sampler = Sampler::new(Sampling { logit_bias: vec![(0, 99.0)], ..warm() }, Some(2), &[], 9, 3);
+    let sampler = Sampler::new(Sampling { logit_bias: vec![(0, 99.0)], ..warm() }, Some(2), &[], 3);
     let (token, logprobs) = sampler.choose(&mut answer(&sampler, &logits), 0).unwrap();
     let Logprobs { chosen, top } = logprobs.unwrap();
     assert_eq!((token, top.len(), top[0].0, top[1].0), (0, 2, 1, 2));

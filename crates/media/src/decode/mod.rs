@@ -12,6 +12,7 @@ use image::{ImageDecoder, ImageError, Limits};
 use crate::Size;
 use crate::error::{Result, corrupt, refuse};
 use crate::file::Format;
+use crate::limits::{SMALL_IMAGE_BYTES, SMALL_IMAGE_PIXELS};
 use crate::raster::{Header, Raster};
 use crate::resample::resample;
 
@@ -26,6 +27,13 @@ pub fn is_bounded(bytes: &[u8], size: Size) -> bool {
         Some(Format::Jpeg | Format::Gif) => size.pixels() <= MOST_BOUNDED_PIXELS,
         _ => false,
     }
+}
+
+/// Whether decoding is sure to be quick. A GIF's frame may be larger than its header says.
+pub fn is_small(bytes: &[u8], size: Size) -> bool {
+    matches!(Format::of(bytes), Some(Format::Png | Format::Jpeg))
+        && bytes.len() <= SMALL_IMAGE_BYTES
+        && size.pixels() <= SMALL_IMAGE_PIXELS
 }
 
 /// The size of the image when it is upright.

@@ -11,8 +11,10 @@ use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use crate::Interrupted;
 use crate::error::{Error, Result, refuse};
 use crate::limits::{MIB, worker_bytes};
+use crate::turn::POLL;
 pub use child::work;
 use wire::{Frame, GREETING};
 pub use wire::{Job, Task};
@@ -22,8 +24,11 @@ const PATIENCE_FOR_A_FILE: u32 = 6;
 /// How Rust's message starts when an allocation fails.
 const OUT_OF_MEMORY: &str = "memory allocation of";
 
-/// A command whose process calls [`work`].
-#[derive(Clone, Debug)]
+/// Says whether to kill the process now.
+pub type Stop<'a> = &'a dyn Fn() -> bool;
+
+/// The command that starts a child process. For files, that process calls [`work`].
+#[derive(Clone, Debug, PartialEq)]
 pub struct Worker {
     pub program: PathBuf,
     pub arguments: Vec<OsString>,
@@ -36,6 +41,7 @@ enum Failure {
     TooSlow(Duration),
     TooLarge,
     Died,
+    Stopped,
 }
 
 impl Worker {
@@ -44,14 +50,19 @@ impl Worker {
         Self { program: program.into(), arguments, patience: Duration::from_secs(10) }
     }
 
-    /// The pieces of the answer, which may have `room` bytes together.
-    pub(crate) fn run(&self, job: Job, file: &[u8], room: usize) -> Result<Vec<Vec<u8>>> {
+    pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).env("RUST_BACKTRACE", "0");
         // Ctrl+C goes to the whole group, and the request that waits for this should still be answered.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
-        let started = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+        command
+    }
+
+    /// The pieces of the answer, which may have `room` bytes together.
+    pub(crate) fn run(&self, job: Job, file: &[u8], room: usize, stop: Stop) -> Result<Vec<Vec<u8>>> {
+        let started =
+            self.command().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child =
             started.map_err(|error| Error::NoWorker(format!("{}: {error}", self.program.display())))?;
         let pipes = child.stdin.take().zip(child.stdout.take()).zip(child.stderr.take());
@@ -64,7 +75,7 @@ impl Worker {
                     drop(sender.send(Err(error)));
                 }
             });
-            let outcome = self.collect(&frames);
+            let outcome = self.collect(&frames, stop);
             // This also frees the other thread, by closing the pipes.
             drop(child.kill().and_then(|()| child.wait()));
             outcome
@@ -75,21 +86,24 @@ impl Worker {
     fn collect(
         &self,
         frames: &Receiver<io::Result<(Frame, Vec<u8>)>>,
+        stop: Stop,
     ) -> std::result::Result<Vec<Vec<u8>>, Failure> {
         let (mut pieces, start, whole) = (Vec::new(), Instant::now(), self.patience * PATIENCE_FOR_A_FILE);
+        let mut last_piece = start;
         loop {
-            let left = whole.saturating_sub(start.elapsed());
-            return Err(match frames.recv_timeout(self.patience.min(left)) {
+            return Err(match frames.recv_timeout(POLL) {
+                _ if stop() => Failure::Stopped,
+                _ if start.elapsed() > whole => Failure::TooSlow(whole),
                 Ok(Ok((Frame::Piece, piece))) => {
                     pieces.push(piece);
+                    last_piece = Instant::now();
                     continue;
                 }
                 Ok(Ok((Frame::End, _))) => return Ok(pieces),
                 Ok(Ok((Frame::Refusal, reason))) => Failure::Refused(String::from_utf8_lossy(&reason).into()),
                 Ok(Err(error)) if error.kind() == io::ErrorKind::FileTooLarge => Failure::TooLarge,
-                Err(RecvTimeoutError::Timeout) => {
-                    Failure::TooSlow(if left < self.patience { whole } else { self.patience })
-                }
+                Err(RecvTimeoutError::Timeout) if last_piece.elapsed() < self.patience => continue,
+                Err(RecvTimeoutError::Timeout) => Failure::TooSlow(self.patience),
                 _ => Failure::Died,
             });
         }
@@ -121,6 +135,7 @@ fn explain<T>(failure: Failure, job: Job, room: usize, errors: impl Read) -> Res
     };
     let is_out_of_memory = || io::read_to_string(errors).is_ok_and(|text| text.contains(OUT_OF_MEMORY));
     refuse(match failure {
+        Failure::Stopped => return Err(Interrupted.into()),
         Failure::Refused(reason) => reason,
         Failure::TooSlow(limit) => format!("{file} takes more than {limit:?} to decode"),
         Failure::TooLarge => format!("{file} takes more than {} MiB once it is rendered", room / MIB),

@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use riffle_media::{Content, Error, File, Media, Picture, Settings, Size, Worker};
+use riffle_media::{Content, Error, File, Media, Permit, Picture, Settings, Size, Worker};
 use serde::Deserialize;
 use sha2::{Digest, Sha256};
 
@@ -17,7 +17,7 @@ struct Case {
 }
 
 pub fn picture(media: &Arc<Media>, salt: &str, bytes: Vec<u8>) -> Result<Picture, Error> {
-    match media.batch(salt.as_bytes()).open(&File::new(bytes))? {
+    match media.batch(salt.as_bytes(), &Permit::default()).open(&File::new(bytes))? {
         Content::Image(picture) => Ok(picture),
         Content::Pdf(_) => panic!("not an image"),
     }
@@ -61,7 +61,7 @@ fn pixels_are_shared_only_under_one_salt() {
 #[test]
 fn a_worker_that_cannot_start_is_not_the_files_fault() {
     let media = Media::new(Settings { worker: Worker::new("no/such/program", ["x"]), ..settings(1 << 16) });
-    let check = |name| picture(&media, "", fixture(name)).unwrap().check();
+    let check = |name| picture(&media, "", fixture(name)).unwrap().check(&Permit::default());
     assert!(matches!(check("lossy.webp"), Err(Error::NoWorker(why)) if why.starts_with("no/such/program")));
     assert_eq!(check("noise.png"), Ok(()));
 }

@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use riffle_media::{Content, Error, File, Media};
+use riffle_media::{Content, Cost, Error, File, Interrupted, Media, Permit};
 
 use crate::fixtures::{fixture, settings};
 use crate::images::picture;
@@ -13,9 +13,10 @@ fn media() -> Arc<Media> {
 /// The last of `files` must be refused, and a sound image read afterwards.
 #[track_caller]
 fn assert_refused(media: &Arc<Media>, files: impl IntoIterator<Item = Vec<u8>>, cause: &str) {
-    let (mut batch, start) = (media.batch(b""), Instant::now());
+    let permit = Permit::default();
+    let (mut batch, start) = (media.batch(b"", &permit), Instant::now());
     let outcomes = files.into_iter().map(|bytes| match batch.open(&File::new(bytes))? {
-        Content::Image(picture) => picture.check(),
+        Content::Image(picture) => picture.check(&Permit::default()),
         Content::Pdf(_) => Ok(()),
     });
     let mut outcomes: Vec<_> = outcomes.collect();
@@ -23,7 +24,7 @@ fn assert_refused(media: &Arc<Media>, files: impl IntoIterator<Item = Vec<u8>>, 
     println!("{:.1?}: {last:?}", start.elapsed());
     assert!(matches!(&last, Err(Error::Refused(why)) if why.contains(cause)), "{cause}: {last:?}");
     assert!(outcomes.iter().all(Result::is_ok), "{outcomes:?}");
-    assert_eq!(picture(media, "", fixture("lossy.webp")).unwrap().check(), Ok(()));
+    assert_eq!(picture(media, "", fixture("lossy.webp")).unwrap().check(&Permit::default()), Ok(()));
 }
 
 /// Overwrites what is `offset` bytes past the first `landmark`.
@@ -119,7 +120,11 @@ fn a_pdf_whose_image_cannot_be_drawn_is_refused() {
 fn a_worker_that_dies_costs_only_its_file() {
     let mut settings = settings(1 << 20);
     settings.worker.arguments = vec!["--list".into()];
-    let error = Media::new(settings).batch(b"").open(&File::new(fixture("report.pdf"))).err().unwrap();
+    let error = Media::new(settings)
+        .batch(b"", &Permit::default())
+        .open(&File::new(fixture("report.pdf")))
+        .err()
+        .unwrap();
     assert_eq!(error.to_string(), "the PDF is corrupt: it crashed its decoder");
 }
 
@@ -130,19 +135,41 @@ fn a_pdf_that_inflates_without_end_is_refused() {
     }
 }
 
-#[test]
-fn a_pdf_that_draws_without_end_is_refused() {
-    // Each form draws the next a hundred times.
+/// Each form draws the next a hundred times.
+fn endless_pdf() -> Vec<u8> {
     let content = "/Next Do ".repeat(100);
     let resources = |next: usize| format!("/Resources<</XObject<</Next {next} 0 R>>>>");
     let form = |next| {
         let (resources, length) = (resources(next), content.len());
         format!("<</Subtype/Form/BBox[0 0 9 9]{resources}/Length {length}>>stream\n{content}\nendstream")
     };
-    let endless = pdf(1, &format!("/Contents 3 0 R{}", resources(4)), &Vec::from_iter((4..14).map(form)));
+    pdf(1, &format!("/Contents 3 0 R{}", resources(4)), &Vec::from_iter((4..14).map(form)))
+}
+
+#[test]
+fn small_images_and_the_engine_do_not_wait_for_a_pdf_and_it_can_be_cancelled() {
+    let mut settings = settings(1 << 20);
+    settings.worker.patience = Duration::from_secs(10_000);
+    let (media, permit) = (Media::new(settings), Permit::default());
+    std::thread::scope(|scope| {
+        let endless = scope.spawn(|| media.batch(b"", &permit).open(&File::new(endless_pdf())).err());
+        // Enough rounds for the PDF to have had its turn.
+        for salt in ["a", "b", "c", "d", "e"] {
+            let small = picture(&media, salt, fixture("dot.png")).unwrap();
+            assert_eq!(small.check(&Permit::up_to(Cost::SmallImage)), Ok(()));
+            assert!(picture(&media, salt, fixture("lossy.webp")).unwrap().rgb().is_ok());
+        }
+        permit.cancel();
+        assert_eq!(endless.join().unwrap(), Some(Interrupted.into()));
+    });
+}
+
+#[test]
+fn a_pdf_that_draws_without_end_is_refused() {
+    let endless = endless_pdf();
     let mut settings = settings(1 << 20);
     settings.worker.patience = Duration::from_millis(100);
-    let error = Media::new(settings).batch(b"").open(&File::new(endless)).err().unwrap();
+    let error = Media::new(settings).batch(b"", &Permit::default()).open(&File::new(endless)).err().unwrap();
     assert_eq!(error.to_string(), "the PDF takes more than 100ms to decode");
 }
 

@@ -3,6 +3,7 @@
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
+use riffle_chat::Permit;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 
@@ -16,12 +17,23 @@ pub struct Fields {
     /// The path to this object, ending in a dot unless it is the body.
     prefix: String,
     map: Map<String, Value>,
+    /// Only the body itself has one.
+    permit: Option<Permit>,
 }
 
 impl Fields {
-    pub(super) fn new(prefix: String, mut map: Map<String, Value>) -> Self {
+    pub(super) fn of_body(map: Map<String, Value>, permit: Permit) -> Self {
+        Self { permit: Some(permit), ..Self::new(String::new(), map) }
+    }
+
+    /// For the work on this body.
+    pub fn permit(&self) -> Permit {
+        self.permit.clone().unwrap_or_default()
+    }
+
+    fn new(prefix: String, mut map: Map<String, Value>) -> Self {
         map.retain(|_, value| !value.is_null());
-        Self { prefix, map }
+        Self { prefix, map, permit: None }
     }
 
     /// A body of one field.

@@ -4,12 +4,18 @@ mod fields;
 pub mod json;
 pub mod upload;
 
+use std::future::pending;
 use std::sync::Arc;
+use std::time::Duration;
 
-use axum::body::Body;
+use axum::body::{Body, Bytes};
+use riffle_chat::Cost;
 use serde_json::{Map, Value};
+use tokio::sync::watch;
+use tokio::time::{Instant, sleep};
 
 use crate::app::{App, Served};
+use crate::dialect::scheduling;
 use crate::error::{ApiError, Result};
 use crate::hosted::Shared;
 pub use fields::Fields;
@@ -18,27 +24,61 @@ pub use fields::Fields;
 pub async fn receive<T: Send + 'static>(
     app: &Arc<App>,
     body: Body,
-    read: impl FnOnce(&Served, Fields) -> Result<T> + Send + 'static,
+    read: fn(&Served, Fields) -> Result<T>,
 ) -> Result<T> {
-    receive_for(app, body, |app, fields| read(app.served()?, fields)).await
+    receive_for(app, body, move |app, fields| read(app.served()?, fields)).await
 }
 
+/// Receives a body, whatever its content type, and prepares it.
 pub async fn receive_for<T: Send + 'static>(
     app: &Arc<App>,
     body: Body,
-    read: impl FnOnce(&App, Fields) -> Result<T> + Send + 'static,
+    read: impl Fn(&App, Fields) -> Result<T> + Send + Sync + 'static,
 ) -> Result<T> {
-    let model = Arc::clone(app);
-    receive_object(&app.shared, body, move |object| read(&model, Fields::new(String::new(), object))).await
+    prepare(app, upload::collect(&app.shared, body).await?, read).await
 }
 
-/// Receives a body, whatever its content type, and hands it to `read` on a worker thread: parsing
-/// and tokenizing a long prompt would stall every stream.
-pub async fn receive_object<T: Send + 'static>(
-    shared: &Shared,
-    body: Body,
-    read: impl FnOnce(Map<String, Value>) -> Result<T> + Send + 'static,
+/// Hands a body to `read` on a worker thread, since parsing and tokenizing a long prompt would stall
+/// every stream. `read` may be called again, so it must change nothing. It is cancelled when the
+/// request's time is up, when the server stops, and when the future is dropped.
+pub async fn prepare<T: Send + 'static>(
+    app: &Arc<App>,
+    bytes: Bytes,
+    read: impl Fn(&App, Fields) -> Result<T> + Send + Sync + 'static,
 ) -> Result<T> {
+    let (arrival, model, mut stopping) = (Instant::now(), Arc::clone(app), app.shared.stopping.subscribe());
+    let (found_timeout, mut own_timeout) = watch::channel(None);
+    let own_expiry = async {
+        let timeout = own_timeout.wait_for(Option::is_some).await.ok().and_then(|timeout| *timeout);
+        expiry(arrival, timeout).await
+    };
+    let either_expiry = async {
+        tokio::select! {
+            () = own_expiry => {}
+            () = expiry(arrival, app.request_timeout()) => {}
+        }
+    };
+    let work = app.shared.workers.run(Cost::of_text(bytes.len()), either_expiry, move |permit| {
+        let fields = Fields::of_body(json::parse(&bytes)?, permit);
+        found_timeout.send_replace(scheduling::peek_timeout(&fields));
+        read(&model, fields)
+    });
+    tokio::select! {
+        biased;
+        outcome = work => outcome,
+        _ = stopping.wait_for(|&stopping| stopping) => Err(ApiError::shutting_down()),
+    }
+}
+
+async fn expiry(start: Instant, timeout: Option<Duration>) {
+    match timeout {
+        Some(timeout) => sleep(timeout.saturating_sub(start.elapsed())).await,
+        None => pending().await,
+    }
+}
+
+/// For a route that needs no model.
+pub async fn receive_object(shared: &Shared, body: Body) -> Result<Map<String, Value>> {
     let bytes = upload::collect(shared, body).await?;
-    tokio::task::spawn_blocking(move || read(json::parse(&bytes)?)).await.map_err(ApiError::internal)?
+    shared.workers.run(Cost::of_text(bytes.len()), pending(), move |_| json::parse(&bytes)).await
 }

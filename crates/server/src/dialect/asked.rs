@@ -86,7 +86,11 @@ impl Asked {
         fill_thinking(app, &mut self.conversation, self.fallback_effort);
         let (mut job, tokenizer) = match &app.backend {
             Backend::Own(served) => {
-                let prompt = served.chat.prompt_within(&self.conversation, served.engine.max_context());
+                let prompt = served.chat.prompt_within(
+                    &self.conversation,
+                    served.engine.max_context(),
+                    &fields.permit(),
+                );
                 let generation = served.chat.generation(prompt.map_err(|error| self.blame(error))?);
                 (generation.into(), Some(&*served.chat.tokenizer))
             }
@@ -104,7 +108,7 @@ impl Asked {
         match &app.backend {
             Backend::Own(served) => Ok(served
                 .chat
-                .prompt(&self.conversation)
+                .prompt_within(&self.conversation, usize::MAX, &fields.permit())
                 .map_err(|error| self.blame(error))?
                 .tokens
                 .len()
@@ -117,9 +121,11 @@ impl Asked {
     pub fn render(mut self, app: &App, fields: &Fields) -> Result<Value> {
         fill_thinking(app, &mut self.conversation, self.fallback_effort);
         match &app.backend {
-            Backend::Own(served) => {
-                Ok(served.chat.render(&self.conversation).map_err(|error| self.blame(error))?.into())
-            }
+            Backend::Own(served) => Ok(served
+                .chat
+                .render_within(&self.conversation, &fields.permit())
+                .map_err(|error| self.blame(error))?
+                .into()),
             Backend::External(engine) => engine.request(&self.conversation, fields),
         }
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use riffle_chat::{Ending, Piece, Summary, Tokenizer};
 use serde_json::{Map, Value, json};
 
+use super::logprobs::Listing;
 use super::openai::{Envelope, Names};
 use super::{Dialect, Frame, Job, logprobs, prompt, sampling, scheduling, whole_text};
 use crate::app::App;
@@ -47,8 +48,13 @@ impl Dialect for Completions {
     }
 
     fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value {
-        let choice = json!({ "text": whole_text(pieces, summary), "logprobs": self.logprobs(pieces) });
+        let choice = json!({ "text": whole_text(pieces, summary), "logprobs": self.logprobs(pieces, &[]) });
         self.envelope.whole(choice, finish_reason(summary), summary)
+    }
+
+    fn listing(&self) -> Option<Listing> {
+        let (pointer, tokenizer) = ("/choices/0/logprobs/top_logprobs", Arc::clone(&self.tokenizer));
+        self.wants_logprobs.then_some(Listing { pointer, tokenizer, write: alternatives })
     }
 
     fn heartbeat(&mut self) -> Vec<Frame> {
@@ -59,7 +65,8 @@ impl Dialect for Completions {
         if piece.text.is_empty() && (piece.is_stop_token || !self.wants_logprobs) {
             return Vec::new();
         }
-        let logprobs = self.logprobs(std::slice::from_ref(piece));
+        let logprobs =
+            self.logprobs(std::slice::from_ref(piece), alternatives(&self.tokenizer, piece).as_slice());
         vec![self.envelope.chunk(json!({ "text": piece.text, "logprobs": logprobs }))]
     }
 
@@ -76,18 +83,21 @@ fn finish_reason(summary: &Summary) -> &'static str {
     if summary.ending == Ending::Length { "length" } else { "stop" }
 }
 
+/// The chosen token is always among them.
+fn alternatives(tokenizer: &Tokenizer, piece: &Piece) -> Option<Value> {
+    let (position, mut alternatives) = (logprobs::of_content(tokenizer, piece)?, Map::new());
+    for candidate in position.top_logprobs.iter().chain([&position.chosen]) {
+        alternatives.entry(&candidate.token).or_insert(candidate.logprob.into());
+    }
+    Some(alternatives.into())
+}
+
 impl Completions {
-    /// This route's own layout: one list for each property, with the chosen token always among
-    /// the alternatives.
-    fn logprobs(&mut self, pieces: &[Piece]) -> Option<Value> {
-        let (mut tokens, mut chosen, mut top, mut offsets) = (Vec::new(), Vec::new(), Vec::new(), Vec::new());
+    /// This route's own layout: one list for each property.
+    fn logprobs(&mut self, pieces: &[Piece], top: &[Value]) -> Option<Value> {
+        let (mut tokens, mut chosen, mut offsets) = (Vec::new(), Vec::new(), Vec::new());
         for piece in pieces {
             let Some(position) = logprobs::of_content(&self.tokenizer, piece) else { continue };
-            let mut alternatives = Map::new();
-            for candidate in position.top_logprobs.iter().chain([&position.chosen]) {
-                alternatives.entry(&candidate.token).or_insert(candidate.logprob.into());
-            }
-            top.push(alternatives);
             tokens.push(position.chosen.token);
             chosen.push(position.chosen.logprob);
             offsets.push(self.offset);

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use riffle_chat::{Ending, Piece, Summary, Tokenizer};
 use serde_json::{Value, json};
 
+use super::logprobs::Listing;
 use super::{
     Dialect, Frame, Job, logprobs, model_name, prompt, random_id, sampling, scheduling, timings, whole_text,
 };
@@ -13,7 +14,6 @@ use crate::app::App;
 use crate::body::Fields;
 use crate::error::Result;
 
-/// Each alternative is kept for every token until an unstreamed reply ends.
 const MAX_PROBS: usize = 1000;
 
 pub struct LlamaCompletion {
@@ -49,11 +49,19 @@ impl Dialect for LlamaCompletion {
     }
 
     fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value {
-        let mut entry = self.entry(&whole_text(pieces, summary), pieces);
-        if !self.return_tokens {
-            entry["tokens"] = json!([]);
+        let mut entry = self.entry(&whole_text(pieces, summary), &[]);
+        if self.return_tokens {
+            entry["tokens"] = pieces.iter().map(|piece| piece.token).collect();
         }
         self.last(entry, summary)
+    }
+
+    fn listing(&self) -> Option<Listing> {
+        self.wants_probabilities.then(|| Listing {
+            pointer: "/completion_probabilities",
+            tokenizer: Arc::clone(&self.tokenizer),
+            write: |tokenizer, piece| logprobs::position(tokenizer, piece).map(|position| json!(position)),
+        })
     }
 
     fn heartbeat(&mut self) -> Vec<Frame> {

@@ -1,7 +1,10 @@
 //! Log-probabilities with their tokens spelled out.
 
+use std::sync::Arc;
+
 use riffle_chat::{Piece, Tokenizer};
 use serde::Serialize;
+use serde_json::Value;
 
 /// OpenAI's limit on alternatives.
 pub const MAX_ALTERNATIVES: usize = 20;
@@ -22,6 +25,20 @@ pub struct Position {
     #[serde(flatten)]
     pub chosen: Candidate,
     pub top_logprobs: Vec<Candidate>,
+}
+
+/// The list in a whole reply that has an entry for each token, with its alternatives.
+pub struct Listing {
+    /// Where it is in the reply.
+    pub pointer: &'static str,
+    pub tokenizer: Arc<Tokenizer>,
+    pub write: fn(&Tokenizer, &Piece) -> Option<Value>,
+}
+
+impl Listing {
+    pub fn entry(&self, piece: &Piece) -> Option<Value> {
+        (self.write)(&self.tokenizer, piece)
+    }
 }
 
 pub fn position(tokenizer: &Tokenizer, piece: &Piece) -> Option<Position> {

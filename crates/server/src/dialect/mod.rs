@@ -9,7 +9,7 @@ mod content;
 mod files;
 mod job;
 mod llama;
-mod logprobs;
+pub mod logprobs;
 mod openai;
 mod prompt;
 pub mod responses;
@@ -37,7 +37,13 @@ pub trait Dialect: Sized + Send + 'static {
     /// What the request is listed and cancelled under. Every client can read it.
     fn id(&self) -> String;
 
+    /// The pieces lack their alternatives, so the list that `listing` fills is left empty.
     fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value;
+
+    /// `None` unless log-probabilities were asked for.
+    fn listing(&self) -> Option<logprobs::Listing> {
+        None
+    }
 
     fn opening(&mut self) -> Vec<Frame> {
         Vec::new()

@@ -23,7 +23,9 @@ pub fn read(chat: &Chat, fields: &mut Fields) -> Result<Prompt> {
     };
     let cache_salt = cache_salt(fields)?;
     if let Value::String(text) = prompt {
-        return chat.raw_prompt(text, cache_salt).map_err(|error| ApiError::from_prompt(FIELD, error));
+        return chat
+            .raw_prompt(text, cache_salt, &fields.permit())
+            .map_err(|error| ApiError::from_prompt(FIELD, error));
     }
     let tokens = prompt.as_array().and_then(|ids| ids.iter().map(token_id).collect());
     let tokens = tokens.ok_or_else(|| fields.invalid(FIELD, "must be a string or an array of token ids"))?;

@@ -88,7 +88,7 @@ fn logit_bias(tokenizer: &Tokenizer, fields: &mut Fields) -> Result<Vec<(u32, f3
         }
         _ => fields.optional(FIELD)?.unwrap_or_default(),
     };
-    let mut biases = Vec::new();
+    let (mut biases, permit) = (Vec::new(), fields.permit());
     for (token, bias) in entries {
         let bias = match bias.as_f64() {
             Some(bias @ -100.0..=100.0) => bias as f32,
@@ -100,7 +100,9 @@ fn logit_bias(tokenizer: &Tokenizer, fields: &mut Fields) -> Result<Vec<(u32, f3
             }
         };
         let ids = match token {
-            Value::String(text) => tokenizer.encode(&text).map_err(|error| fields.invalid(FIELD, error))?,
+            Value::String(text) => {
+                tokenizer.encode_within(&text, true, &permit).map_err(|error| fields.invalid(FIELD, error))?
+            }
             id => vec![
                 token_id(&id).ok_or_else(|| fields.invalid(FIELD, "has an entry that is not a token id"))?,
             ],

@@ -21,11 +21,17 @@ pub fn read(fields: &mut Fields, generation: &mut Generation) -> Result<()> {
         Some("background") => Priority::Background,
         Some(_) => return Err(fields.invalid("priority", "must be foreground, normal or background")),
     };
-    generation.timeout = match fields.optional::<f64>("timeout")? {
-        Some(..=0.0) => return Err(fields.invalid("timeout", "must be a positive number of seconds")),
-        seconds => seconds.map(|seconds| Duration::from_secs_f64(seconds.min(LONGEST_TIMEOUT_SECONDS))),
-    };
+    generation.timeout = peek_timeout(fields);
+    if fields.optional::<f64>("timeout")?.is_some() && generation.timeout.is_none() {
+        return Err(fields.invalid("timeout", "must be a positive number of seconds"));
+    }
     Ok(())
+}
+
+/// The request's own limit, if it has a valid one.
+pub fn peek_timeout(fields: &Fields) -> Option<Duration> {
+    let seconds = fields.peek("timeout")?.as_f64().filter(|&seconds| seconds > 0.0)?;
+    Some(Duration::from_secs_f64(seconds.min(LONGEST_TIMEOUT_SECONDS)))
 }
 
 /// Read with the prompt, because the tokenizer's memory is kept apart by it too.

@@ -9,6 +9,7 @@ use crate::app::{App, Settings, unix_time};
 use crate::dialect::responses::store::Store;
 use crate::live::{Activity, Live};
 use crate::seal::Seal;
+use crate::workers::Workers;
 
 pub struct Shared {
     pub settings: Settings,
@@ -18,7 +19,9 @@ pub struct Shared {
     pub(crate) draining: watch::Sender<bool>,
     /// Turns true when it waits no longer for those that are open, which ends them.
     pub stopping: watch::Sender<bool>,
-    pub(crate) uploaded_bytes: Arc<AtomicUsize>,
+    /// Of the bodies that are being read, and what open requests keep of theirs.
+    pub(crate) request_bytes: Arc<AtomicUsize>,
+    pub(crate) workers: Workers,
     pub(crate) responses: Store,
     pub(crate) activity: Activity,
     live: Mutex<Live>,
@@ -33,7 +36,8 @@ impl Shared {
             started: unix_time(),
             draining: watch::Sender::new(false),
             stopping: watch::Sender::new(false),
-            uploaded_bytes: Arc::default(),
+            request_bytes: Arc::default(),
+            workers: Workers::default(),
             responses: Store::default(),
             activity: Activity::default(),
             live: Mutex::default(),

@@ -94,7 +94,7 @@ pub(super) async fn unload(library: &Arc<Library>, name: &str) -> Result<Json<Va
 }
 
 async fn configure(State(library): Shared, name: Name, body: Body) -> Result<Json<Value>> {
-    let changes = receive_object(library.shared(), body, Ok).await?;
+    let changes = receive_object(library.shared(), body).await?;
     let model = library.find(Some(&named(name)?)).await?;
     let work = move || change(&library, &model, &changes).map(|()| Json(entry(&library, &model)));
     tokio::task::spawn_blocking(work).await.map_err(ApiError::internal)?
@@ -137,7 +137,7 @@ fn needs_a_library(fact: &str) -> ApiError {
 }
 
 async fn download(State(library): Shared, body: Body) -> Result<Json<Value>> {
-    let body = receive_object(library.shared(), body, Ok).await?;
+    let body = receive_object(library.shared(), body).await?;
     let field = |name: &str| Fields::with(name, body.get(name).cloned().unwrap_or_default());
     let repo: String = field("repo_id").required("repo_id")?;
     let files: Vec<String> = field("files").optional("files")?.unwrap_or_default();

@@ -1,6 +1,7 @@
 //! Takes a request to its model, and holds the model until the last byte of the answer.
 
 use std::convert::Infallible;
+use std::future::pending;
 use std::sync::Arc;
 
 use axum::body::{Body, HttpBody};
@@ -11,11 +12,13 @@ use axum::routing::{get, post};
 use axum::{Json, Router};
 use http_body_util::BodyExt;
 use percent_encoding::percent_decode_str;
+use riffle_chat::Cost;
 use serde::Deserialize;
 use serde_json::{Value, json};
 use tower::ServiceExt;
 
 use super::Library;
+use crate::access::may_be_cross_site;
 use crate::body::{json, upload};
 use crate::error::{ApiError, Result};
 use crate::hosted::routes::unknown_route;
@@ -70,9 +73,12 @@ async fn by_body(State(library): State<Arc<Library>>, request: Request) -> Resul
     let (parts, body) = request.into_parts();
     let bytes = upload::collect(library.shared(), body).await?;
     // A long body would stall every stream.
-    let read = move || (json::parse::<Addressed>(&bytes), bytes);
-    let (addressed, bytes) = tokio::task::spawn_blocking(read).await.map_err(ApiError::internal)?;
-    let name = match addressed?.model {
+    let body = bytes.clone();
+    let addressed = library
+        .shared()
+        .workers
+        .run(Cost::of_text(body.len()), pending(), move |_| json::parse::<Addressed>(&body));
+    let name = match addressed.await?.model {
         Some(Value::String(name)) => Some(name).filter(|name| !name.is_empty()),
         Some(_) => return Err(ApiError::invalid("model", "must be a string")),
         None => named_in(&parts.uri),
@@ -81,8 +87,13 @@ async fn by_body(State(library): State<Arc<Library>>, request: Request) -> Resul
     leased(&library, &model.id, Request::from_parts(parts, bytes.into())).await
 }
 
+/// Loads the model, unless a page of another site may have asked.
 async fn by_query(State(library): State<Arc<Library>>, request: Request) -> Result<Response> {
     let model = library.find(named_in(request.uri()).as_deref()).await?;
+    if may_be_cross_site(request.headers()) {
+        let hosted = library.pool.presence(&model.id).hosted.ok_or_else(|| not_loaded(&model.id))?;
+        return Ok(forward(&hosted, request).await);
+    }
     leased(&library, &model.id, request).await
 }
 
@@ -91,11 +102,13 @@ async fn if_loaded(State(library): State<Arc<Library>>, request: Request) -> Res
     let id = library.find(named_in(request.uri()).as_deref()).await?.id;
     match (library.pool.presence(&id).hosted, request.uri().path()) {
         (Some(hosted), _) => Ok(forward(&hosted, request).await),
-        (None, "/metrics") => {
-            Err(ApiError::new(StatusCode::CONFLICT, "model_not_loaded", format!("{id} is not loaded")))
-        }
+        (None, "/metrics") => Err(not_loaded(&id)),
         (None, _) => Ok(Json(json!({ "model": id, "loaded": false })).into_response()),
     }
+}
+
+fn not_loaded(id: &str) -> ApiError {
+    ApiError::new(StatusCode::CONFLICT, "model_not_loaded", format!("{id} is not loaded"))
 }
 
 async fn ready(State(library): State<Arc<Library>>) -> Result<Json<Value>> {

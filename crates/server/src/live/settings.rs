@@ -52,7 +52,7 @@ pub async fn get(State(shared): State<Arc<Shared>>, uri: Uri) -> Json<Value> {
 }
 
 pub async fn post(State(shared): State<Arc<Shared>>, uri: Uri, body: Body) -> Result<Json<Value>> {
-    let asked = receive_object(&shared, body, Ok).await?;
+    let asked = receive_object(&shared, body).await?;
     let name = named_in(&uri).or_else(|| Some(asked.get("model")?.as_str()?.to_owned()));
     let models = subjects(&shared, name);
     change::check_keys(&asked, &describe(&shared, &models))?;

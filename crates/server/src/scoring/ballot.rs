@@ -1,11 +1,13 @@
 //! Turns a question about a state into a prompt whose next token is the answer.
 
-use riffle_chat::{Conversation, Effort, Message, Prompt, PromptError, Role, Start, Tokenizer};
+use riffle_chat::{Conversation, Effort, Message, Permit, Prompt, PromptError, Role, Start, Tokenizer};
 use riffle_engine::Refusal;
 use serde_json::{Map, Value, json};
 use sha2::{Digest, Sha256};
 
 use crate::app::Served;
+use crate::body::Fields;
+use crate::dialect::scheduling;
 use crate::error::{ApiError, Result};
 
 /// Changes whenever the prompt's wording does, since scores change with it.
@@ -25,18 +27,24 @@ pub struct Printer<'a> {
     served: &'a Served,
     state: Value,
     cache_salt: Vec<u8>,
+    permit: Permit,
     letters: Vec<u32>,
     /// The tokens that every question about the state starts with.
     shared: Vec<u32>,
 }
 
 impl<'a> Printer<'a> {
-    pub fn new(served: &'a Served, state: Value, cache_salt: Vec<u8>) -> Result<Self> {
+    pub fn new(served: &'a Served, state: Value, fields: &mut Fields) -> Result<Self> {
+        let (cache_salt, permit) = (scheduling::cache_salt(fields)?, fields.permit());
         let letters = letters(&served.chat.tokenizer);
-        let mut printer = Self { served, state, cache_salt, letters, shared: Vec::new() };
+        let mut printer = Self { served, state, cache_salt, permit, letters, shared: Vec::new() };
         // The key "" is where this differs from any real ballot, so they share the state and no more.
         let stub = printer.conversation(json!({ "": "" }));
-        printer.shared = served.chat.prompt(&stub).map_err(refuse)?.tokens;
+        printer.shared = served
+            .chat
+            .prompt_within(&stub, served.engine.max_context(), &printer.permit)
+            .map_err(refuse)?
+            .tokens;
         Ok(printer)
     }
 
@@ -56,8 +64,8 @@ impl<'a> Printer<'a> {
         let asked = question.map_or(json!({}), |question| json!({ "question": question }));
         let conversation = self.conversation(join(asked, json!({ "options": options })));
 
-        let mut text = chat.render(&conversation).map_err(refuse)?;
-        let mut prompt = chat.prompt(&conversation).map_err(refuse)?;
+        let mut text = chat.render_within(&conversation, &self.permit).map_err(refuse)?;
+        let mut prompt = chat.prompt_within(&conversation, context, &self.permit).map_err(refuse)?;
         // The server or the template may insist on thinking.
         let open = prompt.markup.take().filter(|markup| markup.start == Start::Thinking);
         if let Some(tags) = open.and_then(|markup| markup.thinking) {

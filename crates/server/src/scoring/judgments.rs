@@ -13,7 +13,6 @@ use super::poll::Poll;
 use super::{content, softmax};
 use crate::app::{App, Served};
 use crate::body::{Fields, receive};
-use crate::dialect::scheduling;
 use crate::error::Result;
 
 const OPTIONS: RangeInclusive<usize> = 2..=16;
@@ -74,7 +73,7 @@ fn read(served: &Served, mut fields: Fields) -> Result<Judgment> {
         option_ids.push(id);
         options.push(json!({ "description": option.required::<String>("description")? }));
     }
-    let printer = Printer::new(served, state, scheduling::cache_salt(&mut fields)?)?;
+    let printer = Printer::new(served, state, &mut fields)?;
     let ballot = printer.ballot(Some(&question.into()), options, "options")?;
     Ok(Judgment { id, option_ids, ballot, poll })
 }

@@ -15,7 +15,6 @@ use super::question::Question;
 use super::{content, softmax};
 use crate::app::{App, Served};
 use crate::body::{Fields, receive};
-use crate::dialect::scheduling;
 use crate::error::{ApiError, Result};
 
 const MAX_QUESTIONS: usize = 64;
@@ -71,7 +70,7 @@ fn read(served: &Served, mut fields: Fields) -> Result<std::result::Result<Surve
     if !details.is_empty() {
         return Ok(Err(details));
     }
-    let printer = Printer::new(served, state, scheduling::cache_salt(&mut fields)?)?;
+    let printer = Printer::new(served, state, &mut fields)?;
     let print = |(id, question): (String, Question)| {
         let options = Some(question.options()).filter(|options| options.len() > 1);
         let ballot =

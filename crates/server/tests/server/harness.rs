@@ -113,7 +113,7 @@ impl Server {
         Self::serving(Chat::from_gguf(header).unwrap(), engine, settings)
     }
 
-    fn serving(chat: Chat, engine: Engine, settings: Settings) -> Self {
+    pub fn serving(chat: Chat, engine: Engine, settings: Settings) -> Self {
         let served = Served {
             name: "owner/model".into(),
             aliases: vec!["alias".into()],

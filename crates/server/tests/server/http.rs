@@ -64,7 +64,10 @@ impl Response {
 
     #[track_caller]
     pub fn body(mut self, status: u16) -> String {
-        let body = self.text(self.header("content-length").unwrap().parse().unwrap());
+        let body = match self.header("content-length") {
+            Some(length) => self.text(length.parse().unwrap()),
+            None => std::iter::from_fn(|| self.chunk()).collect(),
+        };
         assert_eq!(self.status, status, "{body}");
         body
     }
@@ -73,13 +76,11 @@ impl Response {
     pub fn event(&mut self) -> Option<String> {
         assert_eq!((self.status, self.header("content-type")), (200, Some("text/event-stream")));
         while !self.unread.contains("\n\n") {
-            let size = usize::from_str_radix(&line(&mut self.connection), 16).unwrap();
-            if size == 0 {
+            let Some(chunk) = self.chunk() else {
                 assert_eq!(self.unread, "");
                 return None;
-            }
-            let chunk = self.text(size + 2);
-            self.unread += &chunk[..size];
+            };
+            self.unread += &chunk;
         }
         let end = self.unread.find("\n\n").unwrap();
         Some(self.unread.drain(..end + 2).collect::<String>().trim_end().to_owned())
@@ -100,6 +101,11 @@ impl Response {
     /// Without the reports of speed, whose number depends on the machine.
     pub fn all_data(mut self) -> Vec<Value> {
         std::iter::from_fn(|| self.data()).filter(|data| data.get("mtplx_progress").is_none()).collect()
+    }
+
+    fn chunk(&mut self) -> Option<String> {
+        let size = usize::from_str_radix(&line(&mut self.connection), 16).unwrap();
+        (size > 0).then(|| self.text(size + 2)[..size].to_owned())
     }
 
     fn text(&mut self, size: usize) -> String {

@@ -14,7 +14,7 @@ use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
 use crate::harness::{CHAT, CONTEXT, VOCABULARY, body, header, recite, text};
-use crate::http::{self, PATIENCE, Sent};
+use crate::http::{self, Headers, PATIENCE, Sent};
 
 const QUEUE: usize = 3;
 
@@ -111,4 +111,41 @@ fn stopping_answers_those_who_wait_for_a_load() {
     server.wait_for_requests(1);
     server.stop.send(()).unwrap();
     assert_eq!(waiting.response().json(503)["error"]["code"], "server_shutdown");
+}
+
+#[test]
+fn a_page_of_another_site_cannot_load_a_model() {
+    let server = Server::start();
+    let props = |headers: &Headers| http::send(server.address, "GET /props?model=a", headers, b"").response();
+    let browser = ("user-agent", "Mozilla/5.0 (X11; Linux x86_64) Gecko/20100101 Firefox/140.0");
+    let cross_site: [&Headers; 4] = [
+        &[("sec-fetch-site", "cross-site")],
+        &[("sec-fetch-site", "same-site")],
+        &[browser],
+        &[browser, ("referer", "http://example.com/")],
+    ];
+    for headers in cross_site {
+        assert_eq!(props(headers).json(409)["error"]["code"], "model_not_loaded");
+    }
+    let own_page = format!("http://{}/", server.address);
+    let allowed: [&Headers; 3] =
+        [&[], &[browser, ("sec-fetch-site", "same-origin")], &[browser, ("referer", &own_page)]];
+    for headers in allowed {
+        let engine = server.cue("Hello");
+        assert_eq!(props(headers).status, 200);
+        engine.shut_down();
+    }
+}
+
+#[test]
+fn without_a_key_a_forwarded_client_cannot_manage_downloads() {
+    let server = Server::start();
+    for route in ["/admin/api/hf/download", "//admin/api/hf/download/", "/admin/api/hf/cancel/1"] {
+        let post = |headers: &Headers| {
+            http::send(server.address, &format!("POST {route}"), headers, b"{}").response()
+        };
+        let refusal = post(&[("x-forwarded-for", "192.0.2.1")]).json(403);
+        assert!(refusal["error"]["message"].as_str().unwrap().contains("--api-key"));
+        assert_ne!(post(&[]).status, 403);
+    }
 }

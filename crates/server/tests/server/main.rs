@@ -11,6 +11,7 @@ mod external;
 mod harness;
 mod http;
 mod info;
+mod isolation;
 mod library;
 mod lifecycle;
 mod live;

@@ -61,7 +61,6 @@ pub(super) enum Ending {
 }
 
 impl Sequence {
-    /// Reserves all that it can grow to, so that decoding does not allocate.
     pub fn new(
         request: Request,
         sink: Sink,
@@ -77,11 +76,11 @@ impl Sequence {
         let farewell = Arc::new(OnceLock::new());
         let ticket = Ticket { farewell: Arc::clone(&farewell) };
         let sequence = Self {
-            sampler: Sampler::new(request.sampling, request.logprobs, &request.prompt, limit, vocabulary),
+            sampler: Sampler::new(request.sampling, request.logprobs, &request.prompt, vocabulary),
             constraint: request.constraint,
             labels: request.labels,
             vocabulary,
-            lease: Lease::new(request.prompt, starts, limit, request.marks, salt),
+            lease: Lease::new(request.prompt, starts, request.marks, salt),
             images,
             standing: Standing { priority: request.priority, ..Standing::default() },
             ending: None,
@@ -137,7 +136,10 @@ impl Sequence {
         }
     }
 
+    /// Reserves all that it can grow to, so that decoding does not allocate.
     pub(super) fn start(&mut self, now: Duration, uses_ngrams: bool) {
+        self.lease.reserve(self.limit);
+        self.sampler.reserve(self.limit.min(self.vocabulary));
         self.started.get_or_insert(now);
         if uses_ngrams && self.limit > self.prompt_len + 2 {
             self.guesser.index(self.lease.tokens(), self.limit);
@@ -214,6 +216,6 @@ impl Sequence {
         work: impl FnOnce(&mut dyn Constraint) -> Result<(), String>,
     ) -> Result<(), Failure> {
         let Some(constraint) = &mut self.constraint else { return Ok(()) };
-        contain(|| work(constraint.as_mut())).map_err(Failure::Constraint)
+        contain(|| Ok(work(constraint.as_mut()))).map_err(Failure::Engine)?.map_err(Failure::Constraint)
     }
 }

@@ -77,9 +77,10 @@ fn a_constraint_that_errs_or_panics_fails_only_its_own_request() {
     let erring = rig.submit(counting(1, 20, || Err("stuck".into())));
     let panicking = rig.submit(counting(2, 20, || panic!("stuck")));
     assert_eq!(rig.serve(Request::new(text(3, 10), 20)).tokens, alone);
-    for client in [erring, panicking] {
-        let failure = Event::Failed(Failure::Constraint("stuck".into()));
-        assert_eq!(outcome(&client), (vec![0, 1, 2, 3, 4], failure));
+    for (client, failure) in
+        [(erring, Failure::Constraint("stuck".into())), (panicking, Failure::Engine("stuck".into()))]
+    {
+        assert_eq!(outcome(&client), (vec![0, 1, 2, 3, 4], Event::Failed(failure)));
     }
 }
 

@@ -10,6 +10,7 @@ use axum::extract::State;
 use riffle_chat::{Answer, Delta, Ending, Piece, Summary, Timings, Tokenizer, ToolCall};
 use serde_json::{Value, json};
 
+use super::logprobs::Listing;
 use super::openai::{Envelope, Names, usage};
 use super::{Dialect, Frame, Job, all_deltas, logprobs};
 use crate::app::App;
@@ -69,8 +70,16 @@ impl Dialect for ChatCompletions {
         if !calls.is_empty() {
             message["tool_calls"] = calls.into();
         }
-        let choice = json!({ "message": message, "logprobs": self.logprobs(pieces) });
+        let choice = json!({ "message": message, "logprobs": self.logprobs(&[]) });
         self.envelope.whole(choice, finish_reason(summary, answer.cut_call.is_some()), summary)
+    }
+
+    fn listing(&self) -> Option<Listing> {
+        Some(Listing {
+            pointer: "/choices/0/logprobs/content",
+            tokenizer: self.tokenizer.clone()?,
+            write: |tokenizer, piece| logprobs::of_content(tokenizer, piece).map(|position| json!(position)),
+        })
     }
 
     fn opening(&mut self) -> Vec<Frame> {
