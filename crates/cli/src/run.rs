@@ -45,9 +45,9 @@ struct Session<'a> {
     history: Vec<Message>,
 }
 
-pub fn run(args: Args) -> Result<()> {
+fn load(args: &Args) -> Result<(Chat, Engine)> {
     let chat_settings = args.chat.settings()?;
-    let (chat, engine) = args.load.start(&args.model, |mut plan| {
+    args.load.start(&args.model, |mut plan| {
         let chat = plan.chat(chat_settings.clone())?;
         // A model that cannot chat should say so before its weights load.
         chat.prompt(&Conversation::new(vec![Message::new(Role::User, "Hello")]))?;
@@ -55,7 +55,12 @@ pub fn run(args: Args) -> Result<()> {
         let settings = Settings { max_running: 1, queue_size: 2, ..Settings::default() };
         plan.arrange(&args.engine, &settings)?;
         Ok((chat, plan.start(&args.engine, settings)?.engine))
-    })?;
+    })
+}
+
+pub fn run(args: Args) -> Result<()> {
+    riffle_formats::survive_truncation();
+    let (chat, engine) = load(&args)?;
     let mut session = Session { args: &args, chat, engine, history: Vec::new() };
     let is_interactive = io::stdin().is_terminal();
     match args.prompt.as_deref() {
@@ -100,6 +105,11 @@ impl Session<'_> {
     }
 
     fn answer(&mut self, text: &str) -> Result<()> {
+        if let Some(Err(change)) = self.engine.files().map(|files| files.check()) {
+            tracing::warn!("{change}; loading the model again");
+            self.engine.shut_down();
+            (self.chat, self.engine) = load(self.args)?;
+        }
         let question = Message::new(Role::User, text);
         let (mut answer, mut screen) = (Answer::default(), Screen::standard());
         for update in self.chat.generate(&self.engine, self.generation(&question)?)? {

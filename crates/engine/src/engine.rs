@@ -10,9 +10,9 @@ use riffle_ops::PAGE_TOKENS;
 use crate::board::Board;
 use crate::queue::QueueMemory;
 use crate::residence::{Reload, Residence};
-use crate::scheduler::{Batch, Sequence};
-use crate::worker::{Message, Worker, new_scheduler};
-use crate::{Busy, Disk, Event, Refusal, Request, Settings, Stats};
+use crate::scheduler::{Batch, Scheduler, Sequence};
+use crate::worker::{Message, Worker};
+use crate::{Busy, Event, ModelFiles, Refusal, Request, Settings, Stats};
 
 /// Dropping it shuts it down.
 pub struct Engine {
@@ -62,7 +62,7 @@ impl Engine {
         let (capacity, vocabulary, vision) = (model.capacity(), model.vocabulary(), model.vision());
         // One request alone always fits in the pages, so the most senior can always go on.
         settings.max_context = settings.max_context.min(capacity.pages * PAGE_TOKENS);
-        let scheduler = new_scheduler(model.as_ref(), &settings);
+        let scheduler = Scheduler::new(model.as_ref(), &settings);
         let board = Arc::new(Board::new(Stats { is_loaded: true, ..scheduler.stats() }));
         let (sender, messages) = mpsc::channel();
         let worker = Worker {
@@ -113,7 +113,10 @@ impl Engine {
             Sequence::new(request, sink, self.vocabulary, self.max_context(), self.board.now());
         let mut notices = self.board.lock();
         if notices.is_stopped {
-            return Err(Refusal::Stopped);
+            return Err(self
+                .settings
+                .check_files()
+                .map_or_else(Refusal::ModelChanged, |()| Refusal::Stopped));
         }
         if notices.is_restarting {
             return Err(Refusal::Restarting);
@@ -151,7 +154,12 @@ impl Engine {
         self.vision
     }
 
-    /// False once it is shut down, or has failed and cannot load its model anew.
+    /// Once they fail their check, the engine answers no more requests.
+    pub fn files(&self) -> Option<&dyn ModelFiles> {
+        self.settings.files.as_deref()
+    }
+
+    /// False once it is shut down, has met a changed file, or has failed and cannot load its model anew.
     pub fn is_running(&self) -> bool {
         !self.board.lock().is_stopped
     }
@@ -164,7 +172,7 @@ impl Engine {
 
     /// Never waits for a step. A request is counted as ended before its last event is sent.
     pub fn stats(&self) -> Stats {
-        let disk = self.settings.disk.as_ref().map(Disk::stats);
+        let disk = self.settings.disk.as_ref().map(|disk| disk.stats());
         let notices = self.board.lock();
         Stats { waiting: notices.open() - notices.stats.running, disk, ..notices.stats.clone() }
     }
@@ -180,8 +188,8 @@ impl Engine {
         answer.recv().unwrap_or(Ok(()))
     }
 
-    /// Waits for the step under way, fails the open requests, and spends up to 6 s on writing a
-    /// persistent cache.
+    /// Waits for the step under way, fails the open requests, spends up to 6 s on writing a
+    /// persistent cache, and closes the disk.
     pub fn shut_down(&self) {
         self.board.lock().is_stopped = true;
         drop(self.messages.send(Message::Stop));
@@ -190,6 +198,7 @@ impl Engine {
             // Held while joining, so that a second caller waits too.
             let mut thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner);
             drop(thread.take().map(JoinHandle::join));
+            self.settings.disk.iter().for_each(|disk| disk.close());
         }
     }
 }
@@ -203,7 +212,7 @@ impl Drop for Engine {
 impl Drop for StopOnExit {
     fn drop(&mut self) {
         let mut notices = self.0.lock();
-        (notices.is_stopped, notices.is_restarting) = (true, false);
+        (notices.is_stopped, notices.is_restarting, notices.stats.is_loaded) = (true, false, false);
     }
 }
 

@@ -14,6 +14,7 @@ mod disk;
 mod engine;
 mod image;
 mod memory_plan;
+mod model_files;
 mod pool;
 mod queue;
 mod request;
@@ -27,11 +28,13 @@ mod stats;
 pub mod testing;
 mod worker;
 
+pub use cache::staging_bytes;
 pub use constraint::{Constraint, allow};
-pub use disk::{Disk, DiskSettings, DiskStats};
+pub use disk::{Disk, DiskSettings, DiskStats, TemporaryFile};
 pub use engine::{Engine, Ticket};
 pub use image::{Grid, Image, Pixels};
 pub use memory_plan::{Costs, DeviceRoom, MemoryPlan, Placement, Shape, Shares, Shortfall, Wishes};
+pub use model_files::ModelFiles;
 pub use request::{
     Busy, Event, Failure, Finish, Logprobs, Priority, Progress, Refusal, Request, Sampling, Token,
 };

@@ -203,6 +203,8 @@ pub enum Failure {
     Engine(String),
     #[error("the engine failed and is restarting: {0}")]
     Restarting(String),
+    #[error("the model has to be loaded again: {0}")]
+    ModelChanged(String),
 }
 
 /// Why a request was not accepted.
@@ -226,6 +228,8 @@ pub enum Refusal {
     QueueFull,
     #[error("the engine failed and is restarting")]
     Restarting,
+    #[error("the model has to be loaded again: {0}")]
+    ModelChanged(String),
     #[error("the engine has stopped")]
     Stopped,
 }

@@ -1,8 +1,9 @@
 //! What an engine is started with.
 
+use std::sync::Arc;
 use std::time::Duration;
 
-use crate::Disk;
+use crate::{Disk, ModelFiles};
 
 #[derive(Clone)]
 pub struct Settings {
@@ -18,13 +19,23 @@ pub struct Settings {
     pub request_timeout: Option<Duration>,
     /// After a chunk of a prompt, replies run alone for this share of the time that it took.
     pub decode_share: f64,
-    /// RAM for snapshots of recurrent state, and for all that is on its way to or from the disk.
+    /// RAM for snapshots of recurrent state.
     pub snapshot_bytes: usize,
+    /// RAM for all that is on its way to or from the disk. With `None`, it is part of `snapshot_bytes`.
+    pub staging_bytes: Option<usize>,
     pub state_format: StateFormat,
     /// How long a reloadable engine does nothing before it drops its model.
     pub idle_release: Option<Duration>,
     pub disk: Option<Disk>,
+    /// `None` if nothing can change the weights.
+    pub files: Option<Arc<dyn ModelFiles>>,
     pub speculation: Speculation,
+}
+
+impl Settings {
+    pub(crate) fn check_files(&self) -> Result<(), String> {
+        self.files.as_ref().map_or(Ok(()), |files| files.check())
+    }
 }
 
 impl Default for Settings {
@@ -38,9 +49,11 @@ impl Default for Settings {
             request_timeout: None,
             decode_share: 0.5,
             snapshot_bytes: 1 << 30,
+            staging_bytes: None,
             state_format: StateFormat::Fp32,
             idle_release: None,
             disk: None,
+            files: None,
             speculation: Speculation::default(),
         }
     }

@@ -2,12 +2,13 @@
 
 mod client;
 
-use std::sync::mpsc;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use client::{disk, run, submit};
 use riffle_engine::testing::{FakeModel, chaotic_logits};
-use riffle_engine::{Busy, Engine, Event, Failure, Finish, Refusal, Request, Settings};
+use riffle_engine::{Busy, Engine, Event, Failure, Finish, ModelFiles, Refusal, Request, Settings};
 use riffle_model::{Capacity, Model};
 
 const CAPACITY: Capacity = Capacity { rows: 64, outputs: 1, pages: 32, slots: 1, tape_rows: 0 };
@@ -117,4 +118,64 @@ fn shutting_down_fails_a_running_request_and_leaves_its_work_on_disk() {
     assert_eq!(events.iter().last(), Some(Event::Failed(Failure::Engine("it was shut down".into()))));
     assert_eq!(engine.submit(prompt(), drop).unwrap_err(), Refusal::Stopped);
     assert_eq!(run(&Engine::start(model(), settings()), prompt()).cached, 99);
+}
+
+/// Files that have changed once the flag is set.
+struct Flagged(AtomicBool);
+
+impl ModelFiles for Flagged {
+    fn check(&self) -> Result<(), String> {
+        if self.0.load(SeqCst) { Err("it has changed".into()) } else { Ok(()) }
+    }
+
+    fn paths(&self) -> Vec<std::path::PathBuf> {
+        Vec::new()
+    }
+}
+
+#[test]
+fn nothing_of_a_step_during_which_a_file_changed_is_sent_and_the_engine_stops() {
+    let files = Arc::new(Flagged(false.into()));
+    let changing = Arc::clone(&files);
+    let changed_midway = FakeModel::new(50, CAPACITY, move |sequence, logits| {
+        changing.0.fetch_or(sequence.len() == 102, SeqCst);
+        chaotic_logits(sequence, logits)
+    });
+    let settings = Settings { files: Some(files), ..Settings::default() };
+    let engine = Engine::start_reloadable(Box::new(changed_midway), Box::new(|| Ok(model())), settings);
+    let (_ticket, events) = submit(&engine, prompt());
+    let events = Vec::from_iter(events);
+    assert_eq!(events.iter().filter(|event| matches!(event, Event::Token(_))).count(), 2);
+    assert_eq!(events.last(), Some(&Event::Failed(Failure::ModelChanged("it has changed".into()))));
+    assert_eq!(engine.submit(prompt(), drop).unwrap_err(), Refusal::ModelChanged("it has changed".into()));
+    assert!(!engine.is_running() && engine.stats().pages_cached == 0);
+}
+
+#[test]
+fn nothing_reaches_the_disk_once_a_file_has_changed() {
+    for has_changed in [false, true] {
+        let (folder, files) = (tempfile::tempdir().unwrap(), Arc::new(Flagged(false.into())));
+        let disk = disk(folder.path());
+        let settings =
+            Settings { disk: Some(disk.clone()), files: Some(files.clone()), ..Settings::default() };
+        let engine = Engine::start(model(), settings);
+        run(&engine, prompt());
+        files.0.store(has_changed, SeqCst);
+        engine.shut_down();
+        assert_eq!(disk.stats().writes == 0, has_changed);
+    }
+}
+
+#[test]
+fn a_file_that_changed_during_a_release_is_not_loaded_under_the_old_headers() {
+    let files = Arc::new(Flagged(false.into()));
+    let (reloaded, reloads) = mpsc::channel();
+    let reload = Box::new(move || Ok((reloaded.send(()), model()).1));
+    let settings = Settings { files: Some(files.clone()), ..Settings::default() };
+    let engine = Engine::start_reloadable(model(), reload, settings);
+    engine.release_memory().unwrap();
+    files.0.store(true, SeqCst);
+    let (_ticket, events) = submit(&engine, prompt());
+    assert_eq!(Vec::from_iter(events), [Event::Failed(Failure::ModelChanged("it has changed".into()))]);
+    assert!(reloads.try_recv().is_err());
 }

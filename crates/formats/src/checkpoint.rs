@@ -1,7 +1,8 @@
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
-use crate::{Error, Folder, Gguf, Integers, Result, Tensor};
+use crate::{Error, Folder, Gguf, Integers, MappedFile, Result, Tensor};
 
 /// A model on disk. Opening one reads its headers and maps the rest.
 #[derive(Debug)]
@@ -49,6 +50,14 @@ impl Checkpoint {
         match self {
             Self::Gguf(gguf) => gguf.integers(),
             Self::Folder(folder) => folder.integers(),
+        }
+    }
+
+    /// The same files as [`files`](Self::files), as they were opened.
+    pub fn mapped_files(&self) -> &[Arc<MappedFile>] {
+        match self {
+            Self::Gguf(gguf) => &gguf.mapped,
+            Self::Folder(folder) => &folder.mapped,
         }
     }
 

@@ -2,13 +2,14 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use safetensors::Dtype;
 use serde_json::Value;
 
 use crate::integers::Width;
 use crate::quantized::{self, BYTE, Parts};
-use crate::storage::Storage;
+use crate::storage::{MappedFile, Storage};
 use crate::{DType, Error, Integers, Result, Tensor, limits, shard, text};
 
 const INDEX: &str = "model.safetensors.index.json";
@@ -18,6 +19,7 @@ pub struct Folder {
     path: PathBuf,
     config: Value,
     files: Vec<PathBuf>,
+    pub(crate) mapped: Vec<Arc<MappedFile>>,
     tensors: BTreeMap<String, Tensor>,
     integers: BTreeMap<String, Integers>,
     pub(crate) unreadable: BTreeMap<String, String>,
@@ -34,6 +36,7 @@ impl Folder {
             path: path.into(),
             config: Value::Null,
             files: Vec::new(),
+            mapped: Vec::new(),
             tensors: BTreeMap::new(),
             integers: BTreeMap::new(),
             unreadable: BTreeMap::new(),
@@ -144,6 +147,7 @@ impl Folder {
             added.map_err(|problem| refuse(&problem))?;
         }
         self.files.push(path);
+        self.mapped.extend(storage.file());
         Ok(())
     }
 }

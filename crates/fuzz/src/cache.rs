@@ -37,7 +37,7 @@ fn payload(namespace: u8, key: u8) -> Vec<u8> {
 
 fn open(directory: &Path, namespace: u8) -> Disk {
     let (directory, namespace) = (directory.into(), [namespace; 32]);
-    Disk::open(DiskSettings { directory, namespace, max_bytes: Some(1 << 20), persistent: true }).unwrap()
+    Disk::persistent(DiskSettings { directory, namespace, max_bytes: Some(1 << 20) }).unwrap()
 }
 
 fn store(disk: &Disk, namespace: u8) {

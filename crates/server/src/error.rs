@@ -71,6 +71,10 @@ impl ApiError {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "engine_restarting", Refusal::Restarting.to_string())
     }
 
+    fn model_changed(cause: impl Display) -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "model_changed", cause.to_string())
+    }
+
     /// `field` holds the prompt.
     pub fn from_prompt(field: &str, error: PromptError) -> Self {
         match error {
@@ -98,6 +102,7 @@ impl ApiError {
                 format!("{refusal}: try again, or start the server with a larger --queue-size"),
             ),
             Refusal::Restarting => Self::engine_restarting(),
+            Refusal::ModelChanged(_) => Self::model_changed(refusal),
             Refusal::Stopped => Self::engine_stopped(),
             _ => Self::invalid(field, refusal),
         }
@@ -119,6 +124,7 @@ impl From<Failure> for ApiError {
         let (status, code) = match failure {
             Failure::AllBanned => return Self::invalid("logit_bias", failure),
             Failure::Constraint(_) => (StatusCode::BAD_REQUEST, "constraint_failed"),
+            Failure::ModelChanged(_) => return Self::model_changed(failure),
             Failure::TimedOut => (StatusCode::GATEWAY_TIMEOUT, "request_timeout"),
             Failure::Restarting(_) => (StatusCode::SERVICE_UNAVAILABLE, "engine_restarting"),
             Failure::NoCandidate => (StatusCode::INTERNAL_SERVER_ERROR, "model_result_invalid"),

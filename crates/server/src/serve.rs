@@ -10,9 +10,9 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::app::{Served, Settings};
 use crate::dialect::anthropic::reshape_errors;
+use crate::hosted::Shared;
 use crate::hosted::routes::unknown_method;
-use crate::hosted::{Hosted, Shared};
-use crate::library::{Library, Only};
+use crate::library::{Library, Only, OnlyModel};
 use crate::{access, connections, live, pages, panics, paths};
 
 /// How long clients have to take their last bytes once the server is stopping.
@@ -30,9 +30,7 @@ pub fn serve_until(
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
     let shared = Shared::new(settings);
-    let (id, aliases, limit_bytes) = (served.name.clone(), served.aliases.clone(), served.memory_limit);
-    let hosted = Hosted::new(&shared, served);
-    let only = Only { id, aliases, hosted, size_bytes: 0, planned_bytes: limit_bytes, limit_bytes };
+    let only = Only::new(&shared, OnlyModel { planned_bytes: served.memory_limit, size_bytes: 0, served });
     serve_library(listener, Library::of_one(shared, only), true, stop)
 }
 

@@ -76,11 +76,10 @@ impl Local {
                 prepared.plan.claim(prepared.budget, room, space, &engine, &prepared.settings)?;
             prepared.start(&engine)
         };
-        let (mut served, disk) = load.start_found(&stored.model, start)?;
+        let mut served = load.start_found(&stored.model, start)?;
         served.memory_limit = engine.limit().bytes as u64;
-        let unload = move |hosted: Hosted| {
+        let unload = |hosted: Hosted| {
             hosted.shut_down();
-            disk.inspect(riffle_engine::Disk::close);
             drop(hosted);
             machine::trim_heap();
         };

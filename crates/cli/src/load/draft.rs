@@ -153,7 +153,7 @@ impl Plan {
         settings: &Settings,
     ) -> Result<()> {
         let (arrangement, checkpoint) = self.arrange_draft_file(path, origin, args, settings)?;
-        self.files.extend(Files::of(&checkpoint)?);
+        self.files.extend(Files::of(&checkpoint));
         self.apply(arrangement);
         Ok(())
     }

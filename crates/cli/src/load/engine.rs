@@ -1,9 +1,10 @@
 //! Starts an engine on a model, within a memory plan.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Error, Result, ensure};
-use riffle_engine::{Engine, Settings, StateFormat};
+use riffle_engine::{Engine, ModelFiles, Settings, StateFormat};
 
 use super::draft::DraftArgs;
 use super::{Budget, GpuFailed, Plan};
@@ -81,7 +82,14 @@ impl Plan {
 
     pub fn budget(&mut self, args: &EngineArgs, settings: &Settings) -> Result<Budget> {
         self.drop_headers();
+        self.resident = machine::resident();
         Budget::plan(self, args, settings).map_err(self.blame())
+    }
+
+    /// What the default disk cache holds in memory on its way to and from the disk.
+    pub fn staging_bytes(&self, args: &EngineArgs) -> Result<usize> {
+        let (page, state) = self.hardware.export_bytes(&self.blueprint, self.kv_format)?;
+        Ok(riffle_engine::staging_bytes(page, args.state_format.bytes(state / size_of::<f32>())))
     }
 
     pub fn start_within(mut self, budget: &Budget, args: &EngineArgs, settings: Settings) -> Result<Started> {
@@ -95,13 +103,15 @@ impl Plan {
         }
 
         let (began, repacked) = (Instant::now(), budget.plan.repacked);
-        let model = self.load(capacity, repacked).map_err(self.blame())?;
+        let (model, files) = (self.load(capacity, repacked), self.files.clone());
+        // First, since a change would explain any other error.
+        files.check().map_err(Error::msg)?;
+        let model = model.map_err(self.blame())?;
         tracing::info!("Loaded {} in {:.1?}", self.describe(), began.elapsed());
         let device = if self.hardware.gpu().is_some() { "gpu" } else { "cpu" };
         let reload = move || {
             machine::trim_heap();
-            let ready = self.files.check_unchanged().and_then(|()| self.hardware.recover());
-            let loaded = ready.and_then(|()| self.load(capacity, repacked));
+            let loaded = self.hardware.recover().and_then(|()| self.load(capacity, repacked));
             loaded.map_err(|error| format!("{error:#}"))
         };
         let settings = Settings {
@@ -111,6 +121,7 @@ impl Plan {
             snapshot_bytes: budget.plan.bytes.snapshots,
             state_format: args.state_format,
             speculation: args.draft.speculation(),
+            files: Some(Arc::new(files)),
             ..settings
         };
         Ok(Started {

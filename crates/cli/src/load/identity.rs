@@ -3,10 +3,10 @@
 use std::fs::{File, Metadata};
 use std::io;
 use std::path::PathBuf;
+use std::sync::Arc;
 
-use anyhow::{Context, Result, ensure};
-use riffle_engine::StateFormat;
-use riffle_formats::{Checkpoint, Tensor};
+use riffle_engine::{ModelFiles, StateFormat};
+use riffle_formats::{Checkpoint, MappedFile, Tensor};
 use sha2::{Digest, Sha256};
 
 use super::Plan;
@@ -14,18 +14,13 @@ use super::Plan;
 /// Hashed from the middle of each tensor.
 const SAMPLE_BYTES: usize = 256;
 
-/// A checkpoint's files as they were when it was opened. They are held open, as the mapping holds
-/// them, so one that is replaced or deleted is still the same file here.
-pub struct Files(Vec<(PathBuf, File, Metadata)>);
+/// Every file that a plan reads weights from: the model's parts, its draft's and its projector.
+#[derive(Clone)]
+pub struct Files(Vec<Arc<MappedFile>>);
 
 impl Files {
-    pub fn of(checkpoint: &Checkpoint) -> Result<Self> {
-        let open = |path: &PathBuf| {
-            let file = File::open(path).with_context(|| path.display().to_string())?;
-            let metadata = file.metadata()?;
-            Ok((path.clone(), file, metadata))
-        };
-        checkpoint.files().iter().map(open).collect::<Result<_>>().map(Self)
+    pub fn of(checkpoint: &Checkpoint) -> Self {
+        Self(checkpoint.mapped_files().to_vec())
     }
 
     pub fn extend(&mut self, others: Self) {
@@ -33,17 +28,17 @@ impl Files {
     }
 
     pub fn bytes(&self) -> u64 {
-        self.0.iter().map(|(_, _, metadata)| metadata.len()).sum()
+        self.0.iter().map(|file| file.metadata().len()).sum()
+    }
+}
+
+impl ModelFiles for Files {
+    fn check(&self) -> Result<(), String> {
+        self.0.iter().try_for_each(|file| file.check_unchanged()).map_err(|error| error.to_string())
     }
 
-    /// A file that was overwritten in place would load other weights under the old headers.
-    pub fn check_unchanged(&self) -> Result<()> {
-        for (path, file, then) in &self.0 {
-            let now = file.metadata()?;
-            let is_same = now.len() == then.len() && now.modified().ok() == then.modified().ok();
-            ensure!(is_same, "{} has changed since it was loaded; restart riffle", path.display());
-        }
-        Ok(())
+    fn paths(&self) -> Vec<PathBuf> {
+        self.0.iter().map(|file| file.path().to_owned()).collect()
     }
 }
 
@@ -53,7 +48,7 @@ impl Plan {
         let mut hash = Sha256::new();
         // Any change to a kernel, a layout, a dependency or the compiler changes the executable.
         io::copy(&mut File::open(executable()?)?, &mut hash)?;
-        let stamps: Vec<_> = self.files.0.iter().map(|(_, _, metadata)| stamp(metadata)).collect();
+        let stamps: Vec<_> = self.files.0.iter().map(|file| stamp(file.metadata())).collect();
         // The blueprint has every key that is used, each weight's part, type and shape, and --quantize.
         let Self { blueprint, kv_format, .. } = self;
         let backend = self.hardware.describe().map_err(io::Error::other)?;

@@ -9,7 +9,8 @@ use super::{EngineArgs, Plan, STEP_ROWS};
 use crate::args::values::{MAX_CONTEXT, Size};
 use crate::machine::{self, Limit};
 
-/// Code that has not run yet, the HTTP server's buffers, the tokenizer's memo and the allocator's slack.
+/// Code that has not run yet, the HTTP server's buffers, the tokenizer's memo, the default disk cache's index
+/// and the allocator's slack.
 const PROCESS_GROWTH: usize = 40 << 20;
 /// A GPU driver's pipelines and command buffers, beyond those of the start-up check.
 const DRIVER_GROWTH: usize = 256 << 20;
@@ -183,7 +184,12 @@ fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Costs> 
     let state_len = state_bytes / size_of::<f32>();
     let driver = if model.hardware.gpu().is_some() { DRIVER_GROWTH } else { 0 };
     let disk_bytes = settings.disk.as_ref().map_or(0, |disk| disk.stats().limit as usize);
-    let disk_index = disk_bytes / page.max(32 << 10) * DISK_RECORD;
+    // Without a disk cache that was asked for there is room for the default one, which opens after the plan is made.
+    let disk = if disk_bytes > 0 {
+        disk_bytes / page.max(32 << 10) * DISK_RECORD
+    } else {
+        model.staging_bytes(args)?
+    };
     let media = model
         .blueprint
         .vision()
@@ -191,7 +197,7 @@ fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Costs> 
     let threads = model.hardware.cpu().threads * THREAD_STACK;
     let resident = model.allowance.map_or_else(machine::resident, |allowance| allowance.resident);
     Ok(Costs {
-        process: resident + PROCESS_GROWTH + driver + threads + disk_index + media,
+        process: resident + PROCESS_GROWTH + driver + threads + disk + media,
         context_token: Costs::CACHED_TOKEN + TOKENIZING + queue_places(settings) * QUEUED_TOKEN,
         page: page + PAGE_RECORD,
         snapshot: args.state_format.bytes(state_len),

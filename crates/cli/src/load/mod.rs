@@ -41,6 +41,7 @@ pub use memory::Budget;
 pub use published::draft as published_draft;
 pub use reasons::folded;
 use sharing::Allowance;
+pub use sharing::Baseline;
 use sources::Sources;
 pub use vision::{MEDIA_WORKER, MOST_PIXELS, VisionArgs, connect};
 
@@ -151,8 +152,10 @@ pub struct Plan {
     pub hardware: Hardware,
     kv_format: KvFormat,
     repack: Repack,
-    /// Only beside other models.
+    /// Only beside or after other models.
     allowance: Option<Allowance>,
+    /// The size of the process when the budget was made.
+    resident: usize,
 }
 
 impl Plan {
@@ -176,7 +179,7 @@ impl Plan {
         sources: Sources,
         args: &LoadArgs,
     ) -> Result<Self> {
-        let files = Files::of(&checkpoint)?;
+        let files = Files::of(&checkpoint);
         if let Some(Quantize::Q8_0) = args.quantize {
             blueprint = blueprint.quantize(DType::Q8_0)?;
         }
@@ -196,6 +199,7 @@ impl Plan {
             kv_format: args.kv_format,
             repack: args.repack,
             allowance: None,
+            resident: 0,
         })
     }
 
@@ -208,6 +212,11 @@ impl Plan {
     /// A draft or a tower may need kernels that the model alone does not.
     pub fn check_gpu(&mut self) -> Result<()> {
         self.hardware.check(&self.blueprint, self.kv_format)
+    }
+
+    /// `None` for a plan from headers.
+    pub fn resolved(&self) -> Option<&Resolved> {
+        if let Sources::Downloads { model, .. } = &self.sources { Some(model) } else { None }
     }
 
     pub fn file_bytes(&self) -> u64 {

@@ -1,4 +1,4 @@
-//! The plan of a model that shares a process, and its limit, with others.
+//! The plan of a model that shares a process, and its limit, with others, or follows another in it.
 
 use anyhow::Result;
 use riffle_engine::{MemoryPlan, Placement, Settings};
@@ -23,7 +23,26 @@ pub struct Allowance {
     pub(super) resident: usize,
 }
 
+/// What the first plan of a server of one model started from.
+#[derive(Clone, Copy)]
+pub struct Baseline {
+    allowance: Allowance,
+    vocabulary: usize,
+}
+
 impl Plan {
+    pub fn baseline(&self, budget: &Budget) -> Baseline {
+        let allowance = Allowance { limit: budget.limit, resident: self.resident };
+        Baseline { allowance, vocabulary: self.blueprint.vocabulary() }
+    }
+
+    /// For a model that replaces the first. The process has since grown into the room that was planned for that,
+    /// and counting it twice would cut the context with each reload.
+    pub fn inherit(&mut self, Baseline { allowance, vocabulary }: Baseline) {
+        let more = self.blueprint.vocabulary().saturating_sub(vocabulary) * VOCABULARY_TOKEN;
+        self.allowance = Some(Allowance { resident: allowance.resident + more, ..allowance });
+    }
+
     /// Has the model planned as if the unpinned ones had gone, so that its context does not depend on them.
     pub fn allow(&mut self, space: Space, limit: Limit) {
         let estimate = space.base as usize + CODE + self.blueprint.vocabulary() * VOCABULARY_TOKEN;

@@ -118,7 +118,7 @@ impl Plan {
         let checkpoint = Checkpoint::open(path)?;
         let towers = self.towers(&checkpoint, choices)?;
         anyhow::ensure!(!towers.is_empty(), "this is not a vision projector");
-        self.files.extend(Files::of(&checkpoint)?);
+        self.files.extend(Files::of(&checkpoint));
         Ok(towers)
     }
 

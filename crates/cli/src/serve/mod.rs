@@ -14,7 +14,6 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 pub use args::{Args, DEFAULT_LANES, DEFAULT_PORT};
 pub use prepared::Prepared;
-use riffle_engine::Disk;
 use riffle_server::hosted::Shared;
 use riffle_server::library::{Library, Only, Options};
 use signal_hook::consts::{SIGINT, SIGTERM};
@@ -38,6 +37,8 @@ pub fn serve(args: Args, ignored: &[String]) -> Result<()> {
         flag::register(signal, Arc::clone(&signalled))?;
     }
 
+    riffle_formats::survive_truncation();
+
     // First, so that a port in use is not found out after minutes of loading.
     let listener = listen::listen(&args.host, args.port)?;
     let shared = Shared::new(args.server_settings());
@@ -49,17 +50,14 @@ pub fn serve(args: Args, ignored: &[String]) -> Result<()> {
         starting.store(false, Ordering::SeqCst);
     };
 
-    let Some(model) = &args.model else {
+    let Some(model) = args.model.clone() else {
         let library = open_library(args, &listening.shared)?;
         have_started();
         return listening.serve(library, || true);
     };
-    let (only, disk) = one::load(model, &args, &listening.shared)?;
+    let only = one::load(&model, args, &listening.shared)?;
     have_started();
-    let outcome = listening.serve_one(only);
-    // The engine is never dropped, so neither is its handle.
-    disk.inspect(Disk::close);
-    outcome
+    listening.serve_one(only)
 }
 
 fn open_library(args: Args, shared: &Arc<Shared>) -> Result<Library> {
@@ -106,11 +104,11 @@ impl Listening<'_> {
 
     fn serve_one(self, only: Only) -> Result<()> {
         // Never dropped: that would hold up the exit until a step ends, which can take a minute.
-        let hosted = std::mem::ManuallyDrop::new(only.hosted.clone());
+        let kept = std::mem::ManuallyDrop::new(only.clone());
         let library = Library::of_one(Arc::clone(&self.shared), only);
-        let outcome = self.serve(library, || hosted.is_running());
-        let has_given_up = !hosted.is_running();
-        hosted.shut_down();
+        let outcome = self.serve(library, || !kept.has_given_up());
+        let has_given_up = kept.has_given_up();
+        kept.hosted().shut_down();
         outcome?;
         ensure!(!has_given_up, EngineGaveUp);
         Ok(())
@@ -130,7 +128,8 @@ fn the_server_exits_69_when_its_engine_gives_up() {
     let served = riffle_server::Served { name, aliases: Vec::new(), chat, engine, device, memory_limit: 0 };
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let shared = Shared::new(riffle_server::Settings::default());
-    let only = one::hosting(&shared, served, 0, 0);
+    let only =
+        Only::new(&shared, riffle_server::library::OnlyModel { served, size_bytes: 0, planned_bytes: 0 });
     let outcome =
         Listening { listener, shared, has_pages: false, signalled: &AtomicBool::new(false) }.serve_one(only);
     assert_eq!(crate::report(&outcome.unwrap_err()), 69.into());

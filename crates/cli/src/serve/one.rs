@@ -1,18 +1,19 @@
-//! Loads the model of `serve --model`, before the server answers.
+//! Loads the model of `serve --model`: before the server answers, and again whenever its files have changed.
 
+use std::cell::Cell;
 use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use riffle_engine::Disk;
-use riffle_server::Served;
-use riffle_server::hosted::{Hosted, Shared};
-use riffle_server::library::Only;
+use riffle_chat::ChatSettings;
+use riffle_server::hosted::Shared;
+use riffle_server::library::{Only, OnlyModel};
 
 use super::{Args, Prepared};
-use crate::load::Check;
+use crate::load::{Baseline, Check, Plan};
+use crate::machine;
 
-pub fn load(model: &str, args: &Args, shared: &Arc<Shared>) -> Result<(Only, Option<Disk>)> {
+pub fn load(model: &str, args: Args, shared: &Arc<Shared>) -> Result<Only> {
     if let Some(folder) = &args.model_dir {
         // Or else a mistyped `models/qwen` would be looked for on the Hub.
         ensure!(Path::new(folder).is_dir(), "--model-dir {folder} is not a folder");
@@ -21,20 +22,32 @@ pub fn load(model: &str, args: &Args, shared: &Arc<Shared>) -> Result<(Only, Opt
     let chat = args.chat.settings()?;
     let (place, settings) = (args.model_dir.as_deref().unwrap_or(model), &args.engine_settings());
     Check { load: &args.load, engine: &args.engine, chat: &chat, settings }.before_download(place)?;
-    args.load.start(place, |mut plan| {
-        if args.model_dir.is_some() {
-            model.clone_into(&mut plan.name);
-        }
-        let size_bytes = plan.file_bytes();
-        let prepared = Prepared::new(plan, args, &args.engine, chat.clone(), settings.clone())?;
-        let planned_bytes = prepared.budget.plan.bytes.peak as u64;
-        let (mut served, disk) = prepared.start(&args.engine)?;
-        (served.name, served.aliases) = args.names(served.name);
-        Ok((hosting(shared, served, size_bytes, planned_bytes), disk))
-    })
+    let found = Cell::new(None);
+    let (first, baseline) = args.load.start(place, |plan| {
+        found.set(plan.resolved().cloned());
+        start(plan, &args, &chat)
+    })?;
+    let found = found.take().expect("a plan that starts has its files");
+    let reload = move || {
+        machine::trim_heap();
+        let outcome = args.load.start_found(&found, |mut plan| {
+            plan.inherit(baseline);
+            start(plan, &args, &chat)
+        });
+        outcome.map(|(model, _)| model).map_err(|error| format!("{error:#}"))
+    };
+    Ok(Only::new(shared, first).reloading(reload))
 }
 
-pub fn hosting(shared: &Arc<Shared>, served: Served, size_bytes: u64, planned_bytes: u64) -> Only {
-    let (id, aliases, limit_bytes) = (served.name.clone(), served.aliases.clone(), served.memory_limit);
-    Only { id, aliases, hosted: Hosted::new(shared, served), size_bytes, planned_bytes, limit_bytes }
+fn start(mut plan: Plan, args: &Args, chat: &ChatSettings) -> Result<(OnlyModel, Baseline)> {
+    if let Some(name) = args.model.as_ref().filter(|_| args.model_dir.is_some()) {
+        name.clone_into(&mut plan.name);
+    }
+    let size_bytes = plan.file_bytes();
+    let prepared = Prepared::new(plan, args, &args.engine, chat.clone(), args.engine_settings())?;
+    let (planned_bytes, baseline) =
+        (prepared.budget.plan.bytes.peak as u64, prepared.plan.baseline(&prepared.budget));
+    let mut served = prepared.start(&args.engine)?;
+    (served.name, served.aliases) = args.names(served.name);
+    Ok((OnlyModel { served, size_bytes, planned_bytes }, baseline))
 }

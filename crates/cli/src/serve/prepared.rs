@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use riffle_chat::{Chat, ChatSettings};
-use riffle_engine::{Disk, Settings};
+use riffle_engine::Settings;
 use riffle_server::Served;
 
 use super::Args;
@@ -32,21 +32,21 @@ impl Prepared {
         plan.choose_tower(&args.vision, &chat, engine, &settings)?;
         plan.arrange(engine, &settings)?;
         let cache = DiskCache::open(&args.disk, &plan, engine.state_format);
-        let settings = Settings { disk: cache.disk.clone(), ..settings };
+        let settings = Settings { disk: cache.disk.clone().filter(|_| !cache.is_default), ..settings };
         let budget = plan.budget(engine, &settings)?;
         Ok(Self { plan, budget, settings, chat, cache })
     }
 
-    pub fn start(self, engine: &EngineArgs) -> Result<(Served, Option<Disk>)> {
-        let Self { plan, budget, settings, mut chat, cache } = self;
+    pub fn start(self, engine: &EngineArgs) -> Result<Served> {
+        let Self { plan, budget, mut settings, mut chat, cache } = self;
+        if cache.is_default {
+            (settings.disk, settings.staging_bytes) = (cache.disk.clone(), Some(plan.staging_bytes(engine)?));
+        }
         let name = plan.name.clone();
         let Started { engine, memory_limit, device } = plan.start_within(&budget, engine, settings)?;
         load::connect(&mut chat, &engine)?;
         cache.log();
         let (engine, memory_limit) = (Arc::new(engine), memory_limit as u64);
-        Ok((
-            Served { name, aliases: Vec::new(), chat, engine, device: device.into(), memory_limit },
-            cache.disk,
-        ))
+        Ok(Served { name, aliases: Vec::new(), chat, engine, device: device.into(), memory_limit })
     }
 }

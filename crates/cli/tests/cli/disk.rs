@@ -4,9 +4,9 @@ use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::models::{Tiny, tiny};
+use crate::models::{Tiny, llama, tiny};
 use crate::riffle;
 use crate::server::Server;
 
@@ -18,12 +18,18 @@ const PERSISTENT: &str = "--persistent-cache";
 struct Site {
     model: Tiny,
     cache: PathBuf,
+    _root: tempfile::TempDir,
 }
 
 impl Site {
     fn new() -> Self {
-        let model = tiny();
-        Self { cache: model.folder.path().join("cache"), model }
+        Self::of(tiny())
+    }
+
+    /// The cache is beside the build, since the system's temporary folder may be in RAM.
+    fn of(model: Tiny) -> Self {
+        let root = tempfile::tempdir_in(env!("CARGO_TARGET_TMPDIR")).unwrap();
+        Self { cache: root.path().join("cache"), model, _root: root }
     }
 
     fn serve(&self, flags: &str) -> Server {
@@ -68,9 +74,9 @@ fn either_signal_flushes_and_the_next_start_resumes() {
 }
 
 #[test]
-fn there_is_none_unless_asked_for_and_its_default_place_is_the_users_cache_folder() {
+fn there_is_one_unless_refused_and_its_default_place_is_the_users_cache_folder() {
     let site = Site::new();
-    for flags in ["", "--max-cache-disk 0", "--persistent-cache --max-cache-disk 0"] {
+    for flags in ["--max-cache-disk 0", "--persistent-cache --max-cache-disk 0"] {
         assert_eq!((&site.serve(flags).status()["disk"], site.cache.exists()), (&Value::Null, false));
     }
     let mut command = riffle(&["serve", "--model", &site.model.path, "--max-cache-disk", "5M"]);
@@ -78,6 +84,7 @@ fn there_is_none_unless_asked_for_and_its_default_place_is_the_users_cache_folde
     let caches = if cfg!(target_os = "macos") { "Library/Caches" } else { ".cache" };
     assert!(site.cache.join(caches).join("riffle/prefix-cache").is_dir(), "{}", server.log);
     assert_eq!(server.status()["disk"]["limit_bytes"], 5 << 20);
+    assert!(site.serve("").log.contains("Disk cache: temporary"));
 }
 
 #[test]
@@ -175,25 +182,33 @@ fn kill_9_during_writes_leaves_a_cache_that_answers_right() {
 }
 
 #[test]
-fn a_temporary_cache_goes_at_the_exit_or_after_kill_9_at_the_next_start() {
-    let site = Site::new();
-    let start = || {
-        let server = site.serve("--max-cache-disk auto");
-        let expected = server.complete(0, PROMPT);
-        // What is dropped from memory goes to the disk.
-        server.wait_for(|status| status["active_requests"] == 0);
-        server.post("/v1/memory/release", json!({}));
-        server.wait_for(|status| status["disk"]["entries"] != 0);
-        assert_eq!(expected.1, 0);
-        assert_hit(server.complete(0, PROMPT), &expected.0);
-        server
-    };
-    drop(start());
-    let left = site.blocks();
-    let server = start();
-    assert!(left.len() > 1 && !left.iter().any(|path| path.exists()));
-    server.finish();
-    assert_eq!(site.blocks(), [] as [PathBuf; 0]);
+fn by_default_conversations_outlast_an_idle_release_and_nothing_outlasts_the_process() {
+    for (model, signal) in [(llama(), "KILL"), (tiny(), "KILL"), (tiny(), "TERM")] {
+        let site = Site::of(model);
+        let server = site.serve("--idle-release 0.2s");
+        let lengths = [PROMPT, 301, 70];
+        let answers = Vec::from_iter(lengths.iter().map(|&length| server.complete(length, length).0));
+        for _ in 0..2 {
+            for (&length, answer) in lengths.iter().zip(&answers) {
+                server.wait_for(|status| status["loaded"] == false);
+                assert_eq!(server.complete(length, length), (answer.clone(), length as u64 - 1));
+            }
+        }
+        assert_eq!(server.status()["cache"]["disk_hits"], 6);
+        let names = || fs::read_dir(&site.cache).unwrap().count();
+        assert_eq!(names(), 0);
+        server.stop(signal);
+        assert_eq!((names(), site.serve("").complete(PROMPT, PROMPT).1), (0, 0));
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[test]
+fn by_default_there_is_none_on_a_volume_in_ram() {
+    let ram = tempfile::tempdir_in("/dev/shm").unwrap();
+    let site = Site { cache: ram.path().into(), model: tiny(), _root: ram };
+    let server = site.serve("");
+    assert!(server.log.contains("it is in RAM") && server.status()["disk"].is_null(), "{}", server.log);
 }
 
 #[test]

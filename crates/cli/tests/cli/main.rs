@@ -2,6 +2,8 @@
 
 mod bench;
 mod careless;
+#[cfg(unix)]
+mod changes;
 mod chat;
 #[cfg(unix)]
 mod disk;

@@ -128,19 +128,13 @@ fn an_idle_server_gives_its_memory_back_and_answers_the_same_afterwards() {
 
 #[cfg(unix)]
 #[test]
-fn a_released_model_survives_its_file_being_replaced_but_not_overwritten() {
+fn a_released_model_survives_its_file_being_replaced_by_a_rename() {
     let (model, other) = (tiny(), wide());
     let server = serve(&model, "--idle-release 0.05");
     let (expected, _) = server.complete(0, 40);
-    let original = std::fs::File::options().append(true).open(&model.path).unwrap();
     std::fs::rename(&other.path, &model.path).unwrap();
     server.wait_for(|status| status["loaded"] == false);
     assert_eq!(server.complete(0, 40).0, expected);
-
-    server.wait_for(|status| status["loaded"] == false);
-    std::io::Write::write_all(&mut &original, b"more").unwrap();
-    let (status, answer) = server.call("/completion", &[], Some(json!({"prompt": [11], "n_predict": 1})));
-    assert!(status >= 500 && answer.to_string().contains("has changed since it was loaded"), "{answer}");
 }
 
 #[test]

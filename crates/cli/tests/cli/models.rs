@@ -34,6 +34,11 @@ pub fn thinking() -> Tiny {
     speaking("qwen35", "qwen", |_, _| {})
 }
 
+/// It has attention alone, and so no recurrent state.
+pub fn llama() -> Tiny {
+    speaking("llama", "smollm", |_, _| {})
+}
+
 fn speaking(
     architecture: &str,
     tokenizer: &str,

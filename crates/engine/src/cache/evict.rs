@@ -13,7 +13,8 @@ impl Cache {
         while self.pages.free() < count {
             // Only the end of a branch of the tree gives pages back.
             let is_leaf = |point: &Point| self.is_leaf(point.tip());
-            let (index, _) = self.cheapest(world.now, is_leaf).expect("a cached page leads to a leaf");
+            let (cheapest, _) = self.cheapest(world.now, is_leaf).expect("a cached page leads to a leaf");
+            let index = self.victim(cheapest, world.now, is_leaf);
             self.spill_for_eviction(index, world);
             let free = self.pages.free();
             if self.points[index].snapshot.is_some() {
@@ -26,14 +27,20 @@ impl Cache {
         }
     }
 
-    /// Makes room for one snapshot, unless that would cost a point that is worth more.
-    pub(super) fn free_snapshot(&mut self, worth: f64, world: &mut World) -> bool {
-        !self.snapshots.are_exhausted() || self.evict_cheapest(worth, world)
+    /// Makes room for one snapshot, unless that would cost a point that is worth more. One that `is_doubtful`
+    /// never costs a point that a conversation is expected back for.
+    pub(super) fn free_snapshot(&mut self, worth: f64, is_doubtful: bool, world: &mut World) -> bool {
+        !self.snapshots.are_exhausted() || self.evict_cheapest(worth, is_doubtful, world)
     }
 
-    pub(super) fn evict_cheapest(&mut self, at_most: f64, world: &mut World) -> bool {
+    pub(super) fn evict_cheapest(&mut self, at_most: f64, spare_expected: bool, world: &mut World) -> bool {
         let cheapest = self.cheapest(world.now, |_| true).filter(|&(_, worth)| worth <= at_most);
-        let Some((index, _)) = cheapest else { return false };
+        let Some((cheapest, _)) = cheapest else { return false };
+        let index = self.victim(cheapest, world.now, |_| true);
+        let benefit = self.turns.benefit(&self.points[index], &self.points, world.now);
+        if spare_expected && benefit.is_some_and(|benefit| benefit > 0.0) {
+            return false;
+        }
         self.spill_for_eviction(index, world);
         let (free, snapshots) = (self.pages.free(), self.snapshots.in_use());
         self.remove(index);
@@ -59,6 +66,16 @@ impl Cache {
     fn cheapest(&self, now: Duration, is_eligible: impl Fn(&Point) -> bool) -> Option<(usize, f64)> {
         let eligible = self.points.iter().enumerate().filter(|(_, point)| is_eligible(point));
         eligible.map(|(index, point)| (index, self.worth(point, now))).min_by(|a, b| a.1.total_cmp(&b.1))
+    }
+
+    /// The cheapest point, unless its conversation is expected back. Its age then means that its turn is near,
+    /// and of the points that are expected, the one of least benefit goes instead.
+    fn victim(&self, cheapest: usize, now: Duration, is_eligible: impl Fn(&Point) -> bool) -> usize {
+        let benefit =
+            |index: usize| Some((index, self.turns.benefit(&self.points[index], &self.points, now)?));
+        let eligible = (0..self.points.len()).filter(|&index| is_eligible(&self.points[index]));
+        let least = |_| eligible.filter_map(benefit).min_by(|a, b| a.1.total_cmp(&b.1));
+        benefit(cheapest).and_then(least).map_or(cheapest, |(index, _)| index)
     }
 
     fn is_leaf(&self, page: u32) -> bool {

@@ -6,6 +6,7 @@ use super::NEAR;
 use super::chain::Chain;
 use super::point::Role;
 use super::restore::Restore;
+use super::turns::Forecast;
 use crate::disk::Key;
 
 /// A shorter prefix is computed in little more time than a state takes to copy.
@@ -28,8 +29,9 @@ pub struct Lease {
     pub(super) saved: usize,
     /// The length of the trunk that it grows from, or 0.
     pub(super) trunk: usize,
-    /// Whether it resumed beyond its trunk.
+    /// Whether it resumed beyond its trunk, or would have but for an eviction.
     pub(super) has_returned: bool,
+    pub(super) forecast: Forecast,
     pub(super) restore: Option<Restore>,
     /// The deepest point worth asking the disk for. Each failed restore lowers it.
     pub(super) disk_ceiling: usize,
@@ -59,6 +61,7 @@ impl Lease {
             saved: 0,
             trunk: 0,
             has_returned: false,
+            forecast: Forecast::default(),
             restore: None,
             disk_ceiling: usize::MAX,
         }

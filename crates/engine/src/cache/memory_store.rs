@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
-use super::Store;
-use crate::disk::Key;
+use crate::disk::{DiskStats, Key, Store};
 
 #[derive(Clone, Default)]
 pub struct MemoryStore(Arc<Mutex<Contents>>);
@@ -21,6 +20,8 @@ pub struct Contents {
     pub damaged_reads: usize,
     pub is_full: bool,
     pub is_temporary: bool,
+    /// Beyond this many blobs, those written first go.
+    pub most_blobs: Option<usize>,
 }
 
 impl MemoryStore {
@@ -41,6 +42,11 @@ impl Store for MemoryStore {
             contents.most_queued_bytes = contents.most_queued_bytes.max(contents.queued_bytes);
             contents.written.push(key);
             contents.blobs.insert(key, Some(bytes));
+            if let Some(oldest) =
+                contents.most_blobs.and_then(|most| contents.written.iter().nth_back(most).copied())
+            {
+                contents.blobs.remove(&oldest);
+            }
         }
         !contents.is_full
     }
@@ -64,6 +70,16 @@ impl Store for MemoryStore {
 
     fn flush(&self, _: Duration) {
         self.contents().queued_bytes = 0;
+    }
+
+    fn share(&self, _: usize) -> f64 {
+        self.contents().most_blobs.map_or(0.0, |most| 1.0 / most as f64)
+    }
+
+    fn close(&self) {}
+
+    fn stats(&self) -> DiskStats {
+        DiskStats::default()
     }
 
     fn is_persistent(&self) -> bool {

@@ -3,8 +3,8 @@
 //! A `point` is a prefix that a request can resume from: its `pages`, and a snapshot of the recurrent
 //! state if the model has any. Points and running requests that share a prefix share its pages, so
 //! the pages form a tree. A request's `lease` starts with a `lookup`, may `restore` from the disk
-//! `tier`, and stops now and then to `save` a point. To make room the cache will `evict`, after trying
-//! to `spill`; while there is no model it will `park`.
+//! `tier`, and stops now and then to `save` a point. To make room the cache will `evict`, mindful of
+//! whose `turns` are near, after trying to `spill`; while there is no model it will `park`.
 //!
 //! Rows are only ever appended to a page, and by one request. So a point may end inside a page that
 //! is still being filled, and whoever resumes there copies that page. The rows of wrong guesses are
@@ -25,6 +25,7 @@ mod snapshots;
 mod spill;
 mod tenancy;
 mod tier;
+mod turns;
 
 use std::time::Duration;
 
@@ -38,7 +39,8 @@ use point::Point;
 pub use restore::Restored;
 use snapshots::Snapshots;
 use tier::Tier;
-pub use tier::{Effort, Store};
+pub use tier::{Effort, staging_bytes};
+use turns::Turns;
 
 /// This many rows cost about as much as one, so points this close together are as good as each other.
 pub const NEAR: usize = 8;
@@ -56,6 +58,7 @@ pub struct Cache {
     points: Vec<Point>,
     snapshots: Snapshots,
     tier: Option<Tier>,
+    turns: Turns,
     /// What evictions may still spend on the disk before the next step.
     spill_effort: Effort,
     /// For copying a page.
@@ -66,11 +69,13 @@ pub struct Cache {
 }
 
 impl Cache {
-    pub fn new(model: &dyn Model, settings: &Settings, store: Option<Box<dyn Store>>) -> Self {
+    pub fn new(model: &dyn Model, settings: &Settings) -> Self {
         let state_bytes = settings.state_format.bytes(model.state_len());
         let budget = settings.snapshot_bytes;
-        let tier = store.map(|store| Tier::new(store, model.page_bytes(), state_bytes, budget));
-        let staging = tier.as_ref().map_or(0, Tier::staging_bytes);
+        let tier =
+            settings.disk.clone().map(|disk| Tier::new(disk, model.page_bytes(), state_bytes, settings));
+        let staging =
+            tier.as_ref().filter(|_| settings.staging_bytes.is_none()).map_or(0, Tier::staging_bytes);
         Self {
             pages: Pages::new(model.capacity().pages),
             points: Vec::new(),
@@ -80,6 +85,7 @@ impl Cache {
                 budget.saturating_sub(staging),
             ),
             tier,
+            turns: Turns::default(),
             spill_effort: Effort::NONE,
             page_buffer: vec![0; model.page_bytes()],
             parked: Vec::new(),

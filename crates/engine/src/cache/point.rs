@@ -4,9 +4,10 @@ use std::time::Duration;
 
 use super::chain::Chain;
 use super::snapshots::Snapshot;
+use super::turns::Forecast;
 
 /// A point unused for this long is worth a quarter of its value; after nine times as long, a hundredth.
-const AGE_SCALE: Duration = Duration::from_secs(60);
+pub const AGE_SCALE: Duration = Duration::from_secs(60);
 
 pub struct Point {
     pub chain: Chain,
@@ -22,6 +23,7 @@ pub struct Point {
     /// A later prompt that shares this many tokens with it is its conversation going on.
     pub anchor: usize,
     pub used: Duration,
+    pub forecast: Forecast,
     /// How many of its blobs have been offered to the disk.
     pub spilled: usize,
 }
@@ -49,12 +51,12 @@ impl Point {
         self.chain.shared(chain) == self.len()
     }
 
-    pub fn renew(&mut self, role: Role, value: usize, now: Duration) {
+    pub fn renew(&mut self, role: Role, value: usize, forecast: Forecast, now: Duration) {
         if self.role != Role::Trunk {
             self.role = role;
         }
         self.value = self.value.max(value);
-        self.used = now;
+        (self.forecast, self.used) = (forecast, now);
     }
 
     pub fn worth(&self, now: Duration) -> f64 {

@@ -30,7 +30,7 @@ impl Cache {
         world: &mut World,
     ) {
         let snapshot = self.snapshots.are_needed().then(|| {
-            let is_free = self.free_snapshot(f64::INFINITY, world);
+            let is_free = self.free_snapshot(f64::INFINITY, false, world);
             assert!(is_free, "two requests are restoring");
             self.snapshots.take()
         });

@@ -39,7 +39,7 @@ impl Cache {
         };
         let (role, value) = lease.appraise(len);
         if let Some(point) = self.points.iter_mut().find(serves) {
-            point.renew(role, value, world.now);
+            point.renew(role, value, lease.forecast, world.now);
             lease.saved = len;
         } else if self.snapshots.are_needed() {
             self.capture(lease, slot, role, world);
@@ -50,7 +50,8 @@ impl Cache {
 
     fn capture(&mut self, lease: &mut Lease, slot: u32, role: Role, world: &mut World) {
         let worth = role.worth(lease.appraise(lease.computed).1, lease.computed - lease.saved);
-        if self.free_snapshot(worth, world) {
+        let is_doubtful = role == Role::Spare || lease.forecast.will_pass_by(lease.computed, lease.anchor());
+        if self.free_snapshot(worth, is_doubtful, world) {
             match self.snapshots.capture(world.model, slot) {
                 Ok(snapshot) => self.publish(lease, Some(snapshot), role, world),
                 Err(error) => tracing::warn!("a state cannot be cached: {error}"),
@@ -80,6 +81,7 @@ impl Cache {
             gain: len - lease.saved,
             anchor: lease.anchor().clamp(1, len),
             used: world.now,
+            forecast: lease.forecast,
             spilled: 0,
         };
         lease.saved = len;
@@ -90,7 +92,7 @@ impl Cache {
         }
         self.points.push(point);
         if self.points.len() > MAX_POINTS {
-            self.evict_cheapest(f64::INFINITY, world);
+            self.evict_cheapest(f64::INFINITY, false, world);
         }
     }
 }

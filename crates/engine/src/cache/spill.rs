@@ -1,10 +1,14 @@
 //! Decides which points go to disk, and when.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
+use riffle_ops::PAGE_TOKENS;
+
 use super::point::{Point, Role};
-use super::tier::{Blob, Effort};
+use super::tier::{Blob, Effort, Tier};
 use super::{Cache, World};
+use crate::disk::Key;
 
 /// An agent in a quick tool loop replaces its points sooner than this, and they are never written.
 const QUIET: Duration = Duration::from_secs(5);
@@ -12,6 +16,10 @@ const QUIET: Duration = Duration::from_secs(5);
 const MIN_SPILL_TOKENS: usize = 256;
 /// A flush looks at the clock after this many bytes.
 const FLUSH_SLICE_BYTES: usize = 32 << 20;
+/// And after waiting this long for the store.
+const FLUSH_PATIENCE: Duration = Duration::from_millis(50);
+/// A flush fills no more of the store than this, since a store evicts somewhat more than it must.
+const FLUSH_SHARE: f64 = 0.9;
 const GIVEN_UP: usize = usize::MAX;
 
 impl Cache {
@@ -33,20 +41,38 @@ impl Cache {
         }
     }
 
-    /// Writes all but the spare points, the best first, for at most `limit`.
-    pub fn flush(&mut self, limit: Duration, world: &mut World) {
+    /// Writes all but the spare points, the best first, for at most `limit` or until `is_called_off`. A point is
+    /// left out if the store would have to drop a better one for it.
+    pub fn flush(&mut self, limit: Duration, is_called_off: impl Fn() -> bool, world: &mut World) {
         let began = Instant::now();
-        let left = || limit.saturating_sub(began.elapsed());
+        let goes_on = || began.elapsed() < limit && !is_called_off();
         self.sort_best_first(world.now);
+        let (mut chosen, mut room) = (HashSet::new(), FLUSH_SHARE);
         for index in 0..self.points.len() {
+            let (Some(tier), point) = (&self.tier, &mut self.points[index]) else { return };
+            let all = (0..blobs(tier, point)).map(|index| blob(tier, point, index));
+            let new = Vec::from_iter(all.filter(|(key, _)| !chosen.contains(key)));
+            let share: f64 = new.iter().map(|(_, blob)| tier.store.share(tier.size(blob))).sum();
+            // The best point may have the whole store.
+            if point.role == Role::Spare || share > if chosen.is_empty() { 1.0 } else { room } {
+                continue;
+            }
+            room -= share;
+            // What is there already must not be dropped to make room for the rest.
+            new.iter().for_each(|(key, _)| tier.store.touch(key));
+            chosen.extend(new.into_iter().map(|(key, _)| key));
             // From the start again, since the store may have dropped some of it.
-            self.points[index].spilled = 0;
-            while self.is_unwritten(&self.points[index]) && !left().is_zero() {
-                self.spill(index, &mut Effort { bytes: FLUSH_SLICE_BYTES, patience: left() }, world);
+            point.spilled = 0;
+            while self.is_unwritten(&self.points[index]) && goes_on() {
+                self.spill(index, &mut Effort { bytes: FLUSH_SLICE_BYTES, patience: FLUSH_PATIENCE }, world);
             }
         }
-        if let Some(tier) = &self.tier {
-            tier.store.flush(left());
+        while let Some(tier) = self.tier.as_ref().filter(|tier| tier.store.queued_bytes() > 0 && goes_on()) {
+            tier.store.flush(FLUSH_PATIENCE);
+        }
+        // The order of use is still to be recorded.
+        if let Some(tier) = self.tier.as_ref().filter(|_| goes_on()) {
+            tier.store.flush(limit.saturating_sub(began.elapsed()));
         }
     }
 
@@ -78,7 +104,7 @@ impl Cache {
     }
 
     fn is_unwritten(&self, point: &Point) -> bool {
-        let has_more = self.tier.as_ref().is_some_and(|tier| point.spilled < tier.blobs(point.len()));
+        let has_more = self.tier.as_ref().is_some_and(|tier| point.spilled < blobs(tier, point));
         has_more && point.role != Role::Spare
     }
 
@@ -86,9 +112,9 @@ impl Cache {
     fn spill(&mut self, index: usize, effort: &mut Effort, world: &mut World) {
         let Some(tier) = &self.tier else { return };
         let point = &mut self.points[index];
-        let blobs = tier.blobs(point.len());
+        let blobs = blobs(tier, point);
         while point.spilled < blobs {
-            let (key, blob) = tier.blob(&point.chain, point.len(), point.spilled);
+            let (key, blob) = blob(tier, point, point.spilled);
             if !tier.has(&key) {
                 let size = tier.size(&blob);
                 if !tier.make_way(size, effort) {
@@ -101,7 +127,7 @@ impl Cache {
                         world.model.export_page(point.pages[page], &mut bytes).ok().map(|()| bytes)
                     }
                 };
-                if !bytes.is_some_and(|bytes| tier.store.put(key, bytes)) {
+                if !bytes.is_some_and(|bytes| tier.put(key, bytes)) {
                     point.spilled = GIVEN_UP;
                     return;
                 }
@@ -109,6 +135,21 @@ impl Cache {
             point.spilled += 1;
         }
         // The first pages serve the most points, so the store should drop them last.
-        (0..blobs).rev().for_each(|index| tier.store.touch(&tier.blob(&point.chain, point.len(), index).0));
+        (0..blobs).rev().for_each(|index| tier.store.touch(&blob(tier, point, index).0));
+    }
+}
+
+/// A point without a state also serves a prompt that parts from it, but on disk a page is found only by all of
+/// its tokens. So the page in which its prompt ends is written once more, under the name that it had then.
+fn blobs(tier: &Tier, point: &Point) -> usize {
+    let ends_inside = point.anchor < point.len() && !point.anchor.is_multiple_of(PAGE_TOKENS);
+    tier.blobs(point.len()) + usize::from(point.snapshot.is_none() && ends_inside)
+}
+
+fn blob(tier: &Tier, point: &Point, index: usize) -> (Key, Blob) {
+    if index < tier.blobs(point.len()) {
+        tier.blob(&point.chain, point.len(), index)
+    } else {
+        tier.blob(&point.chain, point.anchor, point.anchor / PAGE_TOKENS)
     }
 }

@@ -80,6 +80,9 @@ impl Cache {
             self.save(lease, slot, world);
         }
         lease.chain.seal();
+        if lease.is_cached && self.can_save() && lease.anchor() >= MIN_STATE_TOKENS {
+            self.turns.end(lease, world.now);
+        }
         // In reverse, so that they are handed out again as neighbours.
         lease.pages.drain(..).rev().for_each(|page| self.pages.release(page));
         lease.stops.clear();
@@ -122,13 +125,17 @@ impl Cache {
         let trunks = trunks.filter(|point| point.is_prefix_of(&lease.chain)).map(|point| point.len());
         let first_mark = lease.marks[..lease.marks.len() - 1].first().copied();
         lease.trunk = trunks.chain(first_mark).min().unwrap_or(0);
-        lease.has_returned = resumed > lease.trunk + MIN_STATE_TOKENS;
+        let last_prompt = self.turns.begin(lease, world.now).unwrap_or(0);
+        lease.has_returned = resumed.max(last_prompt) > lease.trunk + MIN_STATE_TOKENS;
+        if resumed + NEAR < last_prompt {
+            self.points.iter_mut().for_each(|point| point.forecast.learn_from(&lease.forecast));
+        }
         for point in &mut self.points {
             let (len, shared) = (point.len(), point.chain.shared(&lease.chain));
             let is_marked = lease.marks.iter().any(|&mark| is_just_before(len, mark));
             if shared == len && (len == resumed || len == lease.trunk || is_marked) {
                 let (role, value) = lease.appraise(len);
-                point.renew(role, value, world.now);
+                point.renew(role, value, lease.forecast, world.now);
             } else if shared >= point.anchor && point.role == Role::Branch {
                 point.role = Role::Spare;
             }

@@ -5,6 +5,7 @@
 
 use std::num::NonZero;
 use std::ops::Range;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::thread;
 use std::time::{Duration, Instant};
@@ -12,22 +13,22 @@ use std::time::{Duration, Instant};
 use riffle_ops::PAGE_TOKENS;
 
 use super::chain::{Chain, state_key};
-use crate::Disk;
 use crate::disk::Key;
+use crate::{Disk, ModelFiles, Settings};
 
 const PART_BYTES: usize = 2 << 20;
 const MAX_STAGING_BYTES: usize = 64 << 20;
 const MAX_READERS: usize = 4;
+/// Two being read and two waiting to be written keep a disk busy.
+const USUAL_STAGED_BLOBS: usize = 4;
 
-/// What the cache needs of a [`Disk`].
-pub trait Store: Send + Sync {
-    fn contains(&self, key: &Key) -> bool;
-    fn put(&self, key: Key, bytes: Vec<u8>) -> bool;
-    fn queued_bytes(&self) -> usize;
-    fn read(&self, key: &Key, into: &mut Vec<u8>) -> bool;
-    fn touch(&self, key: &Key);
-    fn flush(&self, timeout: Duration);
-    fn is_persistent(&self) -> bool;
+/// Enough for [`Settings::staging_bytes`], given the sizes of a page and of a snapshot.
+pub fn staging_bytes(page_bytes: usize, state_bytes: usize) -> usize {
+    USUAL_STAGED_BLOBS * largest_blob(page_bytes, state_bytes)
+}
+
+fn largest_blob(page_bytes: usize, state_bytes: usize) -> usize {
+    page_bytes.max(state_bytes.min(PART_BYTES))
 }
 
 /// How much writing may be done before the engine must get back to its requests.
@@ -48,7 +49,8 @@ pub enum Blob {
 }
 
 pub struct Tier {
-    pub store: Box<dyn Store>,
+    pub store: Disk,
+    files: Option<Arc<dyn ModelFiles>>,
     page_bytes: usize,
     state_bytes: usize,
     /// The most bytes that may wait to be written.
@@ -58,17 +60,18 @@ pub struct Tier {
 }
 
 impl Tier {
-    pub fn new(store: Box<dyn Store>, page_bytes: usize, state_bytes: usize, budget: usize) -> Self {
-        let blob = page_bytes.max(state_bytes.min(PART_BYTES));
-        let blobs = ((budget / 8).min(MAX_STAGING_BYTES) / blob).max(2);
+    pub fn new(store: Disk, page_bytes: usize, state_bytes: usize, settings: &Settings) -> Self {
+        let blob = largest_blob(page_bytes, state_bytes);
+        let budget = settings.staging_bytes.unwrap_or((settings.snapshot_bytes / 8).min(MAX_STAGING_BYTES));
+        let blobs = (budget / blob).max(2);
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         let readers = cores.min(MAX_READERS).min(blobs / 2);
         let (window, buffers) = ((blobs - readers) * blob, vec![Vec::new(); readers]);
-        Self { store, page_bytes, state_bytes, window, buffers }
+        Self { store, files: settings.files.clone(), page_bytes, state_bytes, window, buffers }
     }
 
     pub fn staging_bytes(&self) -> usize {
-        self.window + self.buffers.len() * self.page_bytes.max(self.state_bytes.min(PART_BYTES))
+        self.window + self.buffers.len() * largest_blob(self.page_bytes, self.state_bytes)
     }
 
     pub fn shrink(&mut self) {
@@ -77,6 +80,11 @@ impl Tier {
 
     pub fn has(&self, key: &Key) -> bool {
         self.store.contains(key)
+    }
+
+    /// Refuses once a model's file has changed: committing a step reads weights after that step's own check.
+    pub fn put(&self, key: Key, bytes: Vec<u8>) -> bool {
+        self.files.as_ref().is_none_or(|files| files.check().is_ok()) && self.store.put(key, bytes)
     }
 
     /// Always true of a model without state.
@@ -140,35 +148,5 @@ impl Tier {
         });
         self.buffers = buffers;
         is_whole.into_inner()
-    }
-}
-
-impl Store for Disk {
-    fn contains(&self, key: &Key) -> bool {
-        self.contains(key)
-    }
-
-    fn put(&self, key: Key, bytes: Vec<u8>) -> bool {
-        self.put(key, bytes)
-    }
-
-    fn queued_bytes(&self) -> usize {
-        self.queued_bytes()
-    }
-
-    fn read(&self, key: &Key, into: &mut Vec<u8>) -> bool {
-        self.read(key, into)
-    }
-
-    fn touch(&self, key: &Key) {
-        self.touch(key);
-    }
-
-    fn flush(&self, timeout: Duration) {
-        self.flush(timeout);
-    }
-
-    fn is_persistent(&self) -> bool {
-        self.is_persistent()
     }
 }

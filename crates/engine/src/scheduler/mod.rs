@@ -22,7 +22,7 @@ use std::time::Duration;
 
 use riffle_model::Model;
 
-use crate::cache::{Cache, Effort, Restored, Store, World};
+use crate::cache::{Cache, Effort, Restored, World};
 use crate::pool::Pool;
 use crate::residence::contain;
 use crate::{Failure, Settings, Stats};
@@ -65,13 +65,13 @@ struct Running {
 }
 
 impl Scheduler {
-    pub fn new(model: &dyn Model, settings: &Settings, store: Option<Box<dyn Store>>) -> Self {
+    pub fn new(model: &dyn Model, settings: &Settings) -> Self {
         let capacity = model.capacity();
         // Every running request can then have a row and its logits in every step.
         let lanes = settings.max_running.min(capacity.slots).min(capacity.outputs).min(capacity.rows);
         assert!(lanes > 0 && capacity.pages > 0, "no request can run in {capacity:?}, {lanes} at once");
         Self {
-            cache: Cache::new(model, settings, store),
+            cache: Cache::new(model, settings),
             running: Vec::with_capacity(lanes),
             waiting: Vec::new(),
             ended: Vec::new(),

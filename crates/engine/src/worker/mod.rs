@@ -5,10 +5,8 @@ mod restart;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use riffle_model::Model;
-
 use crate::board::Board;
-use crate::cache::{Effort, Store, World};
+use crate::cache::{Effort, World};
 use crate::residence::{Residence, contain};
 use crate::scheduler::{Batch, Scheduler, Sequence};
 use crate::{Busy, Failure, Settings, Stats};
@@ -17,6 +15,8 @@ use crate::{Busy, Failure, Settings, Stats};
 const FAILURES_TO_RESTART: usize = 3;
 /// For writing the cache to disk before the model goes.
 const FLUSH_LIMIT: Duration = Duration::from_secs(6);
+/// Nobody waits for the same before an idle release, so it can see a long conversation onto a slow disk.
+const IDLE_FLUSH_LIMIT: Duration = Duration::from_secs(300);
 /// Each is about as much as can be copied out without a stream, or a new request, noticing.
 const WRITE_BETWEEN_STEPS: Effort = Effort { bytes: 2 << 20, patience: Duration::ZERO };
 const WRITE_WHILE_IDLE: Effort = Effort { bytes: 4 << 20, patience: Duration::from_millis(5) };
@@ -37,10 +37,6 @@ pub struct Worker {
     pub settings: Settings,
 }
 
-pub fn new_scheduler(model: &dyn Model, settings: &Settings) -> Scheduler {
-    Scheduler::new(model, settings, settings.disk.clone().map(|disk| Box::new(disk) as Box<dyn Store>))
-}
-
 impl Worker {
     pub fn run(mut self) {
         while let Err(cause) = contain(|| self.serve()) {
@@ -49,7 +45,8 @@ impl Worker {
                 None => return,
             }
         }
-        let failure = Failure::Engine("it was shut down".into());
+        let shut_down = |()| Failure::Engine("it was shut down".into());
+        let failure = self.settings.check_files().map_or_else(Failure::ModelChanged, shut_down);
         while let Ok(message) = self.messages.try_recv() {
             if let Message::Request(sequence) = message {
                 self.scheduler.enqueue(*sequence);
@@ -59,11 +56,11 @@ impl Worker {
         self.scheduler.fail_waiting(&failure);
         self.publish();
         if self.scheduler.cache.is_persistent() {
-            self.with_model(|scheduler, world| scheduler.cache.flush(FLUSH_LIMIT, world));
+            self.with_model(|scheduler, world| scheduler.cache.flush(FLUSH_LIMIT, || false, world));
         }
     }
 
-    /// Returns when it is stopped, or with the cause when it needs a restart.
+    /// Returns when it is stopped, or with the cause when it needs a restart or a file has changed.
     fn serve(&mut self) -> Result<(), String> {
         let (mut failures, mut last_busy) = (0, self.board.now());
         loop {
@@ -77,14 +74,15 @@ impl Worker {
             if self.scheduler.is_idle() {
                 self.with_model(|scheduler, world| scheduler.cache.write_behind(WRITE_WHILE_IDLE, world));
                 if release_at.is_some_and(|due| due <= self.board.now()) {
-                    self.release();
+                    self.release(IDLE_FLUSH_LIMIT);
                 }
                 continue;
             }
-            self.reload_if_released();
+            self.reload_if_released()?;
             match self.step() {
                 Ok(has_run) => failures *= usize::from(!has_run),
                 Err(cause) => {
+                    self.settings.check_files()?;
                     tracing::error!("a step failed: {cause}");
                     let failure = Failure::Engine(cause.clone());
                     // A request that resets a GPU, and is sent again and again, must not stop the server.
@@ -118,8 +116,7 @@ impl Worker {
                 Message::Request(sequence) => self.scheduler.enqueue(*sequence),
                 Message::Release(answer) if !self.scheduler.is_idle() => _ = answer.send(Err(Busy)),
                 Message::Release(answer) => {
-                    self.release();
-                    _ = answer.send(Ok(()));
+                    _ = answer.send(if self.release(FLUSH_LIMIT) { Ok(()) } else { Err(Busy) });
                 }
                 Message::Stop => {}
             }
@@ -138,21 +135,31 @@ impl Worker {
         }
         let began = clock();
         contain(|| self.batch.run(model).map_err(|error| error.to_string()))?;
-        self.scheduler.apply(&mut self.batch, clock() - began, &mut World { model, now: clock() }, &clock);
+        let took = clock() - began;
+        self.settings.check_files()?;
+        self.scheduler.apply(&mut self.batch, took, &mut World { model, now: clock() }, &clock);
         Ok(true)
     }
 
-    fn release(&mut self) {
+    /// False if a request came meanwhile, which would only have the model loaded again.
+    fn release(&mut self, flush_limit: Duration) -> bool {
         if !self.residence.can_release() {
-            return;
+            return true;
         }
-        self.with_model(|scheduler, world| {
-            scheduler.cache.flush(FLUSH_LIMIT, world);
-            scheduler.cache.park(world);
-        });
+        let board = Arc::clone(&self.board);
+        let is_called_off = || {
+            let notices = board.lock();
+            notices.open() > 0 || notices.is_stopped
+        };
+        self.with_model(|scheduler, world| scheduler.cache.flush(flush_limit, is_called_off, world));
+        if is_called_off() {
+            return false;
+        }
+        self.with_model(|scheduler, world| scheduler.cache.park(world));
         self.residence.release();
         self.publish();
         tracing::info!("Released the model until the next request");
+        true
     }
 
     /// And can be loaded again.
@@ -173,12 +180,16 @@ impl Worker {
         tracing::warn!("the GPU was lost; the next request loads the model again");
     }
 
-    /// If it fails, so do the requests that are waiting. The next request tries again.
-    fn reload_if_released(&mut self) {
+    /// If it fails, so do the requests that are waiting. The next request tries again. The error is
+    /// that a file has changed.
+    fn reload_if_released(&mut self) -> Result<(), String> {
         if self.residence.is_loaded() {
-            return;
+            return Ok(());
         }
-        match self.residence.reload() {
+        self.settings.check_files()?;
+        let reloaded = self.residence.reload();
+        self.settings.check_files()?;
+        match reloaded {
             Ok(model) => self.scheduler.cache.unpark(model),
             Err(cause) => {
                 let cause = format!("the model cannot be loaded again: {cause}");
@@ -186,6 +197,7 @@ impl Worker {
                 self.scheduler.fail_waiting(&Failure::Engine(cause));
             }
         }
+        Ok(())
     }
 
     fn publish(&mut self) {

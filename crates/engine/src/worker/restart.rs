@@ -1,10 +1,10 @@
-//! Starts afresh after a failure that is no one request's doing.
+//! Starts afresh after a failure that is no one request's doing, or stops for good if a model's file has changed.
 
 use std::time::Duration;
 
-use super::{Message, Worker, new_scheduler};
+use super::{Message, Worker};
 use crate::residence::contain;
-use crate::scheduler::Batch;
+use crate::scheduler::{Batch, Scheduler};
 use crate::{Busy, Failure, Stats};
 
 /// Before each try at loading the model. A device that was reset needs a moment.
@@ -12,11 +12,15 @@ const PAUSES: [Duration; 3] = [Duration::ZERO, Duration::from_millis(500), Durat
 
 impl Worker {
     /// Fails the open requests, and drops the model with all of the cache that is not on disk.
-    /// Gives nothing if the model cannot be loaded again, or the engine is shut down meanwhile.
+    /// Gives nothing if the model cannot be loaded again, its files have changed, or the engine is shut down meanwhile.
     pub(super) fn restart(self, cause: String) -> Option<Self> {
         let Self { mut residence, scheduler, messages, board, settings, .. } = self;
-        let can_reload = residence.can_reload();
-        let failure = if can_reload { Failure::Restarting(cause) } else { Failure::Engine(cause) };
+        let failure = match settings.check_files() {
+            Err(change) => Failure::ModelChanged(change),
+            Ok(()) if residence.can_reload() => Failure::Restarting(cause),
+            Ok(()) => Failure::Engine(cause),
+        };
+        let can_reload = matches!(failure, Failure::Restarting(_));
         tracing::error!("{failure}");
 
         let stats = contain(|| Ok(scheduler.stats())).unwrap_or_else(|_| board.lock().stats.clone());
@@ -48,7 +52,7 @@ impl Worker {
             }
             match residence.reload() {
                 Ok(model) => {
-                    let (scheduler, batch) = (new_scheduler(model, &settings), Batch::new(model.capacity()));
+                    let (scheduler, batch) = (Scheduler::new(model, &settings), Batch::new(model.capacity()));
                     let mut notices = board.lock();
                     let stats = &notices.stats;
                     notices.stats = Stats { restarts: stats.restarts + 1, is_loaded: true, ..stats.clone() };

@@ -41,6 +41,5 @@ pub fn run(engine: &Engine, request: Request) -> Reply {
 
 pub fn disk(folder: &Path) -> Disk {
     let directory = folder.join("cache");
-    Disk::open(DiskSettings { directory, namespace: [7; 32], max_bytes: Some(1 << 28), persistent: true })
-        .unwrap()
+    Disk::persistent(DiskSettings { directory, namespace: [7; 32], max_bytes: Some(1 << 28) }).unwrap()
 }

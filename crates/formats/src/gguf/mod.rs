@@ -13,7 +13,7 @@ use std::sync::Arc;
 pub use metadata::{Metadata, Value};
 pub use writer::write_gguf;
 
-use crate::storage::Storage;
+use crate::storage::{MappedFile, Storage};
 use crate::{Error, Integers, Result, Tensor, limits};
 
 const MAGIC: &[u8; 4] = b"GGUF";
@@ -26,6 +26,7 @@ pub struct Gguf {
     integers: BTreeMap<String, Integers>,
     pub(crate) unreadable: BTreeMap<String, String>,
     files: Vec<PathBuf>,
+    pub(crate) mapped: Vec<Arc<MappedFile>>,
     /// The names of all the tensors, as the files list them.
     order: Vec<String>,
     /// The first file, and where in it each key lies with its value.
@@ -49,6 +50,7 @@ impl Gguf {
             integers: BTreeMap::new(),
             unreadable: BTreeMap::new(),
             files: Vec::new(),
+            mapped: Vec::new(),
             storage: Storage::Owned(Vec::new()).into(),
             key_ranges: Vec::new(),
         }
@@ -130,6 +132,7 @@ impl Gguf {
         self.integers.extend(part.integers);
         self.unreadable.extend(part.unreadable);
         self.files.extend(part.files);
+        self.mapped.extend(part.mapped);
         self.order.extend(part.order);
         Ok(())
     }

@@ -42,8 +42,18 @@ fn parse(storage: &Arc<Storage>, path: &Path) -> Result<Gguf, String> {
     check_spans(&mut entries, data_bytes, alignment(&metadata)?);
     let (tensors, integers, unreadable) = Default::default();
     let (files, order) = (vec![path.into()], entries.iter().map(|entry| entry.name.clone()).collect());
-    let mut file =
-        Gguf { metadata, tensors, integers, unreadable, files, order, storage: storage.clone(), key_ranges };
+    let mapped = Vec::from_iter(storage.file());
+    let mut file = Gguf {
+        metadata,
+        tensors,
+        integers,
+        unreadable,
+        files,
+        mapped,
+        order,
+        storage: storage.clone(),
+        key_ranges,
+    };
     for Entry { name, shape, element, offset } in entries {
         if file.has(&name) {
             return Err(format!("tensor {name} appears twice"));

@@ -1,5 +1,7 @@
 //! Opening whole, split and broken files.
 
+#[cfg(unix)]
+mod changes;
 mod limits;
 mod saved;
 

@@ -72,6 +72,11 @@ impl Hosted {
         self.app.served().ok().map(|served| &served.engine)
     }
 
+    /// Says which of its files has changed, if one has. It then answers no more, and must be loaded anew.
+    pub fn changed_file(&self) -> Option<String> {
+        self.engine()?.files()?.check().err()
+    }
+
     /// False once it has been shut down, or its engine has given up.
     pub fn is_running(&self) -> bool {
         self.app.is_running()

@@ -86,7 +86,7 @@ pub(super) async fn load(library: &Arc<Library>, name: &str) -> Result<Json<Valu
 
 pub(super) async fn unload(library: &Arc<Library>, name: &str) -> Result<Json<Value>> {
     let model = library.find(Some(name)).await?;
-    if library.only.as_ref().is_some_and(|only| only.hosted.engine().is_none()) {
+    if library.only.as_ref().is_some_and(|only| only.hosted().engine().is_none()) {
         return Err(needs_a_library("an external engine runs as long as a server of one model"));
     }
     library.pool.dismiss(&model.id).await;

@@ -59,10 +59,13 @@ pub fn router(library: &Arc<Library>) -> Router {
 
 async fn to_the_only(State(library): State<Arc<Library>>, request: Request) -> Result<Response> {
     let only = library.only.as_ref().expect("it is the route of a library of one");
-    if request.method() == Method::POST && WORK.contains(&request.uri().path()) {
+    // Only a load can tell whether a model that has changed is ready, and what it is like now.
+    let needs_a_load =
+        matches!(request.uri().path(), "/ready" | "/props") && only.hosted().changed_file().is_some();
+    if needs_a_load || request.method() == Method::POST && WORK.contains(&request.uri().path()) {
         return leased(&library, &only.id, request).await;
     }
-    Ok(forward(&only.hosted, request).await)
+    Ok(forward(&only.hosted(), request).await)
 }
 
 async fn by_body(State(library): State<Arc<Library>>, request: Request) -> Result<Response> {

@@ -44,7 +44,7 @@ async fn act(State(library): State<Arc<Library>>, uri: Uri, path: Name) -> Resul
 
 fn entry(library: &Library, id: &str, name: &str) -> Value {
     let loaded = library.pool.presence(id).hosted;
-    let hosted = loaded.as_ref().or(library.only.as_ref().map(|only| &only.hosted));
+    let hosted = loaded.clone().or(library.only.as_ref().map(|only| only.hosted()));
     let bare =
         || json!({ "id": name, "object": "model", "created": library.shared().started, "owned_by": owner() });
     let mut entry = hosted.map_or_else(bare, |hosted| hosted.entry(name));

@@ -19,7 +19,7 @@ use axum::Router;
 use axum::http::StatusCode;
 pub(crate) use dispatch::named_in;
 use downloads::Downloads;
-pub use only::Only;
+pub use only::{Only, OnlyModel};
 use pool::Pool;
 pub use pool::{Room, Space};
 pub use settings::ModelSettings;
@@ -77,7 +77,7 @@ impl Library {
         let loaded = only.loaded(&shared);
         let options = Options { limit_bytes: only.limit_bytes, queue_size: usize::MAX, settings_file: None };
         let library = Self::new(shared, Box::new(only.clone()), options);
-        library.pool.admit(&only.id, loaded, only.planned_bytes);
+        library.pool.admit(&only.id, loaded, only.planned_bytes());
         Self { only: Some(only), ..library }
     }
 

@@ -38,6 +38,8 @@ pub struct Order<'a> {
     pub id: &'a str,
     pub settings: &'a ModelSettings,
     pub shared: &'a Arc<Shared>,
+    /// One of the model's files has changed since it was last loaded.
+    pub follows_a_change: bool,
 }
 
 pub struct Loaded {

@@ -11,3 +11,4 @@ mod rig;
 mod simulation;
 mod speculation;
 mod tier;
+mod turns;

@@ -8,11 +8,11 @@ use riffle_ops::PAGE_TOKENS;
 
 use super::machine::Machine;
 use crate::cache::memory_store::MemoryStore;
-use crate::cache::{Cache, Store, World};
+use crate::cache::{Cache, World};
 use crate::dice::Dice;
 use crate::scheduler::{Batch, Scheduler, Sequence};
 use crate::testing::{FakeModel, Work, chaotic_logits};
-use crate::{Event, Grid, Image, Request, Settings, Speculation, Ticket, Token};
+use crate::{Disk, Event, Grid, Image, Request, Settings, Speculation, Ticket, Token};
 
 pub const VOCABULARY: usize = 40;
 pub const IMAGE_TOKENS: usize = 200;
@@ -90,15 +90,16 @@ impl Plan {
     pub fn start(&self) -> Rig {
         let worked = Arc::default();
         let model = self.model(&worked);
-        let store = self.store.clone().map(|store| Box::new(store) as Box<dyn Store>);
-        let staging = if store.is_some() { 2 * model.page_bytes().max(4 * self.state_len) } else { 0 };
+        let disk = self.store.clone().map(Disk::new);
+        let staging = if disk.is_some() { 2 * model.page_bytes().max(4 * self.state_len) } else { 0 };
         let settings = Settings {
             snapshot_bytes: self.snapshots * 4 * self.state_len + staging,
             speculation: self.speculation,
+            disk,
             ..Settings::default()
         };
         Rig {
-            scheduler: Scheduler::new(model.as_ref(), &settings, store),
+            scheduler: Scheduler::new(model.as_ref(), &settings),
             now: Duration::ZERO,
             plan: self.clone(),
             batch: Batch::new(model.capacity()),
@@ -194,7 +195,7 @@ impl Rig {
     }
 
     pub fn flush(&mut self) {
-        self.with_cache(|cache, world| cache.flush(Duration::MAX, world));
+        self.with_cache(|cache, world| cache.flush(Duration::MAX, || false, world));
     }
 
     pub fn replace_model(&mut self) {

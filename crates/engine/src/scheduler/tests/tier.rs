@@ -69,8 +69,7 @@ fn an_evicted_conversation_comes_back_from_disk_through_bounded_staging() {
         let mut rig = plan.start();
         let prompts = [text(1, 1200), text(2, 1500), text(1, 1200)];
         let cached = prompts.map(|prompt| rig.cached(&prompt));
-        // Without a state the point is at 1200, one too far for a replay, which leaves its full pages.
-        assert_eq!(cached, [0, 0, if state_len > 0 { 1199 } else { 1184 }]);
+        assert_eq!(cached, [0, 0, 1199]);
         assert_eq!((rig.scheduler.stats().disk_hits, store.contents().most_queued_bytes), (1, 128));
     }
 }
@@ -130,4 +129,15 @@ fn a_full_disk_is_not_pestered_and_the_point_outlives_the_model_in_ram() {
     assert_eq!(rig.scheduler.cache.next_write(), None);
     rig.replace_model();
     assert_eq!(rig.cached(&text(1, 320)), 319);
+}
+
+#[test]
+fn a_flush_into_a_small_store_keeps_the_best_conversations_whole() {
+    let (plan, store) = with_store(Plan::default());
+    store.contents().most_blobs = Some(50);
+    let mut rig = plan.start();
+    let prompts = [text(1, 900), text(2, 800), text(3, 700), text(4, 300)];
+    prompts.iter().for_each(|prompt| assert_eq!(rig.cached(prompt), 0));
+    rig.flush();
+    assert_eq!(prompts.map(|prompt| plan.start().cached(&prompt)), [899, 0, 0, 299]);
 }

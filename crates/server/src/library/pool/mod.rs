@@ -4,6 +4,7 @@
 //! it before it can be sent away. One that is leaving gives no more leases: later requests queue for its next
 //! `Stay`, and so no busy model keeps another out.
 
+mod changes;
 mod room;
 mod threads;
 
@@ -12,6 +13,7 @@ use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Instant;
 
 use axum::http::StatusCode;
+use changes::Watch;
 pub use room::{Room, Space};
 use tokio::sync::watch;
 
@@ -42,6 +44,8 @@ struct State {
     base: u64,
     /// Why each model's last load failed.
     errors: BTreeMap<String, String>,
+    /// The files of each model that has changed, until it is loaded again.
+    changes: BTreeMap<String, Watch>,
     is_closed: bool,
 }
 
@@ -51,6 +55,8 @@ struct Stay {
     /// How the load ended. It closes with the stay.
     outcome: watch::Sender<Option<Result<()>>>,
     loaded: Option<Loaded>,
+    /// Files that the model had before a change, and this load did without.
+    left_out: Option<Watch>,
     leases: usize,
     last_used: Instant,
     bytes: u64,
@@ -87,6 +93,7 @@ impl Pool {
     /// Has the model loaded if it is not.
     pub fn lease(self: &Arc<Self>, id: &str) -> Result<Lease> {
         let mut state = lock(&self.state);
+        state.notice_changes();
         let number = state.open_stay(id).unwrap_or_else(|| state.enqueue(id));
         let stay = state.stay(number);
         if stay.loaded.is_none() && stay.leases >= self.queue_size {
@@ -153,9 +160,11 @@ impl Pool {
         presence
     }
 
-    /// Those that are loaded or loading.
+    /// Those that are loaded or loading, or whose files are being written and may look like no model.
     pub fn ids(&self) -> Vec<String> {
-        lock(&self.state).stays.values().map(|stay| stay.id.clone()).collect()
+        let State { stays, changes, .. } = &mut *lock(&self.state);
+        let written = changes.iter_mut().filter_map(|(id, files)| (!files.is_quiet()).then_some(id));
+        stays.values().map(|stay| &stay.id).chain(written).cloned().collect()
     }
 
     /// Only while no model is in memory.
@@ -188,6 +197,7 @@ impl State {
             id: id.to_owned(),
             outcome: watch::Sender::new(None),
             loaded: None,
+            left_out: None,
             leases: 0,
             last_used: Instant::now(),
             bytes: 0,

@@ -8,12 +8,14 @@ use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 
-use super::{Pool, Room, Stay};
+use super::{Pool, Room, State, Stay};
 use crate::error::ApiError;
 use crate::library::{Loaded, Order, lock};
 
-/// How often to look for a model that has outlived its TTL or its engine.
+/// How often to look for a model that has outlived its TTL, its engine or its files.
 const PATROL: Duration = Duration::from_millis(200);
+/// How long requests wait for a model whose files are being written.
+const WRITING_PATIENCE: Duration = Duration::from_secs(60);
 
 impl Pool {
     /// Returns the thread to give to `close`.
@@ -39,8 +41,9 @@ impl Pool {
     fn load_all(&self) {
         let mut state = lock(&self.state);
         while !state.is_closed {
-            let Some(number) = state.to_load.pop_front() else {
-                state = self.wait(state);
+            let Some((number, is_quiet)) = state.next_to_load() else {
+                let pause = if state.to_load.is_empty() { Duration::MAX } else { PATROL };
+                state = self.changed.wait_timeout(state, pause).unwrap_or_else(PoisonError::into_inner).0;
                 continue;
             };
             let stay = state.stay(number);
@@ -50,10 +53,20 @@ impl Pool {
                 state.stays.remove(&number);
                 continue;
             }
+            let follows_a_change = state.changes.contains_key(&id);
             drop(state);
-            let (order, room) =
-                (Order { id: &id, settings: &settings, shared: &self.shared }, Room { pool: self, number });
-            let outcome = catch_unwind(AssertUnwindSafe(|| self.shelf.load(&order, &room)))
+            let (order, room) = (
+                Order { id: &id, settings: &settings, shared: &self.shared, follows_a_change },
+                Room { pool: self, number },
+            );
+            let load = || {
+                if is_quiet {
+                    self.shelf.load(&order, &room)
+                } else {
+                    Err("its files are still being written".into())
+                }
+            };
+            let outcome = catch_unwind(AssertUnwindSafe(load))
                 .unwrap_or_else(|_| Err("the loader failed; the log says why".into()));
 
             state = lock(&self.state);
@@ -64,16 +77,23 @@ impl Pool {
                 Ok(loaded) => {
                     self.store.get(&id).apply(&id, &loaded);
                     (stay.loaded, stay.last_used) = (Some(loaded), Instant::now());
+                    state.end_change(number);
                     Ok(())
                 }
                 Err(error) => {
                     (stay.bytes, stay.is_leaving) = (0, true);
                     let message = format!("cannot load {id}: {error}");
                     tracing::warn!("{message}");
-                    Err(ApiError::new(StatusCode::INTERNAL_SERVER_ERROR, "model_load_failed", message))
+                    // A copy that has only paused may yet finish.
+                    let status = if follows_a_change {
+                        StatusCode::SERVICE_UNAVAILABLE
+                    } else {
+                        StatusCode::INTERNAL_SERVER_ERROR
+                    };
+                    Err(ApiError::new(status, "model_load_failed", message))
                 }
             };
-            stay.outcome.send_replace(Some(outcome));
+            state.stay(number).outcome.send_replace(Some(outcome));
             self.changed.notify_all();
         }
     }
@@ -81,6 +101,7 @@ impl Pool {
     fn unload_all(&self) {
         let mut state = lock(&self.state);
         while !state.is_closed {
+            state.notice_changes();
             let Some((&number, stay)) = state.stays.iter_mut().find(|(_, stay)| self.is_due(stay)) else {
                 state = self.changed.wait_timeout(state, PATROL).unwrap_or_else(PoisonError::into_inner).0;
                 continue;
@@ -105,6 +126,18 @@ impl Pool {
         };
         let is_idle = stay.leases == 0 && stay.outcome.borrow().is_some();
         is_idle && (stay.is_leaving || stay.has_died() || has_expired())
+    }
+}
+
+impl State {
+    /// Passes over a model whose files are being written, so that it holds up no other. Says whether they are quiet.
+    fn next_to_load(&mut self) -> Option<(u64, bool)> {
+        let (place, is_quiet) = self.to_load.iter().enumerate().find_map(|(place, number)| {
+            let stay = &self.stays[number];
+            let is_quiet = self.changes.get_mut(&stay.id).is_none_or(|files| files.is_quiet());
+            (is_quiet || stay.last_used.elapsed() > WRITING_PATIENCE).then_some((place, is_quiet))
+        })?;
+        Some((self.to_load.remove(place)?, is_quiet))
     }
 }
 

@@ -4,8 +4,8 @@ use std::thread;
 use std::time::SystemTime;
 
 use super::*;
-use crate::disk::ledger::Ledger;
-use crate::disk::survey::NAMESPACE_LIFETIME;
+use crate::disk::persistent::ledger::Ledger;
+use crate::disk::persistent::survey::NAMESPACE_LIFETIME;
 
 fn age(path: &Path, by: Duration) {
     File::options().write(true).open(path).unwrap().set_modified(SystemTime::now() - by).unwrap();
@@ -14,7 +14,7 @@ fn age(path: &Path, by: Duration) {
 #[test]
 fn writers_at_once_keep_to_one_limit_and_read_no_wrong_byte() {
     let site = Site::new();
-    let disks = [site.open(1, 20), site.open(1, 20), site.open(2, 20), site.open_temporary(20)];
+    let disks = [site.open(1, 20), site.open(1, 20), site.open(2, 20), site.open(3, 20)];
     thread::scope(|scope| {
         for disk in &disks {
             scope.spawn(|| {
@@ -46,30 +46,13 @@ fn a_cache_comes_to_see_what_another_wrote_and_evicted() {
 }
 
 #[test]
-fn without_persistence_nothing_is_shared_or_left() {
-    let site = Site::new();
-    let (first, second) = (site.open_temporary(10), site.open_temporary(10));
-    store(&first, [1]);
-    store(&second, [2]);
-    drop(site.open_temporary(10));
-    assert!(!first.is_persistent() && reads(&first, 1) && !reads(&first, 2));
-    first.close();
-    assert_eq!((held(&first), site.bytes()), (vec![], FILE));
-    drop(second);
-    assert_eq!(fs::read_dir(site.directory()).unwrap().count(), 1, "only the ledger is left");
-}
-
-#[test]
 fn what_a_killed_process_left_is_cleared_at_the_next_start() {
     let site = Site::new();
     store(&site.open(1, 10), [1]);
     fs::write(site.path(1, 2).with_extension(folder::PART), "half").unwrap();
-    let (temporary, owner) = folder::claim_temporary(&site.directory()).unwrap();
-    fs::write(folder::blob_path(&temporary, &key(3)), payload(3)).unwrap();
-    drop(owner);
 
     assert_eq!(site.open(2, 10).stats().bytes, FILE);
-    assert_eq!((site.files(), temporary.exists()), (vec![site.path(1, 1)], false));
+    assert_eq!(site.files(), [site.path(1, 1)]);
 }
 
 #[test]
@@ -93,7 +76,7 @@ fn other_files_are_neither_counted_nor_deleted() {
         directory.join("notes.txt"),
         directory.join(&digits).join("layer.tar"),
         directory.join(&digits).with_extension(folder::BLOB),
-        directory.join(&digits).with_extension(folder::TEMPORARY).join("notes.txt"),
+        directory.join(&digits).with_extension("old").join("notes.txt"),
         directory.join("copy").join(&digits).with_extension(folder::BLOB),
         site.path(1, 1).with_extension("riffle.bak"),
         site.path(1, 1).with_file_name("short.riffle"),

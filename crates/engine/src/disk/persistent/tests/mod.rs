@@ -9,8 +9,9 @@ use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use super::volume::{KEPT_FREE, Volume};
-use super::{Disk, DiskSettings, Key, blob, folder};
+use super::volume::Volume;
+use super::{DiskSettings, Folder, Key, Store, blob, folder};
+use crate::disk::KEPT_FREE;
 
 const PAYLOAD: usize = 1000;
 const FILE: u64 = (blob::HEADER_BYTES + PAYLOAD) as u64;
@@ -45,20 +46,16 @@ impl Site {
 
     fn settings(&self, namespace: u8, files: u64) -> DiskSettings {
         let max_bytes = Some(files * FILE);
-        DiskSettings { directory: self.directory(), namespace: key(namespace), max_bytes, persistent: true }
+        DiskSettings { directory: self.directory(), namespace: key(namespace), max_bytes }
     }
 
-    fn open_with(&self, settings: DiskSettings) -> io::Result<Disk> {
-        Disk::open_on(settings, Box::new(self.clone()))
+    fn open_with(&self, settings: DiskSettings) -> io::Result<Folder> {
+        Folder::open_on(settings, Box::new(self.clone()))
     }
 
     /// With a limit of so many `files`.
-    fn open(&self, namespace: u8, files: u64) -> Disk {
+    fn open(&self, namespace: u8, files: u64) -> Folder {
         self.open_with(self.settings(namespace, files)).unwrap()
-    }
-
-    fn open_temporary(&self, files: u64) -> Disk {
-        self.open_with(DiskSettings { persistent: false, ..self.settings(0, files) }).unwrap()
     }
 
     fn path(&self, namespace: u8, id: u8) -> PathBuf {
@@ -106,7 +103,7 @@ fn payload(id: u8) -> Vec<u8> {
     (0..PAYLOAD).map(|at| (at as u8).wrapping_mul(31) ^ id).collect()
 }
 
-fn store(disk: &Disk, ids: impl IntoIterator<Item = u8>) {
+fn store(disk: &Folder, ids: impl IntoIterator<Item = u8>) {
     for id in ids {
         assert!(disk.put(key(id), payload(id)));
     }
@@ -114,18 +111,18 @@ fn store(disk: &Disk, ids: impl IntoIterator<Item = u8>) {
 }
 
 /// Waits for the writer to have nothing at all to do.
-fn settle(disk: &Disk) {
-    drop(disk.0.shared.wait_while(FOREVER, |state| state.busy || state.has_work() || state.has_chores()));
+fn settle(disk: &Folder) {
+    drop(disk.shared.wait_while(FOREVER, |state| state.busy || state.has_work() || state.has_chores()));
 }
 
 /// Reads a blob, which must be either right or absent.
-fn reads(disk: &Disk, id: u8) -> bool {
+fn reads(disk: &Folder, id: u8) -> bool {
     let mut bytes = vec![1, 2, 3];
     let found = disk.read(&key(id), &mut bytes);
     assert_eq!(bytes, if found { payload(id) } else { Vec::new() });
     found
 }
 
-fn held(disk: &Disk) -> Vec<u8> {
+fn held(disk: &Folder) -> Vec<u8> {
     (0..=u8::MAX).filter(|&id| disk.contains(&key(id))).collect()
 }

@@ -5,8 +5,7 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-pub const KEPT_FREE: u64 = 10 << 30;
-const MAX_AUTO_LIMIT: u64 = 32 << 30;
+use crate::disk::KEPT_FREE;
 
 pub trait Volume: Send {
     fn free_bytes(&self, directory: &Path) -> io::Result<u64>;
@@ -31,5 +30,5 @@ pub fn room(free: u64, cached: u64) -> u64 {
 }
 
 pub fn auto_limit(free: u64, cached: u64) -> u64 {
-    (room(free, cached) / 4).min(MAX_AUTO_LIMIT)
+    crate::disk::auto_limit(room(free, cached))
 }

@@ -1,7 +1,7 @@
 //! Limits, eviction and full volumes.
 
 use super::*;
-use crate::disk::volume;
+use crate::disk::persistent::volume;
 
 #[test]
 fn the_least_recently_used_go_first_even_after_a_restart() {
@@ -42,7 +42,7 @@ fn the_automatic_limit_is_a_quarter_of_the_room_up_to_a_cap() {
     site.spare.store(8 * FILE, SeqCst);
     assert_eq!(auto().unwrap().stats().limit, 2 * FILE);
     site.spare.store(0, SeqCst);
-    assert_eq!(auto().unwrap_err().kind(), ErrorKind::StorageFull);
+    assert_eq!(auto().err().unwrap().kind(), ErrorKind::StorageFull);
 }
 
 #[test]
@@ -68,7 +68,7 @@ fn a_volume_that_fills_during_a_write_is_one_warning_and_leaves_nothing_behind()
     store(&disk, 1..=4);
     assert_eq!((held(&disk), site.files()), (vec![1], vec![site.path(1, 1)]));
     assert_eq!((disk.stats().bytes, disk.stats().errors, disk.queued_bytes()), (FILE, 3, 0));
-    assert_eq!(disk.0.shared.lock().warned.len(), 1);
+    assert_eq!(disk.shared.lock().warned.len(), 1);
 
     site.quota.store(FILE, SeqCst);
     store(&disk, [2]);

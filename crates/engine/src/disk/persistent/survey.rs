@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use super::Key;
-use super::folder::{self, BLOB, PART, TEMPORARY};
+use super::folder::{self, BLOB, PART};
 
 pub const NAMESPACE_LIFETIME: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 
@@ -31,21 +31,17 @@ impl Survey {
         let is_recent = |blob: &Blob| !blob.used.elapsed().is_ok_and(|idle| idle > NAMESPACE_LIFETIME);
         for entry in fs::read_dir(directory)?.flatten() {
             let (name, path) = (entry.file_name(), entry.path());
-            let Some((_, kind @ ("" | TEMPORARY))) = folder::parse(&name) else { continue };
+            let Some((_, "")) = folder::parse(&name) else { continue };
             if path == own || !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 continue;
             }
             let blobs = list(&path, survey.folders.len());
-            let is_dead = match kind {
-                TEMPORARY => folder::is_abandoned(&path),
-                _ => !blobs.is_empty() && !blobs.iter().any(is_recent),
-            };
-            if is_dead {
+            if !blobs.is_empty() && !blobs.iter().any(is_recent) {
                 folder::remove(&path);
             } else if !blobs.is_empty() {
                 survey.folders.push(path);
                 survey.blobs.extend(blobs);
-            } else if kind != TEMPORARY && !is_young(&path) {
+            } else if !is_young(&path) {
                 folder::remove(&path);
             }
         }

@@ -2,8 +2,8 @@
 
 mod upkeep;
 
-use std::fs::{self, File};
-use std::io::{self, ErrorKind};
+use std::fs;
+use std::io;
 use std::mem;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -13,6 +13,7 @@ use super::ledger::{Ledger, Tally};
 use super::shared::Shared;
 use super::volume::{self, Volume};
 use super::{DiskSettings, Key, blob, folder};
+use crate::disk::{KEPT_FREE, too_full};
 
 /// How often an idle writer looks for what other processes have done.
 const LOOK_AROUND: Duration = Duration::from_secs(1);
@@ -27,22 +28,16 @@ pub struct Writer {
     /// The ledger as it was when the set of stored keys was last known to be right.
     known: Option<Tally>,
     next_survey: Instant,
-    /// Keeps a temporary folder alive.
-    owner: Option<File>,
 }
 
 impl Writer {
     pub fn open(settings: &DiskSettings, volume: Box<dyn Volume>) -> io::Result<Self> {
         let directory = settings.directory.clone();
         let mut ledger = Ledger::lock(&directory)?;
-        let (own, owner) = if settings.persistent {
-            (directory.join(hex::encode(settings.namespace)), None)
-        } else {
-            folder::claim_temporary(&directory).map(|(own, owner)| (own, Some(owner)))?
-        };
+        let own = directory.join(hex::encode(settings.namespace));
         let shared = Arc::new(Shared::new(own, settings.namespace));
         let mut writer =
-            Self { shared, directory, volume, limit: 0, known: None, next_survey: Instant::now(), owner };
+            Self { shared, directory, volume, limit: 0, known: None, next_survey: Instant::now() };
         folder::create_private(&writer.shared.folder)?;
 
         let free = writer.volume.free_bytes(&writer.directory)?;
@@ -52,7 +47,7 @@ impl Writer {
             if limit == 0 { cached } else { limit }
         })?;
         if limit == 0 {
-            return Err(too_full());
+            return Err(too_full(KEPT_FREE));
         }
         writer.limit = limit;
         writer.shared.lock().stats.limit = limit;
@@ -143,7 +138,7 @@ impl Writer {
         }
         // Where even an empty cache would not make room, what is there is worth keeping.
         if ledger.tally.is_some_and(|tally| room(tally.bytes) < size) {
-            return Err(too_full());
+            return Err(too_full(KEPT_FREE));
         }
         let mut allowed = None;
         let cached = self.survey(ledger, |cached| {
@@ -151,7 +146,7 @@ impl Writer {
             let exceeded = allowed.filter(|&allowed| cached > allowed);
             exceeded.map_or(cached, |allowed| allowed.saturating_sub(room(cached) / SLACK))
         })?;
-        if cached > allowed.ok_or_else(too_full)? {
+        if cached > allowed.ok_or_else(|| too_full(KEPT_FREE))? {
             return Err(io::Error::other("old blocks cannot be deleted"));
         }
         Ok(cached)
@@ -167,22 +162,10 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        let is_temporary = self.owner.take().is_some();
         self.shared.change(|state| {
             (state.closed, state.queued_bytes) = (true, 0);
             state.queued.clear();
             state.write_order.clear();
-            if is_temporary {
-                state.stored.clear();
-            }
         });
-        if is_temporary {
-            folder::remove(&self.shared.folder);
-        }
     }
-}
-
-fn too_full() -> io::Error {
-    let kept = volume::KEPT_FREE >> 30;
-    io::Error::new(ErrorKind::StorageFull, format!("the volume would have less than {kept} GiB free"))
 }

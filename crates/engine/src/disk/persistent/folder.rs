@@ -2,15 +2,13 @@
 //!
 //! ```text
 //! riffle.ledger
-//! NAMESPACE/KEY.riffle             persistent
+//! NAMESPACE/KEY.riffle
 //! NAMESPACE/KEY.riffle-part        being written
-//! UNIQUE.temporary/KEY.riffle      one process's own
-//! UNIQUE.temporary/riffle.owner    locked while that process lives
 //! ```
 
 use std::ffi::OsStr;
-use std::fs::{self, DirBuilder, File, OpenOptions};
-use std::io::{self, ErrorKind};
+use std::fs::{self, DirBuilder, OpenOptions};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use super::Key;
@@ -18,8 +16,6 @@ use super::Key;
 pub const LEDGER: &str = "riffle.ledger";
 pub const BLOB: &str = "riffle";
 pub const PART: &str = "riffle-part";
-pub const TEMPORARY: &str = "temporary";
-const OWNER: &str = "riffle.owner";
 
 pub fn blob_path(folder: &Path, key: &Key) -> PathBuf {
     folder.join(hex::encode(key)).with_extension(BLOB)
@@ -58,32 +54,11 @@ pub fn private() -> OpenOptions {
     options
 }
 
-/// Makes a temporary folder, which counts as in use while the returned file is open. The caller
-/// holds the ledger, or a survey could take the folder for abandoned before it is locked.
-pub fn claim_temporary(directory: &Path) -> io::Result<(PathBuf, File)> {
-    // A name is never used again, so the blobs of a process that died are never adopted.
-    let mut name = [0; 32];
-    getrandom::fill(&mut name).map_err(|error| io::Error::other(error.to_string()))?;
-    let folder = directory.join(hex::encode(name)).with_extension(TEMPORARY);
-    create_private(&folder)?;
-    let owner = private().create_new(true).open(folder.join(OWNER))?;
-    owner.try_lock()?;
-    Ok((folder, owner))
-}
-
-/// The system releases a lock however its process ends.
-pub fn is_abandoned(temporary: &Path) -> bool {
-    match private().open(temporary.join(OWNER)) {
-        Ok(owner) => owner.try_lock().is_ok(),
-        Err(error) => error.kind() == ErrorKind::NotFound,
-    }
-}
-
 /// Deletes the cache's files in a folder, and the folder if that empties it.
 pub fn remove(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let name = entry.file_name();
-        let is_ours = name == OWNER || matches!(parse(&name), Some((_, BLOB | PART)));
+        let is_ours = matches!(parse(&name), Some((_, BLOB | PART)));
         if is_ours && entry.file_type().is_ok_and(|kind| kind.is_file()) {
             drop(fs::remove_file(entry.path()));
         }

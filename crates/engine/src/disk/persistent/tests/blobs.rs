@@ -57,7 +57,7 @@ fn any_damage_is_found_and_the_blob_can_be_stored_again() {
         assert!(reads(&disk, 1));
     }
     assert_eq!(disk.stats().errors, damages.len() as u64);
-    assert_eq!(disk.0.shared.lock().warned.len(), 1);
+    assert_eq!(disk.shared.lock().warned.len(), 1);
 }
 
 #[test]
@@ -124,11 +124,11 @@ fn only_the_user_can_read_anything() {
     use std::os::unix::fs::PermissionsExt;
 
     let site = Site::new();
-    let disks = [site.open(1, 10), site.open_temporary(10)];
+    let disks = [site.open(1, 10), site.open(2, 10)];
     disks.iter().for_each(|disk| store(disk, [1]));
     let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
     let files = walk(&site.directory());
-    assert_eq!(files.len(), 4);
+    assert_eq!(files.len(), 3);
     for file in files {
         assert_eq!((mode(&file), mode(file.parent().unwrap())), (0o600, 0o700), "{file:?}");
     }

@@ -4,8 +4,8 @@ use std::time::Instant;
 use std::{io, mem};
 
 use super::Writer;
-use crate::disk::ledger::Ledger;
-use crate::disk::survey::Survey;
+use crate::disk::persistent::ledger::Ledger;
+use crate::disk::persistent::survey::Survey;
 
 /// Surveys that are not needed to make room take at most one part in this many of the time.
 const SURVEY_DUTY: u32 = 50;

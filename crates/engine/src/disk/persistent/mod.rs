@@ -1,0 +1,134 @@
+//! Blobs in a folder, a file for each, which outlive the process.
+//!
+//! [`Folder`] answers from what it knows in memory (`shared`) and reads files (`blob`) on the caller's
+//! thread. Every other use of the `volume` is the `writer`'s, which changes the folder only while it
+//! holds the `ledger`, and learns what other processes did there from a `survey`.
+
+mod blob;
+mod folder;
+mod ledger;
+mod shared;
+mod survey;
+#[cfg(test)]
+mod tests;
+mod volume;
+mod writer;
+
+use std::io::{self, ErrorKind};
+use std::path::PathBuf;
+use std::sync::{Arc, Mutex};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use super::{DiskStats, Key, MAX_QUEUED_BYTES, Store};
+pub use folder::create as create_folder;
+use shared::Shared;
+use volume::Volume;
+use writer::Writer;
+
+const FLUSH_ON_DROP: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug)]
+pub struct DiskSettings {
+    pub directory: PathBuf,
+    /// A hash of all that the blobs depend on. Other namespaces' blobs are never read.
+    pub namespace: [u8; 32],
+    /// For the whole directory. `None` chooses from the volume's free space.
+    pub max_bytes: Option<u64>,
+}
+
+pub struct Folder {
+    shared: Arc<Shared>,
+    writer: Mutex<Option<JoinHandle<()>>>,
+}
+
+impl Folder {
+    pub fn open(settings: DiskSettings) -> io::Result<Self> {
+        Self::open_on(settings, Box::new(volume::Real))
+    }
+
+    fn open_on(settings: DiskSettings, volume: Box<dyn Volume>) -> io::Result<Self> {
+        let writer = Writer::open(&settings, volume)?;
+        let shared = writer.shared();
+        let thread = thread::Builder::new().name("riffle-disk".into()).spawn(|| writer.run())?;
+        Ok(Self { shared, writer: Mutex::new(Some(thread)) })
+    }
+}
+
+impl Store for Folder {
+    fn contains(&self, key: &Key) -> bool {
+        self.shared.lock().contains(key)
+    }
+
+    fn put(&self, key: Key, bytes: Vec<u8>) -> bool {
+        self.shared.change(|state| {
+            if !state.contains(&key) {
+                let fits = blob::file_bytes(bytes.len()) <= state.stats.limit
+                    && state.queued_bytes + bytes.len() <= MAX_QUEUED_BYTES;
+                if state.closed || !fits {
+                    return false;
+                }
+                state.enqueue(key, bytes);
+            }
+            state.touch(key);
+            true
+        })
+    }
+
+    fn queued_bytes(&self) -> usize {
+        self.shared.lock().queued_bytes
+    }
+
+    fn read(&self, key: &Key, into: &mut Vec<u8>) -> bool {
+        let shared = &self.shared;
+        into.clear();
+        let queued = shared.lock().queued.get(key).cloned();
+        if let Some(bytes) = queued {
+            into.extend_from_slice(&bytes);
+        } else if let Err(kind) = shared.read(key, into) {
+            into.clear();
+            shared.change(|state| state.suspects_damage |= kind == ErrorKind::InvalidData);
+            return false;
+        }
+        shared.change(|state| {
+            state.stats.reads += 1;
+            state.touch(*key);
+        });
+        true
+    }
+
+    fn touch(&self, key: &Key) {
+        self.shared.change(|state| state.touch(*key));
+    }
+
+    fn flush(&self, timeout: Duration) {
+        drop(self.shared.wait_while(timeout, |state| state.busy || state.has_work()));
+    }
+
+    fn share(&self, bytes: usize) -> f64 {
+        blob::file_bytes(bytes) as f64 / self.shared.lock().stats.limit as f64
+    }
+
+    fn is_persistent(&self) -> bool {
+        true
+    }
+
+    fn close(&self) {
+        self.shared.change(|state| state.closed = true);
+        if let Some(writer) = self.writer.lock().ok().and_then(|mut writer| writer.take()) {
+            drop(writer.join());
+        }
+    }
+
+    fn stats(&self) -> DiskStats {
+        let state = self.shared.lock();
+        DiskStats { entries: state.stored.len() as u64, ..state.stats }
+    }
+}
+
+impl Drop for Folder {
+    fn drop(&mut self) {
+        self.flush(FLUSH_ON_DROP);
+        self.close();
+    }
+}

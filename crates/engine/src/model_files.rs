@@ -1,0 +1,14 @@
+//! The files that a model's weights are read from, which another program may write to at any time.
+
+use std::path::PathBuf;
+
+/// The engine checks them after a step and before it uses the answers, and before each write to the disk cache.
+/// Once a check fails, the engine fails its requests and stops, since its tokenizer, its plan and its cache all
+/// belong to the old files. Its owner then starts another.
+pub trait ModelFiles: Send + Sync {
+    /// Passes if everything read so far came from the files as they were opened. Otherwise it says which has
+    /// changed, now and ever after. It allocates nothing when it passes.
+    fn check(&self) -> Result<(), String>;
+
+    fn paths(&self) -> Vec<PathBuf>;
+}

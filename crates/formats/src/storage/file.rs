@@ -1,0 +1,83 @@
+//! A file that is mapped, and whether it still holds what it held when it was opened.
+
+use std::fs::{File, Metadata};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use crate::{Error, Result};
+
+/// The file is held open, so it is still the same one after its path is deleted or renamed over.
+#[derive(Debug)]
+pub struct MappedFile {
+    path: PathBuf,
+    pub(super) file: File,
+    opened: Metadata,
+    /// The latest metadata that showed no write. `None` once a write has been seen.
+    trusted: Mutex<Option<Metadata>>,
+    /// Reading the mapping has failed, and it holds zeros now.
+    pub(super) has_faulted: AtomicBool,
+}
+
+impl MappedFile {
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
+        let mut options = File::options();
+        // Windows may date a write only when its handle closes, but can refuse writers altogether.
+        #[cfg(windows)]
+        {
+            const FILE_SHARE_READ_AND_DELETE: u32 = 0x1 | 0x4;
+            std::os::windows::fs::OpenOptionsExt::share_mode(&mut options, FILE_SHARE_READ_AND_DELETE);
+        }
+        let file = options.read(true).open(path)?;
+        let opened = file.metadata()?;
+        let trusted = Mutex::new(Some(opened.clone()));
+        Ok(Self { path: path.into(), file, opened, trusted, has_faulted: AtomicBool::new(false) })
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    /// As it was before any of the file was read.
+    pub fn metadata(&self) -> &Metadata {
+        &self.opened
+    }
+
+    /// Passes if all that has been read from the mapping so far was the file as opened: the system dates a
+    /// write before the bytes show. Once it has failed it always does. Passing takes one `fstat`.
+    pub fn check_unchanged(&self) -> Result<()> {
+        let mut trusted = self.trusted.lock().unwrap_or_else(PoisonError::into_inner);
+        let now = self.file.metadata().map_err(|cause| Error::io(&self.path, cause));
+        let then = trusted.take();
+        let now = now?;
+        if then.is_none_or(|then| self.may_be_written(&then, &now)) {
+            return Err(Error::file(&self.path, "the file has changed since it was opened"));
+        }
+        *trusted = Some(now);
+        if self.has_faulted.load(Ordering::SeqCst) {
+            return Err(Error::file(&self.path, "part of the file could not be read"));
+        }
+        Ok(())
+    }
+
+    fn may_be_written(&self, then: &Metadata, now: &Metadata) -> bool {
+        let is_written = now.len() != then.len() || now.modified().ok() != then.modified().ok();
+        #[cfg(unix)]
+        let is_written = is_written || self.has_unexplained_change(then, now);
+        is_written
+    }
+
+    /// `cp -p` can leave the size and the modification time as they were, but not the change time. That
+    /// also moves with a link, a rename and a new owner or mode, which leave the contents alone.
+    #[cfg(unix)]
+    fn has_unexplained_change(&self, then: &Metadata, now: &Metadata) -> bool {
+        use std::os::unix::fs::MetadataExt;
+        let changed = |file: &Metadata| (file.ctime(), file.ctime_nsec());
+        let attributes = |file: &Metadata| (file.nlink(), file.mode(), file.uid(), file.gid());
+        let is_this_file = |named: Metadata| (named.dev(), named.ino()) == (now.dev(), now.ino());
+        changed(now) != changed(then)
+            && attributes(now) == attributes(then)
+            && self.path.metadata().is_ok_and(is_this_file)
+    }
+}
