@@ -1,7 +1,7 @@
 """A disturbance for the soak: the model's weights are copied over, as by `cp`, while clients use them.
 
 The copy has the same bytes, so every reply that finishes must still equal its solo run. One that was computed
-from the truncated file, or from a cache filled meanwhile, does not. The server's counters start again from zero.
+from the truncated file, or from a cache filled meanwhile, does not. The server's counters are reset.
 """
 
 import time
