@@ -167,7 +167,9 @@ impl Chat {
     pub fn render_within(&self, conversation: &Conversation, permit: &Permit) -> Result<String, PromptError> {
         permit.check()?;
         limits::check(conversation)?;
-        Ok(self.rendered(&Opened::new(conversation, self.vision.as_ref(), permit)?.conversation)?.text)
+        Ok(self
+            .rendered(&Opened::new(conversation, self.vision.as_ref(), permit)?.conversation, permit)?
+            .text)
     }
 
     /// Only the template can write control tokens: in a message, their spelling is plain text.
@@ -187,7 +189,7 @@ impl Chat {
         limits::check(conversation)?;
         let opened = Opened::new(conversation, self.vision.as_ref(), permit)?;
         let conversation = &*opened.conversation;
-        let rendered = self.rendered(conversation)?;
+        let rendered = self.rendered(conversation, permit)?;
         let markup = self.template()?.markup(conversation, &rendered);
         let rules = Rules::new(self, conversation, &markup, permit)?;
         let encode = |rendered: &Rendered| {
@@ -198,7 +200,7 @@ impl Chat {
         let marks = match tokens.len() < context {
             true => forks::marks(conversation, &tokens, &self.tokenizer, |messages| {
                 permit.check().ok()?;
-                encode(&self.rendered(&Conversation { messages, ..conversation.clone() }).ok()?).ok()
+                encode(&self.rendered(&Conversation { messages, ..conversation.clone() }, permit).ok()?).ok()
             }),
             false => Vec::new(),
         };
@@ -227,9 +229,9 @@ impl Chat {
         self.template.as_ref().map_err(Clone::clone)
     }
 
-    fn rendered(&self, conversation: &Conversation) -> Result<Rendered, PromptError> {
+    fn rendered(&self, conversation: &Conversation, permit: &Permit) -> Result<Rendered, PromptError> {
         tool::check(&conversation.tools, &conversation.tool_choice)?;
-        self.template()?.render(conversation, &self.settings, &self.tokenizer)
+        self.template()?.render(conversation, &self.settings, &self.tokenizer, permit)
     }
 
     /// A generation with the model's defaults, a fresh seed and no limit but the context.

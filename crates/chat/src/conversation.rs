@@ -65,7 +65,7 @@ pub struct Attachment {
 }
 
 /// What the answer must be.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub enum Format {
     #[default]
     Text,

@@ -19,7 +19,7 @@ impl Error {
 }
 
 /// Why a text or a conversation cannot become tokens.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, serde::Serialize, serde::Deserialize)]
 pub enum PromptError {
     #[error("this model has no chat template, so it can only complete plain text")]
     NoTemplate,
@@ -37,6 +37,7 @@ pub enum PromptError {
     #[error("with its images the prompt has {tokens} tokens, but the context holds {context}")]
     NoRoom { tokens: usize, context: usize },
     #[error(transparent)]
+    #[serde(skip)]
     Interrupted(#[from] riffle_media::Interrupted),
     /// No fault of the conversation's.
     #[error("{0}")]

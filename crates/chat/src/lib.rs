@@ -13,16 +13,16 @@ mod forks;
 mod limits;
 mod markup;
 mod reply;
+mod sandbox;
 mod schema;
 mod settings;
-mod stack;
 mod template;
 mod tokenizer;
 mod tool;
 mod vision;
 
 pub use chat::{Chat, Prompt};
-pub use constraint::{Rules, grammar_worker};
+pub use constraint::Rules;
 pub use conversation::{Attachment, Conversation, Format, Message, Part, Role};
 pub use effort::Effort;
 pub use error::{Error, PromptError};
@@ -31,6 +31,7 @@ pub use reply::{Answer, Delta, Ending, Generation, Piece, Reader, Reply, Summary
 pub use riffle_media::{
     Cost, File, Interrupted, Permit, Settings as VisionSettings, Worker, most_bytes, work as media_worker,
 };
+pub use sandbox::{use_sandbox, work as sandbox_worker};
 pub use settings::{Abilities, ChatSettings, Support};
 pub use tokenizer::Tokenizer;
 pub use tool::{Tool, ToolCall, ToolChoice};

@@ -17,7 +17,7 @@ pub struct Markup {
 }
 
 /// Where the prompt leaves the model.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Start {
     /// At the start of its turn, where it may open a thinking block itself.
     Turn,
@@ -33,7 +33,7 @@ pub struct Tags {
     pub close: &'static str,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum CallSyntax {
     /// `<tool_call>\n<function=NAME>\n<parameter=KEY>\nVALUE\n</parameter>\n</function>\n</tool_call>`
     Xml,

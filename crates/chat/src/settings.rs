@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value};
 
-use crate::{CallSyntax, Effort, Worker};
+use crate::{CallSyntax, Effort};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ChatSettings {
@@ -20,9 +20,6 @@ pub struct ChatSettings {
     pub thinking_end_text: Option<String>,
     /// Ends each tool's description with the names of its required parameters.
     pub restate_required_fields: bool,
-    /// A command that calls [`grammar_worker`](crate::grammar_worker). Without it, nothing bounds the
-    /// time that a schema takes to compile.
-    pub grammar_worker: Option<Worker>,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -7,7 +7,7 @@ use crate::PromptError;
 /// In bytes, for a tool or a parameter. It bounds how long prose can be taken for a call.
 pub(crate) const LONGEST_NAME: usize = 256;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Tool {
     pub name: String,
     /// Empty if there is none.
@@ -22,7 +22,7 @@ pub struct Tool {
     pub deferred: bool,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum ToolChoice {
     #[default]
     Auto,

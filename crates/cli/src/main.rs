@@ -26,18 +26,22 @@ use args::{Cli, Command};
 
 /// `EX_UNAVAILABLE`, which tells a supervisor that starting again may help.
 const ENGINE_GAVE_UP: u8 = 69;
+/// The command that runs templates and schemas in a process of its own.
+const SANDBOX: &str = "sandbox-worker";
 
 fn main() -> ExitCode {
     machine::return_large_blocks();
     match std::env::args_os().nth(1) {
         Some(word) if word == load::MEDIA_WORKER => return riffle_chat::media_worker(),
-        Some(word) if word == load::GRAMMAR_WORKER => return riffle_chat::grammar_worker(),
+        Some(word) if word == SANDBOX => return riffle_chat::sandbox_worker(),
         Some(word) if word == external::WATCHDOG => return external::watchdog(),
         _ => {}
     }
     // SAFETY: no thread has been started yet.
     unsafe { args::variables::trim() };
     let cli = Cli::read();
+    // If there is no such path, the first template says that its process cannot be started.
+    riffle_chat::use_sandbox(riffle_chat::Worker::new(load::executable().unwrap_or_default(), [SANDBOX]));
     // With nobody reading standard error, reporting a lost line there would panic.
     let log = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
     log.with_max_level(cli.log_level).with_target(false).init();

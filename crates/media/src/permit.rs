@@ -9,9 +9,9 @@ pub enum Cost {
     ShortText,
     /// Up to about a whole context.
     Text,
+    SmallImage,
     LongText,
     Grammar,
-    SmallImage,
     /// A PDF, or an image that is not small.
     LargeFile,
 }

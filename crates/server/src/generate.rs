@@ -40,7 +40,7 @@ pub async fn generate<D: Dialect>(State(app): State<Arc<App>>, uri: Uri, body: B
     let timeout = job.generation.timeout.into_iter().chain(app.request_timeout()).min();
     job.generation.timeout = timeout.map(|timeout| timeout.saturating_sub(arrival.elapsed()));
     // A dialect may keep much of the body, and a small PDF may have become large pages.
-    let memory = Reservation::new(&app.shared, body_bytes.max(job.generation.prompt.held_bytes))?;
+    let memory = Reservation::new(&app.shared, body_bytes.max(job.generation.prompt.held_bytes)).await?;
     let run = Run::start::<D>(&app, uri.path(), dialect.id(), job, memory).await?;
     if !streamed {
         return whole(dialect, run).await;

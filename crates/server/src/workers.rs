@@ -15,9 +15,9 @@ use crate::error::{ApiError, Result};
 const THREADS: [(Cost, usize); 6] = [
     (Cost::ShortText, 2),
     (Cost::Text, 2),
+    (Cost::SmallImage, 1),
     (Cost::LongText, 1),
     (Cost::Grammar, 2),
-    (Cost::SmallImage, 1),
     (Cost::LargeFile, 1),
 ];
 

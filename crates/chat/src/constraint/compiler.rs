@@ -1,6 +1,8 @@
 //! Compiles grammars with llguidance, over the model's own vocabulary.
 
+use std::borrow::Cow;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::thread;
 
 use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
@@ -8,8 +10,8 @@ use llguidance::{Matcher, ParserFactory};
 
 use super::grammar::{Grammar, Part};
 use super::refusal;
-use super::screen::screen;
-use crate::stack::with_stack;
+use super::requirements::Requirements;
+use crate::sandbox::{self, Job};
 use crate::{Chat, Cost, Permit, PromptError};
 
 /// llguidance recurses once for each property and each `$ref` in a chain. Only what it uses is touched.
@@ -26,9 +28,17 @@ pub struct Compiler {
 }
 
 struct Remembered {
-    grammar: Grammar,
+    requirements: Requirements,
     cache_salt: Vec<u8>,
-    matcher: Matcher,
+    grammar: CompiledGrammar,
+}
+
+#[derive(Clone)]
+pub struct CompiledGrammar {
+    pub matcher: Matcher,
+    /// Bytes.
+    pub longest_answer: usize,
+    pub source_bytes: usize,
 }
 
 impl Compiler {
@@ -36,59 +46,85 @@ impl Compiler {
     pub(super) fn compile(
         &self,
         chat: &Chat,
-        grammar: Grammar,
+        requirements: Requirements,
         cache_salt: &[u8],
         written: &str,
         permit: &Permit,
-    ) -> Result<Matcher, PromptError> {
+    ) -> Result<CompiledGrammar, PromptError> {
         let last = || self.last.lock().unwrap_or_else(PoisonError::into_inner);
-        let known = last().clone().filter(|last| last.grammar == grammar && last.cache_salt == cache_salt);
-        if known.is_none() {
+        let known =
+            last().clone().filter(|last| last.requirements == requirements && last.cache_salt == cache_salt);
+        if known.is_none() && requirements.has_schemas() {
             permit.require(Cost::Grammar)?;
         }
         let factory = self.factory.get_or_init(|| factory(chat)).as_ref();
-        let factory = factory.map_err(|problem| refusal(&grammar.field, problem))?;
+        let factory = factory.map_err(|problem| refusal(&requirements.field, problem))?;
         let compiled = match known {
             Some(known) => known,
             None => {
-                // A grammar with no parts holds nothing of the client's but names.
-                let worker = chat.settings.grammar_worker.as_ref().filter(|_| !grammar.parts.is_empty());
-                worker.map(|worker| screen(worker, &grammar, permit)).transpose()?;
-                let matcher = compile(factory, &grammar, worker.is_none())?;
-                Arc::new(Remembered { grammar, cache_salt: cache_salt.into(), matcher })
+                let grammar = compile(factory, &requirements, permit)?;
+                Arc::new(Remembered { requirements, cache_salt: cache_salt.into(), grammar })
             }
         };
         *last() = Some(Arc::clone(&compiled));
+        let mut grammar = compiled.grammar.clone();
         if written.is_empty() {
-            return Ok(compiled.matcher.clone());
+            return Ok(grammar);
         }
 
-        let mut matcher = compiled.matcher.deep_clone();
-        if matcher.consume_tokens(&factory.tok_env().tokenize(written)).is_err() {
-            let problem = format!("the assistant's turn to continue does not fit {}", compiled.grammar.field);
+        grammar.matcher = grammar.matcher.deep_clone();
+        if grammar.matcher.consume_tokens(&factory.tok_env().tokenize(written)).is_err() {
+            let problem =
+                format!("the assistant's turn to continue does not fit {}", compiled.requirements.field);
             return Err(refusal("messages", problem));
         }
-        Ok(matcher)
+        Ok(grammar)
     }
 }
 
-/// `with_trials` also compiles the grammars that only check the request's schemas.
-pub(super) fn compile(
+/// A client's schemas are compiled here only once the sandbox has seen that they compile in time.
+fn compile(
     factory: &ParserFactory,
-    grammar: &Grammar,
-    with_trials: bool,
-) -> Result<Matcher, PromptError> {
-    let work = || {
-        for part in grammar.parts.iter().filter(|_| with_trials) {
+    requirements: &Requirements,
+    permit: &Permit,
+) -> Result<CompiledGrammar, PromptError> {
+    let job = requirements.has_schemas().then_some(Job::Grammar(Cow::Borrowed(requirements)));
+    let (source, longest_answer) = match job.and_then(|job| sandbox::run(&job, permit)) {
+        Some(outcome) => sandbox::value_of(outcome?)?,
+        None => try_grammar(requirements)?,
+    };
+    permit.check()?;
+    let matcher = on_large_stack(requirements, || {
+        matcher(factory, &source).map_err(|problem| refusal(&requirements.field, problem))
+    })?;
+    Ok(CompiledGrammar { matcher, longest_answer, source_bytes: source.len() })
+}
+
+/// Gives the grammar's source, which is sure to compile, and the most bytes that its answer may have. Single
+/// bytes stand in for the vocabulary, whose share of the work llguidance bounds itself.
+pub fn try_grammar(requirements: &Requirements) -> Result<(String, usize), PromptError> {
+    let Grammar { source, parts, longest_answer } = Grammar::new(requirements)?;
+    let factory = &factory_for(&ApproximateTokEnv::single_byte_env()).map_err(PromptError::Internal)?;
+    on_large_stack(requirements, || {
+        for part in &parts {
             let trial = part.trial.as_ref().map(|trial| matcher(factory, trial));
             trial.transpose().map_err(|problem| part.blame(&problem))?;
         }
-        matcher(factory, &grammar.source).map_err(|problem| {
+        matcher(factory, &source).map_err(|problem| {
             let failure = |part: &Part| Some(part.blame(&matcher(factory, &part.alone).err()?));
-            grammar.parts.iter().find_map(failure).unwrap_or_else(|| refusal(&grammar.field, problem))
+            parts.iter().find_map(failure).unwrap_or_else(|| refusal(&requirements.field, problem))
         })
-    };
-    with_stack(STACK_BYTES, work).ok_or_else(|| refusal(&grammar.field, "cannot be compiled"))?
+    })?;
+    Ok((source, longest_answer))
+}
+
+fn on_large_stack(
+    requirements: &Requirements,
+    work: impl FnOnce() -> Result<Matcher, PromptError> + Send,
+) -> Result<Matcher, PromptError> {
+    let thread = thread::Builder::new().name("riffle-grammar".into()).stack_size(STACK_BYTES);
+    let outcome = thread::scope(|scope| thread.spawn_scoped(scope, work).ok()?.join().ok());
+    outcome.ok_or_else(|| refusal(&requirements.field, "cannot be compiled"))?
 }
 
 fn matcher(factory: &ParserFactory, lark: &str) -> Result<Matcher, String> {
@@ -128,7 +164,7 @@ fn factory(chat: &Chat) -> Result<ParserFactory, String> {
     factory_for(&vocabulary)
 }
 
-pub(super) fn factory_for(vocabulary: &TokEnv) -> Result<ParserFactory, String> {
+fn factory_for(vocabulary: &TokEnv) -> Result<ParserFactory, String> {
     let mut factory = ParserFactory::new_simple(vocabulary).map_err(|error| error.to_string())?;
     let limits = factory.quiet().limits_mut();
     (limits.verbose_errors, limits.step_lexer_fuel) = (false, LEXER_FUEL);

@@ -6,6 +6,7 @@ use std::collections::HashMap;
 use serde_json::{Map, Value, json};
 
 use super::conjunction::Conjunction;
+use super::grammar::MAX_GRAMMAR_BYTES;
 use super::lark::{self, literal, not_starting_with, one_of};
 use super::raw_string;
 use super::schema::{BOUNDS, Fault, Schema};
@@ -13,7 +14,6 @@ use crate::markup::GEMMA_QUOTE as QUOTE;
 use crate::schema::type_name;
 
 const MAX_DEPTH: usize = 128;
-const MAX_GRAMMAR_BYTES: usize = 8 << 20;
 /// No reply has room for more, and Lark's counts are 32 bits wide.
 const MOST_ITEMS: u64 = 1 << 20;
 const SCALARS: [&str; 4] = ["null", "boolean", "integer", "number"];

@@ -1,29 +1,27 @@
 //! Writes what the answer may be: free text, JSON, calls, or a choice of them.
 
-use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::lark::{self, literal, not_starting_with, one_of};
+use super::requirements::Requirements;
 use super::schema::{Fault, Schema};
 use super::{gemma, refusal, xml};
-use crate::{CallSyntax, Conversation, Format, Markup, PromptError, Start, Tool, ToolChoice};
+use crate::{CallSyntax, Format, PromptError, Start, Tool};
 
+/// For a whole request.
+pub const MAX_GRAMMAR_BYTES: usize = 8 << 20;
 /// After the thinking, and between calls.
 const GAP: &str = r"/[ \n]{1,4}/";
 
-#[derive(PartialEq, Serialize, Deserialize)]
 pub struct Grammar {
     /// In Lark.
     pub source: String,
     pub parts: Vec<Part>,
-    /// To blame when no part is at fault.
-    pub field: String,
     /// Bytes.
     pub longest_answer: usize,
 }
 
 /// What one schema of the request adds to the grammar.
-#[derive(PartialEq, Serialize, Deserialize)]
 pub struct Part {
     field: String,
     tool: Option<String>,
@@ -50,39 +48,13 @@ impl Part {
 }
 
 impl Grammar {
-    /// `None` if any answer will do.
-    pub fn new(conversation: &Conversation, markup: &Markup) -> Result<Option<Self>, PromptError> {
-        let Conversation { tools, tool_choice, parallel_calls, format, .. } = conversation;
-        let is_forced = matches!(tool_choice, ToolChoice::Required | ToolChoice::Named(_));
-        let is_callable = |(_, tool): &(usize, &Tool)| match tool_choice {
-            ToolChoice::None => false,
-            ToolChoice::Named(name) => tool.name == *name,
-            ToolChoice::Auto | ToolChoice::Required => true,
-        };
-        let callable: Vec<_> = tools.iter().enumerate().filter(is_callable).collect();
-        let field = match tool_choice {
-            _ if is_forced && callable.is_empty() => {
-                return Err(refusal("tool_choice", "asks for a tool that is not offered"));
-            }
-            _ if is_forced => "tool_choice",
-            _ if *format != Format::Text => "response_format",
-            _ if tools.is_empty() => return Ok(None),
-            ToolChoice::None => "tool_choice",
-            _ if !parallel_calls => "parallel_tool_calls",
-            _ if tools.iter().any(|tool| tool.strict || tool.input_grammar.is_some()) => "tools",
-            _ => return Ok(None),
-        };
-        let mut grammar = Self {
-            source: String::new(),
-            parts: Vec::new(),
-            field: field.into(),
-            longest_answer: usize::MAX,
-        };
+    pub fn new(requirements: &Requirements) -> Result<Self, PromptError> {
+        let &Requirements { ref callable, is_forced, repeats, ref format, call_syntax, .. } = requirements;
+        let mut grammar = Self { source: String::new(), parts: Vec::new(), longest_answer: usize::MAX };
 
-        let open = literal(markup.call_syntax.tags().open);
-        let repeats = *parallel_calls && !matches!(tool_choice, ToolChoice::Named(_));
+        let open = literal(call_syntax.tags().open);
         let calls = if repeats { "(OPEN call)+" } else { "OPEN call" };
-        let gap = if markup.start == Start::Answer { "" } else { "GAP?" };
+        let gap = if requirements.start == Start::Answer { "" } else { "GAP?" };
         let start = match format {
             _ if is_forced => calls.into(),
             Format::Text if callable.is_empty() => "PROSE?".into(),
@@ -92,8 +64,8 @@ impl Grammar {
             _ => format!("{calls} | {gap} {}", grammar.format(format)?),
         };
         // The parser also takes an XML call that lacks its opening tag.
-        let has_short_form = markup.call_syntax == CallSyntax::Xml && !callable.is_empty();
-        let tags = [&markup.call_syntax.tags().open[1..], "function="];
+        let has_short_form = call_syntax == CallSyntax::Xml && !callable.is_empty();
+        let tags = [&call_syntax.tags().open[1..], "function="];
         let no_tag = not_starting_with(&tags[..1 + usize::from(has_short_form)], "<");
         let mut rules = vec![
             format!("start: {start}"),
@@ -102,14 +74,14 @@ impl Grammar {
             format!("PROSE: /([^<]+|<{no_tag})(<{no_tag})*/"),
             format!("LEAD: PROSE? {open}"),
             format!("any_object: {}", lark::json(&json!({ "type": "object" }))),
-            terminals(markup.call_syntax),
+            terminals(call_syntax),
         ];
         if !callable.is_empty() {
-            let calls = callable.iter().map(|&(index, tool)| grammar.call(index, tool, markup.call_syntax));
+            let calls = callable.iter().map(|(index, tool)| grammar.call(*index, tool, call_syntax));
             rules.push(format!("call: {}", one_of(&calls.collect::<Result<Vec<_>, _>>()?)));
         }
         grammar.source += &rules.join("\n");
-        Ok(Some(grammar))
+        Ok(grammar)
     }
 
     fn format(&mut self, format: &Format) -> Result<String, PromptError> {
@@ -171,6 +143,11 @@ impl Grammar {
         };
         let rules = rules.map_err(|fault| part.fault(fault))?;
         self.source += &rules;
+        if self.source.len() > MAX_GRAMMAR_BYTES {
+            return Err(part.blame(&format!(
+                "is too large to enforce: the limit is a grammar of {MAX_GRAMMAR_BYTES} bytes for all tools"
+            )));
+        }
         let alone = format!("start: arguments_{index} \".\"\n{rules}{}", terminals(syntax));
         self.parts.push(Part { alone, trial, ..part });
         Ok(format!("arguments_{index}"))

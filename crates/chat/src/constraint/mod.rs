@@ -1,8 +1,8 @@
 //! Holds a reply to its format, its tools and its thinking budget.
 //!
-//! `grammar` writes what the answer may be, from schemas that `schema` has vetted, and `compiler`
-//! hands that to llguidance, once `screen` has seen that it compiles in time. While the reply runs, a
-//! `guide` follows the `thinking` without any mask, and masks the answer.
+//! `grammar` writes what the answer may be, from the `requirements` and schemas that `schema` has vetted,
+//! and `compiler` hands that to llguidance. While the reply runs, a `guide` follows the `thinking` without
+//! any mask, and masks the answer.
 
 mod compiler;
 mod conjunction;
@@ -13,8 +13,8 @@ mod guide;
 mod lark;
 mod raw_string;
 mod references;
+mod requirements;
 mod schema;
-mod screen;
 mod thinking;
 mod xml;
 
@@ -25,10 +25,9 @@ use llguidance::Matcher;
 use riffle_engine::Constraint;
 
 use crate::{Chat, Conversation, Markup, Permit, PromptError, Start, Tokenizer};
-pub(crate) use compiler::Compiler;
-use grammar::Grammar;
+pub(crate) use compiler::{Compiler, try_grammar};
 use guide::Guide;
-pub use screen::work as grammar_worker;
+pub(crate) use requirements::Requirements;
 use thinking::Thinking;
 
 /// An estimate of a compiled grammar's size, and of a reply's copy of it, for each byte of its source.
@@ -60,17 +59,20 @@ impl Rules {
     ) -> Result<Option<Self>, PromptError> {
         let budget = conversation.thinking_budget.or(chat.settings.thinking_budget);
         let tags = markup.thinking.filter(|_| markup.start != Start::Answer);
-        let grammar = Grammar::new(conversation, markup)?;
-        if grammar.is_none() && (budget.is_none() || tags.is_none()) {
+        let requirements = Requirements::of(conversation, markup)?;
+        if requirements.is_none() && (budget.is_none() || tags.is_none()) {
             return Ok(None);
         }
         let written = conversation.unfinished().map(|message| message.text()).unwrap_or_default();
-        let longest_answer = grammar.as_ref().map_or(usize::MAX, |grammar| grammar.longest_answer);
-        let source_bytes = grammar.as_ref().map_or(0, |grammar| grammar.source.len());
-        let matcher = grammar
-            .map(|grammar| chat.compiler.compile(chat, grammar, &conversation.cache_salt, &written, permit));
+        let compile = |requirements| {
+            chat.compiler.compile(chat, requirements, &conversation.cache_salt, &written, permit)
+        };
+        let grammar = requirements.map(compile).transpose()?;
+        let (longest_answer, source_bytes) = grammar
+            .as_ref()
+            .map_or((usize::MAX, 0), |grammar| (grammar.longest_answer, grammar.source_bytes));
         Ok(Some(Self(Arc::new(Compiled {
-            matcher: matcher.transpose()?,
+            matcher: grammar.map(|grammar| grammar.matcher),
             thinking: tags.map(|tags| Thinking::new(chat, tags, markup.start, budget)).transpose()?,
             longest_answer,
             source_bytes,

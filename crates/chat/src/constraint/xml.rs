@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::grammar::MAX_GRAMMAR_BYTES;
 use super::lark::{self, ANY, literal, not_starting_with, one_of};
 use super::raw_string;
 use super::schema::{Fault, Schema};
@@ -12,8 +13,6 @@ pub const ANY_PARAMETERS: &str = "(KEY ANY_VALUE)*";
 /// Those that a list of parameters can enforce, or that assert nothing by themselves.
 const ROOT_KEYWORDS: [&str; 6] =
     ["type", "properties", "required", "additionalProperties", "$defs", "definitions"];
-/// Each parameter's grammar has its own copy of a schema with references.
-const MAX_GRAMMAR_BYTES: usize = 8 << 20;
 const MAX_REFERENCE_CHAIN: usize = 8;
 
 /// `BARE` is text in which the parser finds no end of a value: no line starts with one of a call's

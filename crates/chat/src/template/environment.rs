@@ -3,17 +3,13 @@
 use minijinja::syntax::SyntaxConfig;
 use minijinja::{Environment, Error, ErrorKind, State, Value, escape_formatter, filters};
 
-use super::values;
-
 pub fn like_transformers() -> Result<Environment<'static>, Error> {
     let mut environment = Environment::new();
     environment.set_syntax(SyntaxConfig::builder().trim_blocks(true).lstrip_blocks(true).build()?);
     environment.set_unknown_method_callback(minijinja_contrib::pycompat::unknown_method_callback);
     environment.add_filter("tojson", super::tojson::tojson);
-    environment.add_filter("string", |state: &State, value: &Value| {
-        values::check(state, value).and_then(|()| filters::string(state, &printable(value)))
-    });
-    environment.add_filter("stored", values::stored);
+    environment
+        .add_filter("string", |state: &State, value: &Value| filters::string(state, &printable(value)));
     environment.set_formatter(|output, state, value| escape_formatter(output, state, &printable(value)));
     environment.add_function("raise_exception", raise_exception);
     environment.add_function("strftime_now", strftime_now);

@@ -1,62 +1,78 @@
-//! One compiled template, held to limits on its work, its values and its output.
+//! One compiled template, held to limits on its work and its output.
 
+use std::borrow::Cow;
 use std::error::Error;
 use std::io;
 use std::iter::successors;
 
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind};
+use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::nesting::{self, Guarded};
 use super::{environment, scans};
-use crate::PromptError;
-use crate::stack::with_stack;
+use crate::sandbox::{self, Job};
+use crate::{Permit, PromptError};
 
 const NAME: &str = "chat_template";
-/// Work is counted in the engine's instructions, so that a busy machine refuses nothing. Building 64 bytes
-/// of a string is a step too, so this also bounds memory. The allowance grows with the conversation.
-const STEPS_TO_START: u64 = 600_000;
+/// Work is counted in the engine's instructions, so that a busy machine refuses nothing. The allowance
+/// grows with the conversation, by a step for each byte too.
+const STEPS_TO_START: u64 = 2_000_000;
 const STEPS_A_VALUE: u64 = 200;
-/// Ten times the conversation's share again, up to this, for templates that compare every two messages.
-const MOST_EXTRA_STEPS: u64 = 1_400_000;
 const MAX_STEPS: u64 = 50_000_000;
 /// Twice what the tokenizer takes, so that a conversation which is just too long is told that.
-pub const MAX_OUTPUT_BYTES: usize = 16 << 20;
+const MAX_OUTPUT_BYTES: usize = 16 << 20;
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Source {
+    text: String,
+    named_tokens: Vec<(String, String)>,
+}
 
 pub struct Jinja {
-    environment: Environment<'static>,
-    stack_bytes: usize,
+    pub source: Source,
+    /// `None` if it runs in the sandbox.
+    environment: Option<Environment<'static>>,
 }
 
 impl Jinja {
     pub fn compile(source: &str, named_tokens: &[(&'static str, String)]) -> Result<Self, PromptError> {
+        let named_tokens = named_tokens.iter().map(|(name, text)| ((*name).into(), text.clone())).collect();
+        Self::compile_source(Source { text: source.into(), named_tokens })
+    }
+
+    pub fn compile_source(source: Source) -> Result<Self, PromptError> {
+        if let Some(outcome) = sandbox::run(&Job::Template(Cow::Borrowed(&source), None), &Permit::default())
+        {
+            return outcome.map(|_| Self { source, environment: None });
+        }
         let broken = |error: minijinja::Error| PromptError::BrokenTemplate(error.to_string());
         let mut environment = environment::like_transformers().map_err(broken)?;
-        for (name, text) in named_tokens {
-            environment.add_global(*name, text.clone());
+        for (name, text) in &source.named_tokens {
+            environment.add_global(name.clone(), text.clone());
         }
         for name in ["tools", "documents"] {
             environment.add_global(name, ());
         }
         environment.add_global("add_generation_prompt", true);
-        let Guarded { source, stack_bytes } =
-            nesting::guard(&scans::shortened(&environment::plain_jinja(source))).map_err(broken)?;
-        with_stack(stack_bytes, || environment.add_template_owned(NAME, source))
-            .ok_or_else(crashed)?
+        environment
+            .add_template_owned(NAME, scans::shortened(&environment::plain_jinja(&source.text)))
             .map_err(broken)?;
-        Ok(Self { environment, stack_bytes })
+        Ok(Self { source, environment: Some(environment) })
     }
 
     /// `variables` is an object.
     pub fn render(&self, variables: &Value) -> Result<String, PromptError> {
-        with_stack(self.stack_bytes, || self.render_here(variables)).ok_or_else(crashed)?
+        self.render_within(variables, &Permit::default())
     }
 
-    fn render_here(&self, variables: &Value) -> Result<String, PromptError> {
-        let share = steps_for(variables);
-        let steps = (STEPS_TO_START + share + (10 * share).min(MOST_EXTRA_STEPS)).min(MAX_STEPS);
-        let mut environment = self.environment.clone();
+    pub fn render_within(&self, variables: &Value, permit: &Permit) -> Result<String, PromptError> {
+        let Some(environment) = &self.environment else {
+            let job = Job::Template(Cow::Borrowed(&self.source), Some(Cow::Borrowed(variables)));
+            return sandbox::value_of(sandbox::run(&job, permit).expect("it was compiled in the sandbox")?);
+        };
+        let steps = (STEPS_TO_START + steps_for(variables)).min(MAX_STEPS);
+        let mut environment = environment.clone();
         environment.set_fuel(Some(steps));
         let mut output = Bounded(Vec::new());
         let template = environment.get_template(NAME).map_err(rejected)?;
@@ -73,10 +89,6 @@ impl Jinja {
         });
         Err(limit.map_or_else(|| rejected(error), PromptError::Rejected))
     }
-}
-
-fn crashed() -> PromptError {
-    PromptError::Internal("the template engine failed; the log says where".into())
 }
 
 fn steps_for(value: &Value) -> u64 {

@@ -10,22 +10,20 @@ mod inline_results;
 mod jinja;
 mod later_system;
 mod marks;
-mod nesting;
 mod preambles;
 mod scans;
 mod tojson;
 mod tools;
 mod turns;
-mod values;
 
 use serde_json::{Map, Value, json};
 
 use crate::{
-    Abilities, CallSyntax, ChatSettings, Conversation, Markup, Message, PromptError, Start, Support, Tags,
-    Tokenizer, ToolChoice,
+    Abilities, CallSyntax, ChatSettings, Conversation, Markup, Message, Permit, PromptError, Start, Support,
+    Tags, Tokenizer, ToolChoice,
 };
 use efforts::Efforts;
-use jinja::Jinja;
+pub use jinja::{Jinja, Source};
 pub use marks::Rendered;
 use preambles::Preambles;
 use turns::Turns;
@@ -83,6 +81,7 @@ impl Template {
         conversation: &Conversation,
         settings: &ChatSettings,
         tokenizer: &Tokenizer,
+        permit: &Permit,
     ) -> Result<Rendered, PromptError> {
         let history = history::tidy(conversation, self.thinking, settings.restate_required_fields);
         let mut turns = Turns::new(&history, conversation, settings.restate_required_fields, tokenizer);
@@ -107,7 +106,7 @@ impl Template {
         variables["add_generation_prompt"] = unfinished.is_none().into();
 
         let numbers_images = variables["add_vision_id"] == true;
-        let mut marked = preambles.restore(self.jinja.render(&variables)?);
+        let mut marked = preambles.restore(self.jinja.render_within(&variables, permit)?);
         if self.inlines_results {
             marked = inline_results::join_turns(&marked);
         }

@@ -1,11 +1,10 @@
 //! The `tojson` filter of transformers, which is Python's `json.dumps`.
 
 use minijinja::value::Kwargs;
-use minijinja::{Error, ErrorKind, State, Value};
+use minijinja::{Error, ErrorKind, Value};
 use serde_json::Value as Json;
 
 use super::marks::is_mark;
-use super::values;
 
 /// A request can set a template's variables, and so perhaps these.
 const WIDEST_GAP: usize = 16;
@@ -17,13 +16,7 @@ struct Style {
     after_key: String,
 }
 
-pub fn tojson(
-    state: &State,
-    value: &Value,
-    ensure_ascii: Option<bool>,
-    options: Kwargs,
-) -> Result<String, Error> {
-    values::check(state, value)?;
+pub fn tojson(value: &Value, ensure_ascii: Option<bool>, options: Kwargs) -> Result<String, Error> {
     let indent = match options.get::<Option<Value>>("indent")? {
         Some(width) if width.is_integer() => {
             Some(" ".repeat(width.as_usize().unwrap_or(0).min(WIDEST_GAP + 1)))

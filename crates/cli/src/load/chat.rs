@@ -5,15 +5,11 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::builder::TypedValueParser;
-use riffle_chat::{ChatSettings, Effort, Worker};
+use riffle_chat::{ChatSettings, Effort};
 use serde_json::{Map, Value};
 
-use super::identity::executable;
 use crate::args::values::{self, Auto, MAX_CONTEXT};
 use crate::text;
-
-/// The command that tries a grammar in a process of its own.
-pub const GRAMMAR_WORKER: &str = "grammar-worker";
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Chatting")]
@@ -75,7 +71,6 @@ impl ChatArgs {
             thinking_budget: self.thinking_token_budget.0,
             thinking_end_text: self.thinking_end_text.clone().or(message),
             restate_required_fields: self.restate_required_fields,
-            grammar_worker: Some(Worker::new(executable()?, [GRAMMAR_WORKER])),
         })
     }
 }

@@ -30,7 +30,7 @@ use riffle_model::{Blueprint, Capacity, Model, Repackable};
 use riffle_ops::KvFormat;
 
 use crate::args::values;
-pub use chat::{ChatArgs, GRAMMAR_WORKER};
+pub use chat::ChatArgs;
 pub use check::{Check, Findings};
 pub use disk::{DiskArgs, DiskCache};
 pub use engine::{EngineArgs, Started};

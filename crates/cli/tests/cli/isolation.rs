@@ -82,11 +82,18 @@ fn a_schema_that_is_too_costly_is_refused() {
     let variant =
         |index| (format!("p{index}"), json!({ "$ref": "#/$defs/a", "required": [format!("x{index}")] }));
     let variants: Map<_, _> = (0..400).map(variant).collect();
+    let slow = json!({ "$defs": { "a": patterns(64) }, "properties": variants });
+    let format = json!({ "type": "json_schema", "json_schema": { "name": "a", "schema": slow } });
+    assert_eq!(
+        server.call(CHAT, &[], Some(chat(json!({ "response_format": format, "timeout": 0.1 })))).0,
+        504
+    );
     for (schema, cause) in [
         (optional(500), "has 500 optional properties, but at most 400"),
         (patterns(400), "has 400 patterns, but at most 64"),
+        (slow, "schema: is too costly to compile"),
         (
-            json!({ "$defs": { "a": patterns(64) }, "properties": variants }),
+            json!({ "type": "string", "pattern": format!("(?i){}", r"\p{Any}".repeat(3000)) }),
             "schema: is too costly to compile",
         ),
         (json!({ "type": "string", "minLength": 5, "maxLength": 2 }), "response_format.json_schema.schema: "),
@@ -109,4 +116,37 @@ fn unstreamed_log_probabilities_take_little_memory() {
     };
     let ((_, before), (alternatives, after)) = (ask(1), ask(250));
     assert!(alternatives == 250 && after - before < 8 << 20, "{alternatives}: {before} to {after}");
+}
+
+#[test]
+fn a_template_cannot_take_the_server_down() {
+    let doubled = "{% set a = 'x' * 100000 %}{% set b = a %}".to_owned()
+        + &"{% set a = [a, a] %}{% set b = [b, b] %}".repeat(60);
+    let deepened = "{% set n = namespace(x=0) %}{% for _ in range(100000) %}{% set n.x = [[[[n.x]]]] %}{% endfor %}{{ n.x }}";
+    let cases = [
+        ("{% set n = namespace() %}{% set n.s = n %}{{ n | tojson }}".to_owned(), "overflows the stack"),
+        (deepened.into(), "overflows the stack"),
+        ("{{ '{:>1000000000000000}'.format('a') }}".into(), "overflows the stack or the memory"),
+        ("{{ (['x' * 1000000] * 100000) | join }}".into(), "it takes more than the limit of"),
+        (doubled.clone() + "{{ a ~ '' }}", "it takes more than the limit of"),
+        (doubled + "{{ a == b }}", "it takes more than the limit of 1."),
+    ];
+    let branch =
+        |(index, (text, _)): (usize, &(String, _))| format!("{{% if case == {index} %}}{text}{{% endif %}}");
+    let source =
+        cases.iter().enumerate().map(branch).collect::<String>() + "{{ messages[0].content }} {{ x }}";
+    let (model, folder) = (tiny(), tempfile::tempdir().unwrap());
+    let file = folder.path().join("template.jinja");
+    std::fs::write(&file, source).unwrap();
+    let server = Server::start(riffle(&["serve", "--model", &model.path, "--chat-template-file"]).arg(file));
+    for (index, (_, cause)) in cases.iter().enumerate() {
+        let (status, answer) =
+            server.call(CHAT, &[], Some(chat(json!({ "chat_template_kwargs": { "case": index } }))));
+        assert!(
+            status == 400 && answer["error"]["message"].as_str().unwrap().contains(cause),
+            "{index}: {answer}"
+        );
+        let sound = chat(json!({ "chat_template_kwargs": { "x": 0.1 + 0.2 } }));
+        assert_eq!(server.post("/apply-template", sound)["prompt"], "Hi 0.30000000000000004");
+    }
 }

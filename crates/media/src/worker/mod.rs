@@ -28,7 +28,7 @@ const OUT_OF_MEMORY: &str = "memory allocation of";
 pub type Stop<'a> = &'a dyn Fn() -> bool;
 
 /// The command that starts a child process. For files, that process calls [`work`].
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug)]
 pub struct Worker {
     pub program: PathBuf,
     pub arguments: Vec<OsString>,

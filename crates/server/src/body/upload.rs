@@ -1,5 +1,6 @@
 //! Takes a body's bytes off the connection, within limits on size and time.
 
+use std::pin::pin;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -8,6 +9,7 @@ use axum::body::{Body, Bytes, HttpBody};
 use axum::http::StatusCode;
 use futures_util::StreamExt;
 use riffle_chat::Cost;
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 
 use super::json::unreadable;
 use crate::error::{ApiError, Result};
@@ -19,13 +21,14 @@ const BODIES_AT_ONCE: usize = 4;
 const LEAST_ROOM: usize = 16 << 20;
 /// Larger requests cannot take this from small ones.
 const SMALL_ROOM: usize = 16 << 20;
+/// When room is short, bodies that have been arriving for this long give way.
+const SLOW_UPLOAD: Duration = Duration::from_secs(2);
 const LONGEST_PAUSE: Duration = Duration::from_secs(120);
 
 /// Bytes that count towards the server's total until it is dropped.
 pub struct Reservation {
     bytes: usize,
     total: Arc<AtomicUsize>,
-    room: usize,
 }
 
 struct Upload(Vec<u8>, Reservation);
@@ -40,14 +43,25 @@ pub async fn collect(shared: &Shared, body: Body) -> Result<Bytes> {
     if body.size_hint().lower() > limit as u64 {
         return Err(too_large());
     }
-    let mut upload = Upload(Vec::new(), Reservation::new(shared, 0)?);
-    let mut chunks = body.into_data_stream();
-    while let Some(chunk) = tokio::time::timeout(LONGEST_PAUSE, chunks.next()).await.map_err(|_| stalled())? {
+    let (mut upload, mut chunks) =
+        (Upload(Vec::new(), Reservation::new(shared, 0).await?), body.into_data_stream());
+    let slow_from = Instant::now() + SLOW_UPLOAD;
+    let mut must_give_way = pin!(async {
+        sleep_until(slow_from).await;
+        shared.room_is_short.notified().await;
+    });
+    loop {
+        let chunk = tokio::select! {
+            biased;
+            () = &mut must_give_way => return Err(overloaded(shared)),
+            chunk = timeout(LONGEST_PAUSE, chunks.next()) => chunk.map_err(|_| stalled())?,
+        };
+        let Some(chunk) = chunk else { break };
         let chunk = chunk.map_err(|error| unreadable(format!("broke off: {error}")))?;
         if upload.0.len() + chunk.len() > limit {
             return Err(too_large());
         }
-        upload.1.grow(chunk.len())?;
+        upload.1.grow(shared, chunk.len()).await?;
         upload.0.extend_from_slice(&chunk);
     }
     Ok(Bytes::from_owner(upload))
@@ -58,23 +72,33 @@ fn stalled() -> ApiError {
     ApiError::new(StatusCode::REQUEST_TIMEOUT, "upload_stalled", message)
 }
 
+fn room(shared: &Shared) -> usize {
+    shared.settings.max_request_bytes.saturating_mul(BODIES_AT_ONCE).max(LEAST_ROOM)
+}
+
+fn overloaded(shared: &Shared) -> ApiError {
+    let message = format!("the open requests are over {} bytes together: try again", room(shared));
+    ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "frontend_overloaded", message)
+}
+
 impl Reservation {
-    pub fn new(shared: &Shared, bytes: usize) -> Result<Self> {
-        let room = shared.settings.max_request_bytes.saturating_mul(BODIES_AT_ONCE).max(LEAST_ROOM);
-        let mut reservation = Self { bytes: 0, total: Arc::clone(&shared.request_bytes), room };
+    pub async fn new(shared: &Shared, bytes: usize) -> Result<Self> {
+        let mut reservation = Self { bytes: 0, total: Arc::clone(&shared.request_bytes) };
         // What is larger than the room can still be served alone.
-        reservation.grow(bytes.min(room)).map(|()| reservation)
+        reservation.grow(shared, bytes.min(room(shared))).await.map(|()| reservation)
     }
 
-    fn grow(&mut self, bytes: usize) -> Result<()> {
+    async fn grow(&mut self, shared: &Shared, bytes: usize) -> Result<()> {
         self.bytes += bytes;
-        let total = self.total.fetch_add(bytes, Ordering::Relaxed) + bytes;
+        self.total.fetch_add(bytes, Ordering::Relaxed);
         let extra = if Cost::of_text(self.bytes) == Cost::ShortText { SMALL_ROOM } else { 0 };
-        if total > self.room.saturating_add(extra) {
-            let message = format!("the open requests are over {} bytes together: try again", self.room);
-            return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "frontend_overloaded", message));
+        let fits = || self.total.load(Ordering::Relaxed) <= room(shared).saturating_add(extra);
+        if !fits() {
+            shared.room_is_short.notify_waiters();
+            // The uploads that give way are tasks on this thread.
+            sleep(Duration::from_millis(10)).await;
         }
-        Ok(())
+        if fits() { Ok(()) } else { Err(overloaded(shared)) }
     }
 }
 
@@ -102,4 +126,21 @@ async fn bodies_share_their_room_and_give_it_back() {
     assert_eq!(collect(&shared, "{}".into()).await.unwrap(), "{}");
     held.pop();
     assert_eq!(collect(&shared, vec![0; size].into()).await.unwrap().len(), size);
+}
+
+#[tokio::test(start_paused = true)]
+async fn half_sent_bodies_give_way_when_room_is_short() {
+    let size = LEAST_ROOM / BODIES_AT_ONCE;
+    let shared = Shared::new(crate::Settings { max_request_bytes: size, ..Default::default() });
+    let half_sent = [(); BODIES_AT_ONCE].map(|()| {
+        let chunks = futures_util::stream::iter([std::io::Result::Ok(vec![0; size])])
+            .chain(futures_util::stream::pending());
+        let shared = Arc::clone(&shared);
+        tokio::spawn(async move { collect(&shared, Body::from_stream(chunks)).await })
+    });
+    sleep(2 * SLOW_UPLOAD).await;
+    assert_eq!(collect(&shared, vec![0; size].into()).await.unwrap().len(), size);
+    for upload in half_sent {
+        assert_eq!(upload.await.unwrap().unwrap_err().code, "frontend_overloaded");
+    }
 }

@@ -3,7 +3,7 @@
 use std::sync::atomic::AtomicUsize;
 use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError, Weak};
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::app::{App, Settings, unix_time};
 use crate::dialect::responses::store::Store;
@@ -21,6 +21,7 @@ pub struct Shared {
     pub stopping: watch::Sender<bool>,
     /// Of the bodies that are being read, and what open requests keep of theirs.
     pub(crate) request_bytes: Arc<AtomicUsize>,
+    pub(crate) room_is_short: Notify,
     pub(crate) workers: Workers,
     pub(crate) responses: Store,
     pub(crate) activity: Activity,
@@ -37,6 +38,7 @@ impl Shared {
             draining: watch::Sender::new(false),
             stopping: watch::Sender::new(false),
             request_bytes: Arc::default(),
+            room_is_short: Notify::new(),
             workers: Workers::default(),
             responses: Store::default(),
             activity: Activity::default(),

@@ -17,24 +17,34 @@ use crate::error::{ApiError, Result};
 use crate::generate::event_stream;
 use crate::hosted::Shared;
 
+/// Each holds a connection for as long as its client likes.
+const MAX_STREAMS: usize = 32;
+
 pub async fn snapshot(State(shared): State<Arc<Shared>>) -> Json<Value> {
     Json(shared.activity.snapshot())
 }
 
-pub async fn stream(State(shared): State<Arc<Shared>>) -> Response {
+pub async fn stream(State(shared): State<Arc<Shared>>) -> Result<Response> {
+    if shared.activity.events.receiver_count() >= MAX_STREAMS {
+        let message = format!("{MAX_STREAMS} clients are watching the metrics already: close one");
+        return Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "frontend_overloaded", message));
+    }
     let mut ticks = interval(PERIOD);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     let start = (shared.activity.events.subscribe(), shared.draining.subscribe(), ticks, shared);
-    event_stream(futures_util::stream::unfold(start, |(mut events, mut draining, mut ticks, shared)| async {
-        let event = tokio::select! {
-            biased;
-            _ = draining.wait_for(|&draining| draining) => return None,
-            _ = ticks.tick() => None,
-            event = events.recv() => event.ok(),
-        };
-        let event = event.unwrap_or_else(|| shared.activity.snapshot());
-        Some((Frame::Named(event), (events, draining, ticks, shared)))
-    }))
+    Ok(event_stream(futures_util::stream::unfold(
+        start,
+        |(mut events, mut draining, mut ticks, shared)| async {
+            let event = tokio::select! {
+                biased;
+                _ = draining.wait_for(|&draining| draining) => return None,
+                _ = ticks.tick() => None,
+                event = events.recv() => event.ok(),
+            };
+            let event = event.unwrap_or_else(|| shared.activity.snapshot());
+            Some((Frame::Named(event), (events, draining, ticks, shared)))
+        },
+    )))
 }
 
 pub async fn cancel(

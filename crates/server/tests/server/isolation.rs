@@ -16,7 +16,7 @@ mod endless_workers {
     use std::time::{Duration, Instant};
 
     use base64::prelude::{BASE64_STANDARD, Engine as _};
-    use riffle_chat::{Chat, ChatSettings, VisionSettings, Worker};
+    use riffle_chat::{Chat, VisionSettings, Worker};
     use riffle_engine::Engine;
 
     use super::*;
@@ -37,8 +37,6 @@ mod endless_workers {
             let script = ["-c", r#"echo $$ >> "$0"; exec sleep 10000"#, ids.to_str().unwrap()];
             let worker = Worker { patience: 100 * PATIENCE, ..Worker::new("sh", script) };
             let mut chat = Chat::from_gguf(&header()).unwrap();
-            chat.configure(ChatSettings { grammar_worker: Some(worker.clone()), ..Default::default() })
-                .unwrap();
             chat.enable_vision(VisionSettings { token_edge: 32, max_pixels: 1 << 16, worker }).unwrap();
             let settings = riffle_engine::Settings { request_timeout, ..Default::default() };
             let engine = Engine::start(fake_model(recite("Hello")), settings);
@@ -64,17 +62,14 @@ mod endless_workers {
         }
     }
 
-    /// A schema and a PDF.
+    /// A PDF and a WebP.
     fn costly() -> [Value; 2] {
-        let format =
-            json!({ "type": "json_schema", "json_schema": { "name": "a", "schema": { "type": "null" } } });
-        let data = format!("data:application/pdf;base64,{}", BASE64_STANDARD.encode(fixture("report.pdf")));
-        let content = json!([{ "type": "file", "file": { "file_data": data } }]);
+        let data = |kind: &str, name| format!("data:{kind};base64,{}", BASE64_STANDARD.encode(fixture(name)));
         [
-            json!({ "response_format": format }),
-            json!({ "messages": [{ "role": "user", "content": content }] }),
+            json!({ "type": "file", "file": { "file_data": data("application/pdf", "report.pdf") } }),
+            json!({ "type": "image_url", "image_url": { "url": data("image/webp", "lossy.webp") } }),
         ]
-        .map(|more| body(CHAT, more))
+        .map(|part| body(CHAT, json!({ "messages": [{ "role": "user", "content": [part] }] })))
     }
 
     #[test]
@@ -82,7 +77,7 @@ mod endless_workers {
         let stuck = Stuck::start(None);
         let clients: Vec<_> =
             costly().iter().cycle().take(40).map(|body| stuck.server.send(CHAT, body)).collect();
-        stuck.wait_for_workers(3);
+        stuck.wait_for_workers(1);
         assert_eq!(text(&stuck.server.whole(CHAT, json!({}))), "Hello");
         drop(clients);
         stuck.wait_for_workers(0);
@@ -103,12 +98,10 @@ mod endless_workers {
     #[test]
     fn stopping_ends_the_work_before_the_queue() {
         let mut stuck = Stuck::start(None);
-        let clients = costly().map(|body| stuck.server.send(CHAT, &body));
-        stuck.wait_for_workers(2);
+        let client = stuck.server.send(CHAT, &costly()[0]);
+        stuck.wait_for_workers(1);
         stuck.server.stop();
-        for client in clients {
-            assert_eq!(client.response().json(503)["error"]["code"], "server_shutdown");
-        }
+        assert_eq!(client.response().json(503)["error"]["code"], "server_shutdown");
         stuck.wait_for_workers(0);
     }
 }
@@ -173,4 +166,11 @@ fn the_queue_is_bounded_by_the_size_of_its_prompts() {
     server.await_status("/requests/running", 1);
     let _large = server.send(LLAMA, &background(500_000));
     server.await_status("/requests/waiting", 1);
+}
+
+#[test]
+fn watchers_cannot_take_every_connection() {
+    let server = Server::saying("Hello");
+    let watchers: Vec<_> = (0..33).map(|_| server.get("/v1/mtplx/metrics/stream")).collect();
+    assert_eq!([watchers[31].status, watchers[32].status], [200, 503]);
 }

@@ -1,0 +1,71 @@
+//! The parts of a request that decide its grammar.
+
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use super::refusal;
+use crate::{CallSyntax, Conversation, Format, Markup, PromptError, Start, Tool, ToolChoice};
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+pub struct Requirements {
+    /// The tools that may be called, with their places in the request.
+    pub callable: Vec<(usize, Tool)>,
+    pub is_forced: bool,
+    /// Whether there may be several calls.
+    pub repeats: bool,
+    pub format: Format,
+    pub call_syntax: CallSyntax,
+    pub start: Start,
+    /// To blame when no one schema is at fault.
+    pub field: String,
+}
+
+impl Requirements {
+    /// `None` if any answer will do.
+    pub fn of(conversation: &Conversation, markup: &Markup) -> Result<Option<Self>, PromptError> {
+        let Conversation { tools, tool_choice, parallel_calls, format, .. } = conversation;
+        let is_forced = matches!(tool_choice, ToolChoice::Required | ToolChoice::Named(_));
+        let is_callable = |tool: &Tool| match tool_choice {
+            ToolChoice::None => false,
+            ToolChoice::Named(name) => tool.name == *name,
+            ToolChoice::Auto | ToolChoice::Required => true,
+        };
+        let field = match tool_choice {
+            _ if is_forced && !tools.iter().any(is_callable) => {
+                return Err(refusal("tool_choice", "asks for a tool that is not offered"));
+            }
+            _ if is_forced => "tool_choice",
+            _ if *format != Format::Text => "response_format",
+            _ if tools.is_empty() => return Ok(None),
+            ToolChoice::None => "tool_choice",
+            _ if !parallel_calls => "parallel_tool_calls",
+            _ if tools.iter().any(is_enforced) => "tools",
+            _ => return Ok(None),
+        };
+        let essence = |tool: &Tool| Tool {
+            strict: tool.strict,
+            input_grammar: tool.input_grammar.clone(),
+            ..Tool::new(&tool.name, "", if tool.strict { tool.parameters.clone() } else { Value::Null })
+        };
+        let callable = tools.iter().enumerate().filter(|(_, tool)| is_callable(tool));
+        Ok(Some(Self {
+            callable: callable.map(|(index, tool)| (index, essence(tool))).collect(),
+            is_forced,
+            repeats: *parallel_calls && !matches!(tool_choice, ToolChoice::Named(_)),
+            format: format.clone(),
+            call_syntax: markup.call_syntax,
+            start: markup.start,
+            field: field.into(),
+        }))
+    }
+
+    /// If not, the grammar holds nothing of the client's but names, and is quick to compile.
+    pub fn has_schemas(&self) -> bool {
+        matches!(self.format, Format::JsonSchema(_))
+            || self.callable.iter().any(|(_, tool)| is_enforced(tool))
+    }
+}
+
+fn is_enforced(tool: &Tool) -> bool {
+    tool.strict || tool.input_grammar.is_some()
+}

@@ -1,0 +1,147 @@
+//! Runs templates and schemas in child processes. Either can be written to overflow a stack, fill memory
+//! or take hours inside a library that cannot be interrupted, and only a process can be stopped part-way.
+//!
+//! A child takes one line of JSON for each `Job` and answers with one, and is kept for the next job.
+
+mod child;
+
+use std::borrow::Cow;
+use std::io::{self, BufRead, BufReader, Write};
+use std::process::{Child, ChildStdin, ChildStdout, Stdio};
+use std::sync::mpsc::{self, RecvTimeoutError};
+use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
+use std::thread;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::constraint::Requirements;
+use crate::template::Source;
+use crate::{Permit, PromptError, Worker};
+pub use child::work;
+
+const MOST_IDLE_CHILDREN: usize = 2;
+/// A cancelled job has this long to end by itself, which saves starting another child.
+const POLL: Duration = Duration::from_millis(50);
+
+static WORKER: OnceLock<Worker> = OnceLock::new();
+static IDLE: Mutex<Vec<Process>> = Mutex::new(Vec::new());
+
+#[derive(Serialize, Deserialize)]
+pub enum Job<'a> {
+    /// With no variables it is only compiled.
+    Template(Cow<'a, Source>, Option<Cow<'a, Value>>),
+    Grammar(Cow<'a, Requirements>),
+}
+
+#[derive(Serialize, Deserialize)]
+struct Answer {
+    /// The outer error is why the job was stopped, which ends the child.
+    outcome: Result<Result<Value, PromptError>, String>,
+    /// The child holds memory that it cannot free.
+    has_grown: bool,
+}
+
+struct Process {
+    child: Child,
+    input: ChildStdin,
+    output: BufReader<ChildStdout>,
+}
+
+/// Has every model's templates and schemas run by `worker`, a command that calls [`work`]. Until then they
+/// run in this process, and must be trusted.
+pub fn use_sandbox(worker: Worker) {
+    drop(WORKER.set(worker));
+}
+
+/// `None` if there is no sandbox. Otherwise the value that the job's own code gives.
+pub fn run(job: &Job, permit: &Permit) -> Option<Result<Value, PromptError>> {
+    WORKER.get().map(|worker| {
+        permit.check()?;
+        let mut process = Process::take(worker).map_err(|error| {
+            PromptError::Internal(format!(
+                "the process that runs templates and schemas cannot be started: {error}"
+            ))
+        })?;
+        let Some(Answer { outcome, has_grown }) = process.ask(job, permit) else {
+            permit.check()?;
+            return Err(job.refusal("it overflows the stack or the memory of the process that runs it"));
+        };
+        let outcome = outcome.map_err(|limit| job.refusal(&limit))?;
+        let mut idle = idle();
+        if !has_grown && idle.len() < MOST_IDLE_CHILDREN {
+            idle.push(process);
+        }
+        outcome
+    })
+}
+
+/// What a job gave, as its own type again.
+pub fn value_of<T: DeserializeOwned>(value: Value) -> Result<T, PromptError> {
+    serde_json::from_value(value)
+        .map_err(|error| PromptError::Internal(format!("the sandbox is another version: {error}")))
+}
+
+fn idle() -> MutexGuard<'static, Vec<Process>> {
+    IDLE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+impl Job<'_> {
+    fn refusal(&self, problem: &str) -> PromptError {
+        match self {
+            Self::Template(_, None) => PromptError::BrokenTemplate(problem.into()),
+            Self::Template(..) => PromptError::Rejected(problem.into()),
+            Self::Grammar(requirements) => PromptError::Invalid {
+                field: requirements.field.clone(),
+                problem: format!("is too costly to compile: {problem}"),
+            },
+        }
+    }
+}
+
+impl Process {
+    fn take(worker: &Worker) -> io::Result<Self> {
+        let next_idle = || idle().pop();
+        while let Some(mut process) = next_idle() {
+            if process.child.try_wait()?.is_none() {
+                return Ok(process);
+            }
+        }
+        let mut child =
+            worker.command().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
+        Ok(Self { child, input, output: BufReader::new(output) })
+    }
+
+    /// `None` if the child dies, or is killed because `permit` is cancelled.
+    fn ask(&mut self, job: &Job, permit: &Permit) -> Option<Answer> {
+        let Self { child, input, output } = self;
+        let mut converse = || {
+            let mut line = serde_json::to_string(job).ok()? + "\n";
+            input.write_all(line.as_bytes()).ok()?;
+            line.clear();
+            output.read_line(&mut line).ok()?;
+            serde_json::from_str(&line).ok()
+        };
+        let (sender, answer) = mpsc::channel();
+        thread::scope(|scope| {
+            scope.spawn(move || drop(sender.send(converse())));
+            loop {
+                match answer.recv_timeout(POLL) {
+                    Err(RecvTimeoutError::Timeout) if permit.check().is_ok() => {}
+                    Ok(answer) => return answer,
+                    // This also frees the other thread, by closing the pipes.
+                    Err(_) => return child.kill().ok().and(None),
+                }
+            }
+        })
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        drop(self.child.kill().and_then(|()| self.child.wait()));
+    }
+}
