@@ -8,18 +8,24 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::{Context, Result, ensure};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use riffle_formats::blocks::WRITABLE;
-use riffle_formats::{DType, Gguf, Tensor};
+use riffle_formats::{DType, Gguf, Metadata, Tensor, Value};
 use signal_hook::consts::{SIGINT, SIGTERM};
 
 /// In the names of matrices that are read as floats, or whose errors cost far more than their bytes.
 const KEPT: [&str; 7] =
     ["position_emb", "pos_emb", "patch_emb", "token_types", "ffn_gate_inp", "conv", "norm"];
 
+/// The key that labels a file with the type of most of its weights.
+pub const FILE_TYPE: &str = "general.file_type";
+/// llama.cpp's `llama_ftype`, which numbers the types otherwise than ggml does.
+const FILE_TYPES: [(DType, u32); WRITABLE.len()] =
+    [(DType::F16, 1), (DType::Q4_0, 2), (DType::Q8_0, 7), (DType::BF16, 32)];
+
 #[derive(clap::Args)]
 pub struct Args {
     /// A GGUF file: a model, a draft or a projector
     input: PathBuf,
-    /// The file to write
+    /// The file to write, which must not exist
     output: PathBuf,
     /// Q8_0, Q4_0, F16 or BF16
     #[arg(value_name = "TYPE", value_parser = writable)]
@@ -43,6 +49,24 @@ fn converts(name: &str, tensor: &Tensor, dtype: DType) -> bool {
         && tensor.columns().is_multiple_of(dtype.block_len())
 }
 
+/// The new label, unless most of the weights stay in the quantized types that the old one names.
+fn new_keys(file: &Gguf, dtype: DType) -> Metadata {
+    let (mut in_new_type, mut in_old_blocks, mut keys) = (0, 0, Metadata::default());
+    for (name, tensor) in file.tensors() {
+        let values = tensor.rows() * tensor.columns();
+        if tensor.dtype() == dtype || converts(name, tensor, dtype) {
+            in_new_type += values;
+        } else if !tensor.dtype().is_float() {
+            in_old_blocks += values;
+        }
+    }
+    if in_new_type > in_old_blocks {
+        let (_, label) = FILE_TYPES.iter().find(|(known, _)| *known == dtype).expect("it is writable");
+        keys.insert(FILE_TYPE, Value::U32(*label));
+    }
+    keys
+}
+
 pub fn quantize(Args { input, output, dtype }: Args) -> Result<()> {
     ensure!(!input.is_dir(), "{} is a folder; only a GGUF file can be quantized", input.display());
     ensure!(!output.is_dir(), "{} is a folder; name the file to write", output.display());
@@ -51,6 +75,12 @@ pub fn quantize(Args { input, output, dtype }: Args) -> Result<()> {
     ensure!(
         !file.files().iter().any(is_input),
         "{} is the input; name another file to write",
+        output.display()
+    );
+    // A link that leads nowhere counts too.
+    ensure!(
+        output.symlink_metadata().is_err(),
+        "{} exists; delete it, or name another file",
         output.display()
     );
     let converted = file.tensors().iter().filter(|(name, tensor)| converts(name, tensor, dtype)).count();
@@ -91,7 +121,7 @@ fn write(file: &Gguf, output: &Path, dtype: DType) -> io::Result<u64> {
         ProgressBar::new(total).with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear);
     let new_type =
         |name: &str, tensor: &Tensor| if converts(name, tensor, dtype) { dtype } else { tensor.dtype() };
-    file.rewrite(BufWriter::new(partial.as_file_mut()), new_type, |bytes| {
+    file.rewrite(BufWriter::new(partial.as_file_mut()), &new_keys(file, dtype), new_type, |bytes| {
         let tenths = 10 * bar.position() / total;
         bar.inc(bytes as u64);
         // A log has no bar.
@@ -101,5 +131,5 @@ fn write(file: &Gguf, output: &Path, dtype: DType) -> io::Result<u64> {
         if interrupted.load(Ordering::Relaxed) { Err(io::Error::other("interrupted")) } else { Ok(()) }
     })?;
     partial.as_file().sync_all()?;
-    Ok(partial.persist(output)?.metadata()?.len())
+    Ok(partial.persist_noclobber(output)?.metadata()?.len())
 }

@@ -10,6 +10,7 @@ use anyhow::{Result, ensure};
 use riffle_formats::{Gguf, Tensor};
 use serde::Serialize;
 
+use crate::quantize::FILE_TYPE;
 use errors::Errors;
 
 /// Lines of each kind that are printed. JSON has them all.
@@ -67,7 +68,11 @@ fn is_identical([a, b]: [&Tensor; 2]) -> bool {
 impl Report {
     fn of(files: &[Gguf; 2]) -> Self {
         let mut report = Self::default();
-        let keys = files.each_ref().map(|file| BTreeMap::from_iter(file.encoded_keys()));
+        let mut keys = files.each_ref().map(|file| BTreeMap::from_iter(file.encoded_keys()));
+        // A quantized copy has another label, and the tensors' types are compared below.
+        if keys[0].get(FILE_TYPE) != keys[1].get(FILE_TYPE) {
+            keys.iter_mut().for_each(|keys| _ = keys.remove(FILE_TYPE));
+        }
         for (key, [a, b]) in report.pairs("key", keys.each_ref()) {
             report.identical_keys += usize::from(a == b);
             report.structural_differences.extend((a != b).then(|| format!("key {key} differs")));

@@ -14,6 +14,7 @@ use crate::{finish, riffle, succeed};
 
 type Tensors = BTreeMap<String, Tensor>;
 
+const FILE_TYPE: &str = "general.file_type";
 const CONVERTED: [(&str, &[usize]); 2] =
     [("blk.0.ffn_up.weight", &[5, 64]), ("blk.0.ffn_up_exps.weight", &[2, 3, 32])];
 const KEPT: [(&str, &[usize]); 7] = [
@@ -60,30 +61,77 @@ fn only_matrices_change_and_the_copy_verifies() {
     let folder = TempDir::new().unwrap();
     let [input, output] = ["in.gguf", "out é.gguf"].map(|name| path(&folder, name));
     write(&input, |_, _| {});
-    for (name, dtype, converted) in
-        [("q8_0", DType::Q8_0, 2), ("Q4_0", DType::Q4_0, 2), ("f16", DType::F16, 3), ("BF16", DType::BF16, 3)]
-    {
+    // The labels are `llama_ftype`'s.
+    for (name, dtype, label, converted) in [
+        ("q8_0", DType::Q8_0, 7, 2),
+        ("Q4_0", DType::Q4_0, 2, 2),
+        ("f16", DType::F16, 1, 3),
+        ("BF16", DType::BF16, 32, 3),
+    ] {
         let summary = succeed(&["quantize", &input, &output, name], "").stdout;
         assert!(
             summary.starts_with(&format!("{converted} tensors became {dtype} and {} passed", 9 - converted)),
             "{summary}"
         );
         let [before, after] = [&input, &output].map(|path| Gguf::open(Path::new(path)).unwrap());
-        assert!(before.encoded_keys().eq(after.encoded_keys()));
+        assert_eq!(after.metadata().get(FILE_TYPE), Some(&Value::U32(label)));
+        assert_eq!(before.metadata().iter().len(), after.metadata().iter().len());
+        assert!(
+            before
+                .encoded_keys()
+                .zip(after.encoded_keys())
+                .all(|(old, new)| (old == new) == (new.0 != FILE_TYPE))
+        );
         for (name, _) in CONVERTED {
             assert_eq!(after.tensors()[name].bytes(), before.tensors()[name].converted(dtype).0.bytes());
         }
         let (code, report) = verify(&input, &output);
         assert_eq!(
             (code, &report["identical_keys"], &report["identical_tensors"]),
-            (Some(0), &3.into(), &(9 - converted).into())
+            (Some(0), &2.into(), &(9 - converted).into())
         );
         assert!(
             report["worst_error"].as_f64() > report["mean_error"].as_f64()
                 && report["mean_error"].as_f64() > Some(0.0)
         );
+        fs::remove_file(&output).unwrap();
     }
-    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+}
+
+#[test]
+fn the_label_is_added_if_absent_and_kept_if_most_weights_keep_their_blocks() {
+    let folder = TempDir::new().unwrap();
+    let [input, bare, mixed] = ["in.gguf", "bare.gguf", "mixed.gguf"].map(|name| path(&folder, name));
+    let label = |output: &str| {
+        succeed(&["quantize", &input, output, "q8_0"], "");
+        assert_eq!(verify(&input, output).0, Some(0));
+        Gguf::open(Path::new(output)).unwrap().metadata().integer(FILE_TYPE).unwrap()
+    };
+    write(&input, |keys, _| _ = keys.remove(FILE_TYPE));
+    assert_eq!(label(&bare), Some(7));
+    write(&input, |keys, tensors| {
+        keys.insert(FILE_TYPE, Value::U32(15));
+        tensors.insert("k.weight".into(), Random::new(2).matrix(DType::Q4_K, 4, 256));
+    });
+    assert_eq!(label(&mixed), Some(15));
+}
+
+#[cfg(unix)]
+#[test]
+fn a_special_file_or_a_broken_link_is_not_replaced() {
+    use std::os::unix::fs::{FileTypeExt, symlink};
+
+    let folder = TempDir::new().unwrap();
+    let [input, socket, link] = ["in.gguf", "socket", "link"].map(|name| path(&folder, name));
+    write(&input, |_, _| {});
+    // Only root can make a device node.
+    drop(std::os::unix::net::UnixListener::bind(&socket).unwrap());
+    symlink("nowhere", &link).unwrap();
+    for output in [&socket, &link] {
+        crate::failures::assert_fails(&mut riffle(&["quantize", &input, output, "q8_0"]), "exists");
+    }
+    assert!(fs::metadata(&socket).unwrap().file_type().is_socket() && Path::new(&link).is_symlink());
 }
 
 #[test]
@@ -93,6 +141,7 @@ fn integers_and_blocks_pass_through_and_a_split_is_joined() {
     for input in [fixture("model", "mtp/fast.gguf"), fixture("formats", "blocks.gguf")] {
         succeed(&["quantize", &input, &output, "q8_0"], "");
         assert_eq!(verify(&input, &output).0, Some(0));
+        fs::remove_file(&output).unwrap();
     }
     let parts = [1, 2].map(|number| path(&folder, &format!("in-0000{number}-of-00002.gguf")));
     for (index, part) in (0..).zip(&parts) {
@@ -118,7 +167,13 @@ fn a_failure_names_its_cause_and_leaves_every_file_as_it_was() {
     for (from, to, dtype, cause) in [
         (&input, &input, "bf16", "is the input"),
         (&input, &link, "bf16", "is the input"),
-        (&input, &output, "f16", "blk.0.ffn_up.weight has values that are not finite, or too large for F16"),
+        (&input, &output, "bf16", "exists; delete it"),
+        (
+            &input,
+            &path(&folder, "new.gguf"),
+            "f16",
+            "blk.0.ffn_up.weight has values that are not finite, or too large for F16",
+        ),
         (&input, &output, "q4_k", "expected one of Q8_0, Q4_0, F16, BF16"),
         (&input, &path(&folder, "no/out.gguf"), "bf16", "cannot write"),
         (&output, &input, "bf16", "not a GGUF file"),

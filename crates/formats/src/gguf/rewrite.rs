@@ -1,9 +1,10 @@
 //! Copies a GGUF with some of its tensors in another type, a piece at a time.
 
+use std::borrow::Cow;
 use std::io::{self, Write};
 
-use super::writer::{Entry, header, pad};
-use super::{Gguf, reader};
+use super::writer::{Entry, encoded_key, header, pad};
+use super::{Gguf, Metadata, reader};
 use crate::{DType, Tensor};
 
 /// How much of the source is in memory at once.
@@ -11,6 +12,7 @@ const PIECE_BYTES: usize = 16 << 20;
 
 impl Gguf {
     /// Keeps the bytes and the order of the keys, and the order of the tensors. A split file becomes one.
+    /// Each of `new_keys` replaces the key of its name, or else comes last.
     /// `advance` is told of the source's bytes as they are done, and may stop the work with an error.
     ///
     /// # Panics
@@ -18,6 +20,7 @@ impl Gguf {
     pub fn rewrite(
         &self,
         mut out: impl Write,
+        new_keys: &Metadata,
         new_type: impl Fn(&str, &Tensor) -> DType,
         mut advance: impl FnMut(usize) -> io::Result<()>,
     ) -> io::Result<()> {
@@ -34,11 +37,12 @@ impl Gguf {
                 }
             }
         }));
-        out.write_all(&header(
-            &Vec::from_iter(self.encoded_keys().map(|(_, bytes)| bytes)),
-            &entries,
-            alignment,
-        ))?;
+        let kept = self.encoded_keys().map(|(key, bytes)| {
+            new_keys.get(key).map_or(Cow::Borrowed(bytes), |value| encoded_key(key, value).into())
+        });
+        let added = new_keys.iter().filter(|(key, _)| self.metadata.get(key).is_none());
+        let keys = Vec::from_iter(kept.chain(added.map(|(key, value)| encoded_key(key, value).into())));
+        out.write_all(&header(&keys, &entries, alignment))?;
         for Entry { name, bytes, .. } in entries {
             match self.tensors.get(name) {
                 Some(tensor) => copy(name, tensor, new_type(name, tensor), &mut out, &mut advance)?,

@@ -36,13 +36,7 @@ pub fn write_gguf(
         return Err(io::Error::other(format!("tensor {name} has a form that GGUF does not")));
     }
     let alignment = reader::alignment(metadata).map_err(io::Error::other)?;
-    let keys = Vec::from_iter(metadata.iter().map(|(key, value)| {
-        let mut bytes = Vec::new();
-        put_string(&mut bytes, key);
-        bytes.extend(kind(value).to_le_bytes());
-        put_value(&mut bytes, value);
-        bytes
-    }));
+    let keys = Vec::from_iter(metadata.iter().map(|(key, value)| encoded_key(key, value)));
     let entries =
         Vec::from_iter(tensors.iter().map(|(name, tensor)| Entry::of(name, tensor, tensor.dtype())));
     out.write_all(&header(&keys, &entries, alignment))?;
@@ -51,6 +45,14 @@ pub fn write_gguf(
         pad(&mut out, bytes.len(), alignment)?;
     }
     out.flush()
+}
+
+pub(super) fn encoded_key(key: &str, value: &Value) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    put_string(&mut bytes, key);
+    bytes.extend(kind(value).to_le_bytes());
+    put_value(&mut bytes, value);
+    bytes
 }
 
 /// All that comes before the first tensor.
