@@ -41,8 +41,7 @@ impl Folder {
             integers: BTreeMap::new(),
             unreadable: BTreeMap::new(),
         };
-        folder.config =
-            folder.json("config.json")?.ok_or_else(|| Error::file(path, "the folder has no config.json"))?;
+        folder.config = Self::read_config(path)?;
         let mut parts = Parts::default();
         for name in folder.shard_names()? {
             folder.add_shard(path.join(name), &mut parts)?;
@@ -50,6 +49,17 @@ impl Folder {
         parts.join(folder.config["quantization"]["bits"].as_u64().unwrap_or(4) as usize);
         (folder.tensors, folder.unreadable) = (parts.tensors, parts.unreadable);
         Ok(folder)
+    }
+
+    /// The `config.json` of the folder at `path`, without opening any weights.
+    pub fn read_config(path: &Path) -> Result<Value> {
+        text::json(&path.join("config.json"), limits::SETTINGS_BYTES, limits::SETTINGS_VALUES)?
+            .ok_or_else(|| Error::file(path, "the folder has no config.json"))
+    }
+
+    /// The index of shards of the folder at `path`, if it has one.
+    pub fn read_index(path: &Path) -> Result<Option<Value>> {
+        text::json(&path.join(INDEX), limits::LIST_BYTES, limits::LIST_VALUES)
     }
 
     pub fn config(&self) -> &Value {
@@ -81,13 +91,15 @@ impl Folder {
 
     fn shard_names(&self) -> Result<BTreeSet<String>> {
         let path = self.path.join(INDEX);
-        let Some(index) = text::json(&path, limits::LIST_BYTES, limits::LIST_VALUES)? else {
+        let Some(index) = Self::read_index(&self.path)? else {
             return Ok(["model.safetensors".into()].into());
         };
-        let is_file_name = |name: &&str| {
-            Path::new(name).file_name() == Some(name.as_ref()) && !name.contains(char::is_control)
+        // OptiQ keeps its vision tower in a subfolder.
+        let is_inside = |name: &&str| {
+            name.split('/').all(|part| Path::new(part).file_name() == Some(part.as_ref()))
+                && !name.contains(char::is_control)
         };
-        let file_name = |name: &Value| name.as_str().filter(is_file_name).map(String::from);
+        let file_name = |name: &Value| name.as_str().filter(is_inside).map(String::from);
         let names: Option<BTreeSet<_>> =
             index["weight_map"].as_object().and_then(|map| map.values().map(file_name).collect());
         let names = names.ok_or_else(|| {

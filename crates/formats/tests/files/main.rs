@@ -133,8 +133,10 @@ fn a_sharded_folder_opens_and_its_faults_are_named() {
     assert!(refusal_at(dir.path()).contains("no config.json"));
     write("config.json", "\u{feff}{}".as_bytes());
     assert!(refusal_at(dir.path()).contains("model.safetensors"));
-    write("model.safetensors.index.json", br#"{"weight_map":{"x":"../a.safetensors"}}"#);
-    assert!(refusal_at(dir.path()).contains("a file of this folder"));
+    for outside in ["../a.safetensors", "sub/../../a.safetensors", "/a.safetensors", "sub/", ""] {
+        write("model.safetensors.index.json", format!(r#"{{"weight_map":{{"x":"{outside}"}}}}"#).as_bytes());
+        assert!(refusal_at(dir.path()).contains("a file of this folder"), "{outside}");
+    }
 
     write("model.safetensors.index.json", br#"{"weight_map":{"x":"a.safetensors","y":"b.safetensors"}}"#);
     write("a.safetensors", &safetensors("x", "BF16", &[0x80, 0x3f, 0, 0xc0]));

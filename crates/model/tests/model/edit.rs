@@ -66,7 +66,7 @@ pub fn folder_read_by(name: &str, edit: impl FnOnce(&mut Json, &mut Tensors), re
     Edited { read: read(files.path()), _files: files }
 }
 
-fn safetensors(tensors: &Tensors) -> Vec<u8> {
+pub fn safetensors(tensors: &Tensors) -> Vec<u8> {
     let (mut header, mut data) = (json!({}), Vec::<u8>::new());
     for (name, tensor) in tensors {
         let span = [data.len(), data.len() + tensor.bytes().len()];

@@ -1,5 +1,6 @@
 //! The tower against that of transformers. The engine's tests have the logits after an image.
 
+use std::fs;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -70,6 +71,24 @@ fn the_tower_matches_transformers_from_a_projector_a_checkpoint_and_mlx() {
         println!("{errors:?}");
         assert!(errors.iter().all(|&error| error < TOLERANCE), "{errors:?}");
     }
+}
+
+#[test]
+fn a_tower_in_a_subfolder_is_read_as_optiq_publishes_it() {
+    const SHARDS: [&str; 2] = ["model.safetensors", "optiq/optiq_vision.safetensors"];
+    let (original, folder) = (fixture::folder("mlx-vision"), tempfile::tempdir().unwrap());
+    let tensors = Checkpoint::open(&original).unwrap().tensors().clone();
+    let shard_of = |name: &str| SHARDS[usize::from(name.starts_with("vision_tower."))];
+    fs::create_dir(folder.path().join("optiq")).unwrap();
+    for shard in SHARDS {
+        let own = tensors.clone().into_iter().filter(|(name, _)| shard_of(name) == shard).collect();
+        fs::write(folder.path().join(shard), edit::safetensors(&own)).unwrap();
+    }
+    let shards = serde_json::Value::from_iter(tensors.keys().map(|name| (name.clone(), shard_of(name))));
+    let index = json!({ "weight_map": shards }).to_string();
+    fs::write(folder.path().join("model.safetensors.index.json"), index).unwrap();
+    fs::copy(original.join("config.json"), folder.path().join("config.json")).unwrap();
+    assert!(worst_error(load(&seeing(folder.path()).unwrap(), Scalar)) < TOLERANCE);
 }
 
 #[test]
