@@ -7,7 +7,7 @@ use riffle_chat::{Answer, Chat, Conversation, Ending, Generation, Message, Role,
 use riffle_engine::{Engine, Settings};
 
 use crate::args::values;
-use crate::load::{ChatArgs, EngineArgs, LoadArgs};
+use crate::load::{ChatArgs, Check, EngineArgs, LoadArgs};
 use crate::screen::Screen;
 use crate::text;
 
@@ -47,14 +47,16 @@ struct Session<'a> {
 
 fn load(args: &Args) -> Result<(Chat, Engine)> {
     let chat_settings = args.chat.settings()?;
+    // A turn may arrive before the engine has let go of the last.
+    let settings = Settings { max_running: 1, queue_size: 2, ..Settings::default() };
+    Check { load: &args.load, engine: &args.engine, chat: &chat_settings, settings: &settings }
+        .before_download(&args.model)?;
     args.load.start(&args.model, |mut plan| {
         let chat = plan.chat(chat_settings.clone())?;
         // A model that cannot chat should say so before its weights load.
         chat.prompt(&Conversation::new(vec![Message::new(Role::User, "Hello")]))?;
-        // A turn may arrive before the engine has let go of the last.
-        let settings = Settings { max_running: 1, queue_size: 2, ..Settings::default() };
         plan.arrange(&args.engine, &settings)?;
-        Ok((chat, plan.start(&args.engine, settings)?.engine))
+        Ok((chat, plan.start(&args.engine, settings.clone())?.engine))
     })
 }
 

@@ -17,9 +17,10 @@ use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
 
 use crate::error::{AtPath, Error};
-use crate::id::{ModelId, stays_inside};
+use crate::id::{MAIN, ModelId, stays_inside};
 use crate::listing::{Entry, Listing};
-use crate::local::visible_entries;
+use crate::local::{files_below, visible_entries};
+use crate::select::Names;
 
 #[derive(Debug)]
 pub(crate) struct RepoCache {
@@ -74,6 +75,21 @@ impl RepoCache {
         }
         let Some(current) = read_commits(&self.ref_file(id)).into_iter().next() else { return Vec::new() };
         put_first(current, read_commits(&self.history_file(id)))
+    }
+
+    /// The branches and tags that have a ref, `main` first.
+    pub fn revisions(&self) -> Vec<String> {
+        let refs = self.folder.join("refs");
+        let name = |file: PathBuf| Some(file.strip_prefix(&refs).ok()?.to_str()?.replace('\\', "/"));
+        let mut names = Vec::from_iter(files_below(&refs).into_iter().filter_map(name));
+        names.retain(|name| stays_inside(name));
+        names.sort_by_key(|name| (name != MAIN, name.clone()));
+        names
+    }
+
+    /// Every commit that has a snapshot.
+    pub fn snapshots(&self) -> Names {
+        visible_entries(&self.snapshot("")).into_iter().flatten().collect()
     }
 
     pub fn set_ref(&self, id: &ModelId, commit: &str) -> Result<(), Error> {
@@ -196,7 +212,11 @@ fn create_parent(path: &Path) -> Result<(), Error> {
 /// Any folder name passes for a commit, as tools that link a model into a cache make one up.
 fn read_commits(path: &Path) -> Vec<String> {
     let text = fs::read_to_string(path).unwrap_or_default();
-    text.split_whitespace().filter(|commit| stays_inside(commit)).map(str::to_owned).collect()
+    text.trim_start_matches('\u{feff}')
+        .split_whitespace()
+        .filter(|commit| stays_inside(commit))
+        .map(str::to_owned)
+        .collect()
 }
 
 fn put_first(first: String, mut commits: Vec<String>) -> Vec<String> {

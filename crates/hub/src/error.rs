@@ -42,6 +42,15 @@ pub enum Error {
     #[error("there is no model {0:?} in the library; `riffle list` shows those that there are")]
     NotInLibrary(String),
 
+    #[error("{given:?} could mean any of {}, so nothing was deleted; name one of them", .names.join(", "))]
+    AmbiguousName { given: String, names: Vec<String> },
+
+    #[error("{given:?} is the same copy as {id}, so nothing was deleted; name {id} to delete both")]
+    SameCopy { given: String, id: String },
+
+    #[error("{0:?} is named for another model; if it is this model's, rename it or give it as --mmproj")]
+    ForeignProjector(PathBuf),
+
     #[error("{path:?} is reached through a link that leaves {root:?}; delete it yourself")]
     Outside { path: PathBuf, root: PathBuf },
 

@@ -2,9 +2,13 @@
 
 use std::fmt;
 
+use percent_encoding::{AsciiSet, CONTROLS, utf8_percent_encode};
+
 use crate::Error;
 use crate::link::Link;
 use crate::split::GgufName;
+
+pub(crate) const MAIN: &str = "main";
 
 pub(crate) struct ModelId {
     /// `OWNER/REPO`.
@@ -27,7 +31,7 @@ impl ModelId {
                 text => Error::InvalidId(text),
             });
         };
-        let revision = revision.or(link.as_ref().and_then(|link| link.revision.as_deref())).unwrap_or("main");
+        let revision = revision.or(link.as_ref().and_then(|link| link.revision.as_deref())).unwrap_or(MAIN);
         if !stays_inside(revision) {
             return Err(Error::InvalidRevision(revision.to_owned()));
         }
@@ -41,6 +45,21 @@ impl ModelId {
             Error::NoSuchPath(text) | Error::InvalidId(text) => Error::NotAnId(text),
             other => other,
         })
+    }
+
+    pub fn at(repo: &str, revision: &str) -> Self {
+        Self { repo: repo.to_owned(), variant: None, revision: revision.to_owned() }
+    }
+
+    /// The id on `main`, and elsewhere an address that parses back to it.
+    pub fn with_revision(&self) -> String {
+        if self.revision == MAIN {
+            return self.to_string();
+        }
+        const SPECIAL: &AsciiSet = &CONTROLS.add(b'/').add(b'%').add(b'?').add(b'#').add(b' ');
+        let parts = [&self.revision].into_iter().chain(&self.variant);
+        let parts = Vec::from_iter(parts.map(|part| utf8_percent_encode(part, SPECIAL).to_string()));
+        format!("hf://{}@{}", self.repo, parts.join("/"))
     }
 
     /// The commit, when the revision is one and so can never move.
@@ -63,10 +82,13 @@ fn split_id(id: &str) -> Option<(&str, Option<&str>)> {
     let id = id.strip_suffix('/').unwrap_or(id);
     let (repo, variant) = id.split_once(':').map_or((id, None), |(repo, variant)| (repo, Some(variant)));
     let (owner, name) = repo.split_once('/')?;
-    let is_file = |variant| GgufName::parse(variant).is_some() && stays_inside(variant);
     let is_repo = is_repo_word(owner) && is_repo_word(name) && !looks_like_path(repo) && !Link::is_one(repo);
-    (is_repo && variant.is_none_or(|variant| is_word(variant, 64) || is_file(variant)))
-        .then_some((repo, variant))
+    (is_repo && variant.is_none_or(is_variant)).then_some((repo, variant))
+}
+
+/// A label, or the path of a GGUF file.
+pub(crate) fn is_variant(text: &str) -> bool {
+    is_word(text, 64) || (GgufName::parse(text).is_some() && stays_inside(text))
 }
 
 pub(crate) fn split_variant(model: &str) -> (&str, Option<&str>) {

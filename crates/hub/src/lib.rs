@@ -33,11 +33,12 @@ pub use download::Transfer;
 use download::Wanted;
 pub use error::Error;
 use id::ModelId;
-pub use library::{Library, Removal, Stored};
+pub use library::{Extra, Library, Removal, Stored};
 pub use options::{Options, expand_home};
 pub use preview::{Catalog, ModelFile, Preview, Variant};
 pub use projector::projector;
 pub use proxy::Proxies;
+pub use split::Role;
 
 /// A model whose files are all on disk.
 #[derive(Debug, Clone, PartialEq, Eq)]

@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 
 use crate::Resolved;
 use crate::error::{AtPath, Error};
-use crate::id::split_variant;
+use crate::id::{split_variant, stays_inside};
 use crate::options::expand_home;
-use crate::select::{Names, Selection, is_pytorch, is_weights};
+use crate::select::{INDEX, Names, Selection, is_pytorch, is_weights, read_index};
 use crate::split::GgufName;
 
 /// Resolves `FILE`, `FOLDER` or `FOLDER:VARIANT`; `None` when there is no such thing on disk.
@@ -59,8 +59,9 @@ fn last_part(path: &Path) -> Result<String, Error> {
     Ok(named.file_name().unwrap_or(named.as_os_str()).to_string_lossy().into_owned())
 }
 
-/// The files in `folder` and one level down, where splits are kept. Broken links are left out, and so
-/// are hidden files such as the `._model.gguf` that macOS writes on foreign disks.
+/// The files in `folder` and one level down, where splits are kept, and any deeper ones that an index names.
+/// Broken links are left out, and so are hidden files such as the `._model.gguf` that macOS writes on foreign
+/// disks.
 pub(crate) fn names_in(folder: &Path) -> Result<Names, Error> {
     let mut names = Names::new();
     for name in visible_entries(folder)? {
@@ -72,10 +73,26 @@ pub(crate) fn names_in(folder: &Path) -> Result<Names, Error> {
             names.extend(files.map(|child| format!("{name}/{child}")));
         }
     }
+    if names.contains(INDEX) {
+        let shards = read_index(folder).unwrap_or_default().into_iter();
+        names.extend(shards.filter(|shard| stays_inside(shard) && folder.join(shard).is_file()));
+    }
     Ok(names)
 }
 
 pub(crate) fn visible_entries(folder: &Path) -> Result<impl Iterator<Item = String> + use<>, Error> {
     let entries = fs::read_dir(folder).at(folder)?.flatten();
     Ok(entries.filter_map(|entry| entry.file_name().into_string().ok()).filter(|name| !name.starts_with('.')))
+}
+
+pub(crate) fn is_real_folder(path: &Path) -> bool {
+    path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
+}
+
+/// Links are not followed. Anything but a folder is the only file below itself.
+pub(crate) fn files_below(path: &Path) -> Vec<PathBuf> {
+    if !is_real_folder(path) {
+        return vec![path.to_owned()];
+    }
+    fs::read_dir(path).into_iter().flatten().flatten().flat_map(|entry| files_below(&entry.path())).collect()
 }

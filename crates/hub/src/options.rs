@@ -27,7 +27,10 @@ impl Options {
 
     fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Self {
         // A file of variables that was saved on Windows leaves a carriage return on each.
-        let trimmed = |value: String| Some(value.trim().to_owned()).filter(|value| !value.is_empty());
+        // An editor there also starts the token's file with a byte-order mark.
+        let trimmed = |value: String| {
+            Some(value.trim_start_matches('\u{feff}').trim().to_owned()).filter(|value| !value.is_empty())
+        };
         let text = |name: &str| lookup(name).and_then(trimmed);
         let path = |name: &str| text(name).map(|value| expand_home(&expand_variables(&value, text)));
         let is_on = |value: Option<String>| {
@@ -123,7 +126,7 @@ mod tests {
     #[test]
     fn the_token_comes_from_the_variable_then_the_stored_file() {
         let home = tempfile::tempdir().unwrap();
-        fs::write(home.path().join("token"), "stored\n").unwrap();
+        fs::write(home.path().join("token"), "\u{feff}stored\r\n").unwrap();
         let home = ("HF_HOME", home.path().to_str().unwrap());
         assert_eq!(options(&[]).token, None);
         assert_eq!(options(&[home, ("HF_TOKEN", "")]).token.unwrap(), "stored");

@@ -1,5 +1,6 @@
 //! Which vision projector belongs to a GGUF model.
 
+use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
@@ -7,17 +8,18 @@ use crate::cache::{RepoCache, is_whole};
 use crate::client::Client;
 use crate::download::{Download, Transfer};
 use crate::id::ModelId;
-use crate::select::Names;
-use crate::split::GgufName;
-use crate::{Error, Options, Resolved, local};
+use crate::select::{Names, ggufs};
+use crate::split::{GgufName, Role, is_type};
+use crate::{Error, Options, Resolved, local, variant};
 
 /// The best first: the published weights are BF16.
 const TYPES: [&str; 4] = ["bf16", "f16", "q8_0", "f32"];
 /// Words that say nothing of which model it is.
-const GENERIC: [&str; 3] = ["mmproj", "model", "vision"];
+const GENERIC: [&str; 6] = ["mmproj", "model", "vision", "projector", "gguf", "ud"];
 
 /// The projector beside a model that [`resolve`](crate::resolve) has found, or in its repository, if there
-/// is one. It is downloaded from the model's own commit.
+/// is one. It is downloaded from the model's own commit. It is an error if the only one beside a file is named
+/// for another model.
 pub fn projector(model: &Resolved, options: &Options) -> Result<Option<PathBuf>, Error> {
     if model.path.is_dir() {
         return Ok(None);
@@ -27,7 +29,7 @@ pub fn projector(model: &Resolved, options: &Options) -> Result<Option<PathBuf>,
         let commit = cache.commit_of(&model.path);
         if let Some((listing, commit)) = commit.and_then(|commit| Some((cache.listing(&commit)?, commit))) {
             let (snapshot, names) = (cache.snapshot(&commit), listing.names());
-            let ranked = ranked(&names, None);
+            let ranked = published(&names, &model.path);
             if let Some(name) = ranked.iter().find(|name| is_whole(&snapshot.join(name), listing.entry(name)))
             {
                 return Ok(Some(snapshot.join(name)));
@@ -55,35 +57,56 @@ fn beside(model: &Path) -> Result<Option<PathBuf>, Error> {
     let folder = model.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
     // The parts of a split have a folder to themselves.
     let is_split = GgufName::parse(&file).is_some_and(|name| name.parts().len() > 1);
+    let mut foreign = None;
     for folder in [Some(folder.to_owned()), is_split.then(|| folder.join(".."))].into_iter().flatten() {
-        if let Some(name) = ranked(&local::names_in(&folder)?, Some(&file)).first() {
-            return Ok(Some(folder.join(name)));
+        match ranked(&local::names_in(&folder)?, model).first() {
+            Some(Candidate { is_foreign: false, name, .. }) => return Ok(Some(folder.join(name))),
+            Some(Candidate { name, .. }) => foreign = foreign.or(Some(folder.join(name))),
+            None => {}
         }
     }
-    Ok(None)
+    foreign.map_or(Ok(None), |path| Err(Error::ForeignProjector(path)))
 }
 
-/// The projectors at the root, the best first. Among several models, one that names another is left out.
-pub(crate) fn ranked(names: &Names, model: Option<&str>) -> Vec<String> {
-    let ggufs: BTreeSet<_> =
-        names.iter().filter_map(|name| GgufName::parse(name)).filter(|name| name.folder.is_empty()).collect();
-    let (projectors, models): (Vec<_>, Vec<_>) = ggufs.into_iter().partition(GgufName::is_projector);
-    let own = model.map(words);
-    let rank = |projector: &GgufName| {
-        let all = words(projector.stem);
-        let naming = Vec::from_iter(
-            all.iter().filter(|word| !TYPES.contains(&word.as_str()) && !GENERIC.contains(&word.as_str())),
-        );
-        let is_foreign = own.as_ref().is_some_and(|own| !naming.iter().all(|word| own.contains(word)));
-        let by_type =
-            TYPES.iter().position(|name| all.iter().any(|word| word == name)).unwrap_or(TYPES.len());
-        let closeness = usize::MAX - own.as_ref().map_or(0, |_| naming.len());
-        (!is_foreign || models.len() <= 1)
-            .then(|| (is_foreign, closeness, by_type, projector.parts().remove(0)))
+/// A repository's projectors for `model`, the best first. Its publisher has paired them, so a fine-tune gets
+/// the one that is named for its base model.
+pub(crate) fn published(names: &Names, model: &Path) -> Vec<String> {
+    ranked(names, model).into_iter().map(|candidate| candidate.name).collect()
+}
+
+/// The best is the least.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Candidate {
+    /// Its name has words that the model's lacks.
+    is_foreign: bool,
+    shared_words: Reverse<usize>,
+    type_rank: usize,
+    name: String,
+}
+
+/// The projectors at the root, the best first, without those that are named for another model of `names`.
+fn ranked(names: &Names, model: &Path) -> BTreeSet<Candidate> {
+    let file = model.file_name().unwrap_or_default().to_string_lossy();
+    let own = naming_words(GgufName::parse(&file).map_or(&*file, |name| name.stem));
+    let others = Vec::from_iter(ggufs(names, Role::Model).iter().map(|model| naming_words(model.stem)));
+    let judge = |projector: &GgufName| {
+        let (words, stem) = (naming_words(projector.stem), projector.stem.to_lowercase().replace("fp", "f"));
+        let is_foreign = !words.is_subset(&own);
+        let is_anothers = is_foreign && others.iter().any(|other| words.is_subset(other));
+        (projector.folder.is_empty() && !is_anothers).then(|| Candidate {
+            is_foreign,
+            shared_words: Reverse(words.intersection(&own).count()),
+            type_rank: TYPES.iter().position(|name| stem.contains(name)).unwrap_or(TYPES.len()),
+            name: projector.parts().remove(0),
+        })
     };
-    BTreeSet::from_iter(projectors.iter().filter_map(rank)).into_iter().map(|(.., name)| name).collect()
+    ggufs(names, Role::Projector).iter().filter_map(judge).collect()
 }
 
-fn words(name: &str) -> Vec<String> {
-    name.to_lowercase().split(['-', '.', ' ']).map(String::from).collect()
+/// The words that say which model a file is of. `Q4_K_M` is one word, and `Qwen_Qwen3.5` two.
+fn naming_words(stem: &str) -> BTreeSet<String> {
+    let stem = stem.to_lowercase().replace(' ', "-");
+    let words = variant::endings(&stem).map(variant::first_word);
+    let words = words.flat_map(|word| word.split('_').take_while(|part| !is_type(part)));
+    words.filter(|word| !word.is_empty() && !GENERIC.contains(word)).map(String::from).collect()
 }

@@ -1,14 +1,13 @@
 //! Which files of a repository or folder make up the model.
 
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs;
+use std::collections::BTreeSet;
+use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 
-use serde::Deserialize;
+use riffle_formats::Folder;
 
-use crate::error::{AtPath, Error};
-use crate::split::GgufName;
-use crate::{splash, variant};
+use crate::split::{GgufName, Role};
+use crate::{Error, splash, variant};
 
 pub(crate) const INDEX: &str = "model.safetensors.index.json";
 pub(crate) const TOKENIZER_FILES: [&str; 2] = ["tokenizer.json", "tokenizer_config.json"];
@@ -30,14 +29,20 @@ impl Selection {
     pub fn new(names: &Names, variant: Option<&str>, place: &str) -> Result<Self, Error> {
         let indexed = names.contains(INDEX);
         let has_checkpoint = names.contains(CONFIG) && (indexed || names.contains(SINGLE_SHARD));
-        let models = gguf_models(names);
+        let (models, drafts) = (gguf_models(names), ggufs(names, Role::Draft));
         // Some GGUF repositories keep a copy of the original's config and index, without its weights.
         let has_weights = names.iter().any(|name| name.ends_with(".safetensors"));
 
         match variant {
             None if has_checkpoint && (has_weights || models.is_empty()) => Ok(Self::Safetensors { indexed }),
             _ if !models.is_empty() => {
-                Ok(Self::Gguf { parts: variant::choose(&models, variant, place)?.parts() })
+                let chosen = match (variant::choose(&models, variant, place), variant) {
+                    (Err(unknown @ Error::UnknownVariant { .. }), Some(variant)) => {
+                        variant::choose_draft(&drafts, variant, place).unwrap_or(Err(unknown))
+                    }
+                    (chosen, _) => chosen,
+                };
+                Ok(Self::Gguf { parts: chosen?.parts() })
             }
             Some(variant) if has_checkpoint => {
                 Err(Error::NoVariants { place: place.to_owned(), variant: variant.to_owned() })
@@ -72,6 +77,11 @@ impl Selection {
         }
     }
 
+    pub fn is_gguf_model(&self) -> bool {
+        let is_model = |part: &str| GgufName::parse(part).is_some_and(|name| name.role() == Role::Model);
+        matches!(self, Self::Gguf { parts } if is_model(&parts[0]))
+    }
+
     /// What the loader opens.
     pub fn path_in(&self, folder: &Path) -> PathBuf {
         match self {
@@ -81,10 +91,16 @@ impl Selection {
     }
 }
 
-/// One for each file or split, without the projectors.
+/// One for each file or split.
+pub(crate) fn ggufs(names: &Names, role: Role) -> Vec<GgufName<'_>> {
+    let all = names.iter().filter_map(|name| GgufName::parse(name));
+    Vec::from_iter(BTreeSet::from_iter(all.filter(|name| name.role() == role)))
+}
+
+/// What a variant chooses among: the models, or the drafts in a place that has only those.
 pub(crate) fn gguf_models(names: &Names) -> Vec<GgufName<'_>> {
-    let ggufs = names.iter().filter_map(|name| GgufName::parse(name));
-    Vec::from_iter(BTreeSet::from_iter(ggufs.filter(|name| !name.is_projector())))
+    let models = ggufs(names, Role::Model);
+    if models.is_empty() { ggufs(names, Role::Draft) } else { models }
 }
 
 /// Of the files that a model needs, all but the JSON and the template.
@@ -105,7 +121,7 @@ fn what_it_is_instead(names: &Names, place: String) -> Error {
     match splash::upstream(names, &place) {
         Some(upstream) => Error::SplashPackage { place, upstream },
         None if names.contains("adapter_config.json") => Error::Accessory { place, what: "a LoRA adapter" },
-        None if names.iter().any(|name| GgufName::parse(name).is_some()) => {
+        None if !ggufs(names, Role::Projector).is_empty() => {
             Error::Accessory { place, what: "a vision projector" }
         }
         None => match pytorch {
@@ -115,15 +131,18 @@ fn what_it_is_instead(names: &Names, place: String) -> Error {
     }
 }
 
-fn read_index(folder: &Path) -> Result<Names, Error> {
-    #[derive(Deserialize)]
-    struct Index {
-        weight_map: BTreeMap<String, String>,
-    }
+/// The shards that the index names.
+pub(crate) fn read_index(folder: &Path) -> Result<Names, Error> {
     let path = folder.join(INDEX);
-    match serde_json::from_slice::<Index>(&fs::read(&path).at(&path)?) {
-        Ok(index) if !index.weight_map.is_empty() => Ok(index.weight_map.into_values().collect()),
-        Ok(_) => Err(Error::InvalidIndex { path, reason: "it names no tensors".to_owned() }),
-        Err(error) => Err(Error::InvalidIndex { path, reason: error.to_string() }),
-    }
+    let invalid = |reason: &str| Error::InvalidIndex { path: path.clone(), reason: reason.to_owned() };
+    let index = Folder::read_index(folder).map_err(|error| match error {
+        riffle_formats::Error::Io { path, cause } => Error::Io { path, cause },
+        riffle_formats::Error::File { problem, .. } => invalid(&problem),
+        other => invalid(&other.to_string()),
+    })?;
+    let index = index.ok_or_else(|| Error::Io { path: path.clone(), cause: ErrorKind::NotFound.into() })?;
+    let shards = index["weight_map"].as_object().filter(|tensors| !tensors.is_empty());
+    let shards =
+        shards.and_then(|tensors| tensors.values().map(|shard| shard.as_str().map(String::from)).collect());
+    shards.ok_or_else(|| invalid("weight_map should name a file for each tensor"))
 }

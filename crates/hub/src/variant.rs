@@ -14,18 +14,13 @@ pub(crate) fn choose<'a>(
     if let (None, [only]) = (variant, models) {
         return Ok(only);
     }
-    let is_file = |model: &&GgufName| {
-        variant.is_some_and(|file| model.parts().iter().any(|part| part.eq_ignore_ascii_case(file)))
-    };
-    if let Some(model) = models.iter().find(is_file) {
+    if let Some(model) = variant.and_then(|file| at_path(models, file)) {
         return Ok(model);
     }
     let wanted = variant.unwrap_or(DEFAULT_VARIANT);
     let shared = shared_name(models);
     let is_labelled = |model: &GgufName| label(model, shared, models).eq_ignore_ascii_case(wanted);
-    let ends_in_wanted = |model: &GgufName| {
-        word_starts(model.stem).any(|start| model.stem[start..].eq_ignore_ascii_case(wanted))
-    };
+    let ends_in_wanted = |model: &GgufName| ends_in(model.stem, wanted);
     // An exact label wins over an ending, so that `Q4_K_M` is not mistaken for `UD-Q4_K_M`.
     let rank = |model: &GgufName| {
         let exactness = [is_labelled(model), ends_in_wanted(model)].iter().position(|&holds| holds)?;
@@ -45,6 +40,43 @@ pub(crate) fn choose<'a>(
         (Some(variant), None) => Error::UnknownVariant { place, variant: variant.to_owned(), variants },
         _ => Error::AmbiguousVariant { place, variants },
     })
+}
+
+/// The draft beside a model that `variant` names: by its path, or as `mtp` or `mtp-Q8_0` would.
+pub(crate) fn choose_draft<'a>(
+    drafts: &'a [GgufName<'a>],
+    variant: &str,
+    place: &str,
+) -> Option<Result<&'a GgufName<'a>, Error>> {
+    let is_whole_name = |draft: &&GgufName| draft.stem.eq_ignore_ascii_case(variant);
+    if let Some(draft) = at_path(drafts, variant).or(drafts.iter().find(is_whole_name)) {
+        return Some(Ok(draft));
+    }
+    let (kind, ending) = variant.split_once('-').map_or((variant, None), |(kind, rest)| (kind, Some(rest)));
+    let fits = |draft: &&GgufName| {
+        first_word(draft.stem).eq_ignore_ascii_case(kind) && ending.is_none_or(|end| ends_in(draft.stem, end))
+    };
+    match &Vec::from_iter(drafts.iter().filter(fits))[..] {
+        [] => None,
+        [only] => Some(Ok(only)),
+        several => {
+            let variants = several.iter().map(|draft| draft.stem.to_owned()).collect();
+            Some(Err(Error::AmbiguousVariant { place: place.to_owned(), variants }))
+        }
+    }
+}
+
+/// `stem` from each of its words on.
+pub(crate) fn endings(stem: &str) -> impl Iterator<Item = &str> {
+    word_starts(stem).map(|start| &stem[start..])
+}
+
+fn ends_in(stem: &str, wanted: &str) -> bool {
+    endings(stem).any(|ending| ending.eq_ignore_ascii_case(wanted))
+}
+
+fn at_path<'a>(ggufs: &'a [GgufName<'a>], path: &str) -> Option<&'a GgufName<'a>> {
+    ggufs.iter().find(|gguf| gguf.parts().iter().any(|part| part.eq_ignore_ascii_case(path)))
 }
 
 /// The variant that one of `models` is listed under.

@@ -27,10 +27,18 @@ pub enum Error {
     Backend(#[from] riffle_ops::Error),
 }
 
+const LORA: &str = "a LoRA adapter";
+
 impl Error {
     pub(crate) const DRAFT: Self = Self::Accessory("a DFlash or DSpark draft");
     pub(crate) const ASSISTANT: Self = Self::Accessory("a Gemma 4 assistant draft");
     pub(crate) const STANDALONE_MTP: Self = Self::Accessory("a stand-alone MTP draft layer");
+    pub(crate) const ADAPTER: Self = Self::Accessory(LORA);
+
+    /// Whether the file is a draft or a projector, which runs beside a model.
+    pub fn is_companion(&self) -> bool {
+        matches!(self, Self::Accessory(what) if *what != LORA)
+    }
 
     pub(crate) fn key(key: impl Into<String>, problem: impl Into<String>) -> Self {
         Self::Key { key: key.into(), problem: problem.into() }

@@ -4,8 +4,10 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
-use riffle_hub::{Options, Transfer};
+use riffle_hub::{Extra, Options, Role, Transfer};
+use riffle_server::library::DownloadRequest;
 
+use super::pull::Pull;
 use super::{open, suggestion};
 use crate::args::values::Size;
 use crate::{machine, text};
@@ -17,6 +19,9 @@ pub struct PullArgs {
     /// A branch, tag or commit
     #[arg(long)]
     revision: Option<String>,
+    /// Download it even if riffle cannot run it, as for an external engine
+    #[arg(long)]
+    unchecked: bool,
 }
 
 #[derive(clap::Args)]
@@ -39,19 +44,41 @@ pub struct RemoveArgs {
 
 pub fn pull(args: PullArgs) -> Result<()> {
     let options = Options { revision: args.revision, ..Options::from_env() };
-    let path = riffle_hub::pull(&args.model, &[], &options, &Transfer::new(options.progress))?;
+    let request = DownloadRequest { repo: args.model, files: Vec::new(), is_unchecked: args.unchecked };
+    let path = Pull { request, transfer: Transfer::new(options.progress), options }.fetch()?;
     Ok(writeln!(io::stdout(), "{}", path.display())?)
 }
 
 pub fn list(args: ListArgs) -> Result<()> {
-    let models = open(args.model_dir.as_deref())?.scan();
-    let Some(width) = models.iter().map(|stored| stored.model.name.chars().count()).max() else {
-        return Ok(writeln!(io::stderr(), "{}", suggestion(machine::memory()))?);
-    };
-    for stored in models {
-        let (id, size) = (&stored.model.name, Size(stored.bytes as usize).to_string());
+    let library = open(args.model_dir.as_deref())?;
+    let (models, extras) = (library.scan(), library.extras());
+    if models.is_empty() {
+        writeln!(io::stderr(), "{}", suggestion(machine::memory()))?;
+    }
+    print_rows(Vec::from_iter(models.into_iter().map(|stored| {
         let place = if stored.is_cached() { "cache".into() } else { stored.model.path.display().to_string() };
-        writeln!(io::stdout(), "{id:width$}  {size:>8}  {place}")?;
+        (stored.model.name, stored.bytes, place)
+    })))?;
+    if !extras.is_empty() {
+        writeln!(io::stdout(), "\nAlso in the cache, and not offered as models:")?;
+    }
+    print_rows(extras.iter().map(|extra| (extra.id.clone(), extra.bytes, describe(extra).into())).collect())
+}
+
+fn describe(extra: &Extra) -> &'static str {
+    match extra.role {
+        _ if !extra.is_whole => "incomplete",
+        Role::Model => "another revision",
+        Role::Draft => "draft",
+        Role::Projector => "projector",
+        Role::Other => "not a chat model",
+    }
+}
+
+fn print_rows(rows: Vec<(String, u64, String)>) -> Result<()> {
+    let width = rows.iter().map(|(id, ..)| id.chars().count()).max().unwrap_or(0);
+    for (id, bytes, note) in rows {
+        writeln!(io::stdout(), "{id:width$}  {:>8}  {note}", Size(bytes as usize).to_string())?;
     }
     Ok(())
 }

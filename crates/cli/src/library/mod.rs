@@ -1,6 +1,7 @@
 //! The models on this machine: the commands that manage them, and the shelf that a server takes them from.
 
 mod commands;
+mod pull;
 mod shelf;
 mod suggest;
 
@@ -17,9 +18,17 @@ pub fn open(folder: Option<&Path>) -> Result<Library> {
     if let Some(folder) = folder {
         ensure!(folder.is_dir(), "--model-dir {} is not a folder", folder.display());
     }
-    Ok(Library { folder: folder.map(std::path::absolute).transpose()?, cache: Options::from_env().cache })
+    Ok(Library {
+        folder: folder.map(std::path::absolute).transpose()?,
+        cache: Options::from_env().cache,
+        ids_file: config_file("model-ids.json"),
+    })
 }
 
 pub fn usual_settings_file() -> Option<PathBuf> {
-    Some(choose_base_strategy().ok()?.config_dir().join("riffle").join("models.json"))
+    config_file("models.json")
+}
+
+fn config_file(name: &str) -> Option<PathBuf> {
+    Some(choose_base_strategy().ok()?.config_dir().join("riffle").join(name))
 }

@@ -2,11 +2,12 @@
 
 use anyhow::{Context, Error, Result};
 use riffle_chat::ChatSettings;
-use riffle_hub::{Library, Options, Stored, Transfer};
+use riffle_hub::{Library, Stored, Transfer};
 use riffle_server::external::Kind;
 use riffle_server::hosted::Hosted;
-use riffle_server::library::{Compatibility, Download, Listed, Loaded, Order, Room, Shelf};
+use riffle_server::library::{Compatibility, Download, DownloadRequest, Listed, Loaded, Order, Room, Shelf};
 
+use super::pull::Pull;
 use crate::load::Plan;
 use crate::machine;
 use crate::serve::{Args, Prepared};
@@ -38,6 +39,9 @@ impl Local {
             let warn = |error: &_| tracing::warn!("serving {} without vision: {error}", order.id);
             launch.projector =
                 riffle_hub::projector(&stored.model, &args.load.hub()).inspect_err(warn).ok().flatten();
+        }
+        if let Some(path) = &launch.projector {
+            tracing::info!("Using the projector {}", path.display());
         }
         let projector = launch.projector.as_ref().and_then(|path| path.metadata().ok());
         let files = stored.bytes + projector.map_or(0, |metadata| metadata.len());
@@ -97,6 +101,7 @@ impl Shelf for Local {
             external_engines: Kind::ALL.map(|engine| self.compatibility(engine, &stored)).into(),
             size_bytes: stored.bytes,
             id: stored.model.name,
+            other_names: stored.other_names,
         };
         self.library.scan().into_iter().map(listed).collect()
     }
@@ -115,31 +120,8 @@ impl Shelf for Local {
             .then(|| "the server is offline; start it without --offline and HF_HUB_OFFLINE".into())
     }
 
-    fn download(&self, repo: &str, files: &[String]) -> Result<Box<dyn Download>, String> {
-        riffle_hub::check_id(repo).map_err(|error| error.to_string())?;
-        let (options, transfer) = (self.args.load.hub(), Transfer::new(false));
-        Ok(Box::new(Pull { model: repo.to_owned(), files: files.to_vec(), options, transfer }))
-    }
-}
-
-struct Pull {
-    model: String,
-    files: Vec<String>,
-    options: Options,
-    transfer: Transfer,
-}
-
-impl Download for Pull {
-    fn run(&self) -> Result<(), String> {
-        let outcome = riffle_hub::pull(&self.model, &self.files, &self.options, &self.transfer);
-        outcome.map(drop).map_err(|error| error.to_string())
-    }
-
-    fn progress(&self) -> (u64, Option<u64>) {
-        (self.transfer.done_bytes(), self.transfer.total_bytes())
-    }
-
-    fn cancel(&self) {
-        self.transfer.cancel();
+    fn download(&self, request: DownloadRequest) -> Result<Box<dyn Download>, String> {
+        riffle_hub::check_id(&request.repo).map_err(|error| error.to_string())?;
+        Ok(Box::new(Pull { request, options: self.args.load.hub(), transfer: Transfer::new(false) }))
     }
 }

@@ -41,7 +41,7 @@ impl VisionArgs {
 pub const MEDIA_WORKER: &str = "media-worker";
 
 /// Has `chat` take images if the engine has a tower.
-pub fn connect(chat: &mut Chat, engine: &Engine) -> Result<()> {
+pub fn connect(chat: &mut Chat, engine: &Engine, projector: Option<&Path>) -> Result<()> {
     let Some(tower) = engine.vision() else { return Ok(()) };
     // One image should leave room for a question and its answer.
     let tokens = tower.max_tokens.min(engine.max_context() / 2);
@@ -51,6 +51,9 @@ pub fn connect(chat: &mut Chat, engine: &Engine) -> Result<()> {
         max_pixels,
         worker: Worker::new(executable()?, [MEDIA_WORKER]),
     })?;
+    if let Some(path) = projector {
+        tracing::info!("Using the projector {}", path.display());
+    }
     tracing::info!("Seeing images of up to {max_pixels} pixels, which is {tokens} tokens");
     Ok(())
 }

@@ -42,9 +42,9 @@ impl Prepared {
         if cache.is_default {
             (settings.disk, settings.staging_bytes) = (cache.disk.clone(), Some(plan.staging_bytes(engine)?));
         }
-        let name = plan.name.clone();
+        let (name, projector) = (plan.name.clone(), plan.projector.clone());
         let Started { engine, memory_limit, device } = plan.start_within(&budget, engine, settings)?;
-        load::connect(&mut chat, &engine)?;
+        load::connect(&mut chat, &engine, projector.as_deref())?;
         cache.log();
         let (engine, memory_limit) = (Arc::new(engine), memory_limit as u64);
         Ok(Served { name, aliases: Vec::new(), chat, engine, device: device.into(), memory_limit })

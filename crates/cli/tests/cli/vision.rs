@@ -150,6 +150,24 @@ fn a_tower_that_is_only_found_gives_way_and_one_that_is_named_does_not() {
 }
 
 #[test]
+fn a_projector_that_is_named_for_another_model_needs_the_flag_and_the_one_in_use_is_logged() {
+    let model = thinking();
+    let (generic, foreign) = (put_projector(&model, 32), model.folder.path().join("mmproj-Beta-9B-F16.gguf"));
+    let foreign = foreign.to_str().unwrap();
+    let assert_uses = |flags: &[&str], file: &str| {
+        let server = serve(&model.path, &[flags, &["--max-image-pixels", "65536"]].concat());
+        assert!(server.log.contains(&format!("Using the projector {file}")), "{}", server.log);
+        assert_eq!(server.models()[0]["input_modalities"], json!(["text", "image", "pdf"]));
+    };
+    assert_uses(&[], &generic);
+    fs::rename(&generic, foreign).unwrap();
+    let server = serve(&model.path, &[]);
+    assert!(server.log.contains("mmproj-Beta-9B-F16.gguf\" is named for another model"), "{}", server.log);
+    assert_eq!(server.models()[0]["input_modalities"], json!(["text"]));
+    assert_uses(&["--mmproj", foreign], foreign);
+}
+
+#[test]
 fn bench_times_an_image() {
     let model = fixture("model", "vision");
     let table = succeed(

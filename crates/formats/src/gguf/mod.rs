@@ -41,6 +41,11 @@ impl Gguf {
         Error::first_of(path, &file.unreadable).map(|()| file)
     }
 
+    /// The keys in the file's first page, where converters put `general.architecture` and `general.type`.
+    pub fn leading_keys(path: &Path) -> Result<Metadata> {
+        reader::leading_keys(path)
+    }
+
     /// One that no file holds.
     pub fn in_memory(metadata: Metadata, tensors: BTreeMap<String, Tensor>) -> Self {
         Self {

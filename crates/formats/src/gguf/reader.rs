@@ -1,5 +1,7 @@
 //! Parses one GGUF file's header, trusting none of it.
 
+use std::fs::File;
+use std::io::Read;
 use std::path::Path;
 use std::sync::Arc;
 
@@ -11,10 +13,26 @@ use crate::{DType, Error, Integers, Result, Tensor, limits, text};
 const ARRAY: u32 = 9;
 const I32_TENSOR: u32 = 26;
 const I64_TENSOR: u32 = 27;
+const LEADING_BYTES: u64 = 4 << 10;
 const TRUNCATED: &str = "the header runs past the end: the file is truncated or damaged";
 
 pub(super) fn read(path: &Path) -> Result<Gguf> {
     parse(&Storage::map(path)?, path).map_err(|problem| Error::file(path, problem))
+}
+
+pub(super) fn leading_keys(path: &Path) -> Result<Metadata> {
+    let mut head = Vec::new();
+    let read = File::open(path).and_then(|file| file.take(LEADING_BYTES).read_to_end(&mut head));
+    read.map_err(|cause| Error::io(path, cause))?;
+    let mut cursor = Cursor { rest: &head, offset: 0, entries: 0 };
+    let key_count = cursor.preamble().and_then(|()| cursor.size()).and_then(|_tensors| cursor.size());
+    let mut metadata = Metadata::default();
+    for _ in 0..key_count.map_err(|problem| Error::file(path, problem))? {
+        let Ok(key) = cursor.name() else { break };
+        let Ok(value) = cursor.u32().and_then(|kind| cursor.value(kind)) else { break };
+        metadata.insert(key, value);
+    }
+    Ok(metadata)
 }
 
 fn parse(storage: &Arc<Storage>, path: &Path) -> Result<Gguf, String> {

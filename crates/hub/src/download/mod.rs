@@ -55,8 +55,8 @@ pub(crate) fn model(
         download.file(INDEX, &ProgressBar::hidden())?;
     }
     let mut files = selection.files(&names, &snapshot, &id.repo)?;
-    if matches!((wanted, &selection), (Wanted::ModelAndProjector, Selection::Gguf { .. })) {
-        files.extend(projector::ranked(&names, None).into_iter().next());
+    if matches!(wanted, Wanted::ModelAndProjector) && selection.is_gguf_model() {
+        files.extend(projector::published(&names, &selection.path_in(&snapshot)).into_iter().next());
     }
     download.files(&id.to_string(), files)?;
 

@@ -1,18 +1,28 @@
 //! The models that are on this machine: in a folder of the user's, and in the Hugging Face cache.
 
+mod folder;
+mod ids;
 mod remove;
-mod scan;
+mod repository;
+mod role;
+mod snapshot;
 
 use std::path::PathBuf;
 
 pub use remove::Removal;
+use repository::Repository;
 
-use crate::Resolved;
+use crate::id::ModelId;
+use crate::local::visible_entries;
+use crate::select::Names;
+use crate::{Resolved, Role};
 
 pub struct Library {
     pub folder: Option<PathBuf>,
     /// The folder that holds `models--OWNER--REPO`.
     pub cache: PathBuf,
+    /// Where the ids of the folder's models are recorded. Without it, a namesake changes a model's id.
+    pub ids_file: Option<PathBuf>,
 }
 
 /// A model whose files are all there.
@@ -20,14 +30,56 @@ pub struct Library {
 pub struct Stored {
     /// Its name is its id, which no other model of the library has.
     pub model: Resolved,
+    /// What else it may be called, such as its path below the folder. Other models may share these.
+    pub other_names: Vec<String>,
     pub bytes: u64,
     files: Vec<PathBuf>,
-    /// `OWNER/REPO`, if it is in the cache.
-    repo: Option<String>,
+    is_cached: bool,
+}
+
+/// Something downloaded that is not offered as a model: another revision, a draft, an unfinished download.
+#[derive(Clone, Debug)]
+pub struct Extra {
+    /// What [`Library::removal`] takes.
+    pub id: String,
+    pub role: Role,
+    pub is_whole: bool,
+    pub bytes: u64,
 }
 
 impl Stored {
     pub fn is_cached(&self) -> bool {
-        self.repo.is_some()
+        self.is_cached
     }
+}
+
+impl Library {
+    /// The folder's models and then the cache's, each in the order of their paths.
+    pub fn scan(&self) -> Vec<Stored> {
+        let mut found = self.in_folder();
+        found.extend(self.repositories().flat_map(|repository| repository.models()));
+        found
+    }
+
+    /// What the cache holds besides the models of [`scan`](Self::scan).
+    pub fn extras(&self) -> Vec<Extra> {
+        self.repositories().flat_map(|repository| repository.extras()).collect()
+    }
+
+    fn in_folder(&self) -> Vec<Stored> {
+        self.folder.as_ref().map(|root| folder::scan(root, self.ids_file.as_deref())).unwrap_or_default()
+    }
+
+    fn repositories(&self) -> impl Iterator<Item = Repository> {
+        let folders = Names::from_iter(visible_entries(&self.cache).into_iter().flatten()).into_iter();
+        let repos = folders.filter_map(|name| Some(name.strip_prefix("models--")?.replacen("--", "/", 1)));
+        repos
+            .filter(|repo| ModelId::parse(repo, None).is_ok())
+            .map(|repo| Repository::new(&self.cache, &repo))
+    }
+}
+
+/// `None` if one of the files is not there.
+fn size_of_all(files: &[PathBuf]) -> Option<u64> {
+    files.iter().map(|file| Some(file.metadata().ok()?.len())).sum()
 }

@@ -6,11 +6,14 @@ use std::path::{Path, PathBuf};
 
 use same_file::is_same_file;
 
+use super::repository::Repository;
+use super::snapshot::Item;
 use super::{Library, Stored};
 use crate::cache::RepoCache;
 use crate::error::{AtPath, Error};
-use crate::id::ModelId;
-use crate::split::GgufName;
+use crate::id::{MAIN, ModelId};
+use crate::local::{files_below, is_real_folder};
+use crate::split::{GgufName, Role};
 
 /// What is of no use in a repository's folder once its last model has gone, besides projectors.
 const SMALL_FILES: [&str; 5] = [".json", ".jinja", ".md", ".txt", ".gitattributes"];
@@ -27,28 +30,38 @@ pub struct Removal {
 }
 
 impl Library {
-    /// `id` is a model's, or that of a repository with an unfinished download.
-    pub fn removal(&self, id: &str) -> Result<Removal, Error> {
-        let (root, paths, repo) = match (self.named(id), &self.folder) {
-            (Some(Stored { repo: Some(repo), model, .. }), _) => {
-                (&self.cache, self.cached_paths(&repo, &model.name, &model.path), Some(repo))
+    /// `given` names a model, an [extra](Self::extras), or a repository with only unfinished downloads. It is
+    /// refused if it could mean several.
+    pub fn removal(&self, given: &str) -> Result<Removal, Error> {
+        let is_named = |stored: &Stored| {
+            stored.model.name == given || stored.other_names.iter().any(|name| name == given)
+        };
+        let in_folder = Vec::from_iter(self.in_folder().into_iter().filter(is_named));
+        // `owner/llm/` is a folder's id, though it would also parse as a repository's.
+        let id = ModelId::parse(given, None).ok().filter(|_| in_folder.is_empty() || !given.ends_with('/'));
+        let repository = id.as_ref().map(|id| Repository::new(&self.cache, &id.repo));
+        let cached =
+            repository.as_ref().zip(id.as_ref()).map(|(repository, id)| repository.paths_of(id, given));
+        let cached = cached.transpose()?.unwrap_or_default();
+
+        let (root, paths, cache) = match (&in_folder[..], &self.folder) {
+            ([], _) | (_, None) => (&self.cache, cached, repository.map(|repository| repository.cache)),
+            ([Stored { model, files, .. }], Some(root)) if cached.is_empty() => {
+                let is_linked_folder = model.path.is_symlink() && model.path.is_dir();
+                (root, if is_linked_folder { vec![model.path.clone()] } else { files.clone() }, None)
             }
-            (Some(Stored { model, .. }), Some(root)) if model.path.is_symlink() && model.path.is_dir() => {
-                (root, vec![model.path], None)
-            }
-            (Some(stored), Some(root)) => (root, stored.files, None),
-            _ => {
-                // Beside a whole model, the id is more likely a slip than meant for the partial files.
-                let repo = ModelId::parse(id, None)
-                    .ok()
-                    .map(|id| id.repo)
-                    .filter(|repo| self.in_repository(repo).is_empty());
-                let partial = repo.as_ref().map(|repo| unfinished(&RepoCache::new(&self.cache, repo)));
-                (&self.cache, partial.unwrap_or_default(), repo)
+            (several, Some(_)) => {
+                let own_name = |stored: &Stored| {
+                    let mut names = [&stored.model.name].into_iter().chain(&stored.other_names);
+                    names.find(|name| *name != given).unwrap_or(&stored.model.name).clone()
+                };
+                let address = (!cached.is_empty()).then(|| format!("hf.co/{given}"));
+                let names = several.iter().map(own_name).chain(address).collect();
+                return Err(Error::AmbiguousName { given: given.to_owned(), names });
             }
         };
         if paths.is_empty() {
-            return Err(Error::NotInLibrary(id.to_owned()));
+            return Err(Error::NotInLibrary(given.to_owned()));
         }
         let real_root = root.canonicalize().at(root)?;
         for path in &paths {
@@ -62,41 +75,81 @@ impl Library {
         }
         // huggingface_hub calls a repository corrupt if it lacks a folder that a ref names.
         let root = (*root != self.cache).then(|| root.clone());
-        Ok(Removal { paths, root, cache: repo.map(|repo| RepoCache::new(&self.cache, &repo)) })
+        Ok(Removal { paths, root, cache })
+    }
+}
+
+impl Repository {
+    /// What goes with `id`, which is nothing if the cache does not have it.
+    fn paths_of(&self, id: &ModelId, given: &str) -> Result<Vec<PathBuf>, Error> {
+        let holdings = self.holdings();
+        let mut items = named(self.in_use(&id.revision), id.variant.as_deref());
+        if items.is_empty() && id.revision == MAIN {
+            // A download that has not finished has no ref yet.
+            let unfinished = holdings
+                .iter()
+                .filter(|holding| !holding.item.is_whole && holding.id.pinned_commit().is_some());
+            let unfinished = unfinished.map(|holding| holding.item.clone());
+            items = match id.variant.as_deref() {
+                None => {
+                    let files = unfinished.flat_map(|item| item.files).chain(partial_blobs(&self.cache));
+                    return Ok(self.with_blobs(files.collect()));
+                }
+                variant => named(unfinished.collect(), variant),
+            };
+        }
+        let holder = |item: &Item| holdings.iter().find(|holding| holding.item.files == item.files);
+        let item = match &items[..] {
+            [] => return Ok(Vec::new()),
+            [only] => only,
+            several => {
+                let names =
+                    several.iter().filter_map(holder).map(|holding| holding.id.with_revision()).collect();
+                return Err(Error::AmbiguousName { given: given.to_owned(), names });
+            }
+        };
+        let older = match holder(item) {
+            Some(holding) if holding.id.revision == id.revision => holding.older.clone(),
+            Some(holding) if id.revision != MAIN => {
+                return Err(Error::SameCopy { given: given.to_owned(), id: holding.id.with_revision() });
+            }
+            _ => Vec::new(),
+        };
+        let files = [item.files.clone(), older].concat();
+        // A model takes its projectors with it, but nothing else does.
+        let goes_too = |file: &PathBuf| {
+            files.contains(file) || is_small(file) || (item.role == Role::Model && is_projector(file))
+        };
+        if self.links().iter().all(goes_too) && partial_blobs(&self.cache).is_empty() {
+            return Ok(vec![self.cache.folder().to_owned()]);
+        }
+        Ok(self.with_blobs(files))
     }
 
-    /// A cached model also goes by its address and in any letter case, where that can mean only one.
-    fn named(&self, id: &str) -> Option<Stored> {
-        let models = self.scan();
-        if let Some(exact) = models.iter().find(|stored| stored.model.name == id) {
-            return Some(exact.clone());
-        }
-        let id = ModelId::parse(id, None).ok()?.to_string();
-        let is_alike = |stored: &Stored| stored.is_cached() && stored.model.name.eq_ignore_ascii_case(&id);
-        let [only] = Vec::from_iter(models.into_iter().filter(is_alike)).try_into().ok()?;
-        Some(only)
+    fn links(&self) -> Vec<PathBuf> {
+        files_below(&self.cache.snapshot(""))
     }
 
-    fn cached_paths(&self, repo: &str, id: &str, path: &Path) -> Vec<PathBuf> {
-        let cache = RepoCache::new(&self.cache, repo);
-        // Two files of one commit can have one label, and only the first is listed.
-        let in_snapshot =
-            |path: &Path| PathBuf::from_iter(path.iter().skip(cache.snapshot("any").iter().count()));
-        let is_copy =
-            |stored: &Stored| stored.model.name == id && in_snapshot(&stored.model.path) == in_snapshot(path);
-        let copies = self.in_repository(repo).into_iter().filter(is_copy);
-        let own = BTreeSet::from_iter(copies.flat_map(|stored| stored.files));
-        let mut others = files_below(&cache.folder().join("snapshots"));
-        others.retain(|file| !own.contains(file));
-        if others.iter().all(|file| is_accessory(file)) && unfinished(&cache).is_empty() {
-            return vec![cache.folder().to_owned()];
-        }
-        let blob = |link: &PathBuf| blob_behind(link, &cache);
-        let shared = BTreeSet::from_iter(others.iter().filter_map(blob));
-        let blobs = own.iter().filter_map(blob).filter(|blob| blob.is_file() && !shared.contains(blob));
-        let blobs = BTreeSet::from_iter(blobs);
-        own.into_iter().chain(blobs).collect()
+    /// Adds the contents that no other link leads to.
+    fn with_blobs(&self, files: Vec<PathBuf>) -> Vec<PathBuf> {
+        let blob = |link: &PathBuf| blob_behind(link, &self.cache);
+        let shared =
+            BTreeSet::from_iter(self.links().iter().filter(|link| !files.contains(link)).filter_map(blob));
+        let is_own = |blob: &PathBuf| blob.is_file() && !shared.contains(blob) && !files.contains(blob);
+        let blobs = BTreeSet::from_iter(files.iter().filter_map(blob).filter(is_own));
+        BTreeSet::from_iter(files).into_iter().chain(blobs).collect()
     }
+}
+
+/// Those that are listed under `variant`, or else that it chooses. No variant stands for all of the weights.
+fn named(mut items: Vec<Item>, variant: Option<&str>) -> Vec<Item> {
+    let is_listed = |item: &Item| item.variant.as_deref() == variant;
+    match variant {
+        _ if items.iter().any(is_listed) => items.retain(is_listed),
+        Some(variant) => items.retain(|item| item.answers_to(variant)),
+        None => items.retain(|item| item.role != Role::Projector),
+    }
+    items
 }
 
 impl Removal {
@@ -122,7 +175,11 @@ impl Removal {
     fn lock_out_downloads(&self) -> Result<Vec<File>, Error> {
         let Some(cache) = &self.cache else { return Ok(Vec::new()) };
         let is_doomed = |partial: &PathBuf| self.paths.iter().any(|path| partial.starts_with(path));
-        unfinished(cache).into_iter().filter(is_doomed).map(|partial| cache.lock_partial(&partial)).collect()
+        partial_blobs(cache)
+            .into_iter()
+            .filter(is_doomed)
+            .map(|partial| cache.lock_partial(&partial))
+            .collect()
     }
 }
 
@@ -136,25 +193,17 @@ fn blob_behind(link: &Path, cache: &RepoCache) -> Option<PathBuf> {
     }
 }
 
-fn unfinished(cache: &RepoCache) -> Vec<PathBuf> {
+fn partial_blobs(cache: &RepoCache) -> Vec<PathBuf> {
     let mut blobs = files_below(&cache.blobs());
     blobs.retain(|blob| blob.extension().is_some_and(|ending| ending == "incomplete"));
     blobs
 }
 
-fn is_accessory(file: &Path) -> bool {
-    let name = file.file_name().unwrap_or_default().to_string_lossy();
-    SMALL_FILES.iter().any(|ending| name.ends_with(ending))
-        || GgufName::parse(&name).is_some_and(|gguf| gguf.is_projector())
+fn is_small(file: &Path) -> bool {
+    SMALL_FILES.iter().any(|ending| file.to_string_lossy().ends_with(ending))
 }
 
-fn is_real_folder(path: &Path) -> bool {
-    path.symlink_metadata().is_ok_and(|metadata| metadata.is_dir())
-}
-
-fn files_below(path: &Path) -> Vec<PathBuf> {
-    if !is_real_folder(path) {
-        return vec![path.to_owned()];
-    }
-    fs::read_dir(path).into_iter().flatten().flatten().flat_map(|entry| files_below(&entry.path())).collect()
+fn is_projector(file: &Path) -> bool {
+    GgufName::parse(&file.file_name().unwrap_or_default().to_string_lossy())
+        .is_some_and(|gguf| gguf.is_projector())
 }

@@ -1,5 +1,6 @@
 //! A look at a model that downloads no weights and leaves nothing in the cache.
 
+mod newest;
 mod remote;
 mod skim;
 
@@ -161,8 +162,8 @@ impl Catalog {
             let model = Resolved { name: self.name.clone(), path: self.selection.path_in(&self.folder) };
             return projector(&model, &Options { offline: true, ..self.options.clone() });
         }
-        let is_gguf = matches!(self.selection, Selection::Gguf { .. });
-        let best = projector::ranked(&self.names, None).into_iter().next().filter(|_| is_gguf);
+        let ranked = projector::published(&self.names, &self.selection.path_in(&self.folder));
+        let best = ranked.into_iter().next().filter(|_| self.selection.is_gguf_model());
         best.map(|name| Ok(self.preview_of(&Selection::Gguf { parts: vec![name] })?.model.path)).transpose()
     }
 

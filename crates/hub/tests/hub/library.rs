@@ -9,20 +9,28 @@ const OTHER: &str = "tiny-Q8_0.gguf";
 const PROJECTOR: &str = "mmproj-F16.gguf";
 
 impl Fixture {
-    fn library(&self) -> Library {
-        Library { folder: Some(self.temp.path().join("models")), cache: self.options.cache.clone() }
+    pub fn library(&self) -> Library {
+        Library {
+            folder: Some(self.temp.path().join("models")),
+            cache: self.options.cache.clone(),
+            ids_file: Some(self.temp.path().join("config/model-ids.json")),
+        }
     }
 
-    fn pull(&self, model: &str, files: &[&str]) -> Result<PathBuf, Error> {
+    pub fn pull(&self, model: &str, files: &[&str]) -> Result<PathBuf, Error> {
         let files = Vec::from_iter(files.iter().map(ToString::to_string));
         pull(model, &files, &self.options, &Transfer::new(false))
     }
 
-    fn ids(&self) -> Vec<String> {
+    pub fn ids(&self) -> Vec<String> {
         self.library().scan().into_iter().map(|stored| stored.model.name).collect()
     }
 
-    fn remove(&self, id: &str) {
+    pub fn extras(&self) -> Vec<String> {
+        self.library().extras().into_iter().map(|extra| extra.id).collect()
+    }
+
+    pub fn remove(&self, id: &str) {
         self.library().removal(id).unwrap().carry_out().unwrap();
     }
 
@@ -37,7 +45,7 @@ impl Fixture {
     }
 }
 
-fn checkpoint(class: &str) -> Vec<(&'static str, Vec<u8>)> {
+pub fn checkpoint(class: &str) -> Vec<(&'static str, Vec<u8>)> {
     let config = serde_json::json!({"architectures": [class]}).to_string().into_bytes();
     [files(&["model.safetensors", "tokenizer.json"]), vec![("config.json", config)]].concat()
 }
@@ -53,7 +61,7 @@ fn a_folder_is_searched_for_whole_language_models() {
     write_files(&root.join("encoder"), &checkpoint("BertModel"));
     write_files(&root.join("draft"), &checkpoint("LlamaForCausalLM"));
     fs::remove_file(root.join("draft/tokenizer.json")).unwrap();
-    assert_eq!(fixture.ids(), ["a", "big", "llm", "z/a.gguf"]);
+    assert_eq!(fixture.ids(), ["a.gguf", "big", "llm", "z/a.gguf"]);
     assert_eq!(fixture.library().scan()[1].bytes, 2 * WEIGHT_BYTES as u64);
 
     ["big", "llm"].iter().for_each(|id| fixture.remove(id));
@@ -167,7 +175,7 @@ fn removing_never_follows_a_link_to_another_part_of_the_library() {
     let root = fixture.library().folder.unwrap();
     write_files(&root, &files(&["store/x.gguf"]));
     std::os::unix::fs::symlink(root.join("store"), root.join("current")).unwrap();
-    assert!(matches!(fixture.library().removal("x"), Err(Error::Outside { .. })));
+    assert!(matches!(fixture.library().removal("current/x.gguf"), Err(Error::Outside { .. })));
 }
 
 #[test]
@@ -177,7 +185,7 @@ fn a_folder_at_the_top_keeps_an_id_beside_its_namesake() {
     ["archive/llm", "llm"]
         .iter()
         .for_each(|folder| write_files(&root.join(folder), &checkpoint("LlamaForCausalLM")));
-    assert_eq!(fixture.ids(), ["llm", "llm/"]);
+    assert_eq!(fixture.ids(), ["archive/llm/", "llm/"]);
     fixture.remove("llm/");
     assert_eq!(entries(&root), ["archive"]);
 }
@@ -189,4 +197,75 @@ fn a_mistyped_variant_removes_no_partial_download() {
     fixture.hub.fail(OTHER, [Fault::CutHalfway, Fault::Status(404)]);
     fixture.pull(REPO, &[OTHER]).unwrap_err();
     assert!(matches!(fixture.library().removal("acme/tiny:Q4_KM"), Err(Error::NotInLibrary(_))));
+}
+
+#[test]
+fn a_checkpoint_is_listed_however_its_json_was_saved() {
+    let index = r#"{"weight_map": {"a": "model.safetensors"}}"#;
+    let marked = |json: &str| format!("\u{feff}{json}\r\n").into_bytes();
+    let with = |config: Vec<u8>, index: Vec<u8>| {
+        [files(&["model.safetensors", "tokenizer.json"]), vec![("config.json", config), (INDEX, index)]]
+            .concat()
+    };
+    let whole = with(marked(r#"{"architectures": ["LlamaForCausalLM"]}"#), marked(index));
+    let fixture = Fixture::new(&whole);
+    let root = fixture.library().folder.unwrap();
+    write_files(&root.join("marked"), &whole);
+    write_files(&root.join("encoder"), &with(marked(r#"{"architectures": ["BertModel"]}"#), index.into()));
+    // Loading these says what is wrong with them.
+    write_files(&root.join("bad-config"), &with(b"\xFF\xFE{\0}\0".into(), index.into()));
+    write_files(&root.join("bad-index"), &with(b"{}".into(), b"{".into()));
+    fixture.pull(REPO, &[]).unwrap();
+    fs::write(fixture.repo().join("refs/main"), marked(&fixture.commit)).unwrap();
+    assert_eq!(fixture.ids(), ["bad-config", "bad-index", "marked", REPO]);
+    assert_eq!(fixture.path(root.join("marked").to_str().unwrap()), root.join("marked"));
+}
+
+#[test]
+fn shards_in_subfolders_are_pulled_listed_and_removed() {
+    let shards = ["model.safetensors", "optiq/optiq_vision.safetensors", "a/b/deep.safetensors"];
+    let index = serde_json::json!({"weight_map": {"a": shards[0], "b": shards[1], "c": shards[2]}});
+    let model =
+        [checkpoint("LlamaForCausalLM"), files(&shards[1..]), vec![(INDEX, index.to_string().into())]]
+            .concat();
+    let fixture = Fixture::new(&model);
+    let root = fixture.library().folder.unwrap();
+    write_files(&root.join("optiq"), &model);
+    assert_holds(&fixture.pull(REPO, &[]).unwrap().join(shards[1]), shards[1]);
+    assert_eq!(fixture.ids(), ["optiq", REPO]);
+    ["optiq", REPO].iter().for_each(|id| fixture.remove(id));
+    assert!(entries(&root).is_empty() && !fixture.repo().exists());
+}
+
+#[test]
+fn a_checkpoint_that_is_no_chat_model_and_an_unfinished_variant_are_seen_and_removed() {
+    let fixture = Fixture::new(&checkpoint("DFlash2DraftModel"));
+    fixture.pull(REPO, &[]).unwrap();
+    assert_eq!((fixture.ids(), fixture.extras()), (vec![], vec![REPO.to_owned()]));
+    fixture.remove(REPO);
+    assert!(!fixture.repo().exists());
+
+    let fixture = Fixture::new(&files(&[GGUF, OTHER]));
+    fixture.pull(REPO, &[]).unwrap();
+    drop(fixture.be_downloading(OTHER));
+    let [partial] = &fixture.library().extras()[..] else { panic!("{:?}", fixture.extras()) };
+    assert_eq!(
+        (&*partial.id, partial.is_whole, partial.bytes),
+        ("acme/tiny:Q8_0", false, WEIGHT_BYTES as u64 / 2)
+    );
+    fixture.remove(&partial.id);
+    assert_eq!(entries(&fixture.repo().join("blobs")), [sha256(&weights(GGUF))]);
+}
+
+#[test]
+fn files_with_one_label_or_an_odd_name_get_ids_that_resolve() {
+    let names = ["tiny-Q8_0.gguf", "tiny-my own.gguf", "Q8_0/tiny.gguf"];
+    let fixture = Fixture::new(&files(&names));
+    fixture.pull(REPO, &names).unwrap();
+    assert_eq!(fixture.ids(), ["acme/tiny:Q8_0", "acme/tiny:tiny-my own.gguf", "acme/tiny:tiny"]);
+    for (id, name) in fixture.ids().iter().zip(names) {
+        assert_holds(&fixture.path(id), name);
+        fixture.remove(id);
+    }
+    assert!(!fixture.repo().exists());
 }

@@ -2,6 +2,7 @@
 
 mod access;
 mod cache;
+mod ids;
 mod library;
 mod local;
 mod mirrors;
@@ -10,7 +11,9 @@ mod previews;
 mod projectors;
 mod proxies;
 mod rate_limits;
+mod revisions;
 mod selection;
+mod sidecars;
 mod spellings;
 mod transfer;
 

@@ -70,7 +70,7 @@ fn a_cached_repository_is_found_in_any_letter_case() {
     let fixture = Fixture::new(&files(&[GGUF, "tiny-Q8_0.gguf"]));
     let (path, requests) = (fixture.path(REPO), fixture.request_count());
     assert_eq!((fixture.path("ACME/Tiny"), fixture.request_count()), (path, requests));
-    let library = Library { folder: None, cache: fixture.options.cache.clone() };
+    let library = Library { folder: None, ..fixture.library() };
     for given in ["ACME/Tiny:q4_k_m", "hf.co/acme/tiny:Q4_K_M"] {
         assert_eq!(library.removal(given).unwrap().paths, library.removal("acme/tiny:Q4_K_M").unwrap().paths);
     }

@@ -83,7 +83,7 @@ fn architecture(root: &Keys) -> Result<Architecture> {
     match (name, root.get("general.type", Metadata::string)?) {
         ("clip", _) | (_, Some("mmproj")) => Err(Error::Accessory("a vision projector (mmproj)")),
         ("dflash" | "dspark", _) => Err(Error::DRAFT),
-        (_, Some("adapter")) => Err(Error::Accessory("a LoRA adapter")),
+        (_, Some("adapter")) => Err(Error::ADAPTER),
         _ => Architecture::ALL
             .into_iter()
             .find(|architecture| architecture.name() == name)

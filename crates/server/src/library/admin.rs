@@ -11,7 +11,7 @@ use axum::routing::{get, post, put};
 use axum::{Json, Router};
 use serde_json::{Map, Value, json};
 
-use super::{Compatibility, Library, Listed, SCAN_LIFE, lock};
+use super::{Compatibility, DownloadRequest, Library, Listed, SCAN_LIFE, lock};
 use crate::body::{Fields, receive_object};
 use crate::error::{ApiError, Result};
 
@@ -107,7 +107,7 @@ fn change(library: &Library, model: &Listed, changes: &Map<String, Value>) -> Re
     changes.iter().try_for_each(|(key, value)| new.set(key, value))?;
 
     if let Some(alias) = new.model_alias.as_ref().filter(|_| changes.contains_key("model_alias"))
-        && let Some(other) = library.lookup(Some(alias)).filter(|other| other.id != *id)
+        && let Some(other) = library.named(alias).into_iter().find(|other| other.id != *id)
     {
         return Err(ApiError::invalid("model_alias", format!("already names {}", other.id)));
     }
@@ -141,11 +141,12 @@ async fn download(State(library): Shared, body: Body) -> Result<Json<Value>> {
     let field = |name: &str| Fields::with(name, body.get(name).cloned().unwrap_or_default());
     let repo: String = field("repo_id").required("repo_id")?;
     let files: Vec<String> = field("files").optional("files")?.unwrap_or_default();
+    let request = DownloadRequest { repo, files, is_unchecked: field("unchecked").flag("unchecked")? };
     if let Some(obstacle) = library.pool.shelf.download_obstacle() {
         return Err(ApiError::new(StatusCode::CONFLICT, "cannot_download", obstacle));
     }
     let download =
-        library.pool.shelf.download(&repo, &files).map_err(|error| ApiError::invalid("repo_id", error))?;
+        library.pool.shelf.download(request.clone()).map_err(|error| ApiError::invalid("repo_id", error))?;
     let own = Arc::clone(&library);
-    library.downloads.start(repo, files, download, move || own.rescan()).map(Json)
+    library.downloads.start(request, download, move || own.rescan()).map(Json)
 }

@@ -6,7 +6,7 @@ use std::thread;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
-use super::{Download, lock};
+use super::{Download, DownloadRequest, lock};
 use crate::error::{ApiError, Result};
 
 const MOST_RUNNING: usize = 8;
@@ -18,8 +18,7 @@ pub struct Downloads(Mutex<Vec<Arc<Task>>>);
 
 struct Task {
     id: u64,
-    repo: String,
-    files: Vec<String>,
+    request: DownloadRequest,
     download: Box<dyn Download>,
     end: Mutex<Option<End>>,
 }
@@ -34,14 +33,13 @@ impl Downloads {
     /// Joins the same download if it is running. `then` runs before the task is reported complete.
     pub fn start(
         &self,
-        repo: String,
-        files: Vec<String>,
+        request: DownloadRequest,
         download: Box<dyn Download>,
         then: impl FnOnce() + Send + 'static,
     ) -> Result<Value> {
         let mut tasks = lock(&self.0);
         let running = || tasks.iter().filter(|task| task.is_running());
-        if let Some(same) = running().find(|task| task.repo == repo && task.files == files) {
+        if let Some(same) = running().find(|task| task.request == request) {
             return Ok(same.json());
         }
         if running().count() >= MOST_RUNNING {
@@ -49,7 +47,7 @@ impl Downloads {
             return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too_many_downloads", message));
         }
         let id = tasks.last().map_or(1, |last| last.id + 1);
-        let task = Arc::new(Task { id, repo, files, download, end: Mutex::new(None) });
+        let task = Arc::new(Task { id, request, download, end: Mutex::new(None) });
         let own = Arc::clone(&task);
         let work = move || {
             let outcome = own.download.run().inspect(|()| then());
@@ -97,7 +95,7 @@ impl Task {
         };
         json!({
             "task_id": self.id.to_string(),
-            "repo_id": self.repo,
+            "repo_id": self.request.repo,
             "status": status,
             "downloaded_bytes": done,
             "total_bytes": total.unwrap_or(0),

@@ -20,7 +20,7 @@ pub fn router() -> Router<Arc<Library>> {
 
 async fn models(State(library): State<Arc<Library>>) -> Result<Json<Value>> {
     library.rescan_if_older(SCAN_LIFE).await?;
-    let (default, mut models) = (library.lookup(None).map(|model| model.id), library.models());
+    let (default, mut models) = (library.default_model().map(|model| model.id), library.models());
     models.sort_by_key(|model| Some(&model.id) != default.as_ref());
     let entries = |id: &str| Vec::from_iter(library.names(id).iter().map(|name| entry(&library, id, name)));
     let data = Vec::from_iter(models.iter().flat_map(|model| entries(&model.id)));

@@ -4,6 +4,7 @@ mod admin;
 mod dispatch;
 mod downloads;
 mod listing;
+mod names;
 mod only;
 mod pool;
 mod settings;
@@ -16,14 +17,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use axum::Router;
-use axum::http::StatusCode;
 pub(crate) use dispatch::named_in;
 use downloads::Downloads;
 pub use only::{Only, OnlyModel};
 use pool::Pool;
 pub use pool::{Room, Space};
 pub use settings::ModelSettings;
-pub use shelf::{Compatibility, Download, Listed, Loaded, Order, Shelf};
+pub use shelf::{Compatibility, Download, DownloadRequest, Listed, Loaded, Order, Shelf};
 use store::Store;
 
 use crate::error::{ApiError, Result};
@@ -56,18 +56,14 @@ struct Scan {
 
 impl Library {
     pub fn new(shared: Arc<Shared>, shelf: Box<dyn Shelf>, options: Options) -> Self {
-        let scan = Mutex::new(Scan { began: Instant::now(), models: shelf.scan() });
-        let pool = Pool::new(
-            shelf,
-            Store::open(options.settings_file),
-            shared,
-            options.limit_bytes,
-            options.queue_size,
-        );
+        let (scan, store) =
+            (Scan { began: Instant::now(), models: shelf.scan() }, Store::open(options.settings_file));
+        store.set_models(&scan.models);
+        let pool = Pool::new(shelf, store, shared, options.limit_bytes, options.queue_size);
         Self {
             pool: Arc::new(pool),
             only: None,
-            scan,
+            scan: Mutex::new(scan),
             downloads: Downloads::default(),
             changing: Mutex::new(()),
         }
@@ -116,6 +112,7 @@ impl Library {
             // A model in memory outlasts its files.
             scan.models.retain(|old| present.contains(&old.id) && models.iter().all(|new| new.id != old.id));
             models.append(&mut scan.models);
+            self.pool.store.set_models(&models);
             *scan = Scan { models, began };
         }
     }
@@ -126,55 +123,6 @@ impl Library {
         }
         let library = Arc::clone(self);
         tokio::task::spawn_blocking(move || library.rescan()).await.map_err(ApiError::internal)
-    }
-
-    /// Its id, and then its aliases.
-    fn names(&self, id: &str) -> Vec<String> {
-        let mut names = vec![id.to_owned()];
-        let given = self.only.iter().flat_map(|only| only.aliases.clone());
-        for alias in given.chain(self.pool.store.get(id).model_alias) {
-            if !names.contains(&alias) {
-                names.push(alias);
-            }
-        }
-        names
-    }
-
-    /// The model of that name, or with none the default.
-    fn lookup(&self, name: Option<&str>) -> Option<Listed> {
-        let models = self.models();
-        let Some(name) = name else {
-            return models
-                .iter()
-                .find(|model| self.pool.store.get(&model.id).is_default)
-                .or(models.first())
-                .cloned();
-        };
-        let is_variant = |model: &&Listed| model.id.rsplit_once(':').is_some_and(|(repo, _)| repo == name);
-        let variants = Vec::from_iter(models.iter().filter(is_variant));
-        (models.iter().find(|model| model.id == name))
-            .or_else(|| models.iter().find(|model| self.names(&model.id).iter().any(|alias| alias == name)))
-            .or(if let [only] = variants[..] { Some(only) } else { None })
-            .cloned()
-    }
-
-    async fn find(self: &Arc<Self>, name: Option<&str>) -> Result<Listed> {
-        if let Some(model) = self.lookup(name) {
-            return Ok(model);
-        }
-        self.rescan_if_older(Duration::ZERO).await?;
-        self.lookup(name).ok_or_else(|| {
-            let message = match (name, &self.only) {
-                (Some(name), Some(only)) => {
-                    format!("there is no model {name:?}; this server has {:?}", only.id)
-                }
-                (Some(name), None) => {
-                    format!("there is no model {name:?}; /v1/models lists those that there are")
-                }
-                (None, _) => "the library has no models; get one with `riffle pull`".into(),
-            };
-            ApiError::new(StatusCode::NOT_FOUND, "model_not_found", message).at("model")
-        })
     }
 }
 

@@ -3,7 +3,7 @@
 
 use std::sync::{Arc, Mutex};
 
-use super::{Download, Listed, Loaded, Order, Room, Shelf, lock};
+use super::{Download, DownloadRequest, Listed, Loaded, Order, Room, Shelf, lock};
 use crate::Served;
 use crate::hosted::{Hosted, Shared};
 
@@ -90,7 +90,7 @@ impl Only {
 impl Shelf for Only {
     fn scan(&self) -> Vec<Listed> {
         let size_bytes = lock(&self.latest).size_bytes;
-        vec![Listed { id: self.id.clone(), size_bytes, external_engines: Vec::new() }]
+        vec![Listed { id: self.id.clone(), size_bytes, ..Listed::default() }]
     }
 
     fn load(&self, order: &Order, room: &Room) -> Result<Loaded, String> {
@@ -110,7 +110,7 @@ impl Shelf for Only {
         Some(NO_DOWNLOADS.into())
     }
 
-    fn download(&self, _: &str, _: &[String]) -> Result<Box<dyn Download>, String> {
+    fn download(&self, _: DownloadRequest) -> Result<Box<dyn Download>, String> {
         Err(NO_DOWNLOADS.into())
     }
 }

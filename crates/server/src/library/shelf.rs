@@ -17,12 +17,14 @@ pub trait Shelf: Send + Sync {
     fn download_obstacle(&self) -> Option<String>;
 
     /// Checks what was asked for, and fetches nothing yet. It must not block.
-    fn download(&self, repo: &str, files: &[String]) -> Result<Box<dyn Download>, String>;
+    fn download(&self, request: DownloadRequest) -> Result<Box<dyn Download>, String>;
 }
 
 #[derive(Clone, Default)]
 pub struct Listed {
     pub id: String,
+    /// What else a request or the settings may call it. A name that several models have means none of them.
+    pub other_names: Vec<String>,
     pub size_bytes: u64,
     pub external_engines: Vec<Compatibility>,
 }
@@ -32,6 +34,15 @@ pub struct Compatibility {
     pub engine: Kind,
     /// Why the engine cannot serve the model.
     pub obstacle: Option<String>,
+}
+
+#[derive(Clone, PartialEq)]
+pub struct DownloadRequest {
+    pub repo: String,
+    /// GGUF files. Without any, the model that `repo` names.
+    pub files: Vec<String>,
+    /// Also if riffle cannot run it.
+    pub is_unchecked: bool,
 }
 
 pub struct Order<'a> {

@@ -1,6 +1,6 @@
 //! The file of per-model settings. It is edited as JSON, so what another version wrote in it stays.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
@@ -8,7 +8,7 @@ use std::sync::Mutex;
 
 use serde_json::{Map, Value, json};
 
-use super::{ModelSettings, lock};
+use super::{Listed, ModelSettings, lock};
 
 const VERSION: u64 = 1;
 
@@ -18,6 +18,15 @@ pub struct Store {
     /// Locked while the file is written, which no reader should wait for.
     document: Mutex<Value>,
     settings: Mutex<BTreeMap<String, ModelSettings>>,
+    names: Mutex<Names>,
+}
+
+#[derive(Default)]
+struct Names {
+    /// By id, the other names that only this model has. Its settings may be under one of them.
+    own: BTreeMap<String, Vec<String>>,
+    /// Those that several models have, and none as its id.
+    shared: BTreeSet<String>,
 }
 
 impl Store {
@@ -31,16 +40,60 @@ impl Store {
         if document["version"].as_u64() > Some(VERSION) {
             tracing::warn!("a newer riffle wrote the model settings; those unknown here are kept but unused");
         }
-        Self { path, settings: Mutex::new(parse(&document)), document: Mutex::new(document) }
+        Self {
+            path,
+            settings: Mutex::new(parse(&document)),
+            document: Mutex::new(document),
+            names: Mutex::default(),
+        }
+    }
+
+    pub fn set_models(&self, models: &[Listed]) {
+        let (ids, mut owners) =
+            (BTreeSet::from_iter(models.iter().map(|model| &model.id)), BTreeMap::<_, Vec<_>>::new());
+        for model in models {
+            for name in model.other_names.iter().filter(|name| !ids.contains(name)) {
+                owners.entry(name).or_default().push(&*model.id);
+            }
+        }
+        let mut names = Names::default();
+        for (name, owners) in owners {
+            if let [only] = owners[..] {
+                names.own.entry(only.to_owned()).or_default().push(name.clone());
+                continue;
+            }
+            names.shared.insert(name.clone());
+            let is_news = !lock(&self.names).shared.contains(name);
+            if is_news && lock(&self.settings).contains_key(name) {
+                let owners = owners.join(", ");
+                tracing::warn!(
+                    "the settings of {name:?} could be for any of {owners}, and are not used; rename their key to one"
+                );
+            }
+        }
+        *lock(&self.names) = names;
+    }
+
+    /// The name that the model's settings are under.
+    fn key(&self, id: &str) -> String {
+        let others = lock(&self.names).own.get(id).cloned().unwrap_or_default();
+        let settings = lock(&self.settings);
+        [id.to_owned()]
+            .into_iter()
+            .chain(others)
+            .find(|name| settings.contains_key(name))
+            .unwrap_or(id.into())
     }
 
     pub fn get(&self, id: &str) -> ModelSettings {
-        lock(&self.settings).get(id).cloned().unwrap_or_default()
+        let key = self.key(id);
+        lock(&self.settings).get(&key).cloned().unwrap_or_default()
     }
 
     /// Sets each key of `changes`, or clears it if it is null. Waits for the disk.
     pub fn update(&self, id: &str, changes: &Map<String, Value>) -> io::Result<()> {
         let mut document = lock(&self.document);
+        let id = &self.key(id);
         *document = match &self.path {
             None => edited(document.clone(), id, changes),
             Some(path) => rewrite(path, |stored| edited(stored.unwrap_or(document.clone()), id, changes))

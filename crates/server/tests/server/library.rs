@@ -8,7 +8,9 @@ use riffle_chat::Chat;
 use riffle_engine::Engine;
 use riffle_engine::testing::scripted;
 use riffle_server::hosted::{Hosted, Shared};
-use riffle_server::library::{Download, Library, Listed, Loaded, Options, Order, Room, Shelf};
+use riffle_server::library::{
+    Download, DownloadRequest, Library, Listed, Loaded, Options, Order, Room, Shelf,
+};
 use riffle_server::{Served, Settings, serve_library};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
@@ -40,7 +42,7 @@ impl Shelf for OnCue {
         Some("it has no hub".into())
     }
 
-    fn download(&self, _: &str, _: &[String]) -> Result<Box<dyn Download>, String> {
+    fn download(&self, _: DownloadRequest) -> Result<Box<dyn Download>, String> {
         Err("it has no hub".into())
     }
 }

@@ -4,7 +4,8 @@ use std::net::TcpListener;
 
 use super::*;
 use crate::failures::assert_fails;
-use crate::inspect::hub::mock::{MockHub, REPO};
+use crate::inspect::hub::mock::{Fault, MockHub, REPO};
+use crate::models::{fixture, tiny_with};
 
 const TASKS: &str = "/admin/api/hf/tasks";
 
@@ -14,7 +15,7 @@ fn hub() -> (MockHub, usize) {
     (hub, bytes.len())
 }
 
-fn online(home: &Home, endpoint: &str, line: &str) -> Command {
+pub fn online(home: &Home, endpoint: &str, line: &str) -> Command {
     let mut command = home.riffle(line);
     command.env_remove("HF_HUB_OFFLINE").env("HF_ENDPOINT", endpoint);
     command
@@ -76,4 +77,67 @@ fn a_stalled_download_can_be_cancelled_and_an_offline_server_starts_none() {
     assert_eq!(server.call(TASKS, &[], None).1["tasks"][0]["status"], "cancelled");
     assert_eq!(server.call("/admin/api/hf/cancel/99", &[], Some(json!({}))).0, 404);
     assert_eq!(start(&home.serve("")).0, 409);
+}
+
+/// A model of an architecture that riffle does not have, and a draft.
+fn hub_of_no_use() -> MockHub {
+    let model = tiny_with(|keys, _| {
+        _ = keys.insert("general.architecture", riffle_formats::Value::String("mamba".into()))
+    });
+    let (hub, draft) = (MockHub::start(), fixture("model", "mtp/sidecar.gguf"));
+    hub.commit(&[
+        ("tiny-Q8_0.gguf", fs::read(&model.path).unwrap()),
+        ("mtp-tiny-Q8_0.gguf", fs::read(draft).unwrap()),
+    ]);
+    hub
+}
+
+#[test]
+fn pull_and_run_download_nothing_that_cannot_run() {
+    let (home, hub) = (Home::with(&[]), hub_of_no_use());
+    let command = |line| online(&home, &hub.url(), line);
+    assert_fails(&mut command("pull acme/tiny"), "mamba");
+    assert_fails(&mut command("run acme/tiny"), "mamba");
+    assert!(!home.path("hf/hub").exists());
+
+    for line in ["pull acme/tiny --unchecked", "pull acme/tiny:mtp"] {
+        let outcome = finish(&mut command(line), "");
+        assert_eq!(outcome.code, Some(0), "{}", outcome.stderr);
+    }
+    let table = finish(&mut home.riffle("list"), "").stdout;
+    let [model, "", _heading, draft] = Vec::from_iter(table.lines())[..] else { panic!("{table}") };
+    assert!(model.starts_with("acme/tiny:Q8_0 ") && draft.ends_with(" draft"), "{table}");
+    for line in [draft, model] {
+        let id = line.split(' ').next().unwrap();
+        assert_eq!(finish(&mut home.riffle(&format!("rm {id} --yes")), "").code, Some(0));
+    }
+    assert!(!home.path("hf/hub/models--acme--tiny").exists());
+}
+
+#[test]
+fn a_pull_that_gets_no_headers_checks_afterwards() {
+    let (home, hub) = (Home::with(&[]), hub_of_no_use());
+    hub.fail("tiny-Q8_0.gguf", [Fault::Status(416)]);
+    let outcome = finish(&mut online(&home, &hub.url(), "pull acme/tiny"), "");
+    assert!(
+        outcome.code == Some(1) && outcome.stderr.contains("was downloaded, but cannot be run"),
+        "{}",
+        outcome.stderr
+    );
+    assert!(outcome.stderr.contains("mamba"), "{}", outcome.stderr);
+}
+
+#[test]
+fn the_route_downloads_nothing_that_cannot_run() {
+    let (home, hub) = (Home::with(&[]), hub_of_no_use());
+    let server = Server::start(&mut online(&home, &hub.url(), "serve --model-dir models"));
+    for files in [&[][..], &["mtp-tiny-Q8_0.gguf", "tiny-Q8_0.gguf"]] {
+        server.post("/admin/api/hf/download", json!({"repo_id": REPO, "files": files}));
+    }
+    let is_refused = |task: &Value| task["error"].as_str().is_some_and(|error| error.contains("mamba"));
+    server.wait_at(TASKS, |all| is_refused(&all["tasks"][0]) && is_refused(&all["tasks"][1]));
+    assert!(!home.path("hf/hub").exists());
+    server.post("/admin/api/hf/download", json!({"repo_id": REPO, "unchecked": true}));
+    server.wait_at(TASKS, |all| all["tasks"][2]["status"] == "completed");
+    assert_eq!(server.ids(), json!(["acme/tiny:Q8_0"]));
 }

@@ -2,6 +2,7 @@
 
 mod budget;
 mod commands;
+mod ids;
 mod routes;
 mod settings;
 #[cfg(unix)]

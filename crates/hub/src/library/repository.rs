@@ -1,0 +1,116 @@
+//! All that the cache holds of one repository. Revisions may share a commit, so each downloaded copy is
+//! counted under one of them: `main` before other branches and tags, and those before a bare commit.
+
+use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
+
+use super::snapshot::{self, Item};
+use super::{Extra, Stored, size_of_all};
+use crate::cache::RepoCache;
+use crate::id::{MAIN, ModelId};
+use crate::{Resolved, Role};
+
+pub(super) struct Repository {
+    pub repo: String,
+    pub cache: RepoCache,
+}
+
+/// An item under the revision that it is counted under.
+pub(super) struct Holding {
+    pub id: ModelId,
+    pub item: Item,
+    /// The files of its copies in the revision's earlier commits.
+    pub older: Vec<PathBuf>,
+}
+
+impl Holding {
+    fn is_offered(&self) -> bool {
+        self.id.revision == MAIN && self.item.role == Role::Model && self.item.is_whole
+    }
+}
+
+impl Repository {
+    pub fn new(cache: &Path, repo: &str) -> Self {
+        Self { repo: repo.to_owned(), cache: RepoCache::new(cache, repo) }
+    }
+
+    /// The whole models of `main`.
+    pub fn models(&self) -> Vec<Stored> {
+        let offered =
+            self.in_use(MAIN).into_iter().map(|item| self.holding(MAIN, item)).filter(Holding::is_offered);
+        let stored = |Holding { id, item, .. }| {
+            let (snapshot, is_checkpoint) =
+                (self.cache.snapshot(&item.commit), item.name.as_os_str().is_empty());
+            let path = if is_checkpoint { snapshot } else { snapshot.join(&item.name) };
+            Some(Stored {
+                model: Resolved { name: id.to_string(), path },
+                other_names: item
+                    .spellings
+                    .iter()
+                    .map(|variant| format!("{}:{variant}", self.repo))
+                    .collect(),
+                bytes: size_of_all(&item.files)?,
+                files: item.files,
+                is_cached: true,
+            })
+        };
+        offered.filter_map(stored).collect()
+    }
+
+    /// riffle saves a commit's listing before it downloads, so a commit without one is another tool's.
+    pub fn extras(&self) -> Vec<Extra> {
+        let mut holdings = self.holdings();
+        holdings
+            .retain(|holding| !holding.is_offered() && self.cache.listing(&holding.item.commit).is_some());
+        let extra = |Holding { id, item, .. }| Extra {
+            id: id.with_revision(),
+            role: item.role,
+            is_whole: item.is_whole,
+            bytes: size_of_all(&item.files).unwrap_or_default(),
+        };
+        holdings.into_iter().map(extra).collect()
+    }
+
+    /// For each variant, the copy that `revision` uses: the newest that is whole, or else the newest.
+    pub fn in_use(&self, revision: &str) -> Vec<Item> {
+        let commits = self.cache.commits(&ModelId::at(&self.repo, revision));
+        let mut items =
+            Vec::from_iter(commits.iter().flat_map(|commit| snapshot::items(&self.cache, commit)));
+        items.sort_by_key(|item| !item.is_whole);
+        let mut variants = BTreeSet::new();
+        items.retain(|item| variants.insert(item.variant.clone()));
+        items
+    }
+
+    pub fn holdings(&self) -> Vec<Holding> {
+        let (mut holdings, mut counted) = (Vec::new(), BTreeSet::new());
+        let mut is_new = |item: &Item| {
+            let before = counted.len();
+            counted.extend(item.files.iter().cloned());
+            counted.len() > before
+        };
+        for revision in self.cache.revisions() {
+            let items = self.in_use(&revision).into_iter().filter(&mut is_new);
+            holdings.extend(items.map(|item| self.holding(&revision, item)));
+        }
+        for commit in self.cache.snapshots() {
+            for item in snapshot::items(&self.cache, &commit).into_iter().filter(&mut is_new) {
+                let is_newer_copy = |newer: &&mut Holding| {
+                    (&newer.item.variant, &newer.item.name) == (&item.variant, &item.name)
+                        && item.is_whole
+                        && self.cache.commits(&newer.id).contains(&commit)
+                };
+                match holdings.iter_mut().find(is_newer_copy) {
+                    Some(newer) => newer.older.extend(item.files),
+                    None => holdings.push(self.holding(&commit, item)),
+                }
+            }
+        }
+        holdings
+    }
+
+    fn holding(&self, revision: &str, item: Item) -> Holding {
+        let id = ModelId { variant: item.variant.clone(), ..ModelId::at(&self.repo, revision) };
+        Holding { id, item, older: Vec::new() }
+    }
+}
