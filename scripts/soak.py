@@ -5,7 +5,8 @@ Every request is first run alone, with no cache and no draft. Then a second serv
 --max-memory that has vision and runs four requests at once, and a queue shorter than the number of clients.
 One more client keeps idle and half-sent connections open, and sends costly schemas, PDFs and long texts.
 
-The load comes in eight rounds, and the server is measured at rest after each. The run fails if:
+The load comes in eight rounds, and the server is measured at rest after each. Before every third,
+the model's weights are copied over while it generates. The run fails if:
 
 - a status is not 200, or 503 for a full queue; a stream breaks; or the server counts a failure;
 - a hostile request gets anything but its own 400;
@@ -24,14 +25,16 @@ import tempfile
 import time
 from bisect import bisect_left
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import hostile
 import soak_deck
+import soak_files
 import soak_model
 from bench_server import Json, Server, proc_status, serve
 from dialects import ROUTES
@@ -119,35 +122,47 @@ def growth(rests: list[Rest]) -> Iterator[str]:
         yield "memory grows"
 
 
-def pressure(status: Json, waiting: int) -> dict[str, int]:
+def pressure(status: Json) -> dict[str, int]:
     return {
+        "failed": status["requests"]["failed"],
         "cancelled": status["requests"]["cancelled"],
         "cache hits": status["cache"]["hits"],
         "from disk": status["cache"]["disk_hits"],
         "evictions": status["cache"]["evictions"],
         "suspensions": status["metrics"]["suspensions"],
-        "most waiting": waiting,
         "images encoded": status["metrics"]["encoded_images"],
         "drafted tokens": status["metrics"]["drafted_tokens"],
     }
 
 
-def soak(server: Server, clients: list[Client | hostile.Hostile], minutes: float) -> list[str]:
+def soak(
+    server: Server,
+    clients: list[Client | hostile.Hostile],
+    minutes: float,
+    disturb: Callable[[int], list[str]],
+) -> list[str]:
     """Prints the report, and returns the faults."""
     start, rests, waiting = time.monotonic(), [], 0
+    seen = Counter[str]()
     print("Round  Minutes  Finished  Anonymous MiB  Threads  Descriptors")
     for number in range(1, ROUNDS + 1):
+        if number % 3 == 0 and (faults := disturb(number)):
+            return faults
+        # A model that is loaded again counts from zero.
+        rest(server)
+        seen.subtract(pressure(server.call("/status")))
         seconds = start + 60 * minutes * number / ROUNDS - time.monotonic()
         waiting = max(waiting, run_round(server, clients, seconds))
         if faults := [fault for client in clients for fault in client.faults]:
             return faults
         rests.append(now := rest(server))
+        seen.update(pressure(server.call("/status")))
         counts = sum((client.counts for client in clients), Counter[str]())
         progress = f"{number:5}  {(time.monotonic() - start) / 60:7.1f}  {counts['finished']:8}"
         print(f"{progress}  {now.mib:13.1f}  {now.threads:7}  {now.descriptors:11}", flush=True)
 
     status = server.call("/status")
-    seen = pressure(status, waiting)
+    seen["most waiting"] = waiting
     peak, limit = status["memory_actual"]["peak_bytes"], status["memory_limit_bytes"]
     print(f"Equal to their solo runs: {counts['finished']}")
     print("Of those: " + ", ".join(f"{kind} {counts[kind]}" for kind in KINDS))
@@ -160,7 +175,7 @@ def soak(server: Server, clients: list[Client | hostile.Hostile], minutes: float
     needed = {kind: counts[kind] for kind in [*KINDS, *hostile.KINDS]}
     needed |= {name: seen[name] for name in ("cancelled", "cache hits", "evictions", "most waiting")}
     faults = [*growth(rests), *(f"the load was too light: {name} 0" for name, n in needed.items() if not n)]
-    if failed := status["requests"]["failed"]:
+    if failed := seen["failed"]:
         faults.append(f"the server counts {failed} failed requests")
     if peak > limit:
         faults.append("memory passed the limit")
@@ -185,7 +200,12 @@ def main() -> None:
         with serve_tightly(model, [*queue, *disk, *flags]) as server:
             clients = [Client(server.url, deck, seed) for seed in range(args.clients)]
             enemy = hostile.Hostile(server.url, list(hostile.KINDS), 0, HOSTILE_PAUSE, IDLE_CONNECTIONS)
-            faults = soak(server, [*clients, enemy], args.minutes)
+            faults = soak(
+                server,
+                [*clients, enemy],
+                args.minutes,
+                partial(soak_files.disturb, server, Path(model), deck),
+            )
             server.stop()
     if faults:
         sys.exit("\n".join(f"FAILED: {fault}" for fault in faults))
