@@ -2,7 +2,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use crate::{Error, Folder, Gguf, Integers, MappedFile, Result, Tensor};
+use crate::{Error, Folder, Gguf, Integers, MappedFile, Result, Tensor, is_being_written};
 
 /// A model on disk. Opening one reads its headers and maps the rest.
 #[derive(Debug)]
@@ -16,6 +16,22 @@ impl Checkpoint {
     pub fn open(path: &Path) -> Result<Self> {
         let checkpoint = Self::survey(path)?;
         Error::first_of(path, checkpoint.unreadable()).map(|()| checkpoint)
+    }
+
+    /// Like [`open`](Self::open), but gives [`Error::Unfinished`] for a file that is being written, which may look
+    /// whole or damaged. Any write after a success moves the file's times, so [`MappedFile`] sees it.
+    pub fn open_finished(path: &Path) -> Result<Self> {
+        let opened = Self::open(path);
+        let is_unfinished =
+            |file: &&Arc<MappedFile>| is_being_written(file.path()) || file.check_unchanged().is_err();
+        let unfinished = match &opened {
+            Ok(checkpoint) => {
+                checkpoint.mapped_files().iter().find(is_unfinished).map(|file| file.path().into())
+            }
+            Err(Error::File { path, .. }) => is_being_written(path).then(|| path.clone()),
+            Err(_) => None,
+        };
+        unfinished.map_or(opened, |path| Err(Error::Unfinished { path }))
     }
 
     /// Like [`open`](Self::open), but tensors of unsupported types are only listed, as [`unreadable`](Self::unreadable).

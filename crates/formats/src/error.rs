@@ -10,6 +10,8 @@ pub enum Error {
     Io { path: PathBuf, cause: io::Error },
     #[error("{}: {problem}", path.display())]
     File { path: PathBuf, problem: String },
+    #[error("{} is still being written, or a program has it open for writing", path.display())]
+    Unfinished { path: PathBuf },
     #[error("key {} should be {expected}", key.escape_debug())]
     KeyType { key: String, expected: &'static str },
 }

@@ -23,5 +23,5 @@ pub use folder::Folder;
 pub use gguf::{Gguf, Metadata, Value, write_gguf};
 pub use integers::Integers;
 pub use quantized::scales_rows;
-pub use storage::{MappedFile, survive_truncation};
+pub use storage::{MappedFile, is_being_written, survive_truncation};
 pub use tensor::Tensor;

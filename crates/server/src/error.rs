@@ -71,7 +71,7 @@ impl ApiError {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "engine_restarting", Refusal::Restarting.to_string())
     }
 
-    fn model_changed(cause: impl Display) -> Self {
+    pub fn model_changed(cause: impl Display) -> Self {
         Self::new(StatusCode::SERVICE_UNAVAILABLE, "model_changed", cause.to_string())
     }
 

@@ -165,7 +165,7 @@ impl Plan {
         args: &EngineArgs,
         settings: &Settings,
     ) -> Result<(Arrangement, Checkpoint)> {
-        let checkpoint = Checkpoint::open(path)?;
+        let checkpoint = super::finished::open(path)?;
         let arrangement =
             self.arrange_draft(|model| Ok(model.with_draft(&checkpoint)?), origin, args, settings)?;
         Ok((arrangement, checkpoint))

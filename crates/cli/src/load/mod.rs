@@ -7,6 +7,7 @@ mod disk;
 mod draft;
 mod engine;
 mod extras;
+mod finished;
 mod hardware;
 mod identity;
 mod memory;
@@ -166,7 +167,7 @@ impl Plan {
 
     fn open(model: Resolved, hardware: Hardware, args: &LoadArgs) -> Result<Self> {
         let hub = args.hub();
-        let checkpoint = Checkpoint::open(&model.path)?;
+        let checkpoint = finished::open(&model.path)?;
         let blueprint = Blueprint::read(&checkpoint).with_context(|| model.path.display().to_string())?;
         Self::of(model.name.clone(), checkpoint, blueprint, hardware, Sources::Downloads { model, hub }, args)
     }

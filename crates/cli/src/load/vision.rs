@@ -118,7 +118,7 @@ impl Plan {
 
     /// The model with the tower, for each limit on pixels.
     pub fn read_projector(&mut self, path: &Path, choices: &[usize]) -> Result<Vec<Blueprint>> {
-        let checkpoint = Checkpoint::open(path)?;
+        let checkpoint = super::finished::open(path)?;
         let towers = self.towers(&checkpoint, choices)?;
         anyhow::ensure!(!towers.is_empty(), "this is not a vision projector");
         self.files.extend(Files::of(&checkpoint));

@@ -53,6 +53,55 @@ fn probabilities(server: &Server, model: &str) -> Value {
     server.post("/completion", short(model).unwrap())["completion_probabilities"].take()
 }
 
+fn wait_until_ready(server: &Server) {
+    server.wait_at("/ready", |answer| answer.get("error").is_none());
+}
+
+#[test]
+fn a_request_that_never_arrives_whole_does_not_hold_up_the_reload() {
+    let (model, other) = (tiny(), retrained());
+    let server = serve(&model.path, &[]);
+    let mut stalled = std::net::TcpStream::connect(format!("127.0.0.1:{}", server.port())).unwrap();
+    let headers = "Host: 127.0.0.1\r\nExpect: 100-continue\r\nContent-Length: 15";
+    write!(stalled, "POST /completion HTTP/1.1\r\n{headers}\r\n\r\n").unwrap();
+    let mut lines = BufReader::new(&stalled).lines().map(Result::unwrap).filter(|line| !line.is_empty());
+    assert_eq!(lines.next().unwrap(), "HTTP/1.1 100 Continue");
+
+    overwrite(&model.path, &other.path);
+    assert_eq!(server.complete(0, PROMPT).0, fresh(&other.path));
+    (&stalled).write_all(br#"{"prompt":[11]}"#).unwrap();
+    assert_eq!(lines.next().unwrap(), "HTTP/1.1 503 Service Unavailable");
+}
+
+/// The writer pauses while the file is a valid model, half old and half new.
+#[cfg(target_os = "linux")]
+#[test]
+fn a_load_waits_for_a_writer_that_pauses_and_a_probe_does_not() {
+    let other = retrained();
+    let (expected, bytes) = (probabilities(&serve(&other.path, &[]), ""), fs::read(&other.path).unwrap());
+    for is_loaded in [true, false] {
+        let model = tiny();
+        let mut command = riffle(&["serve", "--model-dir", model.folder.path().to_str().unwrap()]);
+        command.arg("--model-settings").arg(model.folder.path().join("settings"));
+        let server = &if is_loaded { serve(&model.path, &[]) } else { Server::start(&mut command) };
+        let (first, rest) = bytes.split_at(1000);
+        let mut writer = File::options().write(true).open(&model.path).unwrap();
+        writer.write_all(first).unwrap();
+        if is_loaded {
+            let (status, answer) = server.call("/ready", &[], None);
+            assert!(status == 503 && answer.to_string().contains("model_changed"), "{answer}");
+            assert_eq!(server.call("/props", &[("sec-fetch-site", "cross-site")], None).0, 200);
+        }
+        std::thread::scope(|scope| {
+            let waiting = scope.spawn(|| probabilities(server, "tiny"));
+            std::thread::sleep(Duration::from_secs(2));
+            writer.write_all(rest).unwrap();
+            drop(writer);
+            assert_eq!(waiting.join().unwrap(), expected);
+        });
+    }
+}
+
 #[test]
 fn a_copy_over_the_file_fails_the_running_request_and_the_next_gets_the_new_model() {
     let endless = |metadata: &mut riffle_formats::Metadata, _: &mut _| {
@@ -122,7 +171,8 @@ fn a_touch_and_a_release_in_either_order_load_it_again() {
     assert_eq!((server.complete(0, PROMPT).0, server.status_of("/ready")), (expected.clone(), 200));
     server.wait_for(is_released);
     touch(&model.path);
-    assert_eq!((server.status_of("/ready"), server.complete(0, PROMPT).0), (200, expected));
+    wait_until_ready(&server);
+    assert_eq!(server.complete(0, PROMPT).0, expected);
 }
 
 #[test]
@@ -159,9 +209,12 @@ fn while_the_file_is_no_model_the_server_says_so_and_is_not_ready() {
     File::options().write(true).open(&model.path).unwrap().set_len(100_000).unwrap();
     let (status, answer) = server.call("/completion", &[], short(""));
     assert!(status == 503 && answer.to_string().contains("truncated"), "{answer}");
-    assert_eq!([server.status_of("/ready"), server.status_of("/health")], [503, 200]);
+    let (status, answer) = server.call("/ready", &[], None);
+    assert!(status == 503 && answer.to_string().contains("truncated"), "{answer}");
+    assert_eq!(server.status_of("/health"), 200);
     overwrite(&model.path, &whole.path);
-    assert_eq!((server.status_of("/ready"), server.complete(0, PROMPT).0), (200, expected));
+    wait_until_ready(&server);
+    assert_eq!(server.complete(0, PROMPT).0, expected);
 }
 
 #[test]
@@ -254,6 +307,7 @@ fn in_a_library_only_that_model_waits_for_the_copy_to_end() {
                 std::thread::sleep(Duration::from_millis(10));
             }
             copy.write_all(rest).unwrap();
+            drop(copy);
         });
         let waiting = scope.spawn(|| probabilities(server, "tiny"));
         let steady = server.call("/completion", &[], short("steady")).1;

@@ -122,6 +122,7 @@ fn a_model_with_one_weight_changed_does_not_read_it_even_with_its_time_set_back(
     let modified = file.metadata().unwrap().modified().unwrap();
     file.write_all_at(&[0x40; 4], at as u64).unwrap();
     file.set_modified(modified).unwrap();
+    drop(file);
 
     let new = site.uncached(0);
     assert_ne!(new, old);

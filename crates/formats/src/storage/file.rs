@@ -16,6 +16,9 @@ pub struct MappedFile {
     opened: Metadata,
     /// The latest metadata that showed no write. `None` once a write has been seen.
     trusted: Mutex<Option<Metadata>>,
+    /// A hash of some of the contents. The first check takes it, so that listing models reads only headers.
+    #[cfg(unix)]
+    sample: std::sync::OnceLock<Option<u64>>,
     /// Reading the mapping has failed, and it holds zeros now.
     pub(super) has_faulted: AtomicBool,
 }
@@ -32,7 +35,15 @@ impl MappedFile {
         let file = options.read(true).open(path)?;
         let opened = file.metadata()?;
         let trusted = Mutex::new(Some(opened.clone()));
-        Ok(Self { path: path.into(), file, opened, trusted, has_faulted: AtomicBool::new(false) })
+        Ok(Self {
+            path: path.into(),
+            file,
+            opened,
+            trusted,
+            #[cfg(unix)]
+            sample: Default::default(),
+            has_faulted: AtomicBool::new(false),
+        })
     }
 
     pub fn path(&self) -> &Path {
@@ -45,7 +56,7 @@ impl MappedFile {
     }
 
     /// Passes if all that has been read from the mapping so far was the file as opened: the system dates a
-    /// write before the bytes show. Once it has failed it always does. Passing takes one `fstat`.
+    /// write before the bytes show. Once it has failed it always does. Passing mostly takes one `fstat`.
     pub fn check_unchanged(&self) -> Result<()> {
         let mut trusted = self.trusted.lock().unwrap_or_else(PoisonError::into_inner);
         let now = self.file.metadata().map_err(|cause| Error::io(&self.path, cause));
@@ -64,20 +75,34 @@ impl MappedFile {
     fn may_be_written(&self, then: &Metadata, now: &Metadata) -> bool {
         let is_written = now.len() != then.len() || now.modified().ok() != then.modified().ok();
         #[cfg(unix)]
-        let is_written = is_written || self.has_unexplained_change(then, now);
+        let is_written = is_written || self.has_other_contents(then, now);
         is_written
     }
 
     /// `cp -p` can leave the size and the modification time as they were, but not the change time. That
-    /// also moves with a link, a rename and a new owner or mode, which leave the contents alone.
+    /// also moves with a link, a rename and new attributes, so only the contents can tell.
     #[cfg(unix)]
-    fn has_unexplained_change(&self, then: &Metadata, now: &Metadata) -> bool {
+    fn has_other_contents(&self, then: &Metadata, now: &Metadata) -> bool {
         use std::os::unix::fs::MetadataExt;
-        let changed = |file: &Metadata| (file.ctime(), file.ctime_nsec());
-        let attributes = |file: &Metadata| (file.nlink(), file.mode(), file.uid(), file.gid());
-        let is_this_file = |named: Metadata| (named.dev(), named.ino()) == (now.dev(), now.ino());
-        changed(now) != changed(then)
-            && attributes(now) == attributes(then)
-            && self.path.metadata().is_ok_and(is_this_file)
+        if (now.ctime(), now.ctime_nsec()) == (then.ctime(), then.ctime_nsec()) {
+            return self.sample.get_or_init(|| self.hash_sample()).is_none();
+        }
+        super::writers::has_writer(&self.file) == Some(true) || self.sample.get() != Some(&self.hash_sample())
+    }
+
+    /// Of blocks spread from the file's start to its end. They cover a small file whole.
+    #[cfg(unix)]
+    fn hash_sample(&self) -> Option<u64> {
+        use std::hash::{DefaultHasher, Hasher};
+        use std::os::unix::fs::FileExt;
+        const BLOCKS: u64 = 256;
+        let (mut hash, mut block, size) = (DefaultHasher::new(), [0; 4096], self.opened.len());
+        let length = size.min(block.len() as u64);
+        let block = &mut block[..length as usize];
+        for index in 0..BLOCKS {
+            self.file.read_exact_at(block, (size - length) * index / (BLOCKS - 1)).ok()?;
+            hash.write(block);
+        }
+        Some(hash.finish())
     }
 }

@@ -3,6 +3,7 @@
 #[cfg(unix)]
 mod faults;
 mod file;
+mod writers;
 
 use std::ops::Range;
 use std::path::Path;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 
 pub use file::MappedFile;
 use memmap2::Mmap;
+pub use writers::is_being_written;
 
 use crate::{Error, Result};
 

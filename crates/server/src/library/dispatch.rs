@@ -59,13 +59,33 @@ pub fn router(library: &Arc<Library>) -> Router {
 
 async fn to_the_only(State(library): State<Arc<Library>>, request: Request) -> Result<Response> {
     let only = library.only.as_ref().expect("it is the route of a library of one");
-    // Only a load can tell whether a model that has changed is ready, and what it is like now.
-    let needs_a_load =
-        matches!(request.uri().path(), "/ready" | "/props") && only.hosted().changed_file().is_some();
-    if needs_a_load || request.method() == Method::POST && WORK.contains(&request.uri().path()) {
+    let (hosted, path) = (only.hosted(), request.uri().path());
+    let needs_a_load = match path {
+        "/ready" => match hosted.changed_file() {
+            Some(change) => return Err(begin_reload(&library, &only.id, &change)),
+            None => false,
+        },
+        // Only a load can tell what a model that has changed is like now.
+        "/props" => hosted.changed_file().is_some() && !may_be_cross_site(request.headers()),
+        _ => request.method() == Method::POST && WORK.contains(&path),
+    };
+    if needs_a_load {
+        drop(hosted);
         return leased(&library, &only.id, request).await;
     }
-    Ok(forward(&only.hosted(), request).await)
+    Ok(forward(&hosted, request).await)
+}
+
+/// Says why the model is not ready. A probe cannot wait for the load, and no request may come to start it.
+fn begin_reload(library: &Library, id: &str, change: &str) -> ApiError {
+    let presence = library.pool.presence(id);
+    if !presence.is_loading
+        && let Ok(lease) = library.pool.lease(id)
+    {
+        tokio::spawn(async move { drop(lease.hosted().await) });
+    }
+    let Some(error) = presence.error else { return ApiError::model_changed(change) };
+    ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "model_load_failed", format!("cannot load {id}: {error}"))
 }
 
 async fn by_body(State(library): State<Arc<Library>>, request: Request) -> Result<Response> {

@@ -3,6 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
+use riffle_formats::is_being_written;
+
 use super::{State, Stay};
 
 /// A copy of a folder is whole between any two of its files, but not for this long.
@@ -35,7 +37,7 @@ impl Watch {
         if self.changed().is_some() {
             *self = Self::new(self.paths());
         }
-        self.quiet_since.elapsed() >= QUIET
+        self.quiet_since.elapsed() >= QUIET && !self.files.iter().any(|(path, _)| is_being_written(path))
     }
 }
 
@@ -47,12 +49,12 @@ fn stamp(path: &Path) -> Stamp {
 impl State {
     /// Sends away the models whose files have changed.
     pub fn notice_changes(&mut self) {
-        for stay in self.stays.values_mut().filter(|stay| !stay.is_leaving) {
+        for stay in self.stays.values_mut().filter(|stay| !stay.has_changed) {
             let Some(change) = stay.change() else { continue };
             tracing::warn!("{change}; the next request loads {} again", stay.id);
             let paths = stay.paths().into_iter().chain(stay.left_out.iter().flat_map(Watch::paths));
             self.changes.insert(stay.id.clone(), Watch::new(paths));
-            stay.is_leaving = true;
+            (stay.is_leaving, stay.has_changed) = (true, true);
         }
     }
 
@@ -70,7 +72,8 @@ impl State {
 impl Stay {
     fn change(&self) -> Option<String> {
         let left_out = || Some(format!("{} has changed", self.left_out.as_ref()?.changed()?.display()));
-        self.loaded.as_ref()?.hosted.changed_file().or_else(left_out)
+        // The model answers well without a file that it left out, so that change waits for an idle moment.
+        self.loaded.as_ref()?.hosted.changed_file().or_else(|| (self.leases == 0).then(left_out)?)
     }
 
     fn paths(&self) -> Vec<PathBuf> {

@@ -62,9 +62,11 @@ struct Stay {
     bytes: u64,
     holds_card: bool,
     is_leaving: bool,
+    /// One of its files has. It can answer nobody, so it leaves without waiting for its leases.
+    has_changed: bool,
 }
 
-/// Keeps a model in memory.
+/// Keeps a model in memory, unless its files change.
 pub struct Lease {
     pool: Arc<Pool>,
     number: u64,
@@ -184,7 +186,7 @@ impl Pool {
 
 impl State {
     fn stay(&mut self, number: u64) -> &mut Stay {
-        self.stays.get_mut(&number).expect("a stay lasts while it is loading or leased")
+        self.stays.get_mut(&number).expect("a stay lasts while it is loading or open")
     }
 
     fn open_stay(&self, id: &str) -> Option<u64> {
@@ -203,6 +205,7 @@ impl State {
             bytes: 0,
             holds_card: false,
             is_leaving: false,
+            has_changed: false,
         };
         self.next_number += 1;
         self.stays.insert(self.next_number, stay);
@@ -224,7 +227,7 @@ impl Stay {
 impl Lease {
     /// Waits for the model to load.
     pub async fn hosted(&self) -> Result<Hosted> {
-        let mut outcome = lock(&self.pool.state).stay(self.number).outcome.subscribe();
+        let mut outcome = self.with_stay(|stay| stay.outcome.subscribe())?;
         let mut stopping = self.pool.shared.stopping.subscribe();
         let ended = tokio::select! {
             biased;
@@ -232,14 +235,20 @@ impl Lease {
             _ = stopping.wait_for(|&is_stopping| is_stopping) => Some(Err(ApiError::shutting_down())),
         };
         ended.unwrap_or(Ok(()))?;
-        lock(&self.pool.state).stay(self.number).hosted().ok_or_else(ApiError::shutting_down)
+        self.with_stay(Stay::hosted)?.ok_or_else(ApiError::shutting_down)
+    }
+
+    fn with_stay<T>(&self, read: impl FnOnce(&Stay) -> T) -> Result<T> {
+        let state = lock(&self.pool.state);
+        let stay = state.stays.get(&self.number).filter(|stay| !stay.has_changed);
+        stay.map(read).ok_or_else(|| ApiError::model_changed("one of the model's files has changed"))
     }
 }
 
 impl Drop for Lease {
     fn drop(&mut self) {
         let mut state = lock(&self.pool.state);
-        let stay = state.stay(self.number);
+        let Some(stay) = state.stays.get_mut(&self.number) else { return };
         (stay.leases, stay.last_used) = (stay.leases - 1, Instant::now());
         self.pool.changed.notify_all();
     }

@@ -63,7 +63,7 @@ impl Pool {
                 if is_quiet {
                     self.shelf.load(&order, &room)
                 } else {
-                    Err("its files are still being written".into())
+                    Err("its files are still being written, or a program has one open for writing".into())
                 }
             };
             let outcome = catch_unwind(AssertUnwindSafe(load))
@@ -125,7 +125,7 @@ impl Pool {
             !settings.is_pinned && settings.ttl().is_some_and(|ttl| stay.last_used.elapsed() >= ttl)
         };
         let is_idle = stay.leases == 0 && stay.outcome.borrow().is_some();
-        is_idle && (stay.is_leaving || stay.has_died() || has_expired())
+        stay.has_changed || is_idle && (stay.is_leaving || stay.has_died() || has_expired())
     }
 }
 
