@@ -93,14 +93,19 @@ impl RepoCache {
     }
 
     pub fn set_ref(&self, id: &ModelId, commit: &str) -> Result<(), Error> {
-        if id.pinned_commit().is_some() {
-            return Ok(());
-        }
         let _lock = self.lock("metadata")?;
+        if id.pinned_commit().is_some() {
+            return self.replace(&self.history_file(id), commit.as_bytes());
+        }
         let history = put_first(commit.to_owned(), self.commits(id));
         self.replace(&self.history_file(id), history.join("\n").as_bytes())?;
         // No newline: huggingface_hub takes the whole file as the commit.
         self.replace(&self.ref_file(id), commit.as_bytes())
+    }
+
+    /// Whether a download asked for `commit` itself, and not for a branch or tag.
+    pub fn is_pinned(&self, commit: &str) -> bool {
+        self.folder.join(".riffle").join(commit).is_file()
     }
 
     pub fn listing(&self, commit: &str) -> Option<Listing> {

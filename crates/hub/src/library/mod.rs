@@ -2,10 +2,12 @@
 
 mod folder;
 mod ids;
+mod record;
 mod remove;
 mod repository;
 mod role;
 mod snapshot;
+mod variants;
 
 use std::path::PathBuf;
 
@@ -21,7 +23,7 @@ pub struct Library {
     pub folder: Option<PathBuf>,
     /// The folder that holds `models--OWNER--REPO`.
     pub cache: PathBuf,
-    /// Where the ids of the folder's models are recorded. Without it, a namesake changes a model's id.
+    /// Where the models' ids are recorded. Without it, a namesake changes a model's id.
     pub ids_file: Option<PathBuf>,
 }
 
@@ -73,9 +75,7 @@ impl Library {
     fn repositories(&self) -> impl Iterator<Item = Repository> {
         let folders = Names::from_iter(visible_entries(&self.cache).into_iter().flatten()).into_iter();
         let repos = folders.filter_map(|name| Some(name.strip_prefix("models--")?.replacen("--", "/", 1)));
-        repos
-            .filter(|repo| ModelId::parse(repo, None).is_ok())
-            .map(|repo| Repository::new(&self.cache, &repo))
+        repos.filter(|repo| ModelId::parse(repo, None).is_ok()).map(|repo| Repository::new(self, &repo))
     }
 }
 

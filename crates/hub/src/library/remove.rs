@@ -38,8 +38,9 @@ impl Library {
         };
         let in_folder = Vec::from_iter(self.in_folder().into_iter().filter(is_named));
         // `owner/llm/` is a folder's id, though it would also parse as a repository's.
-        let id = ModelId::parse(given, None).ok().filter(|_| in_folder.is_empty() || !given.ends_with('/'));
-        let repository = id.as_ref().map(|id| Repository::new(&self.cache, &id.repo));
+        let is_folder = given.trim_end().ends_with('/') && !given.contains("://");
+        let id = ModelId::parse(given, None).ok().filter(|_| !is_folder);
+        let repository = id.as_ref().map(|id| Repository::new(self, &id.repo));
         let cached =
             repository.as_ref().zip(id.as_ref()).map(|(repository, id)| repository.paths_of(id, given));
         let cached = cached.transpose()?.unwrap_or_default();
@@ -141,7 +142,8 @@ impl Repository {
     }
 }
 
-/// Those that are listed under `variant`, or else that it chooses. No variant stands for all of the weights.
+/// Those that are listed under `variant`, or else whose stem or path it is. A mere ending is not enough, as
+/// `Q4_K_M` also ends `UD-Q4_K_M`. No variant stands for all of the weights.
 fn named(mut items: Vec<Item>, variant: Option<&str>) -> Vec<Item> {
     let is_listed = |item: &Item| item.variant.as_deref() == variant;
     match variant {

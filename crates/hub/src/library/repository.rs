@@ -2,10 +2,10 @@
 //! counted under one of them: `main` before other branches and tags, and those before a bare commit.
 
 use std::collections::BTreeSet;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use super::snapshot::{self, Item};
-use super::{Extra, Stored, size_of_all};
+use super::{Extra, Library, Stored, size_of_all, variants};
 use crate::cache::RepoCache;
 use crate::id::{MAIN, ModelId};
 use crate::{Resolved, Role};
@@ -13,6 +13,7 @@ use crate::{Resolved, Role};
 pub(super) struct Repository {
     pub repo: String,
     pub cache: RepoCache,
+    ids_file: Option<PathBuf>,
 }
 
 /// An item under the revision that it is counted under.
@@ -30,8 +31,12 @@ impl Holding {
 }
 
 impl Repository {
-    pub fn new(cache: &Path, repo: &str) -> Self {
-        Self { repo: repo.to_owned(), cache: RepoCache::new(cache, repo) }
+    pub fn new(library: &Library, repo: &str) -> Self {
+        Self {
+            repo: repo.to_owned(),
+            cache: RepoCache::new(&library.cache, repo),
+            ids_file: library.ids_file.clone(),
+        }
     }
 
     /// The whole models of `main`.
@@ -42,13 +47,14 @@ impl Repository {
             let (snapshot, is_checkpoint) =
                 (self.cache.snapshot(&item.commit), item.name.as_os_str().is_empty());
             let path = if is_checkpoint { snapshot } else { snapshot.join(&item.name) };
+            let mut seen = BTreeSet::from([id.to_string()]);
+            let other_names = item.former.iter().chain(&item.spellings).map(|variant| match &**variant {
+                "" => self.repo.clone(),
+                _ => format!("{}:{variant}", self.repo),
+            });
             Some(Stored {
                 model: Resolved { name: id.to_string(), path },
-                other_names: item
-                    .spellings
-                    .iter()
-                    .map(|variant| format!("{}:{variant}", self.repo))
-                    .collect(),
+                other_names: other_names.filter(|name| seen.insert(name.clone())).collect(),
                 bytes: size_of_all(&item.files)?,
                 files: item.files,
                 is_cached: true,
@@ -77,8 +83,14 @@ impl Repository {
         let mut items =
             Vec::from_iter(commits.iter().flat_map(|commit| snapshot::items(&self.cache, commit)));
         items.sort_by_key(|item| !item.is_whole);
-        let mut variants = BTreeSet::new();
-        items.retain(|item| variants.insert(item.variant.clone()));
+        let mut seen = BTreeSet::new();
+        items.retain(|item| seen.insert(item.variant.clone()));
+        // One file may have another variant in each commit.
+        let mut seen = BTreeSet::new();
+        items.retain(|item| seen.insert(item.name.clone()));
+        if revision == MAIN {
+            variants::assign(self.cache.folder(), &mut items, self.ids_file.as_deref());
+        }
         items
     }
 
@@ -96,7 +108,8 @@ impl Repository {
         for commit in self.cache.snapshots() {
             for item in snapshot::items(&self.cache, &commit).into_iter().filter(&mut is_new) {
                 let is_newer_copy = |newer: &&mut Holding| {
-                    (&newer.item.variant, &newer.item.name) == (&item.variant, &item.name)
+                    newer.item.name == item.name
+                        && !self.cache.is_pinned(&commit)
                         && item.is_whole
                         && self.cache.commits(&newer.id).contains(&commit)
                 };

@@ -1,5 +1,6 @@
 //! What has been downloaded of one commit.
 
+use std::collections::BTreeSet;
 use std::path::PathBuf;
 
 use super::role;
@@ -17,8 +18,12 @@ pub(super) struct Item {
     pub commit: String,
     /// What it is listed under, if not under the repository's name alone.
     pub variant: Option<String>,
-    /// Other variants that choose it.
+    /// Its whole stem and its path, which name it whatever else the repository has.
     pub spellings: Vec<String>,
+    /// Every label that chooses it among the files that are known now.
+    pub choosers: Vec<String>,
+    /// What it was once listed under, so that its settings may be there. Empty for the repository's name alone.
+    pub former: Vec<String>,
     /// Its first file in the repository; empty for a checkpoint.
     pub name: PathBuf,
     pub role: Role,
@@ -65,22 +70,27 @@ impl Snapshot<'_> {
         let chooses = |variant: Option<&str>| matches!(Selection::new(&self.names, variant, ""), Ok(Selection::Gguf { parts: chosen }) if chosen == parts);
         let choices = gguf_models(&self.names);
         let label = choices.contains(gguf).then(|| variant::name(gguf, &choices));
-        let spellings =
-            label.into_iter().chain(variant::endings(gguf.stem)).filter(|name| chooses(Some(name)));
-        let mut spellings = Vec::from_iter(spellings.chain([&*parts[0]]).map(String::from));
-        let has_company = self
-            .names
+        let labels = label.into_iter().chain(variant::endings(gguf.stem));
+        let choosers =
+            Vec::from_iter(labels.filter(|name| is_variant(name) && chooses(Some(name))).map(String::from));
+        let stem = choosers.iter().find(|name| *name == gguf.stem);
+        let spellings = Vec::from_iter(stem.into_iter().chain([&parts[0]]).cloned());
+        let all = BTreeSet::from_iter(self.names.iter().filter_map(|name| GgufName::parse(name)));
+        let all = Vec::from_iter(all.into_iter().filter(|other| !other.is_projector()));
+        let needs_variant = all.iter().any(|other| other != gguf) || !chooses(None);
+        let variant = choosers
             .iter()
-            .filter_map(|name| GgufName::parse(name))
-            .any(|other| other != *gguf && !other.is_projector());
-        let variant =
-            spellings.iter().find(|name| is_variant(name)).filter(|_| has_company || !chooses(None)).cloned();
-        spellings.sort();
-        spellings.dedup();
-        spellings.retain(|spelling| Some(spelling) != variant.as_ref());
+            .chain(&spellings)
+            .find(|name| is_variant(name))
+            .filter(|_| needs_variant)
+            .cloned();
+        // Before files had roles, sidecars counted towards a label.
+        let former = (needs_variant && all.contains(gguf)).then(|| variant::name(gguf, &all).to_owned());
         Some(Item {
             variant,
             spellings,
+            choosers,
+            former: Vec::from_iter(former),
             name: (&parts[0]).into(),
             role: role::of_gguf(gguf, &self.folder),
             ..item
@@ -104,6 +114,8 @@ impl Snapshot<'_> {
             commit: self.commit.to_owned(),
             variant: None,
             spellings: Vec::new(),
+            choosers: Vec::new(),
+            former: Vec::new(),
             name: PathBuf::new(),
             role: Role::Model,
             is_whole: has_all,

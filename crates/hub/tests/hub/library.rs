@@ -61,7 +61,7 @@ fn a_folder_is_searched_for_whole_language_models() {
     write_files(&root.join("encoder"), &checkpoint("BertModel"));
     write_files(&root.join("draft"), &checkpoint("LlamaForCausalLM"));
     fs::remove_file(root.join("draft/tokenizer.json")).unwrap();
-    assert_eq!(fixture.ids(), ["a.gguf", "big", "llm", "z/a.gguf"]);
+    assert_eq!(fixture.ids(), ["a", "big", "llm", "z/a.gguf"]);
     assert_eq!(fixture.library().scan()[1].bytes, 2 * WEIGHT_BYTES as u64);
 
     ["big", "llm"].iter().for_each(|id| fixture.remove(id));
@@ -185,7 +185,7 @@ fn a_folder_at_the_top_keeps_an_id_beside_its_namesake() {
     ["archive/llm", "llm"]
         .iter()
         .for_each(|folder| write_files(&root.join(folder), &checkpoint("LlamaForCausalLM")));
-    assert_eq!(fixture.ids(), ["archive/llm/", "llm/"]);
+    assert_eq!(fixture.ids(), ["llm", "llm/"]);
     fixture.remove("llm/");
     assert_eq!(entries(&root), ["archive"]);
 }

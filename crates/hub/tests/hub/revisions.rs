@@ -85,3 +85,17 @@ fn every_revision_is_listed_under_an_address_that_resolves_and_removes() {
     }
     assert!(!fixture.repo().exists());
 }
+
+#[test]
+fn a_commit_that_was_pulled_by_name_is_listed_and_outlasts_main() {
+    let fixture = Fixture::new(&files(&[GGUF]));
+    let address = format!("hf://{REPO}@{}", fixture.commit);
+    fixture.pull(REPO, &[]).unwrap();
+    let pinned = fixture.pull(&address, &[]).unwrap();
+    fixture.hub.commit(&[(GGUF, weights("newer"))]);
+    let newer = fixture.pull(REPO, &[]).unwrap();
+    assert_eq!(fixture.extras(), [address]);
+    fixture.remove(REPO);
+    assert!(!newer.exists());
+    assert_holds(&pinned, GGUF);
+}

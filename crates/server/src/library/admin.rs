@@ -107,7 +107,10 @@ fn change(library: &Library, model: &Listed, changes: &Map<String, Value>) -> Re
     changes.iter().try_for_each(|(key, value)| new.set(key, value))?;
 
     if let Some(alias) = new.model_alias.as_ref().filter(|_| changes.contains_key("model_alias"))
-        && let Some(other) = library.named(alias).into_iter().find(|other| other.id != *id)
+        && let Some(other) = library
+            .models()
+            .into_iter()
+            .find(|other| other.id != *id && library.names(&other.id).contains(alias))
     {
         return Err(ApiError::invalid("model_alias", format!("already names {}", other.id)));
     }

@@ -45,18 +45,52 @@ fn a_new_namesake_takes_neither_id_nor_alias_nor_settings() {
 }
 
 #[test]
-fn a_name_that_several_models_have_means_none_of_them() {
+fn settings_under_a_shared_name_stay_with_the_first_and_a_clashing_alias_is_refused() {
     let (home, model) = (Home::with(&[]), tiny());
     ["a/model.gguf", "z/model.gguf", "bee.gguf"].iter().for_each(|path| home.add(path, &model));
-    home.write_settings(json!({"model": {"top_k": 1}, "z/model.gguf": {"top_k": 2, "model_alias": "bee"}}));
+    home.write_settings(json!({
+        "model": {"top_k": 1, "is_default": true},
+        "z/model.gguf": {"top_k": 2, "model_alias": "bee"},
+    }));
     let server = home.serve(SETTINGS);
-    assert!(server.log.contains("the settings of \"model\" could be for any of"), "{}", server.log);
     let top_k = |id| server.entry(id)["settings"]["top_k"].clone();
-    assert_eq!([top_k("a/model.gguf"), top_k("z/model.gguf")], [Value::Null, json!(2)]);
-    assert_ambiguous(&server, "model", "a/model.gguf, z/model.gguf");
+    assert_eq!([top_k("model"), top_k("z/model.gguf")], [json!(1), json!(2)]);
+    assert_eq!(server.ids()[0], "model");
+    assert_fails(&mut home.riffle("rm model --yes --model-dir models"), "a/model.gguf, z/model.gguf");
     assert_ambiguous(&server, "bee", "bee.gguf, z/model.gguf");
     assert_eq!(server.ask("bee.gguf").0, 200);
     assert_eq!(server.states(), json!(["loaded", "unloaded", "unloaded"]));
+}
+
+#[test]
+fn a_name_that_several_models_have_means_none_of_them_until_it_is_an_alias() {
+    let (home, model) = (Home::with(&[]), tiny());
+    home.add("bee.gguf", &model);
+    let server = home.serve("");
+    ["a/model.gguf", "z/model.gguf"].iter().for_each(|path| home.add(path, &model));
+    assert_ambiguous(&server, "model", "a/model.gguf, z/model.gguf");
+    server.set("z%2Fmodel.gguf", json!({"model_alias": "model"}));
+    assert_eq!(server.answerer("model"), "model");
+    assert_eq!(server.states(), json!(["unloaded", "unloaded", "loaded"]));
+}
+
+#[test]
+fn a_cached_model_keeps_its_alias_when_a_second_variant_arrives() {
+    let (home, model) = (Home::with(&[]), tiny());
+    let (hub, bytes) = (MockHub::start(), fs::read(&model.path).unwrap());
+    let names = ["tiny-Q8_0.gguf", "tiny-Q4_K_M.gguf"].map(|name| (name, bytes.clone()));
+    hub.commit(&names[..1]);
+    assert_eq!(finish(&mut online(&home, &hub.url(), "pull acme/tiny"), "").code, Some(0));
+    home.serve("").set("acme%2Ftiny", json!({"model_alias": "mine", "top_k": 3}));
+    hub.commit(&names);
+    for variant in ["Q8_0", "Q4_K_M"] {
+        let pull = format!("pull acme/tiny:{variant}");
+        assert_eq!(finish(&mut online(&home, &hub.url(), &pull), "").code, Some(0));
+    }
+    let server = home.serve("");
+    let top_k = |id| server.entry(id)["settings"]["top_k"].clone();
+    assert_eq!([top_k("acme/tiny:Q8_0"), top_k("acme/tiny:Q4_K_M")], [json!(3), Value::Null]);
+    assert_eq!(server.answerer("mine"), "mine");
 }
 
 /// Sidecars once gave such a model its whole stem as its variant.
