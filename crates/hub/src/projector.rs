@@ -69,9 +69,17 @@ fn beside(model: &Path) -> Result<Option<PathBuf>, Error> {
 }
 
 /// A repository's projectors for `model`, the best first. Its publisher has paired them, so a fine-tune gets
-/// the one that is named for its base model.
+/// the one that is named for its base model, unless the two names give different sizes.
 pub(crate) fn published(names: &Names, model: &Path) -> Vec<String> {
-    ranked(names, model).into_iter().map(|candidate| candidate.name).collect()
+    let own = sizes(&model.file_name().unwrap_or_default().to_string_lossy());
+    let fits = |name: &String| own.is_empty() || sizes(name).is_empty() || !own.is_disjoint(&sizes(name));
+    ranked(names, model).into_iter().map(|candidate| candidate.name).filter(fits).collect()
+}
+
+/// The words of a file's name that count parameters, as `0.8b` does.
+fn sizes(file: &str) -> BTreeSet<String> {
+    let is_size = |word: &String| word.strip_suffix('b').is_some_and(|count| count.parse::<f32>().is_ok());
+    naming_words(GgufName::parse(file).map_or(file, |name| name.stem)).into_iter().filter(is_size).collect()
 }
 
 /// The best is the least.

@@ -85,3 +85,11 @@ fn in_a_repository_another_models_is_passed_over_and_a_base_models_is_not() {
     let fixture = Fixture::new(&files(&["tuned.gguf", names[3]]));
     assert_holds(&found(REPO, &fixture.options).unwrap().unwrap(), names[3]);
 }
+
+#[test]
+fn in_a_repository_one_for_a_model_of_another_size_is_passed_over() {
+    for (projector, is_used) in [("mmproj-Beta-9B-F16.gguf", false), ("mmproj-Base-2B-F16.gguf", true)] {
+        let fixture = Fixture::new(&files(&["Alpha-2B.gguf", projector]));
+        assert_eq!(found(REPO, &fixture.options).unwrap().is_some(), is_used, "{projector}");
+    }
+}
