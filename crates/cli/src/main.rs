@@ -30,10 +30,14 @@ const ENGINE_GAVE_UP: u8 = 69;
 const SANDBOX: &str = "sandbox-worker";
 
 fn main() -> ExitCode {
+    let command = std::env::args_os().nth(1);
+    // The sandbox reuses its large blocks for every job, and would spend half its time on page faults.
+    if command.as_ref().is_some_and(|word| word == SANDBOX) {
+        return riffle_chat::sandbox_worker();
+    }
     machine::return_large_blocks();
-    match std::env::args_os().nth(1) {
+    match command {
         Some(word) if word == load::MEDIA_WORKER => return riffle_chat::media_worker(),
-        Some(word) if word == SANDBOX => return riffle_chat::sandbox_worker(),
         Some(word) if word == external::WATCHDOG => return external::watchdog(),
         _ => {}
     }

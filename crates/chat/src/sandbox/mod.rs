@@ -6,7 +6,7 @@
 mod child;
 
 use std::borrow::Cow;
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
@@ -23,6 +23,7 @@ use crate::{Permit, PromptError, Worker};
 pub use child::work;
 
 const MOST_IDLE_CHILDREN: usize = 2;
+const PIPE_BYTES: usize = 64 << 10;
 /// A cancelled job has this long to end by itself, which saves starting another child.
 const POLL: Duration = Duration::from_millis(50);
 
@@ -46,7 +47,7 @@ struct Answer {
 
 struct Process {
     child: Child,
-    input: ChildStdin,
+    input: BufWriter<ChildStdin>,
     output: BufReader<ChildStdout>,
 }
 
@@ -112,16 +113,18 @@ impl Process {
         let mut child =
             worker.command().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
         let (input, output) = child.stdin.take().zip(child.stdout.take()).expect("both are piped");
-        Ok(Self { child, input, output: BufReader::new(output) })
+        let (input, output) =
+            (BufWriter::with_capacity(PIPE_BYTES, input), BufReader::with_capacity(PIPE_BYTES, output));
+        Ok(Self { child, input, output })
     }
 
     /// `None` if the child dies, or is killed because `permit` is cancelled.
     fn ask(&mut self, job: &Job, permit: &Permit) -> Option<Answer> {
         let Self { child, input, output } = self;
         let mut converse = || {
-            let mut line = serde_json::to_string(job).ok()? + "\n";
-            input.write_all(line.as_bytes()).ok()?;
-            line.clear();
+            serde_json::to_writer(&mut *input, job).ok()?;
+            input.write_all(b"\n").and_then(|()| input.flush()).ok()?;
+            let mut line = String::new();
             output.read_line(&mut line).ok()?;
             serde_json::from_str(&line).ok()
         };
