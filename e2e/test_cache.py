@@ -4,7 +4,6 @@ import openai
 import pytest
 from server import MODEL, serve
 
-PAGE_TOKENS = 32
 SYSTEM = {"role": "system", "content": "You answer questions on geography, in one short sentence. " * 8}
 FIRST = [SYSTEM, {"role": "user", "content": "What is the capital of France?"}]
 
@@ -76,9 +75,8 @@ def test_a_persistent_cache_outlives_the_server(ask, connect, tmp_path):
             server.process.terminate()
             assert server.process.wait(timeout=120) == 0
     cold, restored = replies
-    # The part of a page that is left over is not worth a read.
-    whole_pages = (cold.usage.prompt_tokens - 1) // PAGE_TOKENS * PAGE_TOKENS
-    assert (cached(cold), cached(restored)) == (0, whole_pages)
+    # The last token is computed again, for its logits.
+    assert (cached(cold), cached(restored)) == (0, cold.usage.prompt_tokens - 1)
     assert whole_pages > 0
     assert restored.choices == cold.choices
 
