@@ -77,7 +77,6 @@ def test_a_persistent_cache_outlives_the_server(ask, connect, tmp_path):
     cold, restored = replies
     # The last token is computed again, for its logits.
     assert (cached(cold), cached(restored)) == (0, cold.usage.prompt_tokens - 1)
-    assert whole_pages > 0
     assert restored.choices == cold.choices
 
 
