@@ -21,6 +21,8 @@ pub struct Allowance {
     pub(super) limit: Limit,
     /// In place of the process's size, which includes the other models.
     pub(super) resident: usize,
+    /// It is that of a plan that has started, so no slack is needed for the process to grow.
+    pub(super) is_final: bool,
 }
 
 /// What the first plan of a server of one model started from.
@@ -32,7 +34,7 @@ pub struct Baseline {
 
 impl Plan {
     pub fn baseline(&self, budget: &Budget) -> Baseline {
-        let allowance = Allowance { limit: budget.limit, resident: self.resident };
+        let allowance = Allowance { limit: budget.limit, resident: self.resident, is_final: true };
         Baseline { allowance, vocabulary: self.blueprint.vocabulary() }
     }
 
@@ -51,6 +53,7 @@ impl Plan {
         self.allowance = Some(Allowance {
             limit: limit.share((space.base + space.most) as usize, "what the pinned models leave"),
             resident,
+            is_final: false,
         });
     }
 
