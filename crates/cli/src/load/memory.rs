@@ -75,8 +75,7 @@ impl Budget {
 
     /// Whether there will still be a plan when the process has grown a little.
     pub fn has_slack(&self, model: &Plan, args: &EngineArgs, settings: &Settings) -> bool {
-        model.allowance.is_some_and(|allowance| allowance.is_final)
-            || Self::within(self.limit.less(JITTER), model, args, settings).is_ok()
+        model.has_inherited_extras() || Self::within(self.limit.less(JITTER), model, args, settings).is_ok()
     }
 
     /// The memory for requests that wait. A `--queue-size` has been planned for in full.

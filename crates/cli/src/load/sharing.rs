@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use riffle_engine::{MemoryPlan, Placement, Settings};
+use riffle_model::VisionShape;
 use riffle_server::library::{Room, Space};
 
 use super::{Budget, EngineArgs, Plan};
@@ -21,8 +22,8 @@ pub struct Allowance {
     pub(super) limit: Limit,
     /// In place of the process's size, which includes the other models.
     pub(super) resident: usize,
-    /// It is that of a plan that has started, so no slack is needed for the process to grow.
-    pub(super) is_final: bool,
+    /// The tower of the model that this one replaces, and whether that had a draft.
+    inherited: Option<(Option<VisionShape>, bool)>,
 }
 
 /// What the first plan of a server of one model started from.
@@ -34,7 +35,8 @@ pub struct Baseline {
 
 impl Plan {
     pub fn baseline(&self, budget: &Budget) -> Baseline {
-        let allowance = Allowance { limit: budget.limit, resident: self.resident, is_final: true };
+        let inherited = Some((self.blueprint.vision(), self.blueprint.draft().is_some()));
+        let allowance = Allowance { limit: budget.limit, resident: self.resident, inherited };
         Baseline { allowance, vocabulary: self.blueprint.vocabulary() }
     }
 
@@ -45,6 +47,14 @@ impl Plan {
         self.allowance = Some(Allowance { resident: allowance.resident + more, ..allowance });
     }
 
+    /// Whether the model that this one replaces had its extras too. They then need no slack for the process to
+    /// grow, since the inherited size is the final one.
+    pub(super) fn has_inherited_extras(&self) -> bool {
+        self.allowance.and_then(|allowance| allowance.inherited).is_some_and(|(vision, has_draft)| {
+            self.blueprint.vision() == vision && (has_draft || self.blueprint.draft().is_none())
+        })
+    }
+
     /// Has the model planned as if the unpinned ones had gone, so that its context does not depend on them.
     pub fn allow(&mut self, space: Space, limit: Limit) {
         let estimate = space.base as usize + CODE + self.blueprint.vocabulary() * VOCABULARY_TOKEN;
@@ -53,7 +63,7 @@ impl Plan {
         self.allowance = Some(Allowance {
             limit: limit.share((space.base + space.most) as usize, "what the pinned models leave"),
             resident,
-            is_final: false,
+            inherited: None,
         });
     }
 
