@@ -27,7 +27,7 @@ from bisect import bisect_left
 from collections import Counter
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -96,6 +96,15 @@ def run_round(server: Server, clients: list[Client | hostile.Hostile], seconds: 
     return waiting
 
 
+def lasting_threads(pid: int) -> int:
+    """Leaves out the server's pool, which has a fixed limit and lingers at the size of its busiest moment."""
+    count = 0
+    for name in Path(f"/proc/{pid}/task").glob("*/comm"):
+        with suppress(OSError):  # it has just ended
+            count += name.read_text().strip() != "riffle-http"
+    return count
+
+
 def rest(server: Server) -> Rest:
     deadline, pid = time.monotonic() + HUNG_SECONDS, server.process.pid
     while (status := server.call("/status"))["active_requests"] or status["cache"]["pages_running"]:
@@ -107,7 +116,7 @@ def rest(server: Server) -> Rest:
     for _ in range(5):
         time.sleep(0.03)
         descriptors = len(os.listdir(f"/proc/{pid}/fd"))
-        readings.append((proc_status(pid, "RssAnon"), proc_status(pid, "Threads"), descriptors))
+        readings.append((proc_status(pid, "RssAnon"), lasting_threads(pid), descriptors))
     kib, threads, descriptors = map(min, zip(*readings, strict=True))
     return Rest(kib / 1024, threads, descriptors)
 
