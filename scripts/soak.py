@@ -13,7 +13,8 @@ the model's weights are copied over while it generates. The run fails if:
 - a finished reply differs from its solo run, log-probabilities included in Chat Completions;
 - a request or a page is still held at rest;
 - threads or file descriptors are more in the last four rounds than they ever were in the first four;
-- anonymous memory is over 4 MiB more in both of the last two rounds than it ever was in the first four;
+- anonymous memory is over 4 MiB more in both of the last two rounds than it ever was in the first four,
+  apart from the input cache, which has a limit of its own and which hostile requests fill for an hour;
 - resident memory ever passes the limit, or the server does not stop cleanly;
 - a kind of request never finished, or nothing was cancelled, evicted, resumed or made to wait.
 """
@@ -49,7 +50,8 @@ KINDS = [*ROUTES, "streamed", "whole", "with calls", "with images", "read slowly
 
 @dataclass
 class Rest:
-    mib: float
+    mib: float  # without the input cache
+    input_cache_mib: float
     threads: int
     descriptors: int
 
@@ -118,7 +120,8 @@ def rest(server: Server) -> Rest:
         descriptors = len(os.listdir(f"/proc/{pid}/fd"))
         readings.append((proc_status(pid, "RssAnon"), lasting_threads(pid), descriptors))
     kib, threads, descriptors = map(min, zip(*readings, strict=True))
-    return Rest(kib / 1024, threads, descriptors)
+    cached = status["input_cache_bytes"] / (1 << 20)
+    return Rest(kib / 1024 - cached, cached, threads, descriptors)
 
 
 def growth(rests: list[Rest]) -> Iterator[str]:
@@ -153,7 +156,7 @@ def soak(
     """Prints the report, and returns the faults."""
     start, rests, waiting = time.monotonic(), [], 0
     seen = Counter[str]()
-    print("Round  Minutes  Finished  Anonymous MiB  Threads  Descriptors")
+    print("Round  Minutes  Finished  Input cache MiB  Other anonymous MiB  Threads  Descriptors")
     for number in range(1, ROUNDS + 1):
         if number % 3 == 0 and (faults := disturb(number)):
             return faults
@@ -168,7 +171,8 @@ def soak(
         seen.update(pressure(server.call("/status")))
         counts = sum((client.counts for client in clients), Counter[str]())
         progress = f"{number:5}  {(time.monotonic() - start) / 60:7.1f}  {counts['finished']:8}"
-        print(f"{progress}  {now.mib:13.1f}  {now.threads:7}  {now.descriptors:11}", flush=True)
+        memory = f"{now.input_cache_mib:15.1f}  {now.mib:19.1f}"
+        print(f"{progress}  {memory}  {now.threads:7}  {now.descriptors:11}", flush=True)
 
     status = server.call("/status")
     seen["most waiting"] = waiting

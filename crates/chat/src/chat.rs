@@ -144,6 +144,11 @@ impl Chat {
         self.vision.is_some()
     }
 
+    /// What is kept of recent inputs in case they are resent: tokens, scaled pixels and rendered pages.
+    pub fn cached_bytes(&self) -> usize {
+        self.tokenizer.cached_bytes() + self.vision.as_ref().map_or(0, Vision::cached_bytes)
+    }
+
     pub fn abilities(&self) -> Abilities {
         match &self.template {
             Ok(template) => template.abilities(&self.settings),

@@ -46,6 +46,10 @@ impl Vision {
         }
         Ok(Self { media: Media::new(settings), token_edge, pad })
     }
+
+    pub fn cached_bytes(&self) -> usize {
+        self.media.cached_bytes()
+    }
 }
 
 /// Fails if any of the markers is missing.

@@ -24,6 +24,10 @@ impl<T: Clone> Lru<T> {
         Some(entries[0].2.clone())
     }
 
+    pub fn weight(&self) -> usize {
+        self.entries.lock().unwrap_or_else(PoisonError::into_inner).iter().map(|entry| entry.1).sum()
+    }
+
     /// The newest entry stays, whatever it weighs.
     pub fn insert(&self, key: Digest, weight: usize, value: T) {
         let mut entries = self.entries.lock().unwrap_or_else(PoisonError::into_inner);
@@ -46,7 +50,7 @@ fn the_least_recently_used_make_room() {
     lru.get(&[0; 32]);
     lru.insert([3; 32], 1, 3);
     lru.insert([3; 32], 1, 3);
-    assert_eq!(kept(), [0, 2, 3]);
+    assert_eq!((kept(), lru.weight()), (vec![0, 2, 3], 3));
     lru.insert([4; 32], 9, 4);
     assert_eq!(kept(), [4]);
 }

@@ -62,6 +62,11 @@ impl Media {
         })
     }
 
+    /// Of scaled pixels and rendered pages.
+    pub fn cached_bytes(&self) -> usize {
+        self.pixels.weight() + self.pdfs.weight()
+    }
+
     /// For the files of one request.
     pub fn batch<'a>(self: &'a Arc<Self>, salt: &'a [u8], permit: &'a Permit) -> Batch<'a> {
         Batch::new(self, salt, permit)

@@ -29,6 +29,7 @@ pub async fn status(State(app): State<Arc<App>>) -> Json<Value> {
         "requests": requests(&stats),
         "memory_limit_bytes": served.memory_limit,
         "memory_actual": { "current_bytes": resident.current_bytes, "peak_bytes": resident.peak_bytes },
+        "input_cache_bytes": served.chat.cached_bytes(),
         "metrics": work(&stats),
         "chat_template": { "later_system": app.abilities.later_system.name(), "tools": app.abilities.tools.name() },
         "cache": cache(&stats),

@@ -27,6 +27,7 @@ struct Generations {
     young: HashMap<Key, Box<[u32]>>,
     young_bytes: usize,
     old: HashMap<Key, Box<[u32]>>,
+    old_bytes: usize,
 }
 
 impl Memo {
@@ -38,6 +39,7 @@ impl Memo {
             return true;
         }
         let Some((key, known)) = generations.old.remove_entry(key) else { return false };
+        generations.old_bytes -= entry_bytes(&key, &known);
         ids.extend_from_slice(&known);
         generations.insert(key, known);
         true
@@ -46,17 +48,26 @@ impl Memo {
     pub fn remember(&self, key: Key, ids: &[u32]) {
         self.0.lock().unwrap_or_else(PoisonError::into_inner).insert(key, ids.into());
     }
+
+    pub fn bytes(&self) -> usize {
+        let generations = self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        generations.young_bytes + generations.old_bytes
+    }
+}
+
+fn entry_bytes(key: &Key, ids: &[u32]) -> usize {
+    ENTRY_BYTES + key.text.len() + key.salt.len() + size_of_val(ids)
 }
 
 impl Generations {
     fn insert(&mut self, key: Key, ids: Box<[u32]>) {
-        let bytes = ENTRY_BYTES + key.text.len() + key.salt.len() + size_of_val(&*ids);
+        let bytes = entry_bytes(&key, &ids);
         if bytes > GENERATION_BYTES {
             return;
         }
         if self.young_bytes + bytes > GENERATION_BYTES {
             self.old = std::mem::take(&mut self.young);
-            self.young_bytes = 0;
+            self.old_bytes = std::mem::take(&mut self.young_bytes);
         }
         self.young_bytes += bytes;
         self.young.insert(key, ids);
@@ -87,6 +98,11 @@ mod tests {
         }
         assert!((0..30).all(|number| !knows(&memo, key(number))));
         assert!(knows(&memo, key(49)));
+        let generations = memo.0.lock().unwrap();
+        let held: usize =
+            generations.young.iter().chain(&generations.old).map(|(key, ids)| entry_bytes(key, ids)).sum();
+        drop(generations);
+        assert!(memo.bytes() == held && held <= 2 * GENERATION_BYTES);
     }
 
     #[test]

@@ -162,6 +162,10 @@ impl Tokenizer {
         self.added.offsets(text, added::AddedToken::is_reserved)
     }
 
+    pub(crate) fn cached_bytes(&self) -> usize {
+        self.memo.bytes()
+    }
+
     pub fn control_token(&self, text: &str) -> Option<u32> {
         self.added.control_token(text)
     }
