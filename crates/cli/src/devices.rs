@@ -17,7 +17,7 @@ pub fn list() -> Result<()> {
         let memory = adapter.memory().map_or("unknown".into(), |bytes| Size(bytes).to_string());
         let shared = match adapter.dedicated_memory(machine::ram()) {
             0 => ", shared with the CPU".into(),
-            own if adapter.shares_host_memory() => {
+            own if adapter.kind().shares_host_memory() => {
                 format!(", shared with the CPU beyond its own {}", Size(own))
             }
             _ => String::new(),
@@ -27,6 +27,9 @@ pub fn list() -> Result<()> {
         writeln!(out, "  kind       {}\n  driver     {}", adapter.kind(), adapter.driver())?;
         writeln!(out, "  memory     {memory}{shared}\n  extras     {}", adapter.extras())?;
         writeln!(out, "  subgroups  {narrowest} to {widest}")?;
+        if let Some(other) = adapter.with_fallbacks().find(|other| other.backend() != adapter.backend()) {
+            writeln!(out, "  fallback   {}; {}", other.driver(), other.extras())?;
+        }
         match adapter.lack() {
             Some(need) => writeln!(out, "  riffle cannot use it: it lacks {need}")?,
             None if adapter.kind() == Kind::Software => writeln!(out, "  only --device gpu uses it")?,

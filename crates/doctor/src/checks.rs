@@ -5,7 +5,8 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread;
 
 use riffle_cpu::{Cpu, Settings};
-use riffle_gpu::{Adapter, Device, Gpu, trial};
+use riffle_formats::DType;
+use riffle_gpu::{Adapter, Device, Gpu, NATIVE_TYPES, trial};
 use riffle_ops::conformance::{self, MAX_ROWS};
 use riffle_ops::{Backend, KvFormat};
 
@@ -33,7 +34,7 @@ impl Subject {
     pub fn check_names(&self) -> Vec<String> {
         match self {
             Self::Cpu(_) => cpu_checks().into_iter().map(|(name, _)| name).collect(),
-            Self::Gpu(_) => gpu_checks().into_iter().map(|(name, _)| name).collect(),
+            Self::Gpu(adapter) => gpu_checks(adapter).into_iter().map(|(name, _)| name).collect(),
         }
     }
 
@@ -54,10 +55,10 @@ impl Subject {
                 // They are opened and closed by one thread, since some drivers crash otherwise.
                 let workers = thread::available_parallelism().map_or(1, usize::from).min(MOST_GPU_WORKERS);
                 match (0..workers)
-                    .map(|_| Device::open(adapter, adapter.extras()))
+                    .map(|_| Device::open(adapter, adapter.extras()).map(Device::with_only_native_types))
                     .collect::<Result<Vec<_>, _>>()
                 {
-                    Ok(mut devices) => run(gpu_checks(), is_wanted, &mut devices, progress, on_gpu),
+                    Ok(mut devices) => run(gpu_checks(adapter), is_wanted, &mut devices, progress, on_gpu),
                     Err(error) => {
                         vec![Outcome { name: "opening the GPU".into(), failure: Some(error.to_string()) }]
                     }
@@ -70,8 +71,8 @@ impl Subject {
 }
 
 /// `open` makes a back end on a device.
-fn common_checks<D: 'static, B: Backend>(open: fn(&D) -> B) -> Vec<Check<D>> {
-    let suite = conformance::suite()
+fn common_checks<D: 'static, B: Backend>(open: fn(&D) -> B, types: &[DType]) -> Vec<Check<D>> {
+    let suite = conformance::suite(types)
         .into_iter()
         .map(|(name, check)| -> Check<D> { (name, Box::new(move |device| check(&mut open(device)))) });
     let models =
@@ -83,11 +84,12 @@ fn common_checks<D: 'static, B: Backend>(open: fn(&D) -> B) -> Vec<Check<D>> {
 }
 
 fn cpu_checks() -> Vec<Check<Settings>> {
-    common_checks(|&settings| Cpu::new(Settings { max_rows: MAX_ROWS, ..settings }).unwrap())
+    common_checks(|&settings| Cpu::new(Settings { max_rows: MAX_ROWS, ..settings }).unwrap(), DType::ALL)
 }
 
-/// The start-up checks are the ones that have the published models' own shapes.
-fn gpu_checks() -> Vec<Check<Device>> {
+/// The start-up checks are the ones that have the published models' own shapes. The types that have no native
+/// kernel are left to the adapter's fallback.
+fn gpu_checks(adapter: &Adapter) -> Vec<Check<Device>> {
     let start_up = |geometry: Geometry| -> Check<Device> {
         let check = move |device: &Device| {
             let rehearsal = Gpu::empty(device, trial::ROWS).unwrap();
@@ -101,7 +103,8 @@ fn gpu_checks() -> Vec<Check<Device>> {
         };
         (format!("start-up of {}", geometry.name), Box::new(check))
     };
-    let common = common_checks(|device| Gpu::new(device, MAX_ROWS).unwrap());
+    let types = if adapter.extras().native.is_some() { &NATIVE_TYPES } else { DType::ALL };
+    let common = common_checks(|device| Gpu::new(device, MAX_ROWS).unwrap(), types);
     Geometry::SAMPLES.map(start_up).into_iter().chain(common).collect()
 }
 

@@ -1,10 +1,11 @@
 //! [`Backend`] for a GPU. Operations wait in the recorder until a result is wanted.
 
-use riffle_formats::Tensor;
+use arrayvec::ArrayVec;
+use riffle_formats::{DType, Tensor};
 use riffle_ops::{
     Activation, Arithmetic, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights,
-    DynamicConv, ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, Map, Mlp, Query, Result, Role,
-    Rotary, Step,
+    DynamicConv, ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, MOST_READS, Map, Mlp, Query, Result,
+    Role, Rotary, Step,
 };
 
 use crate::Gpu;
@@ -38,7 +39,15 @@ impl Backend for Gpu {
     }
 
     fn arithmetic(&self) -> Arithmetic {
-        Arithmetic { has_one_order: false, half_from_rows: self.extras().f16.then_some(LEAST_TILED_ROWS) }
+        let in_wgsl = self.extras().f16.then_some(LEAST_TILED_ROWS);
+        Arithmetic {
+            has_one_order: self.allocator.device().has_one_order(),
+            half_from_rows: self.extras().native.map(|_| 1).or(in_wgsl),
+        }
+    }
+
+    fn has_type(&self, dtype: DType) -> bool {
+        self.allocator.device().has_type(dtype)
     }
 
     fn is_lost(&self) -> bool {
@@ -97,6 +106,26 @@ impl Backend for Gpu {
     fn read_into(&mut self, buffer: &Buffer, out: &mut Vec<f32>) -> Result<()> {
         let place = self.recorder.request(&buffer.memory, buffer.span(0..buffer.rows));
         self.recorder.receive(|inbox| buffer.unpad(&inbox[place], out))
+    }
+
+    fn read_each(
+        &mut self,
+        buffers: &[&Buffer],
+        scratch: &mut Vec<f32>,
+        mut take: impl FnMut(usize, &[f32]),
+    ) -> Result<()> {
+        let request = |buffer: &&Buffer| self.recorder.request(&buffer.memory, buffer.span(0..buffer.rows));
+        let places: ArrayVec<_, MOST_READS> = buffers.iter().map(request).collect();
+        let mut deliver = |inbox: Option<&[u32]>| {
+            for (index, (buffer, place)) in buffers.iter().zip(&places).enumerate() {
+                match inbox {
+                    Some(inbox) => buffer.unpad(&inbox[place.clone()], scratch),
+                    None => scratch.resize(buffer.rows * buffer.width, 0.0),
+                }
+                take(index, scratch);
+            }
+        };
+        self.recorder.receive(|inbox| deliver(Some(inbox))).inspect_err(|_| deliver(None))
     }
 
     fn embed(&mut self, tokens: &[u32], table: &Matrix, out: &mut Buffer) {
@@ -211,7 +240,17 @@ impl Backend for Gpu {
     }
 
     fn submit(&mut self, logits: &Buffer, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
-        self.select(logits, queries, answers)
+        self.select(logits, queries, answers, None)
+    }
+
+    fn submit_and_read(
+        &mut self,
+        logits: &Buffer,
+        queries: &[Query],
+        answers: &mut [Candidates],
+        read: (&Buffer, &mut Vec<f32>),
+    ) -> Result<()> {
+        self.select(logits, queries, answers, Some(read))
     }
 
     fn page_bytes(&self, shape: AttentionShape, format: KvFormat) -> usize {

@@ -1,21 +1,21 @@
 //! An open GPU: what every back end on it shares, and whether it still works.
 
 use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
-use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
+use riffle_formats::DType;
 use riffle_ops::Error;
-use wgpu::Features;
 
-use crate::shader::{Kernel, Pipeline, Source};
+use crate::activity::Status;
+use crate::executor::{Executor, Purpose};
+use crate::kernel::{Kernel, Pipeline, Source};
+use crate::matrix::NATIVE_TYPES;
 use crate::trial::Verdicts;
 use crate::{Activity, Adapter, Extras};
 
 /// Kernels count bytes in 32 bits.
 const LARGEST_BINDING: u64 = (1 << 31) - 256;
-/// Larger buffers get memory of their own, so that what is planned is what is taken.
-const BLOCK_BYTES: u64 = 4 << 20;
 /// How long a submission should take. macOS ends work that delays the display, and Windows resets a GPU
 /// that spends two seconds on one.
 const SUBMISSION_TIME: Duration = Duration::from_millis(50);
@@ -25,21 +25,18 @@ const LEAST_SUBMISSION_TIME: Duration = Duration::from_millis(5);
 /// Cheap to clone: clones are the same device.
 #[derive(Clone)]
 pub struct Device {
-    pub(crate) raw: wgpu::Device,
-    pub(crate) queue: wgpu::Queue,
+    kernels: Arc<Mutex<HashMap<Source, Kernel>>>,
+    /// Each kernel of the latest commands that had any.
+    last_run: Arc<Mutex<Vec<Arc<Pipeline>>>>,
+    executor: Arc<dyn Executor>,
+    status: Arc<Status>,
     adapter: Adapter,
     extras: Extras,
     binding_bytes: usize,
     submission_time: Duration,
-    /// Whether weights are written where they will stay, instead of through a staging buffer.
-    maps_weights: bool,
+    weights_purpose: Purpose,
+    has_only_native_types: bool,
     verdicts: Arc<Mutex<Verdicts>>,
-    /// The first error that no caller was there to take. Nothing on the device is trusted after it.
-    failure: Arc<OnceLock<String>>,
-    kernels: Arc<Mutex<HashMap<Source, Kernel>>>,
-    activity: Arc<Mutex<Activity>>,
-    /// Each kernel of the latest commands that had any.
-    last_run: Arc<Mutex<Vec<Arc<Pipeline>>>>,
 }
 
 impl Device {
@@ -48,50 +45,21 @@ impl Device {
         if let Some(need) = adapter.lack() {
             return Err(Error::Unavailable(format!("{} lacks {need}", adapter.name())));
         }
-        let mut optional = Features::TIMESTAMP_QUERY | Features::PASSTHROUGH_SHADERS;
-        optional.set(Features::MAPPABLE_PRIMARY_BUFFERS, adapter.shares_host_memory());
-        let mut features = Features::IMMEDIATES | adapter.raw.features() & optional;
-        features.set(Features::SUBGROUP, extras.subgroups);
-        features.set(Features::SHADER_F16, extras.f16);
-        features.set(Features::EXPERIMENTAL_COOPERATIVE_MATRIX, extras.matrices.is_some());
-        let limits = adapter.raw.limits();
-        let binding_bytes = limits.max_storage_buffer_binding_size.min(limits.max_buffer_size);
-        let request = adapter.raw.request_device(&wgpu::DeviceDescriptor {
-            required_features: features,
-            required_limits: limits,
-            // SAFETY: the only one is cooperative matrices, which are used within workgroup arrays.
-            experimental_features: unsafe { wgpu::ExperimentalFeatures::enabled() },
-            memory_hints: wgpu::MemoryHints::Manual {
-                suballocated_device_memory_block_size: BLOCK_BYTES..BLOCK_BYTES,
-            },
-            ..wgpu::DeviceDescriptor::default()
-        });
-        let (raw, queue) = pollster::block_on(request)
+        let status = Arc::default();
+        let executor = (adapter.driver.open(extras, &status))
             .map_err(|cause| Error::Unavailable(format!("cannot open {}: {cause}", adapter.name())))?;
-
-        let failure = Arc::<OnceLock<String>>::default();
-        let (on_error, on_loss) = (failure.clone(), failure.clone());
-        raw.on_uncaptured_error(Arc::new(move |error| drop(on_error.set(one_line(&error)))));
-        raw.set_device_lost_callback(move |reason, message| {
-            drop(on_loss.set(if message.is_empty() {
-                format!("{reason:?}").to_lowercase()
-            } else {
-                message
-            }));
-        });
         Ok(Self {
-            raw,
-            queue,
+            kernels: Arc::default(),
+            last_run: Arc::default(),
+            executor,
+            status,
             adapter: adapter.clone(),
             extras,
-            binding_bytes: binding_bytes.min(LARGEST_BINDING) as usize,
+            binding_bytes: adapter.info.binding_bytes.min(LARGEST_BINDING) as usize,
             submission_time: SUBMISSION_TIME,
-            maps_weights: adapter.maps_its_memory() && features.contains(Features::MAPPABLE_PRIMARY_BUFFERS),
+            weights_purpose: Purpose::Weights,
+            has_only_native_types: !adapter.info.runs_wgsl,
             verdicts: Arc::default(),
-            failure,
-            kernels: Arc::default(),
-            activity: Arc::default(),
-            last_run: Arc::default(),
         })
     }
 
@@ -101,18 +69,17 @@ impl Device {
         if self.check().is_ok() {
             return Ok(self.clone());
         }
-        let is_same =
-            |other: &Adapter| other.name() == self.adapter.name() && other.driver() == self.adapter.driver();
-        let adapter = Adapter::all().into_iter().find(is_same);
+        let is_same = |other: &Adapter| {
+            [other.name(), other.driver(), &other.info.pci_address]
+                == [self.adapter.name(), self.adapter.driver(), &self.adapter.info.pci_address]
+                && other.extras() == self.adapter.extras()
+        };
+        let adapter = Adapter::all().iter().flat_map(Adapter::with_fallbacks).find(is_same);
         let adapter =
             adapter.ok_or_else(|| Error::Unavailable(format!("{} is gone", self.adapter.name())))?;
-        Ok(Self {
-            binding_bytes: self.binding_bytes,
-            submission_time: (self.submission_time / 2).max(LEAST_SUBMISSION_TIME),
-            maps_weights: self.maps_weights,
-            verdicts: self.verdicts.clone(),
-            ..Self::open(&adapter, self.extras)?
-        })
+        let Self { kernels, last_run, executor, status, adapter, .. } = Self::open(&adapter, self.extras)?;
+        let submission_time = (self.submission_time / 2).max(LEAST_SUBMISSION_TIME);
+        Ok(Self { kernels, last_run, executor, status, adapter, submission_time, ..self.clone() })
     }
 
     /// Behaves as a device whose buffers can be no larger than this.
@@ -122,15 +89,25 @@ impl Device {
 
     /// Behaves as a card, whose memory the host cannot write.
     pub fn with_staged_weights(self) -> Self {
-        Self { maps_weights: false, ..self }
+        Self { weights_purpose: Purpose::StagedWeights, ..self }
     }
 
     pub fn with_submission_time(self, submission_time: Duration) -> Self {
         Self { submission_time, ..self }
     }
 
+    /// If it has native kernels, it offers only their types, so that the conformance suite holds it to their
+    /// one order of sums.
+    pub fn with_only_native_types(self) -> Self {
+        Self { has_only_native_types: self.extras.native.is_some(), ..self }
+    }
+
     pub fn submission_time(&self) -> Duration {
         self.submission_time
+    }
+
+    pub fn has_type(&self, dtype: DType) -> bool {
+        !self.has_only_native_types || NATIVE_TYPES.contains(&dtype)
     }
 
     /// What the [trial](crate::trial) has found so far. A back end's kernels follow them as it loads.
@@ -149,7 +126,8 @@ impl Device {
 
     /// Ends it as a reset of its driver would.
     pub fn destroy(&self) {
-        self.raw.destroy();
+        self.executor.destroy();
+        self.fail("destroyed".into());
     }
 
     pub fn adapter(&self) -> &Adapter {
@@ -163,83 +141,74 @@ impl Device {
     /// What has run since the last call. With `times_kernels`, the next will have each kernel's time, if
     /// the device has a clock; that slows the steps down.
     pub fn take_activity(&self, times_kernels: bool) -> Activity {
-        let is_timing = times_kernels && self.raw.features().contains(Features::TIMESTAMP_QUERY);
+        let is_timing = times_kernels && self.executor.has_clock();
         std::mem::replace(&mut self.activity(), Activity { is_timing, ..Activity::default() })
     }
 
+    pub(crate) fn executor(&self) -> &Arc<dyn Executor> {
+        &self.executor
+    }
+
     pub(crate) fn activity(&self) -> MutexGuard<'_, Activity> {
-        lock(&self.activity)
+        self.status.activity()
     }
 
     pub(crate) fn last_run(&self) -> MutexGuard<'_, Vec<Arc<Pipeline>>> {
         lock(&self.last_run)
     }
 
-    pub(crate) fn maps_weights(&self) -> bool {
-        self.maps_weights
+    pub(crate) fn weights_purpose(&self) -> Purpose {
+        self.weights_purpose
     }
 
     pub(crate) fn binding_bytes(&self) -> usize {
         self.binding_bytes
     }
 
+    /// Whether every product and attention is native, and none left to tensor operations.
+    pub(crate) fn has_one_order(&self) -> bool {
+        self.has_only_native_types && !self.extras.tensors && self.verdicts().refusals.is_empty()
+    }
+
     pub(crate) fn check(&self) -> Result<(), Error> {
-        self.failure.get().map_or(Ok(()), |cause| Err(Error::Lost(cause.clone())))
+        self.status.failure.get().map_or(Ok(()), |cause| Err(Error::Lost(cause.clone())))
     }
 
     pub(crate) fn fail(&self, cause: String) {
-        drop(self.failure.set(cause));
+        self.status.fail(cause);
     }
 
-    /// Waits for a submission, or else for all of them.
-    pub(crate) fn wait(&self, submission_index: Option<wgpu::SubmissionIndex>) -> Result<(), String> {
-        let wait = wgpu::PollType::Wait { submission_index, timeout: None };
-        // wgpu panics if the device is lost during the wait.
-        match catch_unwind(AssertUnwindSafe(|| self.raw.poll(wait))) {
-            Ok(outcome) => outcome.map(drop).map_err(|error| error.to_string()),
-            Err(_) => Err("it stopped answering".into()),
-        }
-    }
-
-    /// Takes the errors of `work`, which would otherwise end the device.
-    pub(crate) fn attempt<T>(&self, work: impl FnOnce() -> T) -> Result<T, String> {
-        use wgpu::ErrorFilter::{Internal, OutOfMemory, Validation};
-        let scopes = [Validation, Internal, OutOfMemory].map(|filter| self.raw.push_error_scope(filter));
-        let made = work();
-        let errors: Vec<_> =
-            scopes.into_iter().rev().filter_map(|scope| pollster::block_on(scope.pop())).collect();
-        errors.first().map_or(Ok(made), |error| Err(one_line(error)))
-    }
-
-    /// `source` gives a kernel's text for a set of extras. It is compiled with those that it has not been
-    /// refused, and an extra with which it does not compile is refused here.
-    pub(crate) fn kernel(&self, source: impl Fn(Extras) -> Source) -> Result<Kernel, Error> {
+    /// `source` gives a kernel's text for a set of extras. It gets those that it has not been refused.
+    pub(crate) fn form(&self, source: &impl Fn(Extras) -> Source) -> Result<Source, Error> {
         let name = source(self.extras).name().to_owned();
+        let extras = self.verdicts().allowed(&name, self.extras);
+        let form = source(extras).form(extras, self.adapter.info.runs_wgsl);
+        form.ok_or_else(|| Error::Unavailable(format!("there is no native kernel `{name}`")))
+    }
+
+    /// Compiles a kernel's [form](Self::form). An extra with which it does not compile is refused here.
+    pub(crate) fn kernel(&self, source: impl Fn(Extras) -> Source) -> Result<Kernel, Error> {
         loop {
-            let extras = self.verdicts().allowed(&name, self.extras);
-            let source = source(extras).within(extras);
+            let source = self.form(&source)?;
             if let Some(kernel) = lock(&self.kernels).get(&source) {
                 return Ok(kernel.clone());
             }
-            let cause = match self.attempt(|| Kernel::compile(self, &source)).flatten() {
+            let cause = match self.executor.compile(&source).map(|handle| Kernel::new(&source, handle)) {
                 Ok(kernel) => return Ok(lock(&self.kernels).entry(source).or_insert(kernel).clone()),
                 Err(cause) => cause,
             };
             self.check()?;
+            let name = source.name();
             let Some(extra) = source.extras().highest() else {
                 return Err(Error::Unavailable(format!(
                     "the GPU cannot compile the kernel `{name}`: {cause}"
                 )));
             };
-            self.verdicts().refuse(&name, extra, format!("it does not compile: {cause}"));
+            self.verdicts().refuse(name, extra, format!("it does not compile: {cause}"));
         }
     }
 }
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-fn one_line(error: &wgpu::Error) -> String {
-    error.to_string().split_whitespace().collect::<Vec<_>>().join(" ")
 }

@@ -1,8 +1,10 @@
-//! The features that kernels use where a GPU has them. Every kernel has a form without each.
+//! The features that kernels use where a GPU has them. On wgpu, every kernel has a form without each.
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+
+use crate::Target;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Extras {
@@ -10,6 +12,9 @@ pub struct Extras {
     pub f16: bool,
     /// They need both of the above.
     pub matrices: Option<Matrices>,
+    pub native: Option<Target>,
+    /// Metal 4's, in native kernels.
+    pub tensors: bool,
 }
 
 /// Square cooperative matrices of F16, summed in F32.
@@ -23,20 +28,26 @@ pub struct Matrices {
 }
 
 /// A kernel gives them up from the last to the first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Extra {
     Subgroups,
     F16,
     Matrices,
+    Native,
+    Tensors,
 }
 
 impl Extras {
     pub(crate) fn highest(self) -> Option<Extra> {
-        let others = [(self.f16, Extra::F16), (self.subgroups, Extra::Subgroups)];
-        self.matrices
-            .map(|_| Extra::Matrices)
-            .or(others.into_iter().find_map(|(has, extra)| has.then_some(extra)))
+        let all = [
+            (self.tensors, Extra::Tensors),
+            (self.native.is_some(), Extra::Native),
+            (self.matrices.is_some(), Extra::Matrices),
+            (self.f16, Extra::F16),
+            (self.subgroups, Extra::Subgroups),
+        ];
+        all.into_iter().find_map(|(has, extra)| has.then_some(extra))
     }
 
     /// Without that one and those above it.
@@ -44,21 +55,33 @@ impl Extras {
         match extra {
             Extra::Subgroups => Self::default(),
             Extra::F16 => Self { subgroups: self.subgroups, ..Self::default() },
-            Extra::Matrices => Self { matrices: None, ..self },
+            Extra::Matrices => Self { matrices: None, ..self.below(Extra::Native) },
+            Extra::Native => Self { native: None, tensors: false, ..self },
+            Extra::Tensors => Self { tensors: false, ..self },
         }
     }
 }
 
 impl fmt::Display for Extra {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&format!("{self:?}").to_lowercase())
+        match self {
+            Self::Native => f.pad("native kernels"),
+            Self::Tensors => f.pad("tensor operations"),
+            _ => f.pad(&format!("{self:?}").to_lowercase()),
+        }
     }
 }
 
 impl fmt::Display for Extras {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let matrices = self.matrices.map(|Matrices { edge, .. }| format!("{edge}x{edge} matrices"));
-        let names = [self.subgroups.then_some("subgroups"), self.f16.then_some("f16"), matrices.as_deref()];
+        let names = [
+            self.subgroups.then(|| Extra::Subgroups.to_string()),
+            self.f16.then(|| Extra::F16.to_string()),
+            matrices,
+            self.native.map(|_| Extra::Native.to_string()),
+            self.tensors.then(|| Extra::Tensors.to_string()),
+        ];
         let names: Vec<_> = names.into_iter().flatten().collect();
         f.pad(&if names.is_empty() { "no extras".into() } else { names.join(", ") })
     }

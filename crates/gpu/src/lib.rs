@@ -1,27 +1,30 @@
-//! The GPU back end: WGSL kernels on wgpu, for Metal, Vulkan and DX12.
+//! The GPU back end: native kernels for NVIDIA and Apple silicon, and WGSL for every GPU.
 //!
-//! Operations become commands in a `recorder`, which submits a step's worth at once. Each family of
-//! operations has a folder with its kernels and the code that dispatches them. A [`Split`] shares a model
+//! Operations become commands in a `recorder`, which hands a step's worth at once to an `executor`. Each family
+//! of operations has a folder with its kernels and the code that dispatches them. A [`Split`] shares a model
 //! with a back end on the host, and a [`trial`] says whether a device is fit to be used.
 //!
-//! The same steps give the same bits. Other rows in a step may change the order of a row's sums.
+//! The native kernels give a row the same bits whatever else is in its step. In WGSL the other rows may change
+//! the order of its sums.
 
+mod activity;
 mod adapter;
 mod attention;
 mod backend;
 mod ceilings;
 mod delta;
 mod device;
+mod executor;
 mod experts;
 mod extras;
+mod kernel;
 mod matrix;
 mod memory;
+mod native;
 mod product;
 mod recorder;
-mod residency;
 mod rows;
 mod select;
-mod shader;
 mod split;
 pub mod trial;
 
@@ -31,12 +34,15 @@ use std::sync::Arc;
 use riffle_formats::DType;
 use riffle_ops::{Footprint, Result};
 
+pub use activity::{Activity, KernelTime};
 pub use adapter::{Adapter, Kind};
 pub use device::Device;
 pub use extras::{Extra, Extras, Matrices};
+pub use kernel::catalogue;
+pub use matrix::NATIVE_TYPES;
 use memory::{Allocator, Memory};
+pub use native::Target;
 use recorder::Recorder;
-pub use recorder::{Activity, KernelTime};
 pub use split::{Offload, Split};
 use trial::Workload;
 
@@ -102,7 +108,7 @@ impl Gpu {
 
     fn allocate(&mut self, words: usize) -> Result<Memory> {
         // Bind groups keep their buffers alive, including any that the caller has dropped since.
-        self.recorder.forget_bind_groups();
+        self.recorder.forget_bindings();
         self.allocator.storage(words)
     }
 

@@ -4,30 +4,28 @@ use std::io;
 use std::sync::Arc;
 
 use riffle_ops::{Error, Footprint, Result};
-use wgpu::BufferUsages;
 
-use crate::residency::{Member, ResidencySet};
-use crate::shader::{Kernel, Source};
+use crate::executor::{Handle, Purpose};
+use crate::kernel::{Kernel, Source};
 use crate::{Device, Extras};
 
 pub const WORD: usize = size_of::<u32>();
 /// Drivers align buffers to about this.
 const GRAIN: usize = 256;
-const STORAGE: BufferUsages =
-    BufferUsages::STORAGE.union(BufferUsages::COPY_SRC).union(BufferUsages::COPY_DST);
 
 /// Starts as zeros. Clones are the same memory.
 #[derive(Clone)]
 pub struct Memory {
-    buffer: Option<Arc<(wgpu::Buffer, Option<Member>)>>,
+    handle: Option<Arc<Handle>>,
     /// Counts from 1 within a back end.
     id: u32,
     bytes: usize,
 }
 
 impl Memory {
-    pub(crate) fn raw(&self) -> &wgpu::Buffer {
-        &self.buffer.as_ref().expect("a rehearsal runs nothing").0
+    /// For the executor that allocated it.
+    pub(crate) fn raw<T: 'static>(&self) -> &T {
+        self.handle.as_ref().expect("a rehearsal runs nothing").downcast_ref().expect("it is this executor's")
     }
 
     pub(crate) fn id(&self) -> u32 {
@@ -47,14 +45,12 @@ pub struct Allocator {
     device: Device,
     is_rehearsal: bool,
     last_id: u32,
-    residency: Option<ResidencySet>,
     pub footprint: Footprint,
 }
 
 impl Allocator {
     pub fn new(device: &Device, is_rehearsal: bool) -> Self {
-        let residency = if is_rehearsal { None } else { ResidencySet::new(&device.raw) };
-        Self { device: device.clone(), is_rehearsal, last_id: 0, residency, footprint: Footprint::default() }
+        Self { device: device.clone(), is_rehearsal, last_id: 0, footprint: Footprint::default() }
     }
 
     pub fn device(&self) -> &Device {
@@ -66,62 +62,46 @@ impl Allocator {
     }
 
     pub fn storage(&mut self, words: usize) -> Result<Memory> {
-        self.on_device(words, false)
-    }
-
-    /// It starts out mapped if the device [maps weights](Device::maps_weights).
-    pub fn weights(&mut self, words: usize) -> Result<Memory> {
-        let memory = self.on_device(words, self.device.maps_weights())?;
-        self.footprint.device.weights += memory.bytes;
+        let memory = self.allocate(words, Purpose::Storage)?;
+        self.footprint.device.total += memory.bytes;
         Ok(memory)
     }
 
-    /// In the host's memory, on the way to or from the device.
-    pub fn staging(&mut self, words: usize, usage: BufferUsages) -> Result<Memory> {
-        self.footprint.total += words * WORD;
-        self.buffer(words * WORD, usage, usage.contains(BufferUsages::MAP_WRITE))
+    /// A model has so many matrices that the driver's rounding of each adds up.
+    pub fn weights(&mut self, words: usize) -> Result<Memory> {
+        let memory = self.allocate(words, self.device.weights_purpose())?;
+        let occupied = self.device.executor().occupied(memory.bytes);
+        self.footprint.device.total += occupied;
+        self.footprint.device.weights += occupied;
+        Ok(memory)
     }
 
     pub fn kernel(&self, source: Source) -> Result<Kernel> {
         self.variant(|_| source.clone())
     }
 
-    /// A kernel whose text depends on the extras that it may use.
+    /// A kernel whose text depends on the extras that it may use. A rehearsal only finds whether there is one.
     pub fn variant(&self, source: impl Fn(Extras) -> Source) -> Result<Kernel> {
-        if self.is_rehearsal { Ok(Kernel::ABSENT) } else { self.device.kernel(source) }
-    }
-
-    fn on_device(&mut self, words: usize, is_mapped: bool) -> Result<Memory> {
-        let (bytes, limit) = (words.saturating_mul(WORD), self.device.binding_bytes());
-        if bytes > limit {
-            let cause = io::Error::other(format!("this GPU's largest buffer has {limit}"));
-            return Err(Error::Allocation { bytes, cause });
+        match self.is_rehearsal {
+            true if self.device.adapter().info.runs_wgsl => Ok(Kernel::ABSENT),
+            true => self.device.form(&source).map(|_| Kernel::ABSENT),
+            false => self.device.kernel(source),
         }
-        let mappable = STORAGE | BufferUsages::MAP_WRITE;
-        let is_unified = self.device.raw.features().contains(wgpu::Features::MAPPABLE_PRIMARY_BUFFERS);
-        let memory = match self.buffer(bytes, if is_mapped { mappable } else { STORAGE }, is_mapped) {
-            // wgpu puts only mappable buffers in an integrated GPU's other heaps.
-            Err(Error::Allocation { .. }) if is_unified && !is_mapped => self.buffer(bytes, mappable, false),
-            made => made,
-        }?;
-        self.footprint.device.total += memory.bytes;
-        Ok(memory)
     }
 
-    fn buffer(&mut self, bytes: usize, usage: BufferUsages, mapped_at_creation: bool) -> Result<Memory> {
-        let bytes = bytes.max(1).next_multiple_of(GRAIN);
+    fn allocate(&mut self, words: usize, purpose: Purpose) -> Result<Memory> {
+        let (bytes, limit) = (words.saturating_mul(WORD), self.device.binding_bytes());
+        let refusal = |cause| Error::Allocation { bytes, cause: io::Error::other(cause) };
+        if bytes > limit {
+            return Err(refusal(format!("this GPU's largest buffer has {limit}")));
+        }
         self.last_id += 1;
-        let mut memory = Memory { buffer: None, id: self.last_id, bytes };
+        let mut memory =
+            Memory { handle: None, id: self.last_id, bytes: bytes.max(1).next_multiple_of(GRAIN) };
         if !self.is_rehearsal {
-            let wanted =
-                wgpu::BufferDescriptor { label: None, size: bytes as u64, usage, mapped_at_creation };
-            let made = self.device.attempt(|| self.device.raw.create_buffer(&wanted));
+            let made = self.device.executor().allocate(memory.bytes, purpose);
             self.device.check()?;
-            let refusal =
-                |cause| Error::Allocation { bytes, cause: io::Error::other(format!("on the GPU: {cause}")) };
-            let buffer = made.map_err(refusal)?;
-            let member = self.residency.as_ref().and_then(|set| set.add(&buffer));
-            memory.buffer = Some(Arc::new((buffer, member)));
+            memory.handle = Some(made.map_err(|cause| refusal(format!("on the GPU: {cause}")))?.into());
         }
         Ok(memory)
     }

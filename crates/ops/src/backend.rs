@@ -1,9 +1,12 @@
-use riffle_formats::Tensor;
+use riffle_formats::{DType, Tensor};
 
 use crate::{
     Activation, AttentionShape, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape,
     KvFormat, KvInputs, LayerNorm, Map, Mlp, Query, Rotary, Step,
 };
+
+/// The most buffers in one call of [`Backend::read_each`].
+pub const MOST_READS: usize = 4;
 
 pub type Result<T> = std::result::Result<T, Error>;
 
@@ -54,7 +57,7 @@ pub struct OnDevice {
 pub struct Arithmetic {
     /// If not, the order of their sums depends on the other rows of a step.
     pub has_one_order: bool,
-    /// From this many rows, both factors are rounded to F16, unless the weights are F32.
+    /// From this many rows, either factor may be rounded to F16, unless the weights are F32.
     pub half_from_rows: Option<usize>,
 }
 
@@ -87,6 +90,11 @@ pub trait Backend: Send + Sized + 'static {
 
     fn arithmetic(&self) -> Arithmetic {
         Arithmetic { has_one_order: true, half_from_rows: None }
+    }
+
+    /// Whether it can multiply matrices of this type. If not, it refuses them.
+    fn has_type(&self, _dtype: DType) -> bool {
+        true
     }
 
     /// Whether a call has failed with [`Error::Lost`], as all later ones will.
@@ -145,6 +153,18 @@ pub trait Backend: Send + Sized + 'static {
     fn read(&mut self, buffer: &Self::Buffer) -> Result<Vec<f32>> {
         let mut values = Vec::new();
         self.read_into(buffer, &mut values).map(|()| values)
+    }
+
+    /// Shows `take` each buffer's index and rows, with one wait for all. After a failure it still gets as many
+    /// values, so that whoever records on can keep its shapes.
+    fn read_each(
+        &mut self,
+        buffers: &[&Self::Buffer],
+        scratch: &mut Vec<f32>,
+        mut take: impl FnMut(usize, &[f32]),
+    ) -> Result<()> {
+        (0..buffers.len())
+            .try_for_each(|index| self.read_into(buffers[index], scratch).map(|()| take(index, scratch)))
     }
 
     fn embed(&mut self, tokens: &[u32], table: &Self::Matrix, out: &mut Self::Buffer);
@@ -241,6 +261,17 @@ pub trait Backend: Send + Sized + 'static {
 
     /// Runs what has been recorded, and answers one query for each row of `logits`.
     fn submit(&mut self, logits: &Self::Buffer, queries: &[Query], answers: &mut [Candidates]) -> Result<()>;
+
+    /// [`submit`](Backend::submit) and [`read_into`](Backend::read_into), with one wait for both.
+    fn submit_and_read(
+        &mut self,
+        logits: &Self::Buffer,
+        queries: &[Query],
+        answers: &mut [Candidates],
+        (buffer, out): (&Self::Buffer, &mut Vec<f32>),
+    ) -> Result<()> {
+        self.submit(logits, queries, answers).and_then(|()| self.read_into(buffer, out))
+    }
 
     /// The size of an exported page. Its layout is the back end's own.
     fn page_bytes(&self, shape: AttentionShape, format: KvFormat) -> usize;

@@ -9,7 +9,7 @@ mod logits;
 mod scalar;
 mod step;
 
-pub use backend::{Arithmetic, Backend, Error, Footprint, OnDevice, Result, Role};
+pub use backend::{Arithmetic, Backend, Error, Footprint, MOST_READS, OnDevice, Result, Role};
 pub use ceilings::{Ceilings, peak_rate};
 pub use layers::{
     Activation, AttentionShape, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape, HeadNorms,

@@ -15,15 +15,16 @@ pub fn report(
 ) -> Result<()> {
     device.take_activity(false);
     run()?;
-    let Activity { dispatches, submissions, bytes_sent, bytes_read, .. } = device.take_activity(true);
+    let Activity { dispatches, submissions, bytes_sent, bytes_read, bytes_moved, .. } =
+        device.take_activity(true);
     run()?;
     let mut kernels = Vec::from_iter(device.take_activity(false).kernels);
 
-    let [dispatches, submissions, sent, read] =
-        [dispatches, submissions, bytes_sent, bytes_read].map(|all| all.div_ceil(steps));
+    let [dispatches, submissions, sent, read, moved] =
+        [dispatches, submissions, bytes_sent, bytes_read, bytes_moved].map(|all| all.div_ceil(steps));
     writeln!(
         out,
-        "\n{name}, each step: dispatches {dispatches}, submissions {submissions}, bytes sent {sent}, bytes read {read}"
+        "\n{name}, each step: dispatches {dispatches}, submissions {submissions}, bytes sent {sent}, bytes read {read}, bytes moved {moved}"
     )?;
     if kernels.is_empty() {
         return Ok(writeln!(out, "this GPU has no clock to time its kernels by")?);

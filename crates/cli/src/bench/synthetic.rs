@@ -33,6 +33,18 @@ pub fn bench(geometry: Geometry, args: &Args) -> Result<()> {
     let blueprint = synthetic.blueprint();
     hardware.try_gpu(&blueprint, args.load.kv_format)?;
     report(&synthetic, blueprint, &mut hardware, args)?;
+    let is_native = hardware.gpu().is_some_and(|device| device.extras().native.is_some());
+    let has_fallback = hardware
+        .gpu()
+        .is_some_and(|device| device.adapter().with_fallbacks().any(|way| way.extras().native.is_none()));
+    if let Some(flags) = args.load.hardware.also_portable().filter(|_| is_native && has_fallback) {
+        writeln!(io::stdout(), "\nWith the portable kernels\n")?;
+        // The first device's memory must be free before the second's is measured.
+        hardware = Hardware::new(&flags)?;
+        let blueprint = synthetic.blueprint();
+        hardware.try_gpu(&blueprint, args.load.kv_format)?;
+        return report(&synthetic, blueprint, &mut hardware, args);
+    }
     if hardware.gpu().is_some() || args.load.hardware.threads.0.is_some() {
         return Ok(());
     }

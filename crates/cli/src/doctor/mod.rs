@@ -11,7 +11,7 @@ use riffle_doctor::{Outcome, Subject};
 use riffle_gpu::{Adapter, Kind};
 
 use crate::args::values::{self, Auto};
-use crate::load::Choice;
+use crate::load::{Choice, Kernels};
 use report::{DeviceReport, Report};
 
 #[derive(clap::Args)]
@@ -22,6 +22,9 @@ pub struct Args {
     /// Only this GPU, by its number in `riffle devices`
     #[arg(long, value_name = "N", default_value = "auto", value_parser = values::auto_or_count)]
     gpu: Auto,
+    /// Which of a GPU's kernels to examine; auto is each kind in turn
+    #[arg(long, value_name = "KERNELS", default_value = "auto")]
+    gpu_kernels: Kernels,
     /// Time no layers
     #[arg(long)]
     checks_only: bool,
@@ -47,7 +50,9 @@ pub fn doctor(args: Args) -> Result<()> {
     Cpu::new(cpu)?;
     let (adapters, left_out) = if args.device == Choice::Cpu { Default::default() } else { adapters(&args)? };
     let subjects = (args.device != Choice::Gpu).then_some(Subject::Cpu(cpu)).into_iter();
-    let subjects: Vec<_> = subjects.chain(adapters.into_iter().map(Subject::Gpu)).collect();
+    let ways = adapters.iter().flat_map(Adapter::with_fallbacks).filter(|way| args.gpu_kernels.allow(way));
+    ensure!(adapters.is_empty() || ways.clone().next().is_some(), "--gpu-kernels: no GPU has those kernels");
+    let subjects: Vec<_> = subjects.chain(ways.map(Subject::Gpu)).collect();
     let words: Vec<_> = args.only.iter().map(|word| word.trim().to_lowercase()).collect();
     let has = |name: &str, word: &String| name.to_lowercase().contains(word);
     for word in &words {
@@ -93,7 +98,9 @@ fn adapters(args: &Args) -> Result<(Vec<Adapter>, Vec<String>)> {
         return Ok((vec![adapter.clone()], Vec::new()));
     }
     let (mut chosen, mut left_out) = (Vec::<Adapter>::new(), Vec::new());
-    for (index, adapter) in all.into_iter().enumerate() {
+    let mut all = Vec::from_iter(all.into_iter().enumerate());
+    all.sort_by_key(|(_, adapter)| adapter.kind());
+    for (index, adapter) in all {
         // Software comes last, and takes minutes.
         let is_needless =
             adapter.kind() == Kind::Software && (args.device == Choice::Auto || !chosen.is_empty());

@@ -35,7 +35,7 @@ pub use chat::ChatArgs;
 pub use check::{Check, Findings};
 pub use disk::{DiskArgs, DiskCache};
 pub use engine::{EngineArgs, Started};
-pub use hardware::{Choice, Hardware, HardwareArgs};
+pub use hardware::{Choice, Hardware, HardwareArgs, Kernels};
 use identity::Files;
 pub use identity::executable;
 pub use memory::Budget;

@@ -2,11 +2,19 @@
 
 use riffle_ops::{AttentionShape, KV_SCALE_GROUP, KvFormat, PAGE_TOKENS, Pairing};
 
+use crate::kernel::Source;
 use crate::memory::WORD;
-use crate::shader::Source;
+use crate::native::Native;
+use crate::{Extras, Target};
 
 /// One row's queries that share a KV head, in the published models.
 pub const FEW_QUERIES: usize = 8;
+/// The head sizes that have native kernels. A smaller head takes the next.
+pub const CAPACITIES: [usize; 3] = [128, 256, 512];
+/// A native kernel's splits take this many keys in turn.
+const RUN_KEYS: usize = 256;
+/// Over all KV heads, deep in a context: one or two for each core of a large GPU. Not tuned on any.
+const NATIVE_SPLITS: usize = 192;
 
 #[derive(Clone, Copy)]
 pub struct Layout {
@@ -41,14 +49,58 @@ impl Layout {
         self.shape.heads * (self.padded() + 4)
     }
 
-    /// The queries in a tile of each `attend` kernel. The second is what workgroup memory has room for.
+    /// The splits of a native kernel whose rows see no key from `end_key` on.
+    pub fn native_splits(self, end_key: usize) -> usize {
+        (NATIVE_SPLITS / self.shape.kv_heads).clamp(8, 64).min(end_key.div_ceil(RUN_KEYS))
+    }
+
+    /// The queries in a tile of each `attend` kernel in WGSL. The second is what workgroup memory has room for.
     pub fn tile_sizes(self) -> [usize; 2] {
         [FEW_QUERIES, if self.padded() <= 256 { 2 * FEW_QUERIES } else { FEW_QUERIES }]
     }
 
+    fn native(self, entry: String, files: &[&'static str]) -> Native {
+        let shape = self.shape;
+        Native::new(entry, &[&[include_str!("pages.h")], files].concat())
+            .with(&[("PAGE_TOKENS", PAGE_TOKENS), ("RUN_KEYS", RUN_KEYS), ("MOST_HEAD_DIM", CAPACITIES[2])])
+            .with_shape([
+                shape.heads,
+                shape.kv_heads,
+                shape.head_dim,
+                self.padded(),
+                self.value_bytes(),
+                shape.rotary_pairs,
+            ])
+            .with_shape([
+                (shape.pairing == Pairing::Halves).into(),
+                shape.query_stride(),
+                self.part_words(),
+                self.native_splits(usize::MAX),
+            ])
+    }
+
+    /// With `has_many`, a tile has as many queries as the target has registers for: on CUDA, eight rows of the 27B.
+    fn native_attend(self, target: Target, has_many: bool) -> Native {
+        let split = include_str!("split.h");
+        if self.format == KvFormat::F32 {
+            return self
+                .native("attend_f32".into(), &[split, include_str!("attend_f32.cpp")])
+                .with(&[("QUERIES", 1)]);
+        }
+        let index = CAPACITIES.partition_point(|&capacity| capacity < self.padded());
+        let many = if target == Target::Cuda { [48, 48, 24] } else { [32, 24, 16] };
+        let (capacity, queries) = (CAPACITIES[index], if has_many { many[index] } else { FEW_QUERIES });
+        let entry = format!("attend_{:?}_{capacity}_x{queries}", self.format).to_lowercase();
+        self.native(entry, &[split, include_str!("operands.h"), include_str!("attend.cpp")]).with(&[
+            ("BYTES", self.value_bytes()),
+            ("CAPACITY", capacity),
+            ("QUERIES", queries),
+        ])
+    }
+
     /// Prepare, the two that attend, and combine.
-    pub fn sources(self) -> [Source; 4] {
-        let (shape, [few, many]) = (self.shape, self.tile_sizes());
+    pub fn sources(self, extras: Extras) -> [Source; 4] {
+        let shape = self.shape;
         let constants = [
             ("HEADS", shape.heads),
             ("KV_HEADS", shape.kv_heads),
@@ -63,14 +115,24 @@ impl Layout {
         ];
         let source =
             |name: &str, file| Source::new(name, &[include_str!("pages.wgsl"), file]).with(&constants);
-        let attend = |size| {
-            source(&format!("attention x{size}"), include_str!("attend.wgsl")).with(&[("QUERIES", size)])
+        let attend = |has_many: bool| {
+            let (size, kind) =
+                (self.tile_sizes()[usize::from(has_many)], if has_many { "many" } else { "few" });
+            source(
+                &format!("attention {kind} {:?} {}", self.format, self.padded()),
+                include_str!("attend.wgsl"),
+            )
+            .with(&[("QUERIES", size)])
+            .apart_from_native_kernels()
+            .with_twin(extras.native.map(|target| self.native_attend(target, has_many).hot()))
         };
         [
-            source("attention prepare", include_str!("prepare.wgsl")),
-            attend(few),
-            attend(many),
-            source("attention combine", include_str!("combine.wgsl")),
+            source("attention prepare", include_str!("prepare.wgsl"))
+                .with_twin(self.native("attention_prepare".into(), &[include_str!("prepare.cpp")])),
+            attend(false),
+            attend(true),
+            source("attention combine", include_str!("combine.wgsl"))
+                .with_twin(self.native("attention_combine".into(), &[include_str!("combine.cpp")])),
         ]
     }
 }

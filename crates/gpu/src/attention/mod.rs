@@ -9,21 +9,25 @@ use std::sync::Arc;
 
 use riffle_ops::{AttentionShape, Error, KvInputs, PAGE_TOKENS, Result, Step};
 
+use crate::executor::Work;
+use crate::kernel::{Kernel, THREADS};
 use crate::memory::WORD;
-use crate::recorder::{Work, bits};
+use crate::recorder::bits;
 use crate::rows::Buffer;
-use crate::shader::{Kernel, THREADS};
 use crate::trial::Case;
 use crate::{Gpu, matrix};
 pub use exports::Exports;
 use exports::Store;
 use layout::FEW_QUERIES;
-pub use layout::Layout;
+pub use layout::{CAPACITIES, Layout};
+use runs::Limit;
 
-/// Keys are split until there are about this many workgroups, a few for each core of a large GPU.
+/// In WGSL, keys are split until there are about this many workgroups, a few for each core of a large GPU.
 const WANTED_GROUPS: usize = 512;
 /// However few rows a step may have, there is room for this many rows times splits.
 const LEAST_PARTIALS: usize = 256;
+/// The room that native kernels get for partial results, which decides how many rows attend at once.
+const NATIVE_PARTIAL_WORDS: usize = 8 << 20;
 /// In the table: a row's `Row`, and a tile's first and last query.
 const ROW_WORDS: usize = 4;
 const TILE_WORDS: usize = 2;
@@ -61,8 +65,15 @@ impl KvPages {
     fn over(gpu: &mut Gpu, layout: Layout, store: Arc<Store>) -> Result<Self> {
         gpu.workload.add(Case::Attention(layout.shape, layout.format));
         let queries = gpu.max_rows * layout.shape.heads * layout.padded();
-        gpu.reserve_scratch([queries, gpu.max_rows.max(LEAST_PARTIALS) * layout.partial_words()])?;
-        let [prepare, few, many, combine] = layout.sources().map(|source| gpu.allocator.kernel(source));
+        let mut partials = gpu.max_rows.max(LEAST_PARTIALS) * layout.partial_words();
+        if gpu.extras().native.is_some() {
+            // By the shape alone, so that a page adds no more than its own bytes.
+            let of_a_row = layout.native_splits(usize::MAX) * layout.partial_words();
+            partials = partials.max(of_a_row).max(NATIVE_PARTIAL_WORDS.min(gpu.max_rows * of_a_row));
+        }
+        gpu.reserve_scratch([queries, partials])?;
+        let [prepare, few, many, combine] =
+            [0, 1, 2, 3].map(|index| gpu.allocator.variant(|extras| layout.sources(extras)[index].clone()));
         Ok(Self {
             layout,
             store,
@@ -109,7 +120,11 @@ impl KvPages {
         assert_eq!(out.width, heads * head_dim);
         out.set_rows(count);
         let kernel = usize::from(step.spans().iter().any(|span| span.rows.len() * sharing > FEW_QUERIES));
-        let (size, runs) = (self.layout.tile_sizes()[kernel], runs::of(step, self.layout.shape));
+        let native = self.attend[kernel].native();
+        let size = native.map_or(self.layout.tile_sizes()[kernel], |native| native.constant("QUERIES"));
+        let room = gpu.scratch[1].words() / self.layout.partial_words();
+        let limit = native.map_or(Limit::Macs, |_| Limit::Partials(room));
+        let runs = runs::of(step, self.layout, limit);
         let (rows, mut first_tile) =
             self.list(gpu, step, runs.clone().flat_map(|run| run.tiles(step, sharing, size)));
         self.prepare(gpu, step, rows, inputs, Some(queries));
@@ -117,9 +132,13 @@ impl KvPages {
         let (table, pages, [prepared, partials]) = (gpu.recorder.table(), &self.store.memory, &gpu.scratch);
         for run in runs {
             let tiles = run.tiles(step, sharing, size).count();
-            let room = partials.words() / (run.rows.len() * self.layout.partial_words());
-            let splits =
-                WANTED_GROUPS.div_ceil(tiles * kv_heads).min(run.most_keys.div_ceil(THREADS)).min(room);
+            let splits = match limit {
+                Limit::Partials(_) => self.layout.native_splits(run.end_key),
+                Limit::Macs => WANTED_GROUPS
+                    .div_ceil(tiles * kv_heads)
+                    .min(run.most_keys.div_ceil(THREADS))
+                    .min(room / run.rows.len()),
+            };
             let bytes = run.keys * self.store.page_words * WORD / PAGE_TOKENS;
             for part in
                 matrix::runs(tiles, gpu.recorder.parts_at_once(&self.attend[kernel], run.macs / tiles))

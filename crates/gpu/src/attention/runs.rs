@@ -2,8 +2,9 @@
 
 use std::ops::Range;
 
-use riffle_ops::{AttentionShape, Span, Step};
+use riffle_ops::{Span, Step};
 
+use super::Layout;
 use crate::matrix::runs;
 
 /// Spans up to this long, such as replies and their drafts, share a run.
@@ -12,6 +13,15 @@ const SHORT_ROWS: usize = 16;
 /// GPU. It is fixed because the splits decide the order of the sums, which timings must not.
 const RUN_MACS: usize = 1 << 34;
 
+/// What bounds a run of more than one row.
+#[derive(Clone, Copy)]
+pub enum Limit {
+    /// [`RUN_MACS`], for WGSL.
+    Macs,
+    /// Room for this many rows times splits, for the native kernels, whose splits are fixed.
+    Partials(usize),
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
     pub rows: Range<usize>,
@@ -19,38 +29,61 @@ pub struct Run {
     pub most_keys: usize,
     /// The same, added over the spans.
     pub keys: usize,
+    /// None of its rows sees this key or a later one.
+    pub end_key: usize,
     pub macs: usize,
     is_short: bool,
 }
 
-/// Each has at most [`RUN_MACS`], unless it is a single row.
-pub fn of(step: &Step, shape: AttentionShape) -> impl Iterator<Item = Run> + Clone {
-    let mut pieces = step.spans().iter().flat_map(move |span| pieces(span, shape)).peekable();
+pub fn of(step: &Step, layout: Layout, limit: Limit) -> impl Iterator<Item = Run> + Clone {
+    let fits = move |run: &Run| match limit {
+        Limit::Macs => run.macs <= RUN_MACS,
+        Limit::Partials(room) => run.rows.len() * layout.native_splits(run.end_key) <= room,
+    };
+    let mut pieces = step.spans().iter().flat_map(move |span| pieces(span, layout, limit)).peekable();
     std::iter::from_fn(move || {
         let mut run = pieces.next()?;
-        while let Some(next) =
-            pieces.next_if(|next| run.is_short && next.is_short && run.macs + next.macs <= RUN_MACS)
+        while let Some(next) = pieces.next_if(|next| run.is_short && next.is_short && fits(&run.joined(next)))
         {
-            (run.rows.end, run.most_keys) = (next.rows.end, run.most_keys.max(next.most_keys));
-            (run.keys, run.macs) = (run.keys + next.keys, run.macs + next.macs);
+            run = run.joined(&next);
         }
         Some(run)
     })
 }
 
-fn pieces(span: &Span, shape: AttentionShape) -> impl Iterator<Item = Run> + Clone {
+fn pieces(span: &Span, layout: Layout, limit: Limit) -> impl Iterator<Item = Run> + Clone {
+    let shape = layout.shape;
     let seen = move |rows: &Range<usize>| {
-        shape.reach.keys(span, rows.end - 1).end - shape.reach.keys(span, rows.start).start
+        shape.reach.keys(span, rows.start).start..shape.reach.keys(span, rows.end - 1).end
     };
     let key_macs = 2 * shape.heads * shape.head_dim;
-    runs(span.rows.len(), (RUN_MACS / (key_macs * seen(&span.rows))).max(1)).map(move |rows| {
+    let most_rows = match limit {
+        Limit::Macs => RUN_MACS / (key_macs * seen(&span.rows).len()),
+        Limit::Partials(room) => match room / layout.native_splits(seen(&span.rows).end) {
+            // Eight rows fill whole tiles.
+            rows @ 8.. => rows / 8 * 8,
+            rows => rows,
+        },
+    };
+    runs(span.rows.len(), most_rows.max(1)).map(move |rows| {
         let rows = span.rows.start + rows.start..span.rows.start + rows.end;
-        let (keys, is_short) = (seen(&rows), span.rows.len() <= SHORT_ROWS);
-        Run { most_keys: keys, keys, macs: rows.len() * keys * key_macs, is_short, rows }
+        let (keys, end_key, is_short) = (seen(&rows).len(), seen(&rows).end, span.rows.len() <= SHORT_ROWS);
+        Run { most_keys: keys, keys, end_key, macs: rows.len() * keys * key_macs, is_short, rows }
     })
 }
 
 impl Run {
+    fn joined(&self, next: &Self) -> Self {
+        Self {
+            rows: self.rows.start..next.rows.end,
+            most_keys: self.most_keys.max(next.most_keys),
+            keys: self.keys + next.keys,
+            end_key: self.end_key.max(next.end_key),
+            macs: self.macs + next.macs,
+            is_short: self.is_short,
+        }
+    }
+
     /// Tiles of up to `size` queries, none of them from two spans. `sharing` queries make a row.
     pub fn tiles<'a>(
         &self,
@@ -68,24 +101,20 @@ impl Run {
 
 #[test]
 fn replies_share_a_run_and_a_deep_prompt_is_cut() {
-    use riffle_ops::{Pairing, Place, Reach};
-    let (pairing, reach) = (Pairing::Halves, Reach::CAUSAL);
-    let shape = AttentionShape {
-        heads: 24,
-        kv_heads: 4,
-        head_dim: 256,
-        rotary_pairs: 32,
-        pairing,
-        gated: true,
-        reach,
-    };
+    use riffle_ops::{KvFormat, Place};
+    let layout = Layout { shape: crate::catalogue::ATTENTION, format: KvFormat::Int8 };
     let (mut step, pages) = (Step::default(), vec![0; 8192]);
     for (slot, (past, rows)) in [(200_000, 1), (10, 3), (100_000, 30), (5, 1)].into_iter().enumerate() {
         step.push(&vec![0; rows], Place { past, pages: &pages, slot, tentative: false }, 0);
     }
-    let all: Vec<_> = of(&step, shape).collect();
+    let all: Vec<_> = of(&step, layout, Limit::Macs).collect();
     assert_eq!(Vec::from_iter(all.iter().map(|run| run.rows.clone())), [0..4, 4..17, 17..30, 30..34, 34..35]);
     assert!(all.iter().all(|run| run.macs <= RUN_MACS));
     assert_eq!((all[0].most_keys, all[0].keys), (200_001, 200_014));
     assert_eq!(Vec::from_iter(all[0].tiles(&step, 6, 16)), [0..6, 6..22, 22..24]);
+
+    // At these depths a row has 48 splits.
+    let native = |room| Vec::from_iter(of(&step, layout, Limit::Partials(room)).map(|run| run.rows));
+    assert_eq!(native(20 * 48), [0..4, 4..20, 20..34, 34..35]);
+    assert_eq!(native(3 * 48)[..3], [0..1, 1..4, 4..7]);
 }

@@ -2,10 +2,12 @@
 
 use riffle_ops::{Ceilings, Result, peak_rate};
 
+use crate::executor::Work;
+use crate::kernel::{Source, THREADS};
 use crate::matrix::runs;
 use crate::memory::WORD;
-use crate::recorder::{Work, bits};
-use crate::shader::{Source, THREADS};
+use crate::native::Native;
+use crate::recorder::bits;
 use crate::{Device, Gpu, Matrices};
 
 /// More than any GPU's cache.
@@ -15,12 +17,14 @@ const EACH: usize = 16;
 const GROUP_BYTES: usize = THREADS * EACH * 4 * WORD;
 const CHAINS: usize = 8;
 const TURNS: usize = 256;
+const NATIVE_MATRIX_MACS: usize = 16 * 16 * 8;
 /// The workgroups in one repeat, and the most repeats in a dispatch.
 const GROUPS: usize = 16;
 const MOST_REPEATS: usize = u16::MAX as usize;
 
 pub fn read_source() -> Source {
-    Source::new("ceiling read", &[include_str!("read.wgsl")]).with(&[("EACH", EACH)])
+    let native = Native::new("ceiling_read", &[include_str!("read.cpp")]).with(&[("EACH", EACH)]);
+    Source::new("ceiling read", &[include_str!("read.wgsl")]).with(&[("EACH", EACH)]).with_twin(native)
 }
 
 pub fn multiply_source(matrices: Option<Matrices>) -> Source {
@@ -28,7 +32,10 @@ pub fn multiply_source(matrices: Option<Matrices>) -> Source {
         Some(_) => Source::new("ceiling matrices", &[include_str!("matrices.wgsl")]).in_f16(matrices),
         None => Source::new("ceiling scalars", &[include_str!("scalars.wgsl")]),
     };
-    source.with(&[("CHAINS", CHAINS), ("TURNS", TURNS)])
+    let constants = [("CHAINS", CHAINS), ("TURNS", TURNS)];
+    source
+        .with(&constants)
+        .with_twin(Native::new("ceiling_matrices", &[include_str!("matrices.cpp")]).with(&constants))
 }
 
 impl Device {
@@ -38,7 +45,9 @@ impl Device {
         let mut gpu = Gpu::new(&self.clone().with_submission_time(std::time::Duration::MAX), 1)?;
         let (bytes_per_second, scalars) = (gpu.read_rate()?, gpu.multiply_rate(false)?);
         let matrices = if self.extras().matrices.is_some() { gpu.multiply_rate(true)? } else { 0.0 };
-        let instructions = if matrices > scalars { "f16 matrices" } else { "f32" };
+        // Where there is no WGSL, the one kernel that multiplies has matrix instructions.
+        let instructions =
+            if matrices > scalars || !self.adapter().info.runs_wgsl { "f16 matrices" } else { "f32" };
         Ok(Ceilings { bytes_per_second, macs_per_second: scalars.max(matrices), instructions })
     }
 }
@@ -75,9 +84,11 @@ impl Gpu {
             }
             let mut lanes = [0f32];
             self.recorder.fetch(&out, 0, bytemuck::cast_slice_mut(&mut lanes))?;
-            let turn = matrices.map_or(4 * THREADS, |Matrices { edge, .. }| {
-                THREADS / (lanes[0] as usize).max(1) * edge.pow(3)
-            });
+            let turn = match matrices {
+                _ if kernel.native().is_some() => THREADS / 32 * NATIVE_MATRIX_MACS,
+                Some(Matrices { edge, .. }) => THREADS / (lanes[0] as usize).max(1) * edge.pow(3),
+                None => 4 * THREADS,
+            };
             Ok(repeats * GROUPS * TURNS * CHAINS * turn)
         })
     }

@@ -2,10 +2,15 @@
 
 use riffle_ops::{DeltaShape, HeadOrder};
 
-use crate::shader::{Kernel, Source, THREADS};
+use crate::kernel::{Kernel, Source, THREADS};
+use crate::native::Native;
+use crate::recorder::bits;
 
 /// Threads that share a value dimension, given subgroups. Without them one thread has it all.
 const TEAM: usize = 4;
+const NATIVE_TEAM: usize = 8;
+/// What a native team has registers for.
+const MOST_NATIVE_KEY_DIM: usize = 128;
 
 #[derive(Clone, Copy)]
 pub struct Layout {
@@ -43,7 +48,8 @@ impl Layout {
 
     /// The workgroups with which a kernel advances a slot.
     pub fn slot_groups(self, kernel: &Kernel) -> usize {
-        let team = if kernel.pipeline().extras.subgroups { TEAM } else { 1 };
+        let in_wgsl = if kernel.pipeline().extras.subgroups { TEAM } else { 1 };
+        let team = kernel.native().map_or(in_wgsl, |_| NATIVE_TEAM);
         let head_groups = (self.shape.value_dim * team).div_ceil(THREADS);
         self.shape.value_heads * head_groups + (self.history_row() / 4).div_ceil(THREADS)
     }
@@ -70,13 +76,28 @@ impl Layout {
             ("SLOT", self.slot_len()),
         ];
         let (layout, epsilon) = (include_str!("layout.wgsl"), DeltaShape::UNIT_EPSILON);
+        let native = |name: &str, file| {
+            Native::new(format!("delta_{name}"), &[include_str!("layout.h"), file])
+                .with(&[("TEAM", NATIVE_TEAM), ("MOST_KEY_DIM", MOST_NATIVE_KEY_DIM)])
+                .with_shape(constants.map(|(_, value)| value))
+        };
+        let advance = |name, reads| {
+            let source = Source::new(name, &[layout, include_str!("advance.wgsl")]).with(&[("READS", reads)]);
+            (source, native("advance", include_str!("advance.cpp")).hot())
+        };
+        let prepare = Source::new("delta prepare", &[layout, include_str!("prepare.wgsl")])
+            .declaring(&format!("const UNIT_EPSILON = {epsilon:?};"));
         [
-            Source::new("delta prepare", &[layout, include_str!("prepare.wgsl")])
-                .declaring(&format!("const UNIT_EPSILON = {epsilon:?};")),
-            Source::new("delta advance", &[layout, include_str!("advance.wgsl")]).with(&[("READS", 1)]),
-            Source::new("delta commit", &[layout, include_str!("advance.wgsl")]).with(&[("READS", 0)]),
-            Source::new("delta gate", &[include_str!("gate.wgsl")]),
+            (prepare, native("prepare", include_str!("prepare.cpp")).with_shape([bits(epsilon)])),
+            advance("delta advance", 1),
+            advance("delta commit", 0),
+            (
+                Source::new("delta gate", &[include_str!("gate.wgsl")]),
+                native("gate", include_str!("gate.cpp")),
+            ),
         ]
-        .map(|source| source.with(&constants))
+        .map(|(source, native)| {
+            source.with(&constants).with_twin((shape.key_dim <= MOST_NATIVE_KEY_DIM).then_some(native))
+        })
     }
 }

@@ -7,10 +7,11 @@ mod layout;
 use riffle_ops::{DeltaInputs, DeltaWeights, Result, Step};
 
 use crate::Gpu;
+use crate::executor::Work;
+use crate::kernel::Kernel;
 use crate::memory::{Memory, WORD};
-use crate::recorder::{Work, bits};
+use crate::recorder::bits;
 use crate::rows::Buffer;
-use crate::shader::Kernel;
 use crate::trial::Case;
 pub use layout::Layout;
 

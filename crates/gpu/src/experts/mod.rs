@@ -3,16 +3,20 @@
 use riffle_ops::{ExpertShape, Mlp, Result};
 
 use crate::Gpu;
+use crate::executor::Work;
+use crate::kernel::{Kernel, Source};
 use crate::matrix::CHUNK;
 use crate::memory::Memory;
-use crate::product::{Ending, Jobs, ROUTES, Variant};
-use crate::recorder::Work;
+use crate::native::Native;
+use crate::product::{Ending, Jobs, Variant};
 use crate::rows::{Buffer, each_value};
-use crate::shader::{Kernel, Source};
 use crate::trial::Case;
 
 /// Of a `Route`.
 const ROUTE_WORDS: usize = 6;
+const MOST_NATIVE_EXPERTS: usize = 1024;
+pub const ROUTES: &str = include_str!("routes.wgsl");
+pub const NATIVE_ROUTES: &str = include_str!("routes.h");
 
 pub struct ExpertScratch {
     shape: ExpertShape,
@@ -26,13 +30,18 @@ pub struct ExpertScratch {
 }
 
 pub fn sources(ExpertShape { experts, used, .. }: ExpertShape) -> [Source; 3] {
-    let constants = [("EXPERTS", experts), ("USED", used)];
+    let source = |name: &str, wgsl, native| {
+        let native = Native::new(format!("experts_{name}"), &[NATIVE_ROUTES, native])
+            .with(&[("MOST_EXPERTS", MOST_NATIVE_EXPERTS)]);
+        Source::new(format!("experts {name}"), &[ROUTES, wgsl])
+            .with(&[("EXPERTS", experts), ("USED", used)])
+            .with_twin((experts <= MOST_NATIVE_EXPERTS).then(|| native.with_shape([experts, used])))
+    };
     [
-        ("experts choose", include_str!("choose.wgsl")),
-        ("experts sort", include_str!("sort.wgsl")),
-        ("experts mix", include_str!("mix.wgsl")),
+        source("choose", include_str!("choose.wgsl"), include_str!("choose.cpp")),
+        source("sort", include_str!("sort.wgsl"), include_str!("sort.cpp")),
+        source("mix", include_str!("mix.wgsl"), include_str!("mix.cpp")),
     ]
-    .map(|(name, file)| Source::new(name, &[ROUTES, file]).with(&constants))
 }
 
 impl ExpertScratch {
@@ -42,6 +51,7 @@ impl ExpertScratch {
         let choices = gpu.max_rows * shape.used;
         // For the inputs of a stack that lies in another basis.
         gpu.reserve_scratch([choices * shape.width.next_multiple_of(CHUNK), 0])?;
+        gpu.reserve_inputs(choices, shape.width)?;
         let [choose, sort, mix] = sources(shape).map(|source| gpu.allocator.kernel(source));
         Ok(Self {
             shape,
@@ -87,9 +97,10 @@ impl ExpertScratch {
             variant,
             routing: Some((routes, used)),
             activation: mlp.activation,
+            prepared: None,
         };
         gpu.multiply_gated_jobs(jobs, mlp, &mut self.gated);
-        let jobs = Jobs { x: &self.gated, routing: Some((routes, 1)), ..jobs };
+        let jobs = &mut Jobs { x: &self.gated, routing: Some((routes, 1)), ..jobs };
         gpu.multiply(jobs, [mlp.down.resident(); 2], Ending::Set, &mut self.results, None);
 
         let bindings = [routes, &self.results.memory, &sum.memory];

@@ -10,6 +10,9 @@
 //! ```
 //!
 //! For the float types a block is 32 weights. Rows and panels are filled up with zeros.
+//!
+//! In a matrix product four lanes share a row, and each needs one word of every quad of codes. So for CUDA those
+//! quads are in *lane order*: each set of four is `[row, word, quad]`, and a lane loads its share as one quad.
 
 use std::ops::Range;
 
@@ -18,6 +21,8 @@ use riffle_formats::{DType, Tensor};
 pub const PANEL: usize = 8;
 /// Weights that a thread decodes at once.
 pub const CHUNK: usize = 32;
+/// Weights of a row that the native kernels load at once.
+pub const STEP: usize = 256;
 const QUAD: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -25,6 +30,7 @@ pub struct Layout {
     pub dtype: DType,
     pub columns: usize,
     pub has_factors: bool,
+    pub has_lane_order: bool,
 }
 
 /// The two runs of a block's bytes that make its body. The second is usually empty.
@@ -58,6 +64,17 @@ fn body_bytes(dtype: DType) -> usize {
     body(dtype).iter().map(Range::len).sum()
 }
 
+/// Among a step's quads, those of which a lane needs one word. Two beyond a multiple of four are the first set.
+pub fn code_quads(dtype: DType) -> Range<usize> {
+    let all = STEP / block_len(dtype) * body_bytes(dtype) / QUAD;
+    match dtype {
+        DType::Q4_K | DType::Q5_K => 1..all,
+        DType::Q6_K => 0..all - 1,
+        _ if dtype.is_float() || dtype == DType::IQ3_S => 0..0,
+        _ => 0..all,
+    }
+}
+
 /// What `blocks.wgsl` needs to know of a type.
 pub fn constants(dtype: DType) -> [(&'static str, usize); 4] {
     [
@@ -75,7 +92,8 @@ impl Layout {
 
     pub fn panel_bytes(self) -> usize {
         let factor = if self.has_factors { size_of::<f32>() } else { 0 };
-        (PANEL * (self.blocks() * block_bytes(self.dtype) + factor)).next_multiple_of(PANEL * QUAD)
+        let heads = self.blocks() * (block_bytes(self.dtype) - body_bytes(self.dtype));
+        (PANEL * (self.body_quads() * QUAD + heads + factor)).next_multiple_of(PANEL * QUAD)
     }
 
     pub fn panel_quads(self) -> usize {
@@ -86,12 +104,37 @@ impl Layout {
         self.columns.div_ceil(block_len(self.dtype))
     }
 
+    /// Of a row. In lane order, small blocks are filled up to whole sets.
+    fn body_quads(self) -> usize {
+        let has_sets =
+            self.has_lane_order && !code_quads(self.dtype).is_empty() && block_len(self.dtype) < STEP;
+        (self.blocks() * body_bytes(self.dtype) / QUAD).next_multiple_of(if has_sets { 4 } else { 1 })
+    }
+
+    fn put_in_lane_order(self, bodies: &mut [[u8; QUAD]]) {
+        let (codes, step_quads) =
+            (code_quads(self.dtype), STEP / block_len(self.dtype) * body_bytes(self.dtype) / QUAD);
+        for step in bodies.chunks_mut(step_quads * PANEL) {
+            let end = step.len().min(codes.end * PANEL);
+            for set in step[codes.start * PANEL..end].rchunks_mut(4 * PANEL) {
+                let (quads, words) = (set.len() / PANEL, set.as_flattened_mut().as_chunks_mut::<4>().0);
+                let mut plain = [[0; 4]; 4 * 4 * PANEL];
+                plain[..words.len()].copy_from_slice(words);
+                for (lane, own) in words.chunks_mut(quads).enumerate() {
+                    own.iter_mut()
+                        .enumerate()
+                        .for_each(|(quad, word)| *word = plain[quad * 4 * PANEL + lane]);
+                }
+            }
+        }
+    }
+
     /// `out` is zeros.
     pub fn pack(self, matrix: &Tensor, panel: usize, out: &mut [u8]) {
         let ([first, second], size, body) =
             (body(self.dtype), block_bytes(self.dtype), body_bytes(self.dtype));
         let head_runs = [0..first.start, first.end..second.start, second.end..size];
-        let (bodies, heads) = out.split_at_mut(self.blocks() * body * PANEL);
+        let (bodies, heads) = out.split_at_mut(self.body_quads() * QUAD * PANEL);
         let bodies = bodies.as_chunks_mut::<QUAD>().0;
         let mut padded = [0; CHUNK * size_of::<f32>()];
         let mut joined = vec![0; if matrix.has_fields_apart() { matrix.row_bytes() } else { 0 }];
@@ -117,6 +160,9 @@ impl Layout {
                 }
             }
         }
+        if self.has_lane_order {
+            self.put_in_lane_order(bodies);
+        }
     }
 }
 
@@ -126,7 +172,13 @@ fn rows_of_a_published_width_take_under_a_hundredth_more_than_in_their_file() {
         assert!(body(dtype).iter().all(|run| run.len() % QUAD == 0), "{dtype}");
         let (stored, held) = (
             PANEL * dtype.bytes_for(5120),
-            Layout { dtype, columns: 5120, has_factors: false }.panel_bytes(),
+            Layout {
+                dtype,
+                columns: 5120,
+                has_factors: false,
+                has_lane_order: super::NATIVE_TYPES.contains(&dtype),
+            }
+            .panel_bytes(),
         );
         assert!(held >= stored && held - stored < stored / 100, "{dtype}: {held} for {stored}");
     }

@@ -9,15 +9,16 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use riffle_formats::{DType, Tensor};
-use riffle_ops::{Result, Role};
+use riffle_ops::{Error, Result, Role};
 
+use crate::executor::Work;
+use crate::kernel::{Kernel, Source};
 use crate::memory::Memory;
-use crate::recorder::Work;
 use crate::rows::{Buffer, each_value};
-use crate::shader::{Kernel, Source};
 use crate::trial::Case;
-use crate::{Gpu, product};
-pub use layout::{CHUNK, Layout, PANEL};
+use crate::{Gpu, Target, product};
+pub use decoder::NATIVE_TYPES;
+pub use layout::{CHUNK, Layout, PANEL, STEP};
 use turn::Turn;
 
 /// Cheap to clone: clones share the weights.
@@ -53,6 +54,7 @@ pub struct Kernels {
 
 pub fn embed_source(dtype: DType) -> Source {
     decoder::source(format!("embed {dtype}"), dtype, &[include_str!("embed.wgsl")])
+        .with_twin(decoder::native("embed", dtype, &[include_str!("embed.cpp")]))
 }
 
 impl Matrix {
@@ -71,8 +73,15 @@ impl Gpu {
             return Ok(Matrix::Table(first.clone()));
         }
         let has_factors = stack.iter().any(Tensor::has_factors);
-        let (layout, rows) =
-            (Layout { dtype: first.dtype(), columns: first.columns(), has_factors }, first.rows());
+        let (dtype, columns, rows) = (first.dtype(), first.columns(), first.rows());
+        let kernels = self.kernels_for(dtype)?;
+        self.reserve_inputs(self.max_rows, columns)?;
+        let layout = Layout {
+            dtype,
+            columns,
+            has_factors,
+            has_lane_order: self.extras().native == Some(Target::Cuda),
+        };
         assert!(stack.iter().all(|matrix| matrix.dtype() == layout.dtype && matrix.shape() == first.shape()));
         let most_rows = (self.allocator.device().binding_bytes() / layout.panel_bytes()).max(1) * PANEL;
         let most_experts = (most_rows / rows.next_multiple_of(PANEL)).max(1);
@@ -82,7 +91,6 @@ impl Gpu {
             .collect::<Result<_>>()?;
         stack.iter().for_each(Tensor::release);
         self.workload.add(Case::Product { dtype: layout.dtype, has_factors, is_experts: stack.len() > 1 });
-        let kernels = self.kernels_for(layout.dtype)?;
         let turn = first.basis().map(|basis| Turn::of(self, basis)).transpose()?;
         Ok(Matrix::Resident(Arc::new(Resident { layout, rows, experts: stack.len(), pieces, kernels, turn })))
     }
@@ -99,6 +107,9 @@ impl Gpu {
     fn kernels_for(&mut self, dtype: DType) -> Result<Arc<Kernels>> {
         if let Some(kernels) = self.types.get(&dtype) {
             return Ok(kernels.clone());
+        }
+        if !self.allocator.device().has_type(dtype) {
+            return Err(Error::Unavailable(format!("there is no native kernel for {dtype}")));
         }
         let kernels = Kernels {
             codebook: self.load_words(&decoder::codebook(dtype))?,
@@ -131,7 +142,10 @@ impl Gpu {
                 list,
                 layout.has_factors.into(),
             ];
-            let groups = each_value(layout.chunks(), tokens.len());
+            // A native kernel has four threads for eight chunks.
+            let threads =
+                kernels.embed.native().map_or(layout.chunks(), |_| 4 * layout.columns.div_ceil(STEP));
+            let groups = each_value(threads, tokens.len());
             self.recorder.dispatch(&kernels.embed, &bindings, &params, groups, Work::default());
         }
         turn.iter().for_each(|turn| turn.restore(self, out));

@@ -7,10 +7,12 @@ use riffle_ops::{Error, Result};
 
 use super::CHUNK;
 use crate::Gpu;
+use crate::executor::Work;
+use crate::kernel::{Kernel, Source, THREADS};
 use crate::memory::Memory;
-use crate::recorder::{Work, bits};
+use crate::native::Native;
+use crate::recorder::bits;
 use crate::rows::Buffer;
-use crate::shader::{Kernel, Source, THREADS};
 use crate::trial::Case;
 
 /// What workgroup memory has room for.
@@ -23,7 +25,12 @@ pub struct Turn {
 }
 
 pub fn source(block: usize) -> Source {
-    Source::new("basis", &[include_str!("turn.wgsl")]).with(&[("BLOCK", block), ("TILE", block.max(THREADS))])
+    let tile = block.max(THREADS);
+    let native = Native::new("basis", &[include_str!("turn.cpp")]).with(&[("LONGEST_BLOCK", LONGEST_BLOCK)]);
+    Source::new("basis", &[include_str!("turn.wgsl")])
+        .with(&[("BLOCK", block), ("TILE", tile)])
+        .apart_from_native_kernels()
+        .with_twin(native.with_shape([block, tile]))
 }
 
 impl Turn {

@@ -5,11 +5,11 @@ use std::ops::Range;
 use std::thread;
 
 use riffle_formats::Tensor;
-use riffle_ops::{Error, Result};
-use wgpu::WriteOnly;
+use riffle_ops::Result;
 
 use super::{Layout, PANEL, Piece, runs};
 use crate::Gpu;
+use crate::executor::WriteOnly;
 use crate::memory::WORD;
 
 /// Less than this is not worth starting a thread for.
@@ -67,23 +67,11 @@ impl Gpu {
             each: rows.start / PANEL..rows.end.div_ceil(PANEL),
         };
         let (count, panel_words) = (experts.len() * panels.each.len(), layout.panel_bytes() / WORD);
-        self.recorder.forget_bind_groups();
+        self.recorder.forget_bindings();
         let memory = self.allocator.weights(count * panel_words)?;
-        if self.allocator.is_rehearsal() {
-            return Ok(Piece { memory, experts, rows });
-        }
-        if self.allocator.device().maps_weights() {
-            let mapped = memory.raw().get_mapped_range_mut(..);
-            panels.pack(
-                0,
-                mapped.map_err(|error| Error::Lost(error.to_string()))?.slice(..count * panel_words * WORD),
-            );
-            memory.raw().unmap();
-        } else {
-            for run in runs(count, (self.recorder.room() / panel_words).max(1)) {
-                let (offset, words) = (run.start * panel_words, run.len() * panel_words);
-                self.recorder.upload(&memory, offset, words, |out| panels.pack(run.start, out));
-            }
+        if !self.allocator.is_rehearsal() {
+            self.recorder
+                .load(&memory, count, layout.panel_bytes(), &|first, out| panels.pack(first, out))?;
         }
         Ok(Piece { memory, experts, rows })
     }

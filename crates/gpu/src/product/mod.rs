@@ -1,19 +1,21 @@
 //! Matrix products. A few rows go through the narrow kernel, and more through tiles.
 
+mod native;
 mod variant;
 
 use std::sync::Arc;
 
-use riffle_ops::{Activation, Mlp};
+use riffle_formats::DType;
+use riffle_ops::{Activation, Mlp, Result};
 
 use crate::Gpu;
-use crate::matrix::{self, Matrix, Resident, runs};
+use crate::executor::Work;
+use crate::kernel::Kernel;
+use crate::matrix::{self, Matrix, Resident, decoder, runs};
 use crate::memory::Memory;
-use crate::recorder::Work;
 use crate::rows::Buffer;
-#[cfg(test)]
-pub use variant::scales_source;
-pub use variant::{Kernels, LEAST_TILED_ROWS, ROUTES, Variant};
+pub use native::inputs_source;
+pub use variant::{Kernels, LEAST_TILED_ROWS, Variant, scales_source};
 
 /// What becomes of the sums. `job.wgsl` has the same list.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -40,6 +42,15 @@ pub struct Jobs<'a> {
     pub routing: Option<(&'a Memory, usize)>,
     /// For the endings that gate.
     pub activation: Activation,
+    /// What the last product of the same `x` has left in the second scratch.
+    pub prepared: Option<Prepared>,
+}
+
+/// Native inputs: their order, and the basis that they were turned into.
+#[derive(Clone, Copy, PartialEq)]
+pub struct Prepared {
+    planes: usize,
+    turn: Option<*const matrix::turn::Turn>,
 }
 
 impl<'a> Jobs<'a> {
@@ -52,6 +63,7 @@ impl<'a> Jobs<'a> {
             variant,
             routing: None,
             activation: Activation::Identity,
+            prepared: None,
         }
     }
 }
@@ -62,8 +74,16 @@ fn are_alike(a: &Resident, b: &Resident) -> bool {
 }
 
 impl Gpu {
+    /// Makes room for the native kernels' form of this many rows.
+    pub(crate) fn reserve_inputs(&mut self, rows: usize, columns: usize) -> Result<()> {
+        self.extras()
+            .native
+            .map_or(Ok(()), |_| self.reserve_scratch([0, rows * native::input_words(columns)]))
+    }
+
     /// Neighbours of one type and shape share a dispatch.
     pub(crate) fn multiply_each(&mut self, x: &Buffer, mut products: &mut [(&Matrix, &mut Buffer)]) {
+        let jobs = &mut Jobs::plain(x);
         while let [(first, out), rest @ ..] = products {
             let first = first.resident();
             products = match rest.first().is_some_and(|(second, _)| are_alike(first, second.resident())) {
@@ -72,11 +92,11 @@ impl Gpu {
                     assert_eq!(second_out.width, out.width);
                     second_out.set_rows(x.rows);
                     let matrices = [first, second.resident()];
-                    self.multiply(Jobs::plain(x), matrices, Ending::SetBoth, out, Some(second_out));
+                    self.multiply(jobs, matrices, Ending::SetBoth, out, Some(second_out));
                     rest
                 }
                 false => {
-                    self.multiply(Jobs::plain(x), [first; 2], Ending::Set, out, None);
+                    self.multiply(jobs, [first; 2], Ending::Set, out, None);
                     rest
                 }
             };
@@ -85,14 +105,15 @@ impl Gpu {
 
     pub(crate) fn multiply_add(&mut self, x: &Buffer, matrix: &Matrix, sum: &mut Buffer) {
         assert_eq!(sum.rows, x.rows);
-        self.multiply(Jobs::plain(x), [matrix.resident(); 2], Ending::Add, sum, None);
+        self.multiply(&mut Jobs::plain(x), [matrix.resident(); 2], Ending::Add, sum, None);
     }
 
     pub(crate) fn multiply_gated(&mut self, x: &Buffer, mlp: &Mlp<Self>, out: &mut Buffer) {
         self.multiply_gated_jobs(Jobs { activation: mlp.activation, ..Jobs::plain(x) }, mlp, out);
     }
 
-    pub(crate) fn multiply_gated_jobs(&mut self, jobs: Jobs, mlp: &Mlp<Self>, out: &mut Buffer) {
+    pub(crate) fn multiply_gated_jobs(&mut self, mut jobs: Jobs, mlp: &Mlp<Self>, out: &mut Buffer) {
+        let jobs = &mut jobs;
         let (gate, up) = (mlp.gate.resident(), mlp.up.resident());
         if are_alike(gate, up) {
             self.multiply(jobs, [gate, up], Ending::GateSecond, out, None);
@@ -105,7 +126,7 @@ impl Gpu {
     /// With an ending for one matrix, both of `matrices` are that one.
     pub(crate) fn multiply(
         &mut self,
-        jobs: Jobs,
+        jobs: &mut Jobs,
         matrices: [&Resident; 2],
         ending: Ending,
         out: &mut Buffer,
@@ -116,16 +137,14 @@ impl Gpu {
         out.set_rows(jobs.rows);
         let (kernel, sides) =
             (kernels.products.of(jobs.variant), if ending < Ending::SetBoth { 1 } else { 2 });
-        let x = match &matrices[0].turn {
-            Some(turn) => turn.apply(self, jobs.x),
-            None => jobs.x.memory.clone(),
+        let x = self.prepare(jobs, matrices[0], kernel);
+        let partitions = native::partitions(matrices[0]);
+        let (job_groups, group_outputs) = match kernel.native() {
+            Some(native) => {
+                (jobs.variant.rows().div_ceil(native.constant("ROWS")), native::outputs(native, partitions))
+            }
+            None => (1, jobs.variant.outputs()),
         };
-        let scales = &self.scratch[1];
-        if kernel.pipeline().extras.f16 {
-            assert!(jobs.x.rows <= scales.words());
-            let (params, groups) = ([jobs.x.stride / 4], [jobs.x.rows, 1, 1]);
-            self.recorder.dispatch(&kernels.products.scales, &[&x, scales], &params, groups, Work::default());
-        }
         let (routes, sharing) = jobs.routing.unwrap_or((&self.unused[0], 0));
         let second_out = second_out.map_or(&self.unused[1], |out| &out.memory);
         for (first, second) in matrices[0].pieces.iter().zip(&matrices[1].pieces) {
@@ -138,7 +157,7 @@ impl Gpu {
                 routes,
                 &out.memory,
                 second_out,
-                scales,
+                &self.scratch[1],
             ];
             let job_macs =
                 sides * rows.len() * layout.columns * jobs.variant.rows() * experts.len() / all_experts;
@@ -158,11 +177,44 @@ impl Gpu {
                     sharing,
                     jobs.activation as usize,
                     layout.has_factors.into(),
+                    job_groups,
+                    partitions,
                 ];
                 let work = Work { macs: job_macs * run.len(), bytes: bytes * run.len() / jobs.count };
-                let groups = [rows.len().div_ceil(jobs.variant.outputs() / sides), run.len(), 1];
+                let (tiles, row_groups) =
+                    (rows.len().div_ceil(group_outputs / sides), run.len() * job_groups);
+                // Native workgroups that read the same weights are neighbours, and so meet them in the cache.
+                let groups =
+                    if kernel.native().is_some() { [row_groups, tiles, 1] } else { [tiles, row_groups, 1] };
                 self.recorder.dispatch(kernel, &bindings, &params, groups, work);
             }
         }
+    }
+
+    /// Gives the memory that has the rows in the matrix's basis, and leaves in the second scratch what else the
+    /// kernel needs of them.
+    fn prepare(&mut self, jobs: &mut Jobs, matrix: &Resident, kernel: &Kernel) -> Memory {
+        let (rows, kernels) = (jobs.x, &matrix.kernels.products);
+        let x = matrix.turn.as_ref().map_or_else(|| rows.memory.clone(), |turn| turn.apply(self, rows));
+        let (scratch, light) = (&self.scratch[1], Work::default());
+        if let (Some(scales), true) = (&kernels.scales, kernel.pipeline().extras.f16) {
+            assert!(rows.rows <= scratch.words());
+            self.recorder.dispatch(scales, &[&x, scratch], &[rows.stride / 4], [rows.rows, 1, 1], light);
+            jobs.prepared = None;
+        } else if let (Some(inputs), Some(_)) = (&kernels.inputs, kernel.native())
+            && matrix.layout.dtype != DType::F32
+        {
+            let wanted = Prepared {
+                planes: decoder::planes(matrix.layout.dtype),
+                turn: matrix.turn.as_ref().map(Arc::as_ptr),
+            };
+            if jobs.prepared.replace(wanted) != Some(wanted) {
+                assert!(rows.rows * native::input_words(rows.width) <= scratch.words());
+                let segments = native::input_segments(rows.rows, rows.width);
+                let params = [matrix.layout.chunks(), wanted.planes, segments];
+                self.recorder.dispatch(inputs, &[&x, scratch], &params, [segments, rows.rows, 1], light);
+            }
+        }
+        x
     }
 }

@@ -3,18 +3,19 @@
 use riffle_formats::DType;
 use riffle_ops::{ExpertShape, Result};
 
+use super::native;
+use crate::experts::ROUTES;
+use crate::kernel::{Kernel, Source, THREADS};
 use crate::matrix::{PANEL, decoder};
 use crate::memory::Allocator;
 use crate::rows::ACTIVATION;
-use crate::shader::{Kernel, Source, THREADS};
-use crate::{Extras, Matrices};
+use crate::{Extra, Extras, Matrices};
 
 const MOST_NARROW_ROWS: usize = 16;
 /// Below this, tiles would be too few to fill a GPU, and two narrow jobs do better.
 pub const LEAST_TILED_ROWS: usize = 33;
 /// With fewer choices than this for each expert, most of every tile would be idle.
 const LEAST_TILED_CHOICES: usize = 4;
-pub const ROUTES: &str = include_str!("../experts/routes.wgsl");
 
 /// Each has the most rows in a job.
 #[derive(Clone, Copy, PartialEq)]
@@ -61,12 +62,16 @@ impl Variant {
         rows
     }
 
-    /// Of a workgroup, over both sides of its tile.
+    /// Of a WGSL workgroup, over both sides of its tile.
     pub fn outputs(self) -> usize {
         if matches!(self, Self::Tiles(_)) { THREADS } else { 2 * PANEL }
     }
 
     pub fn source(self, dtype: DType, extras: Extras) -> Source {
+        self.wgsl(dtype, extras).with_twin(native::twin(self, dtype, extras))
+    }
+
+    fn wgsl(self, dtype: DType, extras: Extras) -> Source {
         let with = |kind: &str, files: &[&'static str]| {
             let files = [&[ROUTES, ACTIVATION, include_str!("job.wgsl")], files].concat();
             decoder::source(format!("{kind} {dtype} x{}", self.rows()), dtype, &files)
@@ -92,7 +97,10 @@ impl Variant {
                     .declaring(&format!("fn has_part() -> bool {{ return {test}; }}"))
             }
         };
-        half.in_f16(extras.matrices).declaring("alias Factor = f16;").with(&[("IS_HALF", 1)])
+        half.in_f16(extras.matrices)
+            .declaring("alias Factor = f16;")
+            .with(&[("IS_HALF", 1)])
+            .apart_from_native_kernels()
     }
 }
 
@@ -102,14 +110,35 @@ pub fn scales_source() -> Source {
 
 pub struct Kernels {
     variants: Vec<Kernel>,
-    pub(super) scales: Kernel,
+    /// What prepares the rows for F16 tiles in WGSL, and what does for the native kernels.
+    pub(super) scales: Option<Kernel>,
+    pub(super) inputs: Option<Kernel>,
 }
 
 impl Kernels {
     pub fn new(allocator: &Allocator, dtype: DType) -> Result<Self> {
+        let device = allocator.device();
+        let runs_wgsl = device.adapter().info.runs_wgsl;
+        let inputs =
+            match device.extras().native.map(|_| allocator.kernel(native::inputs_source())).transpose() {
+                Err(error) if runs_wgsl => {
+                    // It has no twin of its own, so all the kernels that need it give way to theirs.
+                    let names = Variant::ALL
+                        .map(|variant| variant.source(dtype, Extras::default()).name().to_owned());
+                    names.iter().for_each(|name| {
+                        device.verdicts().refuse_once(name, Extra::Native, error.to_string())
+                    });
+                    None
+                }
+                inputs => inputs?,
+            };
         let kernel = |variant: &Variant| allocator.variant(|extras| variant.source(dtype, extras));
         let variants = Variant::ALL.iter().map(kernel).collect::<Result<_>>()?;
-        Ok(Self { variants, scales: allocator.kernel(scales_source())? })
+        Ok(Self {
+            variants,
+            scales: runs_wgsl.then(|| allocator.kernel(scales_source())).transpose()?,
+            inputs,
+        })
     }
 
     pub(super) fn of(&self, variant: Variant) -> &Kernel {

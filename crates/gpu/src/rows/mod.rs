@@ -5,9 +5,11 @@ mod buffer;
 use riffle_ops::{Activation, DynamicConv, Map, Result, Step};
 
 use crate::Gpu;
+use crate::executor::Work;
+use crate::kernel::{Kernel, NONE, Source, THREADS};
 use crate::memory::{Allocator, Memory};
-use crate::recorder::{Work, bits};
-use crate::shader::{Kernel, NONE, Source, THREADS};
+use crate::native::Native;
+use crate::recorder::bits;
 pub use buffer::Buffer;
 
 pub struct Kernels {
@@ -30,16 +32,29 @@ pub enum Norm<'a> {
 }
 
 pub const ACTIVATION: &str = include_str!("activation.wgsl");
+pub const NATIVE_ACTIVATION: &str = include_str!("activation.h");
 
 pub fn sources() -> [Source; 6] {
+    let source = |name: &str, wgsl: &[_], native: &[_]| {
+        Source::new(name, wgsl).with_twin(Native::new(format!("rows_{}", name.replace(' ', "_")), native))
+    };
     [
-        Source::new("copy", &[include_str!("copy.wgsl")]),
-        Source::new("norm", &[include_str!("norm.wgsl")]),
-        Source::new("bias", &[ACTIVATION, include_str!("bias.wgsl")]),
-        Source::new("glu", &[ACTIVATION, include_str!("glu.wgsl")]),
-        Source::new("map", &[include_str!("map.wgsl")]),
-        Source::new("dynamic conv", &[include_str!("conv.wgsl")]),
+        source("copy", &[include_str!("copy.wgsl")], &[include_str!("copy.cpp")]),
+        source("norm", &[include_str!("norm.wgsl")], &[include_str!("norm.cpp")]),
+        source(
+            "bias",
+            &[ACTIVATION, include_str!("bias.wgsl")],
+            &[NATIVE_ACTIVATION, include_str!("bias.cpp")],
+        ),
+        source("glu", &[ACTIVATION, include_str!("glu.wgsl")], &[NATIVE_ACTIVATION, include_str!("glu.cpp")]),
+        source("map", &[include_str!("map.wgsl")], &[include_str!("map.cpp")]),
+        source("dynamic conv", &[include_str!("conv.wgsl")], &[include_str!("conv.cpp")]),
     ]
+}
+
+/// What the CUDA executor copies with.
+pub fn move_words() -> Native {
+    Native::new("move_words", &[include_str!("move.cpp")])
 }
 
 impl Kernels {

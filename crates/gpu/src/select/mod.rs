@@ -7,10 +7,12 @@ use std::ops::Range;
 use riffle_ops::{Candidate, Candidates, Query, Result};
 
 use crate::Gpu;
+use crate::executor::Work;
+use crate::kernel::{Kernel, NONE, Source, THREADS};
 use crate::memory::Allocator;
-use crate::recorder::{Work, narrow};
+use crate::native::Native;
+use crate::recorder::narrow;
 use crate::rows::Buffer;
-use crate::shader::{Kernel, NONE, Source, THREADS};
 
 /// Logits that a thread scans.
 const EACH: usize = 16;
@@ -30,8 +32,17 @@ pub struct Selection {
 }
 
 pub fn sources() -> [Source; 2] {
-    [("top-k scan", include_str!("scan.wgsl")), ("top-k merge", include_str!("merge.wgsl"))]
-        .map(|(name, file)| Source::new(name, &[include_str!("search.wgsl"), file]).with(&[("EACH", EACH)]))
+    let source = |name: &str, wgsl, native| {
+        let native =
+            Native::new(format!("top_k_{name}"), &[include_str!("search.h"), native]).with(&[("EACH", EACH)]);
+        Source::new(format!("top-k {name}"), &[include_str!("search.wgsl"), wgsl])
+            .with(&[("EACH", EACH)])
+            .with_twin(native)
+    };
+    [
+        source("scan", include_str!("scan.wgsl"), include_str!("scan.cpp")),
+        source("merge", include_str!("merge.wgsl"), include_str!("merge.cpp")),
+    ]
 }
 
 impl Selection {
@@ -89,14 +100,19 @@ impl Gpu {
         logits: &Buffer,
         queries: &[Query],
         answers: &mut [Candidates],
+        read: Option<(&Buffer, &mut Vec<f32>)>,
     ) -> Result<()> {
         assert!(queries.len() == logits.rows && answers.len() == queries.len());
         let (mut places, mut done) = (std::mem::take(&mut self.selection.places), 0);
         let room = self.recorder.room();
+        let mut read = read.map(|(buffer, out)| {
+            (self.recorder.request(&buffer.memory, buffer.span(0..buffer.rows)), buffer, out)
+        });
         // With no queries there is still the step to run.
         loop {
             self.request_answers(logits, done, &queries[done..], &mut places);
             self.recorder.receive(|inbox| {
+                read.take().into_iter().for_each(|(place, buffer, out)| buffer.unpad(&inbox[place], out));
                 for ((query, answer), place) in queries[done..].iter().zip(&mut answers[done..]).zip(&places)
                 {
                     match (&inbox[place.clone()], is_searched(query, logits, room)) {

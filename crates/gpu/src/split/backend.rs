@@ -1,7 +1,7 @@
 //! [`Backend`] for a [`Split`]. An export has the larger of the two sides' sizes, whichever side made it.
 
 use arrayvec::ArrayVec;
-use riffle_formats::Tensor;
+use riffle_formats::{DType, Tensor};
 use riffle_ops::{
     Activation, Arithmetic, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights,
     DynamicConv, ExpertShape, Footprint, HeadNorms, KvFormat, KvInputs, LayerNorm, Map, Mlp, Query, Result,
@@ -10,7 +10,6 @@ use riffle_ops::{
 
 use super::Split;
 use super::sides::{Buffer, Placed, device, on_side};
-use crate::Gpu;
 
 /// As many as any layer has in one call.
 const PRODUCTS: usize = 4;
@@ -22,14 +21,18 @@ macro_rules! regroup {
     };
 }
 
-impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
-    type Matrix = Placed<<Gpu as Backend>::Matrix, H::Matrix>;
-    type Vector = Placed<<Gpu as Backend>::Vector, H::Vector>;
-    type Buffer = Buffer<H>;
+impl<D, H> Backend for Split<D, H>
+where
+    D: Backend<Matrix: Clone, Vector: Clone>,
+    H: Backend<Matrix: Clone, Vector: Clone>,
+{
+    type Matrix = Placed<D::Matrix, H::Matrix>;
+    type Vector = Placed<D::Vector, H::Vector>;
+    type Buffer = Buffer<D, H>;
     /// With the size of an export on their side.
-    type KvPages = (Placed<<Gpu as Backend>::KvPages, H::KvPages>, usize);
-    type DeltaStates = (Placed<<Gpu as Backend>::DeltaStates, H::DeltaStates>, usize);
-    type ExpertScratch = [Placed<<Gpu as Backend>::ExpertScratch, H::ExpertScratch>; 2];
+    type KvPages = (Placed<D::KvPages, H::KvPages>, usize);
+    type DeltaStates = (Placed<D::DeltaStates, H::DeltaStates>, usize);
+    type ExpertScratch = [Placed<D::ExpertScratch, H::ExpertScratch>; 2];
 
     fn describe(&self) -> String {
         format!("{}, with {} on {}", self.device.describe(), self.offload, self.host.describe())
@@ -37,6 +40,10 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
 
     fn arithmetic(&self) -> Arithmetic {
         self.device.arithmetic()
+    }
+
+    fn has_type(&self, dtype: DType) -> bool {
+        self.device.has_type(dtype) && self.host.has_type(dtype)
     }
 
     fn is_lost(&self) -> bool {
@@ -76,7 +83,7 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         on_side!(self.loads_on_device(false), side => side::backend(self).vector(values).map(side::place))
     }
 
-    fn buffer(&mut self, max_rows: usize, width: usize) -> Result<Buffer<H>> {
+    fn buffer(&mut self, max_rows: usize, width: usize) -> Result<Self::Buffer> {
         self.most_crossing = self.most_crossing.max(max_rows * width);
         Ok(Buffer::new(self.device.buffer(max_rows, width)?, self.host.buffer(max_rows, width)?))
     }
@@ -123,47 +130,47 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         ])
     }
 
-    fn write(&mut self, values: &[f32], out: &mut Buffer<H>) {
+    fn write(&mut self, values: &[f32], out: &mut Self::Buffer) {
         let (on_device, on_host) = out.outputs();
         self.device.write(values, on_device);
         self.host.write(values, on_host);
     }
 
-    fn read_into(&mut self, buffer: &Buffer<H>, out: &mut Vec<f32>) -> Result<()> {
+    fn read_into(&mut self, buffer: &Self::Buffer, out: &mut Vec<f32>) -> Result<()> {
         let [buffer] = device::inputs(self, [buffer]);
         self.device.read_into(&buffer, out).and(self.failure.take().map_or(Ok(()), Err))
     }
 
-    fn embed(&mut self, tokens: &[u32], table: &Self::Matrix, out: &mut Buffer<H>) {
+    fn embed(&mut self, tokens: &[u32], table: &Self::Matrix, out: &mut Self::Buffer) {
         on_side!(table.is_on_device(), side => side::backend(self).embed(tokens, side::part(table), side::output(out)));
     }
 
-    fn rotations(&mut self, positions: &[[u32; 3]], rotary: &Rotary, out: &mut Buffer<H>) {
+    fn rotations(&mut self, positions: &[[u32; 3]], rotary: &Rotary, out: &mut Self::Buffer) {
         let (on_device, on_host) = out.outputs();
         self.device.rotations(positions, rotary, on_device);
         self.host.rotations(positions, rotary, on_host);
     }
 
-    fn gather(&mut self, x: &Buffer<H>, rows: &[usize], out: &mut Buffer<H>) {
+    fn gather(&mut self, x: &Self::Buffer, rows: &[usize], out: &mut Self::Buffer) {
         on_side!(x.is_on_device(), side => {
             let [x] = side::inputs(self, [x]);
             side::backend(self).gather(&x, rows, side::output(out));
         });
     }
 
-    fn copy_rows(&mut self, x: &Buffer<H>, moves: &[(usize, usize)], rows: usize, out: &mut Buffer<H>) {
+    fn copy_rows(&mut self, x: &Self::Buffer, moves: &[(usize, usize)], rows: usize, out: &mut Self::Buffer) {
         device::bring(self, [out]);
         let [x] = device::inputs(self, [x]);
         self.device.copy_rows(&x, moves, rows, device::output(out));
     }
 
-    fn tap(&mut self, x: &Buffer<H>, column: usize, out: &mut Buffer<H>) {
+    fn tap(&mut self, x: &Self::Buffer, column: usize, out: &mut Self::Buffer) {
         device::bring(self, [out]);
         let [x] = device::inputs(self, [x]);
         self.device.tap(&x, column, device::output(out));
     }
 
-    fn rms_norm(&mut self, x: &Buffer<H>, weight: &Self::Vector, epsilon: f32, out: &mut Buffer<H>) {
+    fn rms_norm(&mut self, x: &Self::Buffer, weight: &Self::Vector, epsilon: f32, out: &mut Self::Buffer) {
         on_side!(weight.is_on_device(), side => {
             let [x] = side::inputs(self, [x]);
             side::backend(self).rms_norm(&x, side::part(weight), epsilon, side::output(out));
@@ -172,11 +179,11 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
 
     fn add_normed(
         &mut self,
-        x: &Buffer<H>,
+        x: &Self::Buffer,
         weight: &Self::Vector,
         epsilon: f32,
         scale: f32,
-        sum: &mut Buffer<H>,
+        sum: &mut Self::Buffer,
     ) {
         on_side!(weight.is_on_device(), side => {
             side::bring(self, [x, sum]);
@@ -185,25 +192,25 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         });
     }
 
-    fn map(&mut self, map: Map, x: &mut Buffer<H>) {
+    fn map(&mut self, map: Map, x: &mut Self::Buffer) {
         on_side!(x.is_on_device(), side => side::backend(self).map(map, side::output(x)));
     }
 
-    fn layer_norm(&mut self, x: &Buffer<H>, norm: &LayerNorm<Self>, out: &mut Buffer<H>) {
+    fn layer_norm(&mut self, x: &Self::Buffer, norm: &LayerNorm<Self>, out: &mut Self::Buffer) {
         on_side!(norm.weight.is_on_device(), side => {
             let ([x], norm) = (side::inputs(self, [x]), regroup!(side, norm, LayerNorm { weight, bias; epsilon }));
             side::backend(self).layer_norm(&x, &norm, side::output(out));
         });
     }
 
-    fn add_bias(&mut self, bias: &Self::Vector, activation: Activation, x: &mut Buffer<H>) {
+    fn add_bias(&mut self, bias: &Self::Vector, activation: Activation, x: &mut Self::Buffer) {
         on_side!(bias.is_on_device(), side => {
             side::bring(self, [x]);
             side::backend(self).add_bias(side::part(bias), activation, side::output(x));
         });
     }
 
-    fn matmul(&mut self, x: &Buffer<H>, products: &mut [(&Self::Matrix, &mut Buffer<H>)]) {
+    fn matmul(&mut self, x: &Self::Buffer, products: &mut [(&Self::Matrix, &mut Self::Buffer)]) {
         for products in products.chunks_mut(PRODUCTS) {
             on_side!(products[0].0.is_on_device(), side => {
                 let [x] = side::inputs(self, [x]);
@@ -213,7 +220,7 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         }
     }
 
-    fn matmul_add(&mut self, x: &Buffer<H>, matrix: &Self::Matrix, sum: &mut Buffer<H>) {
+    fn matmul_add(&mut self, x: &Self::Buffer, matrix: &Self::Matrix, sum: &mut Self::Buffer) {
         on_side!(matrix.is_on_device(), side => {
             side::bring(self, [x, sum]);
             let [x] = side::inputs(self, [x]);
@@ -224,9 +231,9 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
     fn glu(
         &mut self,
         activation: Activation,
-        gate: &mut Buffer<H>,
-        up: &Buffer<H>,
-        row_gate: Option<&Buffer<H>>,
+        gate: &mut Self::Buffer,
+        up: &Self::Buffer,
+        row_gate: Option<&Self::Buffer>,
     ) {
         on_side!(gate.is_on_device(), side => {
             let [up, scores] = side::inputs(self, [up, row_gate.unwrap_or(up)]);
@@ -234,7 +241,7 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         });
     }
 
-    fn gate_up(&mut self, x: &Buffer<H>, mlp: &Mlp<Self>, gate: &mut Buffer<H>, up: &mut Buffer<H>) {
+    fn gate_up(&mut self, x: &Self::Buffer, mlp: &Mlp<Self>, gate: &mut Self::Buffer, up: &mut Self::Buffer) {
         on_side!(mlp.gate.is_on_device(), side => {
             let ([x], mlp) = (side::inputs(self, [x]), regroup!(side, mlp, Mlp { gate, up, down; activation }));
             side::backend(self).gate_up(&x, &mlp, side::output(gate), side::output(up));
@@ -243,11 +250,11 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
 
     fn experts(
         &mut self,
-        x: &Buffer<H>,
-        scores: &Buffer<H>,
+        x: &Self::Buffer,
+        scores: &Self::Buffer,
         experts: &Mlp<Self>,
         scratch: &mut Self::ExpertScratch,
-        sum: &mut Buffer<H>,
+        sum: &mut Self::Buffer,
     ) {
         let is_on_device = experts.gate.is_on_device();
         on_side!(is_on_device, side => {
@@ -261,10 +268,10 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
     fn attention(
         &mut self,
         step: &Step,
-        queries: &Buffer<H>,
+        queries: &Self::Buffer,
         inputs: KvInputs<Self>,
         (pages, _): &mut Self::KvPages,
-        out: &mut Buffer<H>,
+        out: &mut Self::Buffer,
     ) {
         on_side!(pages.is_on_device(), side => {
             let [keys, values] = inputs.entries.unwrap_or([queries; 2]);
@@ -289,10 +296,10 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
     fn dynamic_conv(
         &mut self,
         step: &Step,
-        x: &Buffer<H>,
-        adjustments: &Buffer<H>,
+        x: &Self::Buffer,
+        adjustments: &Self::Buffer,
         conv: &DynamicConv<Self>,
-        out: &mut Buffer<H>,
+        out: &mut Self::Buffer,
     ) {
         on_side!(conv.base.is_on_device(), side => {
             side::bring(self, [x, adjustments, out]);
@@ -308,7 +315,7 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         inputs: DeltaInputs<Self>,
         weights: &DeltaWeights<Self>,
         (states, _): &mut Self::DeltaStates,
-        out: &mut Buffer<H>,
+        out: &mut Self::Buffer,
     ) {
         on_side!(states.is_on_device(), side => {
             let [mixed, gate, alpha, beta] = side::inputs(self, [inputs.mixed, inputs.gate, inputs.alpha, inputs.beta]);
@@ -331,9 +338,22 @@ impl<H: Backend<Matrix: Clone, Vector: Clone>> Backend for Split<H> {
         });
     }
 
-    fn submit(&mut self, logits: &Buffer<H>, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
+    fn submit(&mut self, logits: &Self::Buffer, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
         let [logits] = device::inputs(self, [logits]);
         self.device.submit(&logits, queries, answers).and(self.failure.take().map_or(Ok(()), Err))
+    }
+
+    fn submit_and_read(
+        &mut self,
+        logits: &Self::Buffer,
+        queries: &[Query],
+        answers: &mut [Candidates],
+        (buffer, out): (&Self::Buffer, &mut Vec<f32>),
+    ) -> Result<()> {
+        let [logits, buffer] = device::inputs(self, [logits, buffer]);
+        self.device
+            .submit_and_read(&logits, queries, answers, (&buffer, out))
+            .and(self.failure.take().map_or(Ok(()), Err))
     }
 
     fn page_bytes(&self, shape: AttentionShape, format: KvFormat) -> usize {

@@ -10,8 +10,6 @@ use std::fmt;
 
 use riffle_ops::{Backend, Error};
 
-use crate::Gpu;
-
 /// How many of a model's first layers are on the host.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Offload {
@@ -20,8 +18,8 @@ pub struct Offload {
     pub expert_layers: usize,
 }
 
-pub struct Split<H> {
-    device: Gpu,
+pub struct Split<D, H> {
+    device: D,
     host: H,
     offload: Offload,
     /// The one that is being loaded.
@@ -33,8 +31,8 @@ pub struct Split<H> {
     failure: Option<Error>,
 }
 
-impl<H: Backend> Split<H> {
-    pub fn new(device: Gpu, host: H, offload: Offload) -> Self {
+impl<D: Backend, H: Backend> Split<D, H> {
+    pub fn new(device: D, host: H, offload: Offload) -> Self {
         Self { device, host, offload, layer: None, crossing: Vec::new(), most_crossing: 0, failure: None }
     }
 

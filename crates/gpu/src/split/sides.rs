@@ -2,10 +2,10 @@
 
 use std::cell::{Ref, RefCell};
 
+use arrayvec::ArrayVec;
 use riffle_ops::Backend;
 
 use super::Split;
-use crate::{Gpu, rows};
 
 /// Something that lives on one side.
 #[derive(Clone)]
@@ -21,17 +21,17 @@ impl<D, H> Placed<D, H> {
 }
 
 /// Has room on both sides. Its rows cross over when the side that lacks them reads it.
-pub struct Buffer<H: Backend>(RefCell<Copies<H>>);
+pub struct Buffer<D: Backend, H: Backend>(RefCell<Copies<D, H>>);
 
-struct Copies<H: Backend> {
-    device: rows::Buffer,
+struct Copies<D: Backend, H: Backend> {
+    device: D::Buffer,
     host: H::Buffer,
     is_on_device: bool,
     is_on_host: bool,
 }
 
-impl<H: Backend> Buffer<H> {
-    pub(super) fn new(device: rows::Buffer, host: H::Buffer) -> Self {
+impl<D: Backend, H: Backend> Buffer<D, H> {
+    pub(super) fn new(device: D::Buffer, host: H::Buffer) -> Self {
         Self(RefCell::new(Copies { device, host, is_on_device: true, is_on_host: true }))
     }
 
@@ -40,7 +40,7 @@ impl<H: Backend> Buffer<H> {
     }
 
     /// For what is cheaper to make twice than to carry over.
-    pub(super) fn outputs(&mut self) -> (&mut rows::Buffer, &mut H::Buffer) {
+    pub(super) fn outputs(&mut self) -> (&mut D::Buffer, &mut H::Buffer) {
         let copies = self.0.get_mut();
         (copies.is_on_device, copies.is_on_host) = (true, true);
         (&mut copies.device, &mut copies.host)
@@ -63,8 +63,8 @@ pub(super) use on_side;
 
 /// What is the same for both sides, but for the names.
 macro_rules! accessors {
-    ($variant:ident, $part:ident, $field:ident, $backend:ty, $is_on_device:literal) => {
-        pub fn backend<H: Backend>(split: &mut Split<H>) -> &mut $backend {
+    ($variant:ident, $part:ident, $field:ident, $is_on_device:literal) => {
+        pub fn backend<D: Backend, H: Backend>(split: &mut Split<D, H>) -> &mut $part {
             &mut split.$field
         }
 
@@ -80,16 +80,16 @@ macro_rules! accessors {
             part
         }
 
-        pub fn inputs<'a, H: Backend, const N: usize>(
-            split: &mut Split<H>,
-            buffers: [&'a Buffer<H>; N],
-        ) -> [Ref<'a, <$backend as Backend>::Buffer>; N] {
+        pub fn inputs<'a, D: Backend, H: Backend, const N: usize>(
+            split: &mut Split<D, H>,
+            buffers: [&'a Buffer<D, H>; N],
+        ) -> [Ref<'a, $part::Buffer>; N] {
             bring(split, buffers);
             buffers.map(|buffer| Ref::map(buffer.0.borrow(), |copies| &copies.$field))
         }
 
         /// The other side's copy goes stale.
-        pub fn output<H: Backend>(buffer: &mut Buffer<H>) -> &mut <$backend as Backend>::Buffer {
+        pub fn output<D: Backend, H: Backend>(buffer: &mut Buffer<D, H>) -> &mut $part::Buffer {
             let copies = buffer.0.get_mut();
             (copies.is_on_device, copies.is_on_host) = ($is_on_device, !$is_on_device);
             &mut copies.$field
@@ -100,9 +100,12 @@ macro_rules! accessors {
 pub mod device {
     use super::*;
 
-    accessors!(Device, D, device, Gpu, true);
+    accessors!(Device, D, device, true);
 
-    pub fn bring<H: Backend, const N: usize>(split: &mut Split<H>, buffers: [&Buffer<H>; N]) {
+    pub fn bring<D: Backend, H: Backend, const N: usize>(
+        split: &mut Split<D, H>,
+        buffers: [&Buffer<D, H>; N],
+    ) {
         for buffer in buffers.into_iter().filter(|buffer| !buffer.is_on_device()) {
             let copies = &mut *buffer.0.borrow_mut();
             let read = split.host.read_into(&copies.host, &mut split.crossing);
@@ -116,33 +119,29 @@ pub mod device {
 pub mod host {
     use super::*;
 
-    accessors!(Host, H, host, H, false);
+    accessors!(Host, H, host, false);
 
     /// They all come in one trip, which is what costs the time.
-    pub fn bring<H: Backend, const N: usize>(split: &mut Split<H>, buffers: [&Buffer<H>; N]) {
-        let Split { device: Gpu { recorder, .. }, host, crossing, .. } = split;
-        let places = buffers.map(|buffer| {
-            let Copies { device, is_on_host, .. } = &*buffer.0.borrow();
-            (!is_on_host).then(|| recorder.request(&device.memory, device.span(0..device.rows)))
-        });
-        if places.iter().all(Option::is_none) {
+    pub fn bring<D: Backend, H: Backend, const N: usize>(
+        split: &mut Split<D, H>,
+        buffers: [&Buffer<D, H>; N],
+    ) {
+        // A buffer that is named twice is borrowed already, and is on its way.
+        let copies = buffers.iter().filter_map(|buffer| buffer.0.try_borrow_mut().ok());
+        let mut missing: ArrayVec<_, N> = copies.filter(|copies| !copies.is_on_host).collect();
+        if missing.is_empty() {
             return;
         }
-        let mut deliver = |inbox: Option<&[u32]>| {
-            for (buffer, words) in buffers.iter().zip(&places) {
-                let Some(words) = words.clone() else { continue };
-                let copies = &mut *buffer.0.borrow_mut();
-                match inbox {
-                    Some(inbox) => copies.device.unpad(&inbox[words], crossing),
-                    None => crossing.resize(copies.device.rows * copies.device.width, 0.0),
-                }
-                host.write(crossing, &mut copies.host);
-                copies.is_on_host = true;
-            }
-        };
-        // A lost device fails the submission. Until then the host only needs the right number of rows.
-        if recorder.receive(|inbox| deliver(Some(inbox))).is_err() {
-            deliver(None);
-        }
+        let (sources, mut targets): (ArrayVec<_, N>, ArrayVec<_, N>) = (missing.iter_mut())
+            .map(|copies| {
+                let Copies { device, host, is_on_host, .. } = &mut **copies;
+                *is_on_host = true;
+                (&*device, host)
+            })
+            .unzip();
+        let read = split
+            .device
+            .read_each(&sources, &mut split.crossing, |index, rows| split.host.write(rows, targets[index]));
+        split.failure = split.failure.take().or(read.err());
     }
 }

@@ -3,6 +3,7 @@
 //! Drivers have bugs, and no test has run on most of them. A kernel that disagrees is refused its extras
 //! one at a time, and the others keep theirs.
 
+mod contest;
 mod exercise;
 mod speed;
 mod verdicts;
@@ -12,8 +13,9 @@ use std::sync::Arc;
 
 use riffle_ops::{Backend, Error, Result};
 
-use crate::shader::Pipeline;
+use crate::kernel::Pipeline;
 use crate::{Device, Extra, Gpu};
+pub use contest::choose_fastest;
 use exercise::exercise;
 pub use speed::Speed;
 pub use verdicts::{Refusal, Verdicts};
@@ -111,8 +113,10 @@ fn refuse_culprit(device: &mut Device, case: Case, expected: &Expected, failure:
     });
     let with_extras = failure.suspects.iter().filter(|kernel| kernel.extras.highest().is_some());
     let together = Vec::from_iter(with_extras.map(|kernel| (&kernel.name, Extra::Subgroups)));
+    let native = failure.suspects.iter().filter(|kernel| kernel.extras.native.is_some());
+    let twins = Vec::from_iter(native.map(|kernel| (&kernel.name, Extra::Native)));
     let before = device.verdicts().clone();
-    for refusals in alone.chain((together.len() > 1).then_some(together)) {
+    for refusals in alone.chain([twins, together].into_iter().filter(|refusals| refusals.len() > 1)) {
         for (kernel, extra) in refusals {
             device.verdicts().refuse(kernel, extra, failure.cause.clone());
         }
@@ -147,7 +151,7 @@ fn agree(actual: &[f32], expected: &[f32]) -> bool {
 mod tests {
     use riffle_cpu::{Cpu, Settings};
     use riffle_formats::DType;
-    use riffle_ops::{AttentionShape, DeltaShape, HeadOrder, KvFormat, Pairing, Reach, Scalar};
+    use riffle_ops::{DeltaShape, HeadOrder, KvFormat, Scalar};
 
     use super::*;
 
@@ -162,16 +166,7 @@ mod tests {
     /// Or a sound GPU would be refused for the CPU's own rounding.
     #[test]
     fn the_cpu_passes_every_case() {
-        let (pairing, reach, order) = (Pairing::Halves, Reach::CAUSAL, HeadOrder::Tiled);
-        let attention = AttentionShape {
-            heads: 24,
-            kv_heads: 4,
-            head_dim: 256,
-            rotary_pairs: 32,
-            pairing,
-            gated: true,
-            reach,
-        };
+        let (attention, order) = (crate::catalogue::ATTENTION, HeadOrder::Tiled);
         let delta =
             DeltaShape { key_heads: 2, value_heads: 6, key_dim: 128, value_dim: 128, conv_taps: 4, order };
         let products = DType::ALL.iter().flat_map(|&dtype| {

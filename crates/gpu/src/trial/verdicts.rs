@@ -12,6 +12,8 @@ pub struct Verdicts {
     pub refusals: BTreeMap<String, Refusal>,
     /// The cases that have passed under exactly those refusals.
     pub(super) passed: BTreeSet<String>,
+    /// The cases whose native kernels have been timed against their twins.
+    pub(super) timed: BTreeSet<String>,
     /// Those that no refusal put right, and why.
     pub(super) failed: BTreeMap<String, String>,
 }
@@ -20,7 +22,8 @@ pub struct Verdicts {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Refusal {
     pub extra: Extra,
-    pub cause: String,
+    /// None if the kernel was right with it, but slower.
+    pub cause: Option<String>,
 }
 
 impl Verdicts {
@@ -29,16 +32,23 @@ impl Verdicts {
     }
 
     /// The kernel's other form is untried, in whichever cases use it.
-    pub(crate) fn refuse(&mut self, kernel: &str, extra: Extra, cause: String) {
-        self.refusals.insert(kernel.into(), Refusal { extra, cause });
+    pub(crate) fn refuse(&mut self, kernel: &str, extra: Extra, cause: impl Into<Option<String>>) {
+        self.refusals.insert(kernel.into(), Refusal { extra, cause: cause.into() });
         self.passed.clear();
     }
 
-    /// A sentence for each refusal.
+    /// Unless the kernel does without that extra already.
+    pub(crate) fn refuse_once(&mut self, kernel: &str, extra: Extra, cause: String) {
+        if self.refusals.get(kernel).is_none_or(|refusal| refusal.extra > extra) {
+            self.refuse(kernel, extra, cause);
+        }
+    }
+
+    /// A sentence for each refusal that a fault caused.
     pub fn warnings(&self) -> Vec<String> {
         let warning = |(kernel, Refusal { extra, cause }): (_, &Refusal)| {
-            format!("the kernel `{kernel}` runs without {extra}: {cause}")
+            Some(format!("the kernel `{kernel}` runs without {extra}: {}", cause.as_ref()?))
         };
-        self.refusals.iter().map(warning).collect()
+        self.refusals.iter().filter_map(warning).collect()
     }
 }

@@ -35,7 +35,9 @@ on_the_gpu!(
 fn matmul() {
     let share = std::env::var("RIFFLE_TEST_SHARE").unwrap_or("0/1".into());
     let [first, step] = <[_; 2]>::from(share.split_once('/').unwrap()).map(|number| number.parse().unwrap());
-    let types: Vec<_> = DType::ALL.iter().copied().skip(first).step_by(step).collect();
+    let device = device();
+    let all = if device.extras().native.is_some() { &riffle_gpu::NATIVE_TYPES } else { DType::ALL };
+    let types: Vec<_> = all.iter().copied().skip(first).step_by(step).collect();
     assert!(!types.is_empty());
-    conformance::matmul_of(&mut gpu(&device()), &types);
+    conformance::matmul_of(&mut gpu(&device), &types);
 }

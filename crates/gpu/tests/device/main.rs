@@ -26,8 +26,9 @@ fn device() -> Device {
         matrices: names
             .contains("matrices")
             .then(|| offered.matrices.expect("it has no cooperative matrices")),
+        ..Extras::default()
     });
-    Device::open(&adapter, extras).unwrap()
+    Device::open(&adapter, extras).unwrap().with_only_native_types()
 }
 
 fn gpu(device: &Device) -> Gpu {

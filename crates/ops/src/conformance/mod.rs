@@ -27,8 +27,8 @@ pub const MAX_ROWS: usize = 320;
 
 pub type Check<B> = Box<dyn Fn(&mut B) + Send + Sync>;
 
-/// Every check, by name. They do not depend on each other.
-pub fn suite<B: Backend>() -> Vec<(String, Check<B>)> {
+/// Every check, by name, with the products of these types. They do not depend on each other.
+pub fn suite<B: Backend>(types: &[DType]) -> Vec<(String, Check<B>)> {
     let operations = [
         ("attention", attention as fn(&mut B)),
         ("long attention", long_attention),
@@ -52,7 +52,7 @@ pub fn suite<B: Backend>() -> Vec<(String, Check<B>)> {
         (format!("product {dtype}"), Box::new(check))
     };
     let operations = operations.map(|(name, check)| (name.into(), Box::new(check) as Check<B>));
-    operations.into_iter().chain(DType::ALL.iter().map(product)).collect()
+    operations.into_iter().chain(types.iter().map(product)).collect()
 }
 
 /// Emulators are hundreds of times slower, so they set `RIFFLE_TEST_BRIEF` and get the smaller of two sizes.

@@ -78,9 +78,13 @@ pub(super) fn check_products<B: Backend>(
     }
 }
 
-/// Every type, at and around the edges of any likely tile, with the same bits for every row count.
+/// Every type that the back end has, at and around the edges of any likely tile, with the same bits for every row count.
 pub fn matmul<B: Backend>(backend: &mut B) {
-    matmul_of(backend, DType::ALL);
+    matmul_of(backend, &types_of(backend));
+}
+
+fn types_of(backend: &impl Backend) -> Vec<DType> {
+    DType::ALL.iter().copied().filter(|&dtype| backend.has_type(dtype)).collect()
 }
 
 /// The same for some of the types.
@@ -162,7 +166,7 @@ pub fn gate_up<B: Backend>(backend: &mut B) {
 
 /// Look-ups give the stored weights exactly, also from a table that serves as a matrix.
 pub fn embedding<B: Backend>(backend: &mut B) {
-    embedding_of(backend, DType::ALL);
+    embedding_of(backend, &types_of(backend));
 }
 
 /// The same for some of the types.
@@ -210,11 +214,12 @@ pub(super) fn mixture<B: Backend>(
 pub fn experts<B: Backend>(backend: &mut B) {
     const ROWS: usize = 50;
     let (mut random, arithmetic) = (Random::new(3), backend.arithmetic());
+    let either = |rare, common| if backend.has_type(rare) { rare } else { common };
     // Only the down projection sees activations that 8 bits cannot hold; it loses about 1/254 of them.
     let cases = [
         ([DType::F32, DType::F16, DType::BF16], 40, 19, FLOAT_SUMS),
-        ([DType::Q4_K, DType::IQ2_XS, DType::F32], 256, 33, FLOAT_SUMS),
-        ([DType::Q8_0, DType::Q8_0, DType::Q5_1], 96, 64, 1e-2),
+        ([DType::Q4_K, either(DType::IQ2_XS, DType::IQ3_S), DType::F32], 256, 33, FLOAT_SUMS),
+        ([DType::Q8_0, DType::Q8_0, either(DType::Q5_1, DType::Q4_0)], 96, 64, 1e-2),
     ];
     for (types, hidden, width, least) in cases {
         let tolerance = |rows| tolerance(arithmetic, &types, rows).max(least);

@@ -2,6 +2,7 @@
 
 use clap::ValueEnum;
 use riffle_cpu::Isa;
+use riffle_gpu::Adapter;
 
 use crate::args::values::{self, Auto};
 
@@ -15,6 +16,9 @@ pub struct HardwareArgs {
     #[arg(long, visible_alias = "main-gpu", value_name = "N", default_value = "auto")]
     #[arg(value_parser = values::auto_or_count)]
     pub(super) gpu: Auto,
+    /// Which kernels the GPU runs; auto is the native ones for NVIDIA and Apple silicon, unless the model needs others
+    #[arg(long, value_name = "KERNELS", default_value = "auto")]
+    pub(super) gpu_kernels: Kernels,
     /// The most of the GPU's memory to occupy; auto is what it can spare
     #[arg(long, value_name = "SIZE", default_value = "auto", value_parser = values::auto_or(values::bytes))]
     pub(super) gpu_memory: Auto,
@@ -45,7 +49,25 @@ pub enum Choice {
     Gpu,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
+pub enum Kernels {
+    Auto,
+    Native,
+    Portable,
+}
+
+impl Kernels {
+    pub fn allow(self, adapter: &Adapter) -> bool {
+        self == Self::Auto || (self == Self::Native) == adapter.extras().native.is_some()
+    }
+}
+
 impl HardwareArgs {
+    /// The same flags for the portable kernels, unless they name any.
+    pub fn also_portable(&self) -> Option<Self> {
+        (self.gpu_kernels == Kernels::Auto).then(|| Self { gpu_kernels: Kernels::Portable, ..self.clone() })
+    }
+
     pub fn without_gpu(&self) -> Self {
         Self { device: Choice::Cpu, ..self.clone() }
     }

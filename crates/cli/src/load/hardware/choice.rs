@@ -6,7 +6,7 @@ use riffle_engine::DeviceRoom;
 use riffle_gpu::trial::{self, Speed};
 use riffle_gpu::{Adapter, Device, Gpu, Kind};
 
-use super::args::{Choice, HardwareArgs};
+use super::args::{Choice, HardwareArgs, Kernels};
 use crate::machine;
 
 /// In shared memory, what the process is left beside the GPU's part.
@@ -22,14 +22,24 @@ struct Offer<'a> {
     lack: Option<&'a str>,
 }
 
-pub fn adapter(args: &HardwareArgs) -> Result<Adapter> {
+/// The ways to use one GPU, in the order in which to try them. There is at least one.
+pub fn adapters(args: &HardwareArgs) -> Result<Vec<Adapter>> {
     ensure!(args.n_gpu_layers.0 != Some(0) || args.device == Choice::Gpu, "--n-gpu-layers is 0");
-    let mut adapters = Adapter::all();
+    let adapters = Adapter::all();
     let offers: Vec<_> = (adapters.iter())
         .map(|adapter| Offer { name: adapter.name(), kind: adapter.kind(), lack: adapter.lack() })
         .collect();
-    let index = pick(&offers, args.gpu.0, args.device)?;
-    Ok(adapters.swap_remove(index))
+    let best = &adapters[pick(&offers, args.gpu.0, args.device)?];
+    let mut ways = Vec::from_iter(best.with_fallbacks().filter(|way| args.gpu_kernels.allow(way)));
+    // Within one interface, each kernel falls back by itself.
+    ways.dedup_by_key(|way| way.backend());
+    let wanted = if args.gpu_kernels == Kernels::Native {
+        "riffle has no native kernels for"
+    } else {
+        "Vulkan does not offer"
+    };
+    ensure!(!ways.is_empty(), "--gpu-kernels: {wanted} {}", best.name());
+    Ok(ways)
 }
 
 fn pick(offers: &[Offer], wanted: Option<usize>, choice: Choice) -> Result<usize> {
@@ -43,7 +53,10 @@ fn pick(offers: &[Offer], wanted: Option<usize>, choice: Choice) -> Result<usize
     match wanted {
         Some(index) if index < offers.len() => judge(index),
         Some(index) => anyhow::bail!("there is no GPU {index}; `riffle devices` lists them"),
-        None => (0..offers.len()).find_map(|index| judge(index).ok()).map_or_else(|| judge(0), Ok),
+        None => {
+            let usable = (0..offers.len()).filter_map(|index| judge(index).ok());
+            usable.min_by_key(|&index| offers[index].kind).map_or_else(|| judge(0), Ok)
+        }
     }
 }
 
@@ -117,6 +130,7 @@ fn software_is_taken_only_on_demand_and_a_refusal_names_its_cause() {
         (&[card, soft][..], None, Choice::Auto, Ok(0)),
         (&[old, card], None, Choice::Auto, Ok(1)),
         (&[old, soft], None, Choice::Gpu, Ok(1)),
+        (&[soft, card], None, Choice::Gpu, Ok(1)),
         (&[card, soft], Some(1), Choice::Gpu, Ok(1)),
         (&[old, soft], None, Choice::Auto, Err("old lacks push constants")),
         (&[soft], None, Choice::Auto, Err("soft is a GPU only in software")),

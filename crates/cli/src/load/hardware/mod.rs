@@ -9,12 +9,12 @@ use std::fmt;
 use anyhow::{Context, Result};
 use riffle_cpu::Cpu;
 use riffle_engine::DeviceRoom;
-use riffle_gpu::{Device, Gpu, Offload, Split};
+use riffle_gpu::{Adapter, Device, Gpu, Offload, Split};
 use riffle_model::{Blueprint, Capacity, Demand, Model};
 use riffle_ops::{Backend, KvFormat};
 
 use super::STEP_ROWS;
-pub use args::{Choice, HardwareArgs};
+pub use args::{Choice, HardwareArgs, Kernels};
 
 pub struct Hardware {
     pub(super) args: HardwareArgs,
@@ -23,6 +23,7 @@ pub struct Hardware {
     pub(super) offload: Offload,
     /// Held back until the start is sure to go ahead.
     why_no_gpu: Option<String>,
+    why_not_native: Option<String>,
 }
 
 /// Gives the body a new back end of whichever type this hardware has. `$gpu` makes its GPU's part.
@@ -53,10 +54,10 @@ impl Hardware {
         let cpu = riffle_cpu::Settings { threads, max_rows: STEP_ROWS, isa: args.cpu_isa };
         Cpu::new(cpu)?;
         if args.device == Choice::Gpu {
-            choice::adapter(args).context("--device gpu")?;
+            choice::adapters(args).context("--device gpu")?;
         }
         let (args, offload) = (args.clone(), Offload::default());
-        Ok(Self { args, cpu, gpu: None, offload, why_no_gpu: None })
+        Ok(Self { args, cpu, gpu: None, offload, why_no_gpu: None, why_not_native: None })
     }
 
     /// Takes a GPU that is right for this model. Having none is an error if one was demanded.
@@ -64,11 +65,20 @@ impl Hardware {
         if self.args.device == Choice::Cpu {
             return Ok(());
         }
-        let opened = choice::adapter(&self.args).and_then(|adapter| {
-            let (room, mut device) = (choice::room(&adapter, &self.args)?, record::open(&adapter)?);
-            record::check(&mut device, self.cpu, blueprint, format)?;
-            choice::ensure_faster(&device, &self.args, self.cpu)?;
+        let (args, cpu) = (&self.args, self.cpu);
+        let open = |adapter: &Adapter| -> Result<_> {
+            let (room, mut device) = (choice::room(adapter, args)?, record::open(adapter, args.gpu_kernels)?);
+            record::check(&mut device, args, cpu, blueprint, format)?;
+            choice::ensure_faster(&device, args, cpu)?;
             Ok((device, room))
+        };
+        let opened = choice::adapters(args).and_then(|ways| match (open(&ways[0]), ways.get(1)) {
+            (Err(error), Some(portable)) => {
+                self.why_not_native =
+                    Some(format!("Not using {}: {error:#}", ways[0].backend().to_uppercase()));
+                open(portable)
+            }
+            (opened, _) => opened,
         });
         match opened {
             Ok(gpu) => self.gpu = Some(gpu),
@@ -80,7 +90,9 @@ impl Hardware {
 
     /// Checks those of the model's kernels that have not been checked.
     pub(super) fn check(&mut self, blueprint: &Blueprint, format: KvFormat) -> Result<()> {
-        self.gpu.as_mut().map_or(Ok(()), |(device, _)| record::check(device, self.cpu, blueprint, format))
+        self.gpu
+            .as_mut()
+            .map_or(Ok(()), |(device, _)| record::check(device, &self.args, self.cpu, blueprint, format))
     }
 
     pub fn cpu(&self) -> riffle_cpu::Settings {
@@ -120,6 +132,7 @@ impl Hardware {
     pub fn log(&self) {
         let warnings = self.gpu().map(|device| device.verdicts().warnings()).unwrap_or_default();
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        self.why_not_native.iter().for_each(|cause| tracing::info!("{cause}"));
         self.why_no_gpu.iter().for_each(|cause| tracing::info!("Running on the CPU: {cause}"));
     }
 

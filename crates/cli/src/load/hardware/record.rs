@@ -13,6 +13,7 @@ use riffle_ops::KvFormat;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
+use super::args::{HardwareArgs, Kernels};
 use crate::load::identity::{executable, stamp};
 use crate::machine;
 
@@ -29,9 +30,9 @@ struct Record {
 }
 
 /// With the verdicts that still hold.
-pub fn open(adapter: &Adapter) -> Result<Device> {
+pub fn open(adapter: &Adapter, kernels: Kernels) -> Result<Device> {
     let device = Device::open(adapter, adapter.extras())?;
-    match read(adapter) {
+    match read(adapter, kernels) {
         Ok(verdicts) => *device.verdicts() = verdicts,
         Err(error) => tracing::debug!("no earlier check of {} holds: {error:#}", adapter.name()),
     }
@@ -40,6 +41,7 @@ pub fn open(adapter: &Adapter) -> Result<Device> {
 
 pub fn check(
     device: &mut Device,
+    args: &HardwareArgs,
     cpu: riffle_cpu::Settings,
     blueprint: &Blueprint,
     format: KvFormat,
@@ -48,10 +50,14 @@ pub fn check(
     blueprint.demand(&rehearsal, CAPACITY, format)?;
     let (adapter, mut cpu) =
         (device.adapter().clone(), Cpu::new(riffle_cpu::Settings { max_rows: trial::ROWS, ..cpu })?);
-    let outcome = trial::check(device, &mut cpu, rehearsal.workload());
+    let outcome =
+        trial::check(device, &mut cpu, rehearsal.workload()).and_then(|()| match args.gpu_kernels {
+            Kernels::Auto => trial::choose_fastest(device, &mut cpu, rehearsal.workload()),
+            Kernels::Native | Kernels::Portable => Ok(()),
+        });
     let verdicts = device.verdicts().clone();
     if verdicts != before
-        && let Err(error) = write(&adapter, verdicts)
+        && let Err(error) = write(&adapter, args.gpu_kernels, verdicts)
     {
         tracing::debug!("the check of {} cannot be remembered: {error:#}", adapter.name());
     }
@@ -59,10 +65,10 @@ pub fn check(
 }
 
 /// The system is among them because Metal's driver has no version of its own.
-fn conditions(adapter: &Adapter) -> Result<String> {
+fn conditions(adapter: &Adapter, kernels: Kernels) -> Result<String> {
     let (build, widths) = (stamp(&fs::metadata(executable()?)?), adapter.subgroup_widths());
     Ok(format!(
-        "{}; {}; {}; {widths:?}; {}; {build}",
+        "{}; {}; {}; {widths:?}; {}; {kernels:?}; {build}",
         adapter.name(),
         adapter.driver(),
         adapter.extras(),
@@ -76,24 +82,28 @@ fn place(adapter: &Adapter) -> Result<(PathBuf, String)> {
     Ok((folder, format!("{:.16x}-{}.json", Sha256::digest(adapter.name()), adapter.backend())))
 }
 
-fn read(adapter: &Adapter) -> Result<Verdicts> {
+fn read(adapter: &Adapter, kernels: Kernels) -> Result<Verdicts> {
     let (folder, name) = place(adapter)?;
     let record: Record = serde_json::from_slice(&fs::read(folder.join(name))?)?;
     anyhow::ensure!(
-        record.version == VERSION && record.conditions == conditions(adapter)?,
+        record.version == VERSION && record.conditions == conditions(adapter, kernels)?,
         "the driver or the build is new"
     );
     Ok(record.verdicts)
 }
 
-fn write(adapter: &Adapter, verdicts: Verdicts) -> Result<()> {
+fn write(adapter: &Adapter, kernels: Kernels, verdicts: Verdicts) -> Result<()> {
     let (folder, name) = place(adapter)?;
     fs::create_dir_all(&folder)?;
     // Another process may be reading it.
     let file = tempfile::NamedTempFile::new_in(&folder)?;
     fs::write(
         &file,
-        serde_json::to_vec_pretty(&Record { version: VERSION, conditions: conditions(adapter)?, verdicts })?,
+        serde_json::to_vec_pretty(&Record {
+            version: VERSION,
+            conditions: conditions(adapter, kernels)?,
+            verdicts,
+        })?,
     )?;
     Ok(file.persist(folder.join(name)).map(drop)?)
 }

@@ -107,11 +107,12 @@ impl<B: Backend> Head<B> {
         backend.gather(x, &self.rows, &mut self.asking);
         backend.rms_norm(&self.asking, &self.norm, self.epsilon, &mut self.normed);
         backend.matmul(&self.normed, &mut [(self.own_matrix.as_ref().unwrap_or(target.output), logits)]);
-        if self.markov.is_none() {
-            backend.submit(logits, &self.queries[..self.rows.len()], &mut self.answers[..self.rows.len()])?;
-        }
+        let (queries, answers) = (&self.queries[..self.rows.len()], &mut self.answers[..self.rows.len()]);
         if let Some(selector) = &mut self.selector {
-            selector.project(backend, &self.normed)?;
+            let projection = selector.project(backend, &self.normed);
+            backend.submit_and_read(logits, queries, answers, projection)?;
+        } else if self.markov.is_none() {
+            backend.submit(logits, queries, answers)?;
         }
         while !self.walks.is_empty() {
             // The bias can lift any token, so candidates have to wait for the choice before them.

@@ -36,9 +36,10 @@ impl<B: Backend> Selector<B> {
         })
     }
 
-    pub fn project(&mut self, backend: &mut B, normed: &B::Buffer) -> riffle_ops::Result<()> {
+    /// Gives the projection, and where it must be read to before anything is rescored.
+    pub fn project(&mut self, backend: &mut B, normed: &B::Buffer) -> (&B::Buffer, &mut Vec<f32>) {
         backend.matmul(normed, &mut [(&self.projection, &mut self.projected)]);
-        backend.read_into(&self.projected, &mut self.on_host)
+        (&self.projected, &mut self.on_host)
     }
 
     /// `logit += Σ predecessors[previous] ⊙ projected[row] ⊙ successors[token]`

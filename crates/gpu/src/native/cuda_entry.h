@@ -1,0 +1,13 @@
+// The entry point, around a kernel's `run`.
+
+#define READ_ARGUMENT(index, type, name) , const type* __restrict__ name
+#define WRITE_ARGUMENT(index, type, name) , type* __restrict__ name
+#ifndef EMULATED
+#define SHARED_VARIABLE(name) __shared__ Shared name
+#endif
+
+extern "C" __global__ void __launch_bounds__(THREADS) ENTRY(Params p BINDINGS(READ_ARGUMENT, WRITE_ARGUMENT)) {
+    SHARED_VARIABLE(shared);
+    Buffers buffers = {BINDINGS(NAME_OF, NAME_OF)};
+    run(p, buffers, shared, blockIdx, threadIdx.x);
+}
