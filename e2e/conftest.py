@@ -9,6 +9,7 @@ from server import serve
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "gpu: needs a GPU adapter")
+    config.addinivalue_line("markers", "native: needs one with native kernels")
 
 
 @pytest.fixture(scope="session")

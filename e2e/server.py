@@ -24,7 +24,7 @@ class Server:
 @contextmanager
 def serve(*flags: str, model: str = MODEL) -> Iterator[Server]:
     # The developer's own settings must not reach the server under test.
-    environment = {k: v for k, v in os.environ.items() if not k.startswith(("RIFFLE_", "SPLASH_"))}
+    environment = {k: v for k, v in os.environ.items() if not re.match("RIFFLE_(?!TEST_)|SPLASH_", k)}
     # Most tests expect the CPU's exact bits. Of a flag that is given twice, the last wins.
     command = [BINARY, "serve", "--model", model, "--port", "0", "--device", "cpu", *flags]
     with (

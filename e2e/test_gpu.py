@@ -1,4 +1,4 @@
-"""Trained weights give the same replies on a GPU. Only `.ci/gpu` selects these."""
+"""Trained weights give the same replies on a GPU. Only `.ci/gpu` and `.ci/kernels` select these."""
 
 from concurrent.futures import ThreadPoolExecutor
 
@@ -41,6 +41,20 @@ def test_the_tiny_model_gives_the_tokens_of_the_cpu(connect, on_the_cpu, draft, 
     assert [answer["tokens"] for answer in answers] == on_the_cpu
     assert on_the_cpu[: len(GREEDY)] == [reply["tokens"] for reply in REFERENCE["replies"][: len(GREEDY)]]
     assert (sum(answer["timings"].get("draft_n_accepted", 0) for answer in answers) > 0) == (draft != "off")
+
+
+@pytest.mark.native
+def test_native_kernels_give_the_same_bits_with_any_draft_and_company(connect):
+    def probabilities(draft, requests, at_once):
+        flags = ("--device", "gpu", "--gpu-kernels", "native", "--verify-rows", "all")
+        with serve_tiny(draft, *flags) as server:
+            asked = [fields | {"n_probs": 3, "n_predict": 12} for fields in requests]
+            groups = [asked] if at_once else [[fields | {"cache_prompt": False}] for fields in asked]
+            answers = [answer for group in groups for answer in replies(connect, server, group)]
+        return [answer["completion_probabilities"] for answer in answers]
+
+    alone = probabilities("off", GREEDY[:3], at_once=False)
+    assert all(alone) and probabilities("dflash", GREEDY[:3], at_once=True) == alone
 
 
 def test_smollm_gives_the_answer_of_transformers(connect, reference):

@@ -14,7 +14,7 @@ the model's weights are copied over while it generates. The run fails if:
 - a request or a page is still held at rest;
 - threads or file descriptors are more in the last four rounds than they ever were in the first four;
 - anonymous memory is over 4 MiB more in both of the last two rounds than it ever was in the first four,
-  apart from the input cache, which has a limit of its own and which hostile requests fill for an hour;
+  apart from the input cache, which hostile requests are slow to fill; or that passes its own limit;
 - resident memory ever passes the limit, or the server does not stop cleanly;
 - a kind of request never finished, or nothing was cancelled, evicted, resumed or made to wait.
 """
@@ -43,6 +43,7 @@ from soak_client import HUNG_SECONDS, Client
 
 ROUNDS, LANES, MOST_MIB = 8, 4, 2048
 SLACK_MIB = 4  # the allocator keeps what the busiest moment needed, and that moment can come late
+INPUT_CACHE_MIB = 136  # as the manual has it: 8 of tokens, 64 of pixels and 64 of pages
 FLAGS = ["--device", "cpu", "--threads", "1", "--max-context", "2048", "--max-image-pixels", "65536"]
 HOSTILE_PAUSE, IDLE_CONNECTIONS = 2, 60
 KINDS = [*ROUTES, "streamed", "whole", "with calls", "with images", "read slowly"]
@@ -132,6 +133,8 @@ def growth(rests: list[Rest]) -> Iterator[str]:
         yield "file descriptors grow"
     if min(it.mib for it in late[-2:]) > max(it.mib for it in early) + SLACK_MIB:
         yield "memory grows"
+    if max(it.input_cache_mib for it in rests) > INPUT_CACHE_MIB:
+        yield "the input cache passed its limit"
 
 
 def pressure(status: Json) -> dict[str, int]:

@@ -38,6 +38,27 @@ jobs:
       - run: cargo test --workspace --locked --no-fail-fast
       - run: RIFFLE=target/debug/riffle GZIP_LEVEL=1 packaging/archive
 
+  # The runner's virtual GPU has no matrix operations, so the kernels are compiled and not run.
+  metal:
+    runs-on: macos-26
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v7
+      - run: xcrun metal --version || xcodebuild -downloadComponent MetalToolchain
+      - run: cargo run --locked --package riffle-gpu --example sources -- target/sources metal naga
+      - name: Compile every kernel with Apple's compiler
+        run: |
+          status=0
+          for source in target/sources/*/*.metal; do
+            # wgpu asks for the newest language that the system has.
+            versions=(3.0 4.0)
+            if grep -q '<metal_tensor>' "$source"; then versions=(4.0); fi
+            for version in "${versions[@]}"; do
+              xcrun metal -std="metal$version" -w -c "$source" -o target/kernel.air || status=1
+            done
+          done
+          exit $status
+
   everything:
     runs-on: ubuntu-24.04
     container:
@@ -59,7 +80,7 @@ jobs:
 
   archive:
     if: github.ref_type == 'tag'
-    needs: [test, everything]
+    needs: [test, metal, everything]
     strategy:
       matrix:
         include:

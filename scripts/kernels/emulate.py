@@ -13,7 +13,16 @@ from typing import NamedTuple
 from tools import GPU_CRATE, on_every_core, run
 
 EMULATOR = GPU_CRATE / "emulator"
-COMPILER = ["g++", "-std=c++20", "-shared", "-fPIC", "-march=x86-64-v3", "-ffp-contract=off", "-Wall", "-Werror"]
+COMPILER = [
+    "g++",
+    "-std=c++20",
+    "-shared",
+    "-fPIC",
+    "-march=x86-64-v3",
+    "-ffp-contract=off",
+    "-Wall",
+    "-Werror",
+]
 # A misaligned load, an index beyond an array and a shift beyond a word all trap, as they would go wrong on a GPU.
 FOR_KERNELS = [
     *("-O1", "-fvisibility=hidden", "-fno-strict-aliasing", f"-I{EMULATOR}/metal"),
@@ -25,6 +34,7 @@ ON_TURING = re.compile(r".*_q4_k|attend_int8_128.*|delta_advance")
 RACES = {
     "tiles_x64_q4_k": ("finish_copies();\n    barrier();", "finish_copies();"),
     "attend_int8_128_x48": ("    barrier();\n    uint column", "    uint column"),
+    "delta_advance": ("finish_copies();\n        barrier();", "finish_copies();"),
 }
 
 
@@ -74,7 +84,10 @@ def main() -> None:
     (out / "driver").mkdir(parents=True, exist_ok=True)
     shared = [("fibres.cpp", out / "fibres.so", "-O3"), ("driver.cpp", out / "driver/libcuda.so", "-O1")]
     on_every_core(lambda it: run(*COMPILER, it[2], EMULATOR / it[0], "-o", it[1]), shared)
-    files = [Path(__file__), *sorted(it for it in EMULATOR.rglob("*") if it.is_file() and it.name != "driver.cpp")]
+    files = [
+        Path(__file__),
+        *sorted(it for it in EMULATOR.rglob("*") if it.is_file() and it.name != "driver.cpp"),
+    ]
     digest = hashlib.sha256(b"".join(file.read_bytes() for file in files)).hexdigest()
     on_every_core(lambda it: build(it, out / "fibres.so", digest), libraries(args.sources, out))
 

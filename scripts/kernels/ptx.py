@@ -49,7 +49,9 @@ def output_of(program: ctypes.c_void_p, what: str) -> str:
 
 def compile_source(source: Path, architecture: int) -> str:
     program, options = ctypes.c_void_p(), [it.encode() for it in [*OPTIONS, f"-arch=compute_{architecture}"]]
-    nvrtc().nvrtcCreateProgram(ctypes.byref(program), source.read_bytes(), source.name.encode(), 0, None, None)
+    nvrtc().nvrtcCreateProgram(
+        ctypes.byref(program), source.read_bytes(), source.name.encode(), 0, None, None
+    )
     if nvrtc().nvrtcCompileProgram(program, len(options), (ctypes.c_char_p * len(options))(*options)):
         sys.exit(f"FAILED: {source} for sm_{architecture}:\n{output_of(program, 'ProgramLog')}")
     ptx = output_of(program, "PTX")

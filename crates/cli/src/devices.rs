@@ -30,6 +30,9 @@ pub fn list() -> Result<()> {
         if let Some(other) = adapter.with_fallbacks().find(|other| other.backend() != adapter.backend()) {
             writeln!(out, "  fallback   {}; {}", other.driver(), other.extras())?;
         }
+        if let Some(need) = adapter.lack_for_cuda() {
+            writeln!(out, "  for native kernels it lacks {need}")?;
+        }
         match adapter.lack() {
             Some(need) => writeln!(out, "  riffle cannot use it: it lacks {need}")?,
             None if adapter.kind() == Kind::Software => writeln!(out, "  only --device gpu uses it")?,

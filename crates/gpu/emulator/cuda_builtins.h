@@ -5,7 +5,7 @@
 #define __device__
 #define __global__
 #define __forceinline__ inline
-#define __launch_bounds__(threads)
+#define __launch_bounds__(...)
 #define blockIdx emulator::group_index()
 #define threadIdx (emulator::Uint3{emulator::thread_index(), 0, 0})
 #define MOST_SHARED_BYTES (48 << 10)
@@ -26,12 +26,18 @@ inline float __uint_as_float(unsigned bits) { return emulator::bits_as<float>(bi
 inline unsigned __float_as_uint(float value) { return emulator::bits_as<unsigned>(value); }
 inline float __expf(float x) { return exp(x); }
 inline void __syncthreads() { emulator::barrier(); }
-inline unsigned __shfl_xor_sync(unsigned, unsigned value, unsigned distance) { return emulator::shuffle_xor(value, distance); }
+inline unsigned __shfl_xor_sync(unsigned, unsigned value, unsigned distance) {
+    return emulator::shuffle_xor(value, distance);
+}
 inline unsigned atomicAdd(unsigned* counter, unsigned added) { return (*counter += added) - added; }
 
-inline unsigned __byte_perm(unsigned a, unsigned b, unsigned selector) {
+// A selector's fourth bit fills its byte with the chosen byte's sign.
+inline unsigned prmt(unsigned a, unsigned b, unsigned selector) {
     unsigned long long both = static_cast<unsigned long long>(b) << 32 | a;
-    auto byte = [&](unsigned i) { return unsigned(both >> (8 * (selector >> (4 * i) & 7)) & 0xff) << (8 * i); };
+    auto byte = [&](unsigned i) __attribute__((always_inline)) {
+        unsigned chosen = both >> (8 * (selector >> (4 * i) & 7)) & 0xff;
+        return (selector >> (4 * i) & 8 ? (chosen >> 7) * 0xff : chosen) << (8 * i);
+    };
     return byte(0) | byte(1) | byte(2) | byte(3);
 }
 
@@ -42,7 +48,9 @@ inline void cp_async_wait_all() { emulator::finish_copies(); }
 inline uint4 ld_no_allocate(const uint4* from) { return *from; }
 // It reads, so that an address outside the buffer shows.
 inline void prefetch_l2(const void* from) { *static_cast<const volatile char*>(from); }
-inline unsigned cvt_f16x2(float low, float high) { return emulator::bits_as<unsigned>(emulator::Half2{_Float16(low), _Float16(high)}); }
+inline unsigned cvt_f16x2(float low, float high) {
+    return emulator::bits_as<unsigned>(emulator::Half2{_Float16(low), _Float16(high)});
+}
 inline float cvt_f32(unsigned short half) { return emulator::bits_as<_Float16>(half); }
 
 inline unsigned fma_f16x2(unsigned a, unsigned b, unsigned c) {

@@ -7,6 +7,7 @@
 //   RIFFLE_TEST_KERNELS       the folders of the emulated kernels
 //   RIFFLE_TEST_CAPABILITY    the card's, 86 by default
 //   RIFFLE_TEST_PCI_ADDRESS   the card's
+//   RIFFLE_TEST_FAULT_FILE    once this file exists, the next work faults
 
 #include <dlfcn.h>
 #include <sys/mman.h>
@@ -25,17 +26,29 @@
 #include <string>
 #include <vector>
 
-#define REQUIRE(rule, message) \
-    if (!(rule)) { fprintf(stderr, "stand-in driver: %s: %s\n", __func__, message); abort(); }
+#define REQUIRE(rule, message)                                           \
+    if (!(rule)) {                                                       \
+        fprintf(stderr, "stand-in driver: %s: %s\n", __func__, message); \
+        abort();                                                         \
+    }
 #define API extern "C" __attribute__((visibility("default"))) int
 
 namespace {
 
-enum Result { SUCCESS = 0, OUT_OF_MEMORY = 2, INVALID_PTX = 218, UNSUPPORTED_PTX_VERSION = 222, NOT_FOUND = 500, LAUNCH_FAILED = 719 };
+enum Result {
+    SUCCESS = 0,
+    OUT_OF_MEMORY = 2,
+    INVALID_PTX = 218,
+    UNSUPPORTED_PTX_VERSION = 222,
+    NOT_FOUND = 500,
+    LAUNCH_FAILED = 719
+};
 constexpr size_t MEMORY = size_t(8) << 30, PAGE = 4096;
 constexpr int VERSION = 12000;
 
-struct Object { virtual ~Object() = default; };
+struct Object {
+    virtual ~Object() = default;
+};
 
 struct Memory : Object {
     char *mapping, *start;
@@ -69,10 +82,20 @@ struct Stream : Object {
     std::vector<std::function<const char*()>> pending;
 };
 
-struct Node : Object { Launch launch; };
-struct Graph : Object { std::vector<void*> nodes; };
-struct Executable : Object { std::vector<void*> nodes; std::vector<Launch> launches; };
-struct Event : Object { bool has_happened = false; std::chrono::steady_clock::time_point time; };
+struct Node : Object {
+    Launch launch;
+};
+struct Graph : Object {
+    std::vector<void*> nodes;
+};
+struct Executable : Object {
+    std::vector<void*> nodes;
+    std::vector<Launch> launches;
+};
+struct Event : Object {
+    bool has_happened = false;
+    std::chrono::steady_clock::time_point time;
+};
 
 std::recursive_mutex lock;
 #define LOCKED std::lock_guard<std::recursive_mutex> guard(lock)
@@ -88,8 +111,8 @@ thread_local void* current;
 // A thread's own, which is stricter than one for all: no other thread's wait finishes its work.
 thread_local Stream null_stream;
 
-#define IN_CONTEXT \
-    LOCKED; \
+#define IN_CONTEXT                                                                           \
+    LOCKED;                                                                                  \
     REQUIRE(retains > 0 && current == context, "no live context is current on this thread"); \
     if (has_faulted) { return LAUNCH_FAILED; }
 
@@ -123,7 +146,8 @@ Stream& stream_of(void* handle) { return handle ? find<Stream>(handle) : null_st
 Memory& memory_at(const void* address, size_t bytes) {
     auto after = objects.upper_bound(const_cast<void*>(address));
     Memory* memory = after == objects.begin() ? nullptr : dynamic_cast<Memory*>(std::prev(after)->second.get());
-    REQUIRE(memory && static_cast<const char*>(address) + bytes <= memory->start + memory->bytes, "an address is outside every allocation");
+    REQUIRE(memory && static_cast<const char*>(address) + bytes <= memory->start + memory->bytes,
+            "an address is outside every allocation");
     return *memory;
 }
 
@@ -133,7 +157,8 @@ int allocate(void** address, size_t bytes, bool is_host, bool is_on_device) {
     auto memory = std::make_shared<Memory>();
     size_t aligned = (bytes + 255) / 256 * 256;
     memory->mapped = (aligned + PAGE - 1) / PAGE * PAGE + PAGE;
-    memory->mapping = static_cast<char*>(mmap(nullptr, memory->mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    memory->mapping =
+        static_cast<char*>(mmap(nullptr, memory->mapped, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
     REQUIRE(memory->mapping != MAP_FAILED, "the host has no memory");
     mprotect(memory->mapping + memory->mapped - PAGE, PAGE, PROT_NONE);
     memory->start = memory->mapping + memory->mapped - PAGE - aligned;
@@ -156,7 +181,8 @@ Launch checked(const NodeParams& wanted) {
     const unsigned *grid = wanted.grid, *block = wanted.block;
     REQUIRE(grid[0] - 1 < 0x7fffffff && grid[1] - 1 < 65535 && grid[2] - 1 < 65535, "the grid is empty or too large");
     REQUIRE(block[0] == module.most_threads && block[1] == 1 && block[2] == 1, "the block is not the kernel's");
-    REQUIRE(wanted.shared_bytes == 0 && wanted.arguments && !wanted.extra && !wanted.kernel, "only kernelParams may be given");
+    REQUIRE(wanted.shared_bytes == 0 && wanted.arguments && !wanted.extra && !wanted.kernel,
+            "only kernelParams may be given");
     auto* params = static_cast<const unsigned*>(wanted.arguments[0]);
     Launch launch = {wanted.function, {grid, grid + 3}, {params, params + module.params_bytes / 4}, {}};
     for (size_t index = 1; index <= module.pointers; index++) {
@@ -184,17 +210,41 @@ double number_after(const std::string& text, const std::string& word) {
 
 }
 
-API cuInit(unsigned flags) { LOCKED; REQUIRE(flags == 0, "the flags must be 0"); is_initialized = true; return SUCCESS; }
-API cuDriverGetVersion(int* version) { *version = VERSION; return SUCCESS; }
+API cuInit(unsigned flags) {
+    LOCKED;
+    REQUIRE(flags == 0, "the flags must be 0");
+    is_initialized = true;
+    return SUCCESS;
+}
+API cuDriverGetVersion(int* version) {
+    *version = VERSION;
+    return SUCCESS;
+}
 API cuGetErrorString(int error, const char** text) {
-    *text = error == OUT_OF_MEMORY ? "out of memory" : error == LAUNCH_FAILED ? "unspecified launch failure" : "a module cannot be used";
+    *text = error == OUT_OF_MEMORY   ? "out of memory"
+            : error == LAUNCH_FAILED ? "unspecified launch failure"
+                                     : "a module cannot be used";
     return SUCCESS;
 }
 
-#define OF_DEVICE(device) LOCKED; REQUIRE(is_initialized && device == 0, "cuInit has not been called, or there is no such device")
-API cuDeviceGetCount(int* count) { OF_DEVICE(0); *count = 1; return SUCCESS; }
-API cuDeviceGet(int* device, int ordinal) { OF_DEVICE(ordinal); *device = 0; return SUCCESS; }
-API cuDeviceGetName(char* name, int length, int device) { OF_DEVICE(device); snprintf(name, length, "Emulated CUDA"); return SUCCESS; }
+#define OF_DEVICE(device) \
+    LOCKED;               \
+    REQUIRE(is_initialized&& device == 0, "cuInit has not been called, or there is no such device")
+API cuDeviceGetCount(int* count) {
+    OF_DEVICE(0);
+    *count = 1;
+    return SUCCESS;
+}
+API cuDeviceGet(int* device, int ordinal) {
+    OF_DEVICE(ordinal);
+    *device = 0;
+    return SUCCESS;
+}
+API cuDeviceGetName(char* name, int length, int device) {
+    OF_DEVICE(device);
+    snprintf(name, length, "Emulated CUDA");
+    return SUCCESS;
+}
 API cuDeviceGetPCIBusId(char* id, int length, int device) {
     OF_DEVICE(device);
     snprintf(id, length, "%s", getenv("RIFFLE_TEST_PCI_ADDRESS") ?: "0000:FF:00.0");
@@ -208,7 +258,12 @@ API cuDeviceGetAttribute(int* value, int attribute, int device) {
     return SUCCESS;
 }
 
-API cuDevicePrimaryCtxRetain(void** handle, int device) { OF_DEVICE(device); retains++; *handle = context; return SUCCESS; }
+API cuDevicePrimaryCtxRetain(void** handle, int device) {
+    OF_DEVICE(device);
+    retains++;
+    *handle = context;
+    return SUCCESS;
+}
 API cuDevicePrimaryCtxRelease_v2(int device) {
     OF_DEVICE(device);
     REQUIRE(retains > 0, "the context is not retained");
@@ -218,39 +273,76 @@ API cuDevicePrimaryCtxRelease_v2(int device) {
     }
     return SUCCESS;
 }
-API cuCtxSetCurrent(void* handle) { LOCKED; REQUIRE(retains > 0 && handle == context, "the context has been released"); current = handle; return SUCCESS; }
+API cuCtxSetCurrent(void* handle) {
+    LOCKED;
+    REQUIRE(retains > 0 && handle == context, "the context has been released");
+    current = handle;
+    return SUCCESS;
+}
 
-API cuMemGetInfo_v2(size_t* free, size_t* total) { IN_CONTEXT; *free = MEMORY - used; *total = MEMORY; return SUCCESS; }
-API cuMemAlloc_v2(void** address, size_t bytes) { IN_CONTEXT; return allocate(address, bytes, false, true); }
-API cuMemHostAlloc(void** address, size_t bytes, unsigned flags) { IN_CONTEXT; return allocate(address, bytes, true, flags & 2); }
+API cuMemGetInfo_v2(size_t* free, size_t* total) {
+    IN_CONTEXT;
+    *free = MEMORY - used;
+    *total = MEMORY;
+    return SUCCESS;
+}
+API cuMemAlloc_v2(void** address, size_t bytes) {
+    IN_CONTEXT;
+    return allocate(address, bytes, false, true);
+}
+API cuMemHostAlloc(void** address, size_t bytes, unsigned flags) {
+    IN_CONTEXT;
+    return allocate(address, bytes, true, flags & 2);
+}
 API cuMemFree_v2(void* address) { return release(address, false); }
 API cuMemFreeHost(void* address) { return release(address, true); }
 API cuMemHostGetDevicePointer_v2(void** on_device, void* host, unsigned flags) {
     IN_CONTEXT;
-    REQUIRE(flags == 0 && memory_at(host, 1).is_host && memory_at(host, 1).is_on_device, "the memory was not allocated with DEVICEMAP");
+    REQUIRE(flags == 0 && memory_at(host, 1).is_host && memory_at(host, 1).is_on_device,
+            "the memory was not allocated with DEVICEMAP");
     *on_device = host;
     return SUCCESS;
 }
 API cuMemsetD8Async(void* to, unsigned char value, size_t bytes, void* stream) {
     IN_CONTEXT;
     REQUIRE(!memory_at(to, bytes).is_host, "the target is not device memory");
-    stream_of(stream).pending.push_back([=] { memset(to, value, bytes); return nullptr; });
+    stream_of(stream).pending.push_back([=] {
+        memset(to, value, bytes);
+        return nullptr;
+    });
     return SUCCESS;
 }
 API cuMemcpyHtoDAsync_v2(void* to, const void* from, size_t bytes, void* stream) {
     IN_CONTEXT;
-    REQUIRE(!memory_at(to, bytes).is_host && memory_at(from, bytes).is_host, "the copy is not from page-locked memory to the device");
-    stream_of(stream).pending.push_back([=] { memcpy(to, from, bytes); return nullptr; });
+    REQUIRE(!memory_at(to, bytes).is_host && memory_at(from, bytes).is_host,
+            "the copy is not from page-locked memory to the device");
+    stream_of(stream).pending.push_back([=] {
+        memcpy(to, from, bytes);
+        return nullptr;
+    });
     return SUCCESS;
 }
 
-API cuStreamCreate(void** handle, unsigned flags) { IN_CONTEXT; REQUIRE(flags == 1, "the stand-in has only non-blocking streams"); make<Stream>(handle); return SUCCESS; }
-API cuStreamDestroy_v2(void* handle) { LOCKED; REQUIRE(has_faulted || find<Stream>(handle).pending.empty(), "work is left in the stream"); return destroy<Stream>(handle); }
+API cuStreamCreate(void** handle, unsigned flags) {
+    IN_CONTEXT;
+    REQUIRE(flags == 1, "the stand-in has only non-blocking streams");
+    make<Stream>(handle);
+    return SUCCESS;
+}
+API cuStreamDestroy_v2(void* handle) {
+    LOCKED;
+    REQUIRE(has_faulted || find<Stream>(handle).pending.empty(), "work is left in the stream");
+    return destroy<Stream>(handle);
+}
 API cuStreamSynchronize(void* handle) {
     std::vector<std::function<const char*()>> pending;
-    { IN_CONTEXT; pending.swap(stream_of(handle).pending); }
+    {
+        IN_CONTEXT;
+        pending.swap(stream_of(handle).pending);
+    }
     for (auto& work : pending) {
-        if (const char* fault = work()) {
+        bool is_planted = access(getenv("RIFFLE_TEST_FAULT_FILE") ?: "", F_OK) == 0;
+        if (const char* fault = is_planted ? "a fault was planted" : work()) {
             LOCKED;
             fprintf(stderr, "stand-in driver: %s\n", fault);
             has_faulted = true;
@@ -260,7 +352,12 @@ API cuStreamSynchronize(void* handle) {
     return SUCCESS;
 }
 
-API cuEventCreate(void** handle, unsigned flags) { IN_CONTEXT; REQUIRE(flags == 0, "the stand-in has only events that time"); make<Event>(handle); return SUCCESS; }
+API cuEventCreate(void** handle, unsigned flags) {
+    IN_CONTEXT;
+    REQUIRE(flags == 0, "the stand-in has only events that time");
+    make<Event>(handle);
+    return SUCCESS;
+}
 API cuEventDestroy_v2(void* handle) { return destroy<Event>(handle); }
 API cuEventRecord(void* handle, void* stream) {
     IN_CONTEXT;
@@ -301,17 +398,27 @@ API cuModuleLoadData(void** handle, const char* image) {
     module.launch = reinterpret_cast<decltype(module.launch)>(dlsym(library, "emulated_launch"));
     return SUCCESS;
 }
-API cuModuleGetFunction(void** function, void* module, const char* name) { IN_CONTEXT; *function = module; return find<Module>(module).entry == name ? SUCCESS : NOT_FOUND; }
+API cuModuleGetFunction(void** function, void* module, const char* name) {
+    IN_CONTEXT;
+    *function = module;
+    return find<Module>(module).entry == name ? SUCCESS : NOT_FOUND;
+}
 API cuModuleUnload(void* handle) { return destroy<Module>(handle); }
 
-API cuLaunchKernel(void* function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height, unsigned depth, unsigned shared_bytes,
-                   void* stream, void** arguments, void** extra) {
+API cuLaunchKernel(void* function, unsigned x, unsigned y, unsigned z, unsigned width, unsigned height, unsigned depth,
+                   unsigned shared_bytes, void* stream, void** arguments, void** extra) {
     IN_CONTEXT;
-    enqueue(stream, checked({function, {x, y, z}, {width, height, depth}, shared_bytes, arguments, extra, nullptr, nullptr}));
+    enqueue(stream,
+            checked({function, {x, y, z}, {width, height, depth}, shared_bytes, arguments, extra, nullptr, nullptr}));
     return SUCCESS;
 }
 
-API cuGraphCreate(void** handle, unsigned flags) { IN_CONTEXT; REQUIRE(flags == 0, "the flags must be 0"); make<Graph>(handle); return SUCCESS; }
+API cuGraphCreate(void** handle, unsigned flags) {
+    IN_CONTEXT;
+    REQUIRE(flags == 0, "the flags must be 0");
+    make<Graph>(handle);
+    return SUCCESS;
+}
 API cuGraphDestroy(void* handle) {
     LOCKED;
     for (void* node : find<Graph>(handle).nodes) { objects.erase(node); }
@@ -321,7 +428,8 @@ API cuGraphAddKernelNode_v2(void** handle, void* graph, void* const* after, size
     IN_CONTEXT;
     std::vector<void*>& nodes = find<Graph>(graph).nodes;
     // Anything less would let two kernels of a step run at once.
-    REQUIRE(nodes.empty() ? count == 0 : count == 1 && after[0] == nodes.back(), "a node does not wait for the one before it");
+    REQUIRE(nodes.empty() ? count == 0 : count == 1 && after[0] == nodes.back(),
+            "a node does not wait for the one before it");
     make<Node>(handle).launch = checked(*wanted);
     nodes.push_back(*handle);
     return SUCCESS;

@@ -76,7 +76,9 @@ const char* run_warp(unsigned first) {
             switch_stacks(&machine->scheduler, machine->fibres[machine->running].stack_pointer);
         }
         for (unsigned lane = 0; lane < LANES; lane++) {
-            if (lanes[lane].operation != lanes->operation) { return "only some lanes of a warp reached a shuffle or a matrix operation"; }
+            if (lanes[lane].operation != lanes->operation) {
+                return "only some lanes of a warp reached a shuffle or a matrix operation";
+            }
         }
         if (lanes->state != State::AtOperation) { return nullptr; }
     }
@@ -94,13 +96,17 @@ const char* run_group(unsigned threads) {
             if (const char* fault = run_warp(in_order(warp, threads / LANES) * LANES)) { return fault; }
         }
         for (unsigned index = 0; index < threads; index++) {
-            if (machine->fibres[index].state != machine->fibres[0].state) { return "only some threads of a workgroup reached a barrier"; }
+            if (machine->fibres[index].state != machine->fibres[0].state) {
+                return "only some threads of a workgroup reached a barrier";
+            }
         }
         if (machine->fibres[0].state == State::Ended) { return nullptr; }
     }
 }
 
-struct Shuffle { unsigned value, distance, result; };
+struct Shuffle {
+    unsigned value, distance, result;
+};
 
 void shuffle_all(void* const* operands) {
     for (unsigned lane = 0; lane < LANES; lane++) {
@@ -138,7 +144,9 @@ template <unsigned DEPTH> void mma_all(void* const* operands) {
         }
     }
     for (unsigned lane = 0; lane < LANES; lane++) {
-        for (unsigned i = 0; i < 4; i++) { static_cast<Product*>(operands[lane])->sums[i] += dots[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2]; }
+        for (unsigned i = 0; i < 4; i++) {
+            static_cast<Product*>(operands[lane])->sums[i] += dots[lane / 4 + i / 2 * 8][lane % 4 * 2 + i % 2];
+        }
     }
 }
 
@@ -159,12 +167,15 @@ void simdgroup_all(void* const* operands) {
             for (unsigned column = 0; column < 8; column++) { sums[row][column] += a[row][k] * b[k][column]; }
         }
     }
-    for (unsigned i = 0; i < 64; i++) { static_cast<Product*>(operands[OWNERS[i / 8][i % 8 / 2]])->sums[i % 2] = sums[i / 8][i % 8]; }
+    for (unsigned i = 0; i < 64; i++) {
+        static_cast<Product*>(operands[OWNERS[i / 8][i % 8 / 2]])->sums[i % 2] = sums[i / 8][i % 8];
+    }
 }
 
 }
 
-const char* launch(void (*thread)(const void*), const void* arguments, Uint3 groups, unsigned threads, unsigned shared_bytes) {
+const char* launch(void (*thread)(const void*), const void* arguments, Uint3 groups, unsigned threads,
+                   unsigned shared_bytes) {
     thread_local std::unique_ptr<Machine> owned(new Machine);
     machine = owned.get();
     machine->thread = thread;

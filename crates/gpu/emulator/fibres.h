@@ -8,14 +8,25 @@
 #pragma GCC visibility push(default)
 namespace emulator {
 
-struct alignas(8) Uint2 { unsigned x, y; };
-struct Uint3 { unsigned x, y, z; };
-struct alignas(16) Uint4 { unsigned x, y, z, w; };
-struct alignas(8) Float2 { float x, y; };
-struct alignas(16) Float4 { float x, y, z, w; };
+struct alignas(8) Uint2 {
+    unsigned x, y;
+};
+struct Uint3 {
+    unsigned x, y, z;
+};
+struct alignas(16) Uint4 {
+    unsigned x, y, z, w;
+};
+struct alignas(8) Float2 {
+    float x, y;
+};
+struct alignas(16) Float4 {
+    float x, y, z, w;
+};
 
 // Gives null, or what the kernel did wrong.
-const char* launch(void (*thread)(const void*), const void* arguments, Uint3 groups, unsigned threads, unsigned shared_bytes);
+const char* launch(void (*thread)(const void*), const void* arguments, Uint3 groups, unsigned threads,
+                   unsigned shared_bytes);
 
 // For the running fibre.
 Uint3 group_index();
@@ -53,7 +64,9 @@ inline float rint(float x) { return __builtin_rintf(x); }
 inline float fma(float a, float b, float c) { return __builtin_fmaf(a, b, c); }
 }
 
-struct Half2 { _Float16 x, y; };
+struct Half2 {
+    _Float16 x, y;
+};
 
 inline Half2 fma_halves(Half2 a, Half2 b, Half2 c) {
     return {_Float16(maths::fma(a.x, b.x, c.x)), _Float16(maths::fma(a.y, b.y, c.y))};

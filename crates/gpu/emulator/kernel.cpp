@@ -27,7 +27,9 @@ static void run_thread(const void* given) {
     ENTRY(*arguments.params BINDINGS(BINDING, BINDING) BUILTIN_ARGUMENTS);
 }
 
-extern "C" __attribute__((visibility("default"))) const char* emulated_launch(const Params* params, void* const* bindings, const unsigned* groups) {
+extern "C" __attribute__((visibility("default"))) const char* emulated_launch(const Params* params,
+                                                                              void* const* bindings,
+                                                                              const unsigned* groups) {
     Arguments arguments = {params, bindings};
     return emulator::launch(run_thread, &arguments, {groups[0], groups[1], groups[2]}, THREADS, sizeof(Shared));
 }

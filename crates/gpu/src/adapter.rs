@@ -14,6 +14,7 @@ pub struct Adapter {
     extras: Extras,
     /// For a GPU on CUDA, the same one on wgpu.
     on_wgpu: Option<Arc<Self>>,
+    lack_for_cuda: Option<&'static str>,
 }
 
 #[derive(Clone)]
@@ -44,7 +45,7 @@ pub enum Kind {
 
 impl Adapter {
     pub(crate) fn new(info: Info, extras: Extras, driver: Arc<dyn Driver>) -> Self {
-        Self { info: info.into(), driver, extras, on_wgpu: None }
+        Self { info: info.into(), driver, extras, on_wgpu: None, lack_for_cuda: None }
     }
 
     /// wgpu's GPUs, the best first, and then any that only CUDA has, so that CUDA changes no GPU's number.
@@ -124,6 +125,11 @@ impl Adapter {
     pub fn lack(&self) -> Option<&'static str> {
         self.info.lack
     }
+
+    /// Why an NVIDIA card that CUDA lists is not used through it.
+    pub fn lack_for_cuda(&self) -> Option<&'static str> {
+        self.lack_for_cuda
+    }
 }
 
 /// Each native adapter that can be used takes the place of the first at its PCI address.
@@ -134,7 +140,7 @@ fn with_native(mut all: Vec<Adapter>, native: Vec<Adapter>) -> Vec<Adapter> {
             .iter_mut()
             .find(|other| other.info.pci_address.eq_ignore_ascii_case(&adapter.info.pci_address))
         {
-            Some(_) if adapter.lack().is_some() => {}
+            Some(same) if adapter.lack().is_some() => same.lack_for_cuda = adapter.lack(),
             Some(same) => *same = Adapter { on_wgpu: Some(same.clone().into()), ..adapter },
             None => all.push(adapter),
         }

@@ -27,7 +27,9 @@ impl Backend for Gpu {
 
     fn describe(&self) -> String {
         let device = self.allocator.device();
+        // Choices by timing are left out: they come with any model's first start, and would orphan the others' caches.
         let refusals: String = (device.verdicts().refusals.iter())
+            .filter(|(_, refusal)| refusal.cause.is_some())
             .map(|(kernel, refusal)| format!("; {kernel} without {}", refusal.extra))
             .collect();
         format!(

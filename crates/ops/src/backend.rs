@@ -155,8 +155,8 @@ pub trait Backend: Send + Sized + 'static {
         self.read_into(buffer, &mut values).map(|()| values)
     }
 
-    /// Shows `take` each buffer's index and rows, with one wait for all. After a failure it still gets as many
-    /// values, so that whoever records on can keep its shapes.
+    /// Shows `take` each buffer's index and rows, with one wait for all. A back end that can be lost still gives
+    /// as many values then, so that whoever records on can keep its shapes.
     fn read_each(
         &mut self,
         buffers: &[&Self::Buffer],

@@ -87,20 +87,21 @@ fn bench_file(model: &str, args: &Args) -> Result<()> {
     let table: Vec<_> = prefill.into_iter().chain(decodes).collect();
     let outputs = row_counts.iter().copied().fold(1, usize::max);
 
-    let mut plan = Plan::new(model, &args.load)?;
-    if let Some(name) = &args.draft_model {
-        plan.blueprint = plan.read_draft(name)?;
-    }
-    if let Some(path) = &args.mmproj {
-        plan.blueprint = plan.read_projector(path, &[args.image.pixels()])?.remove(0);
-    }
+    let mut plan = args.load.start(model, |mut plan: Plan| {
+        if let Some(name) = &args.draft_model {
+            plan.blueprint = plan.read_draft(name)?;
+        }
+        if let Some(path) = &args.mmproj {
+            plan.blueprint = plan.read_projector(path, &[args.image.pixels()])?.remove(0);
+        }
+        plan.check_gpu().map(|()| plan)
+    })?;
     let (draft, grid) =
         (plan.blueprint.draft(), plan.blueprint.vision().map(|shape| args.image.grid(shape)).transpose()?);
     let outputs = outputs.max(draft.map_or(0, |draft| draft.rows));
     let pages = (depth + args.prompt_tokens.max(outputs * args.steps)).div_ceil(PAGE_TOKENS);
     let tape_rows = if draft.is_some() { outputs } else { 0 };
     let capacity = Capacity { rows: STEP_ROWS, outputs, pages, slots: 1, tape_rows };
-    plan.check_gpu()?;
     plan.make_room(capacity)?;
     plan.hardware.log();
     let (description, traffic) = (plan.describe(), plan.blueprint.traffic());

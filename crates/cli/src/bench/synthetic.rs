@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use riffle_cpu::Cpu;
 use riffle_doctor::{Geometry, Synthetic};
@@ -43,6 +43,7 @@ pub fn bench(geometry: Geometry, args: &Args) -> Result<()> {
         hardware = Hardware::new(&flags)?;
         let blueprint = synthetic.blueprint();
         hardware.try_gpu(&blueprint, args.load.kv_format)?;
+        hardware.gpu().context("the portable kernels cannot be used; `riffle doctor` says why")?;
         return report(&synthetic, blueprint, &mut hardware, args);
     }
     if hardware.gpu().is_some() || args.load.hardware.threads.0.is_some() {

@@ -88,7 +88,8 @@ impl DeviceReport {
     /// What failed, in a few words.
     pub fn failed(&self) -> Option<String> {
         let names: Vec<_> = self.checks.failures.iter().map(|failure| &*failure.check).collect();
-        (!names.is_empty()).then(|| format!("{} failed these checks: {}", self.name, names.join(", ")))
+        (!names.is_empty())
+            .then(|| format!("{} failed these checks on {}: {}", self.name, self.backend, names.join(", ")))
     }
 }
 

@@ -12,7 +12,7 @@ use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::memory::Budget;
 use super::sources::Sources;
-use super::{EngineArgs, GpuFailed, Hardware, LoadArgs, Plan, VisionArgs, reasons};
+use super::{EngineArgs, Hardware, LoadArgs, Plan, VisionArgs, reasons};
 use crate::machine::{self, Limit};
 
 /// How a model would be served.
@@ -87,13 +87,13 @@ impl Check<'_> {
         extras: Option<&VisionArgs>,
     ) -> Result<Findings> {
         let mut findings = match self.attempt(catalog, model, extras) {
-            Err(error) if error.is::<GpuFailed>() => {
-                let mut findings =
-                    Check { load: &self.load.without_gpu(), ..*self }.attempt(catalog, model, extras)?;
-                findings.warnings.push(format!("{error:#}; the plan is for the CPU"));
+            Ok(findings) => findings,
+            Err(error) => {
+                let Some((load, name)) = &self.load.after(&error) else { return Err(error) };
+                let mut findings = Check { load, ..*self }.run(catalog, model, extras)?;
+                findings.warnings.push(format!("{error:#}; the plan is for {name}"));
                 findings
             }
-            outcome => outcome?,
         };
         for message in findings.reasons.iter_mut().chain(&mut findings.warnings) {
             *message = catalog.without_stand_ins(message);
@@ -139,7 +139,7 @@ impl Check<'_> {
         found.reasons.extend(plan.check_state_format(self.engine).err().map(|error| error.to_string()));
         match self.budget(&mut plan, extras.is_some()).map_err(plan.blame()) {
             Ok(budget) => found.budget = Some(budget),
-            Err(error) if error.is::<GpuFailed>() => return Err(error),
+            Err(error) if self.load.after(&error).is_some() => return Err(error),
             Err(error) => found.reasons.push(format!("{error:#}")),
         }
         found.warnings.extend(plan.warnings.iter().cloned());

@@ -7,7 +7,7 @@ use anyhow::{Error, Result, ensure};
 use riffle_engine::{Engine, ModelFiles, Settings, StateFormat};
 
 use super::draft::DraftArgs;
-use super::{Budget, GpuFailed, Plan};
+use super::{Budget, CudaFailed, GpuFailed, Plan};
 use crate::args::values::{self, Auto, MAX_CONTEXT};
 use crate::machine::{self, Limit};
 
@@ -71,7 +71,13 @@ impl Plan {
     }
 
     pub(super) fn blame(&self) -> fn(Error) -> Error {
-        if self.hardware.has_optional_gpu() { |error| error.context(GpuFailed) } else { |error| error }
+        if self.hardware.has_optional_cuda() {
+            |error| if error.is::<CudaFailed>() { error } else { error.context(CudaFailed) }
+        } else if self.hardware.has_optional_gpu() {
+            |error| error.context(GpuFailed)
+        } else {
+            |error| error
+        }
     }
 
     /// `settings` has the command's wishes for lanes, queue, times and disk. The rest is planned.
@@ -111,7 +117,10 @@ impl Plan {
         let device = if self.hardware.gpu().is_some() { "gpu" } else { "cpu" };
         let reload = move || {
             machine::trim_heap();
-            let loaded = self.hardware.recover().and_then(|()| self.load(capacity, repacked));
+            let loaded = self
+                .hardware
+                .recover(&self.blueprint, self.kv_format)
+                .and_then(|()| self.load(capacity, repacked));
             loaded.map_err(|error| format!("{error:#}"))
         };
         let settings = Settings {

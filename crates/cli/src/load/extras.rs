@@ -71,6 +71,7 @@ impl Plan {
             .iter()
             .filter(|model| origin == Origin::Requested || model.vision().is_some());
         let drafted = [&self.blueprint].into_iter().chain(cheaper).map(add).collect::<Result<Vec<_>>>()?;
+        self.hardware.ensure_kernels(&drafted[0], self.kv_format)?;
         let last_resort =
             drafted.last().cloned().filter(|_| origin == Origin::Requested).map(|model| (model, origin));
         for (model, origin) in drafted.into_iter().map(|model| (model, Origin::Automatic)).chain(last_resort)

@@ -90,8 +90,13 @@ enum Repack {
 #[error("cannot start on the GPU")]
 struct GpuFailed;
 
+/// Marks one that Vulkan may not have on the same card.
+#[derive(Debug, thiserror::Error)]
+#[error("cannot start on CUDA")]
+struct CudaFailed;
+
 impl LoadArgs {
-    /// Runs `start`. If it fails on a GPU that was not demanded, runs it again on the CPU.
+    /// Runs `start`. If it fails on CUDA or on a GPU that was not demanded, runs it again on the next best.
     pub fn start<T>(&self, model: &str, start: impl Fn(Plan) -> Result<T>) -> Result<T> {
         self.start_with(|args| Plan::new(model, args), start)
     }
@@ -106,12 +111,25 @@ impl LoadArgs {
         plan: impl Fn(&Self) -> Result<Plan>,
         start: impl Fn(Plan) -> Result<T>,
     ) -> Result<T> {
-        match start(plan(self)?) {
-            Err(error) if error.is::<GpuFailed>() => {
-                tracing::warn!("{error:#}; trying the CPU");
-                start(plan(&self.without_gpu())?)
-            }
-            outcome => outcome,
+        let mut args = self.clone();
+        loop {
+            let outcome = start(plan(&args)?);
+            let Some((error, (next, name))) =
+                outcome.as_ref().err().and_then(|error| Some((error, args.after(error)?)))
+            else {
+                return outcome;
+            };
+            tracing::warn!("{error:#}; trying {name}");
+            args = next;
+        }
+    }
+
+    /// The flags to try after this error, and the name of what they run on.
+    fn after(&self, error: &anyhow::Error) -> Option<(Self, &'static str)> {
+        if error.is::<CudaFailed>() {
+            Some((Self { hardware: self.hardware.also_portable()?, ..self.clone() }, "Vulkan"))
+        } else {
+            error.is::<GpuFailed>().then(|| (self.without_gpu(), "the CPU"))
         }
     }
 

@@ -106,6 +106,7 @@ impl Plan {
         };
         if !towers.is_empty() {
             chat.check_vision()?;
+            self.hardware.ensure_kernels(&towers[0], self.kv_format)?;
             let sightless = self.blueprint.clone();
             if !self.adopt_tower(towers, args, settings) {
                 bail!("there is too little memory for the tower; lower --max-context or --max-image-pixels");

@@ -6,6 +6,13 @@
 #define QUERY_TILES (QUERIES / 8)
 // Keeps small weights out of F16's subnormal range. It cancels between the sums and their total.
 #define WEIGHT_SCALE 4096.0f
+// A few queries leave registers for all of a block's loads to be under way at once.
+#if QUERIES > 8
+#define OVER_LOADS ROLLED
+#else
+#define OVER_LOADS UNROLL
+#endif
+#define RESIDENT_GROUPS 2
 
 struct Shared {
     // As inputs of `multiply_add`.
@@ -16,21 +23,27 @@ struct Shared {
 };
 
 // A lane has two queries of each eight. Its totals cover only its own keys.
-struct Running { float sums[OWN_DIMS / 2][QUERY_TILES][4], peaks[2 * QUERY_TILES], totals[2 * QUERY_TILES]; };
+struct Running {
+    float sums[OWN_DIMS / 2][QUERY_TILES][4], peaks[2 * QUERY_TILES], totals[2 * QUERY_TILES];
+};
 
 FUNCTION uint own_query(uint index, uint lane) { return index / 2 * 8 + 2 * lane_quarter(lane) + index % 2; }
 
 FUNCTION void load_inputs(PRIVATE InputPart* inputs, SHARED const InputPart* chunk, uint tile, uint lane) {
-    UNROLL for (uint i = 0; i < LANE_PARTS; i++) { inputs[i] = chunk[(8 * tile + input_row(lane, i)) * CHUNK_PARTS + input_part(lane)]; }
+    UNROLL for (uint i = 0; i < LANE_PARTS; i++) {
+        inputs[i] = chunk[(8 * tile + input_row(lane, i)) * CHUNK_PARTS + input_part(lane)];
+    }
 }
 
 FUNCTION void stage_queries(Params p, Buffers b, SHARED Shared& shared, Tile tile, uint kv_head, uint tid) {
     for (uint query = tid / LANES; query < QUERIES; query += WARPS) {
-        DEVICE const float* prepared = b.prepared + head_of(p, tile, min(tile.first + query, tile.last), kv_head) * p.s.padded;
+        DEVICE const float* prepared =
+            b.prepared + head_of(p, tile, min(tile.first + query, tile.last), kv_head) * p.s.padded;
         UNROLL for (uint i = 0; i < CAPACITY / 2 / LANES; i++) {
             uint chunk = 2 * i + tid % LANES / 16, pair = tid % 16;
             uint low = dim_at(chunk, input_column(2 * pair)), high = dim_at(chunk, input_column(2 * pair + 1));
-            ((SHARED uint*)shared.queries[chunk][query])[pair] = low < p.s.padded ? pack_halves(prepared[low], prepared[high]) : 0u;
+            ((SHARED uint*)shared.queries[chunk][query])[pair] =
+                low < p.s.padded ? pack_halves(prepared[low], prepared[high]) : 0u;
         }
     }
     if (tid < QUERIES) {
@@ -40,8 +53,9 @@ FUNCTION void stage_queries(Params p, Buffers b, SHARED Shared& shared, Tile til
 }
 
 // The lane's keys are `key` and the eighth after it.
-FUNCTION void score_keys(Shape s, Buffers b, SHARED Shared& shared, uint part, uint key, PRIVATE float (*scores)[4], uint lane) {
-    UNROLL for (uint run = 0; run < CAPACITY / 64; run++) {
+FUNCTION void score_keys(Shape s, Buffers b, SHARED Shared& shared, uint part, uint key, PRIVATE float (*scores)[4],
+                         uint lane) {
+    OVER_LOADS for (uint run = 0; run < CAPACITY / 64; run++) {
         uint2 upper[4], lower[4];
         load_key(s, b, part, key % PAGE_TOKENS, 64 * run + 16 * lane_quarter(lane), upper);
         load_key(s, b, part, key % PAGE_TOKENS + 8, 64 * run + 16 * lane_quarter(lane), lower);
@@ -72,7 +86,8 @@ FUNCTION void weigh_scores(SHARED Shared& shared, PRIVATE Running& running, PRIV
         float4 bests = shared.of_warps[own_query(i, lane)];
         float peak = max(running.peaks[i], max(max(bests.x, bests.y), max(bests.z, bests.w)));
         float rescale = relative(running.peaks[i], peak);
-        uint pair = pack_halves(WEIGHT_SCALE * relative(scores[i / 2][i % 2], peak), WEIGHT_SCALE * relative(scores[i / 2][i % 2 + 2], peak));
+        uint pair = pack_halves(WEIGHT_SCALE * relative(scores[i / 2][i % 2], peak),
+                                WEIGHT_SCALE * relative(scores[i / 2][i % 2 + 2], peak));
         SHARED ushort* weights = (SHARED ushort*)shared.weights[warp / 2][own_query(i, lane)];
         weights[input_place(column)] = ushort(pair);
         weights[input_place(column + 8)] = ushort(pair >> 16);
@@ -84,9 +99,12 @@ FUNCTION void weigh_scores(SHARED Shared& shared, PRIVATE Running& running, PRIV
 }
 
 // The chunk's keys are one page, from `first_key`.
-FUNCTION void add_values(Shape s, Buffers b, SHARED const InputPart* weights, PRIVATE Running& running, Tile tile, uint part, uint first_key, uint dim, uint lane) {
+FUNCTION void add_values(Shape s, Buffers b, SHARED const InputPart* weights, PRIVATE Running& running, Tile tile,
+                         uint part, uint first_key, uint dim, uint lane) {
     uint2 slabs[2][OWN_DIMS];
-    UNROLL for (uint slab = 0; slab < 2; slab++) { load_values(s, b, tile, part, first_key + 16 * slab + 4 * lane_quarter(lane), dim, slabs[slab]); }
+    UNROLL for (uint slab = 0; slab < 2; slab++) {
+        load_values(s, b, tile, part, first_key + 16 * slab + 4 * lane_quarter(lane), dim, slabs[slab]);
+    }
     UNROLL for (uint queries = 0; queries < QUERY_TILES; queries++) {
         InputPart inputs[LANE_PARTS];
         load_inputs(inputs, weights, queries, lane);
@@ -97,7 +115,8 @@ FUNCTION void add_values(Shape s, Buffers b, SHARED const InputPart* weights, PR
     }
 }
 
-FUNCTION void store_partials(Params p, Buffers b, SHARED Shared& shared, PRIVATE Running& running, Tile tile, uint dim, uint3 group, uint tid) {
+FUNCTION void store_partials(Params p, Buffers b, SHARED Shared& shared, PRIVATE Running& running, Tile tile, uint dim,
+                             uint3 group, uint tid) {
     uint lane = tid % LANES;
     UNROLL for (uint i = 0; i < 2 * QUERY_TILES; i++) {
         float total = running.totals[i];
@@ -110,10 +129,14 @@ FUNCTION void store_partials(Params p, Buffers b, SHARED Shared& shared, PRIVATE
         if (query > tile.last || dim >= p.s.padded) { continue; }
         DEVICE float4* partial = (DEVICE float4*)(b.partials + partial_of(p, tile, query, group));
         UNROLL for (uint j = 0; j < OWN_DIMS / 2; j += 2) {
-            partial[dim / 4 + j / 2] = make_float4(running.sums[j][t][q], running.sums[j][t][q + 2], running.sums[j + 1][t][q], running.sums[j + 1][t][q + 2]);
+            partial[dim / 4 + j / 2] = make_float4(running.sums[j][t][q], running.sums[j][t][q + 2],
+                                                   running.sums[j + 1][t][q], running.sums[j + 1][t][q + 2]);
         }
         float4 totals = shared.of_warps[own_query(i, lane)];
-        if (dim == 0) { partial[p.s.padded / 4] = make_float4(running.peaks[i], (totals.x + totals.y) + (totals.z + totals.w), 0.0f, 0.0f); }
+        if (dim == 0) {
+            partial[p.s.padded / 4] =
+                make_float4(running.peaks[i], (totals.x + totals.y) + (totals.z + totals.w), 0.0f, 0.0f);
+        }
     }
 }
 
@@ -121,7 +144,9 @@ FUNCTION void store_partials(Params p, Buffers b, SHARED Shared& shared, PRIVATE
 FUNCTION void prefetch_block(Params p, Buffers b, Tile tile, uint block, uint kv_head, uint tid) {
     if (block >= tile.keys.end_key) { return; }
     uint part = part_near(p, b, tile, block + tid / (THREADS / 2) * PAGE_TOKENS, kv_head);
-    for (uint word = tid % (THREADS / 2) * 32; word < p.s.part_words; word += THREADS / 2 * 32) { prefetch(b.page_words + part + word); }
+    for (uint word = tid % (THREADS / 2) * 32; word < p.s.part_words; word += THREADS / 2 * 32) {
+        prefetch(b.page_words + part + word);
+    }
 }
 
 FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint tid) {
@@ -136,12 +161,16 @@ FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint 
 
     for (; block < tile.keys.end_key; block = next_block(p, block, BLOCK_KEYS)) {
         prefetch_block(p, b, tile, next_block(p, block, BLOCK_KEYS), group.y, tid);
-        uint first_part = part_near(p, b, tile, block, group.y), second_part = part_near(p, b, tile, block + PAGE_TOKENS, group.y);
+        uint first_part = part_near(p, b, tile, block, group.y),
+             second_part = part_near(p, b, tile, block + PAGE_TOKENS, group.y);
         float scores[QUERY_TILES][4] = {};
-        score_keys(p.s, b, shared, warp < 2 ? first_part : second_part, block + 16 * warp + lane_row(lane), scores, lane);
+        score_keys(p.s, b, shared, warp < 2 ? first_part : second_part, block + 16 * warp + lane_row(lane), scores,
+                   lane);
         weigh_scores(shared, running, scores, tid);
-        add_values(p.s, b, shared.weights[0][0], running, tile, first_part, block, dim, lane);
-        add_values(p.s, b, shared.weights[1][0], running, tile, second_part, block + PAGE_TOKENS, dim, lane);
+        OVER_LOADS for (uint page = 0; page < 2; page++) {
+            add_values(p.s, b, shared.weights[page][0], running, tile, page == 0 ? first_part : second_part,
+                       block + page * PAGE_TOKENS, dim, lane);
+        }
     }
     store_partials(p, b, shared, running, tile, dim, group, tid);
 }

@@ -1,9 +1,14 @@
 // Joins the splits of one head of one row in their order, and applies its gate.
 
 // `partials` starts at `first_row`.
-struct Params { Shape s; uint first_row, splits, queries_stride, out_stride; };
+struct Params {
+    Shape s;
+    uint first_row, splits, queries_stride, out_stride;
+};
 #define BINDINGS(READ, WRITE) READ(1, uint, table) READ(2, float, partials) READ(3, float, queries) WRITE(4, float, out)
-struct Buffers { FIELDS };
+struct Buffers {
+    FIELDS
+};
 
 struct Shared {
     Exchange exchange;
@@ -25,7 +30,9 @@ FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint 
             sum = fma(shared.weights[split], partials[split * stride + dim], sum);
             total += shared.totals[split];
         }
-        if (s.query_stride > s.dim) { sum *= logistic(b.queries[row * p.queries_stride + group.x * s.query_stride + s.dim + dim]); }
+        if (s.query_stride > s.dim) {
+            sum *= logistic(b.queries[row * p.queries_stride + group.x * s.query_stride + s.dim + dim]);
+        }
         b.out[row * p.out_stride + group.x * s.dim + dim] = sum / total;
     }
 }

@@ -1,7 +1,8 @@
 // Keys and values of BYTES each, from their page straight into the left operand of `multiply_add`.
 //
 // Keys come in runs of 64 dimensions, of which a lane has 16 in a row. A lane has OWN_DIMS dimensions in a row
-// of each value. Dimensions beyond the head's, up to CAPACITY, are zeros.
+// of each value. Beyond the head's dimensions, up to CAPACITY, a lane reads others again: the queries are zeros
+// there, and the sums are not stored.
 
 #define OWN_DIMS (CAPACITY / WARPS / 8)
 #define OWN_WORDS (OWN_DIMS * BYTES / 4)
@@ -21,39 +22,53 @@ FUNCTION uint from_bf16(uint pair) { return pack_halves(low_bf16(pair), high_bf1
 
 // A slab for each four of the 16 dimensions from `dim`.
 FUNCTION void load_key(Shape s, Buffers b, uint part, uint token, uint dim, PRIVATE uint2* slabs) {
+    dim = min(dim, s.padded - 16);
     uint4 quads[BYTES];
     UNROLL for (uint i = 0; i < BYTES; i++) {
-        quads[i] = make_uint4(0, 0, 0, 0);
-        if (dim < s.padded) { quads[i] = b.page_quads[part / 4 + (dim / 16 * BYTES + i) * PAGE_TOKENS + token]; }
+        quads[i] = (b.page_quads + (part / 4 + dim / 16 * BYTES * PAGE_TOKENS) + token)[i * PAGE_TOKENS];
     }
 #if BYTES == 1
-    float scale = dim < s.padded ? 128.0f * as_float(b.page_words[part + first_scale(s) + dim / 32 * PAGE_TOKENS + token]) : 0.0f;
+    float scale = 128.0f * as_float((b.page_words + (part + first_scale(s) + dim / 32 * PAGE_TOKENS))[token]);
     uint scales = pack_halves(scale, scale);
     UNROLL for (uint i = 0; i < 4; i++) { slabs[i] = from_int8(word_of(quads[0], i), scales); }
 #else
     UNROLL for (uint i = 0; i < 4; i++) {
-        slabs[i] = make_uint2(from_bf16(word_of(quads[i / 2], i % 2 * 2)), from_bf16(word_of(quads[i / 2], i % 2 * 2 + 1)));
+        slabs[i] =
+            make_uint2(from_bf16(word_of(quads[i / 2], i % 2 * 2)), from_bf16(word_of(quads[i / 2], i % 2 * 2 + 1)));
     }
 #endif
 }
 
-struct alignas(OWN_WORDS < 4 ? 4 * OWN_WORDS : 16) OwnWords { uint words[OWN_WORDS]; };
+FUNCTION void load_own_words(DEVICE const uint* from, PRIVATE uint* words) {
+#if OWN_WORDS == 1
+    words[0] = *from;
+#elif OWN_WORDS == 2
+    uint2 pair = *(DEVICE const uint2*)from;
+    words[0] = pair.x;
+    words[1] = pair.y;
+#else
+    UNROLL for (uint i = 0; i < OWN_WORDS; i += 4) {
+        uint4 quad = *(DEVICE const uint4*)(from + i);
+        UNROLL for (uint j = 0; j < 4; j++) { words[i + j] = word_of(quad, j); }
+    }
+#endif
+}
 
 // For each of the lane's dimensions, the values of the four keys from `key`. Those that the tile does not see
 // are zeros, since even a weight of 0 would not hide a NaN that an earlier sequence left.
 FUNCTION void load_values(Shape s, Buffers b, Tile tile, uint part, uint key, uint dim, PRIVATE uint2* dims) {
+    dim = min(dim, s.padded - OWN_DIMS);
     uint token = key % PAGE_TOKENS, words[4][OWN_WORDS];
     bool is_seen[4];
     UNROLL for (uint k = 0; k < 4; k++) {
-        is_seen[k] = dim < s.padded && is_within(key + k, tile.keys.first_key, tile.keys.end_key);
-        DEVICE const OwnWords* own = (DEVICE const OwnWords*)(b.page_words + part + first_value(s) + (token + k) * head_words(s) + dim * BYTES / 4);
-        UNROLL for (uint i = 0; i < OWN_WORDS; i++) { words[k][i] = 0; }
-        if (is_seen[k]) {
-            UNROLL for (uint i = 0; i < OWN_WORDS; i++) { words[k][i] = own->words[i]; }
-        }
+        is_seen[k] = is_within(key + k, tile.keys.first_key, tile.keys.end_key);
+        load_own_words(b.page_words + (part + first_value(s) + (token + k) * head_words(s) + dim * BYTES / 4),
+                       words[k]);
+        // In int8 a scale of 0 is enough.
+        UNROLL for (uint i = 0; i < OWN_WORDS; i++) { words[k][i] = BYTES == 1 || is_seen[k] ? words[k][i] : 0u; }
     }
 #if BYTES == 1
-    uint4 stored = b.page_quads[(part + first_scale(s) + (s.padded + min(dim, s.padded - 1)) / 32 * PAGE_TOKENS + token) / 4];
+    uint4 stored = b.page_quads[(part + first_scale(s) + (s.padded + dim) / 32 * PAGE_TOKENS + token) / 4];
     float each[4];
     UNROLL for (uint k = 0; k < 4; k++) { each[k] = is_seen[k] ? 128.0f * as_float(word_of(stored, k)) : 0.0f; }
     uint first_scales = pack_halves(each[0], each[1]), second_scales = pack_halves(each[2], each[3]);
@@ -66,8 +81,10 @@ FUNCTION void load_values(Shape s, Buffers b, Tile tile, uint part, uint key, ui
     }
 #else
     UNROLL for (uint i = 0; i < OWN_WORDS; i++) {
-        dims[2 * i] = make_uint2(pack_halves(low_bf16(words[0][i]), low_bf16(words[1][i])), pack_halves(low_bf16(words[2][i]), low_bf16(words[3][i])));
-        dims[2 * i + 1] = make_uint2(pack_halves(high_bf16(words[0][i]), high_bf16(words[1][i])), pack_halves(high_bf16(words[2][i]), high_bf16(words[3][i])));
+        dims[2 * i] = make_uint2(pack_halves(low_bf16(words[0][i]), low_bf16(words[1][i])),
+                                 pack_halves(low_bf16(words[2][i]), low_bf16(words[3][i])));
+        dims[2 * i + 1] = make_uint2(pack_halves(high_bf16(words[0][i]), high_bf16(words[1][i])),
+                                     pack_halves(high_bf16(words[2][i]), high_bf16(words[3][i])));
     }
 #endif
 }

@@ -1,9 +1,13 @@
 // The pages that pages.wgsl describes. `Shape` has the constants of `Layout::sources`, in order.
 
-struct Shape { uint heads, kv_heads, dim, padded, bytes, pairs, pairs_halves, query_stride, part_words, most_splits; };
+struct Shape {
+    uint heads, kv_heads, dim, padded, bytes, pairs, pairs_halves, query_stride, part_words, most_splits;
+};
 
 // A row's index in its sequence, where the table lists its pages, and the keys that it sees.
-struct Row { uint index, pages, first_key, end_key; };
+struct Row {
+    uint index, pages, first_key, end_key;
+};
 
 FUNCTION uint head_words(Shape s) { return s.padded * s.bytes / 4; }
 FUNCTION uint first_value(Shape s) { return PAGE_TOKENS * head_words(s); }
@@ -21,4 +25,6 @@ FUNCTION uint find_part(Shape s, DEVICE const uint* table, Row row, uint index, 
 }
 
 // A score's weight beside the peak's. One that is masked has none, even if the peak is masked too.
-FUNCTION float relative(float score, float peak) { return score <= LOWEST ? 0.0f : fast_exp(max(score - peak, -87.0f)); }
+FUNCTION float relative(float score, float peak) {
+    return score <= LOWEST ? 0.0f : fast_exp(max(score - peak, -87.0f));
+}

@@ -1,11 +1,20 @@
 // A workgroup for each head of a row: the keys, then the values, then the queries. Keys and values go to
 // their page. Queries are left in the same basis as the keys, and scaled.
 
-struct Params { Shape s; uint rows, queries_stride, kv_stride, rotations_stride, has_norms, norms_values; float epsilon; uint first_head; };
-#define BINDINGS(READ, WRITE) \
-    READ(1, uint, table) READ(2, float, queries) READ(3, float, keys) READ(4, float, values) READ(5, float, rotations) \
-    READ(6, float, query_norm) READ(7, float, key_norm) WRITE(8, uint, pages) WRITE(9, float, prepared)
-struct Buffers { FIELDS };
+struct Params {
+    Shape s;
+    uint rows, queries_stride, kv_stride, rotations_stride, has_norms, norms_values;
+    float epsilon;
+    uint first_head;
+};
+#define BINDINGS(READ, WRITE)                                                                        \
+    READ(1, uint, table)                                                                             \
+    READ(2, float, queries)                                                                          \
+    READ(3, float, keys) READ(4, float, values) READ(5, float, rotations) READ(6, float, query_norm) \
+        READ(7, float, key_norm) WRITE(8, uint, pages) WRITE(9, float, prepared)
+struct Buffers {
+    FIELDS
+};
 
 struct Shared {
     Exchange exchange;
@@ -51,7 +60,8 @@ FUNCTION void store_head(Params p, Buffers b, SHARED Shared& shared, Row row, ui
     DEVICE uint* part = b.pages + find_part(p.s, b.table, row, row.index, kv_head);
     uint token = row.index % PAGE_TOKENS, groups = p.s.padded / LANES;
     for (uint word = tid; word < head_words(p.s); word += THREADS) {
-        uint at = is_key ? (word / 4 * PAGE_TOKENS + token) * 4 + word % 4 : first_value(p.s) + token * head_words(p.s) + word;
+        uint at = is_key ? (word / 4 * PAGE_TOKENS + token) * 4 + word % 4
+                         : first_value(p.s) + token * head_words(p.s) + word;
         part[at] = encoded(p.s, shared, word);
     }
     if (p.s.bytes == 1 && tid < groups) {
@@ -74,12 +84,16 @@ FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint 
     if ((is_turned ? p.has_norms : p.norms_values) == 1) {
         float scale = 1.0f / sqrt(workgroup_sum(squares, shared.exchange, tid) / float(s.dim) + p.epsilon);
         for (uint dim = tid; dim < s.dim; dim += THREADS) {
-            shared.head[dim] = shared.head[dim] * scale * (is_key ? b.key_norm[dim] : is_query ? b.query_norm[dim] : 1.0f);
+            shared.head[dim] = shared.head[dim] * scale *
+                               (is_key     ? b.key_norm[dim]
+                                : is_query ? b.query_norm[dim]
+                                           : 1.0f);
         }
     }
     barrier();
     for (uint dim = tid; dim < s.padded; dim += THREADS) {
-        float value = is_turned ? rotated(s, shared.head, b.rotations + row * p.rotations_stride, dim) : shared.head[dim];
+        float value =
+            is_turned ? rotated(s, shared.head, b.rotations + row * p.rotations_stride, dim) : shared.head[dim];
         if (is_turned && s.bytes == 1) { value = hadamard(value, tid); }
         if (is_query) {
             b.prepared[(row * s.heads + head) * s.padded + dim] = value / sqrt(float(s.dim));

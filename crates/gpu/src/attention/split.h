@@ -1,20 +1,30 @@
 // What the kernels that attend share. A workgroup takes one split (`group.x`) of one KV head's keys (`group.y`),
-// for a tile (`group.z`) of up to QUERIES queries that share them, numbered `row · sharing + head`.
+// for a tile (`group.z`) of up to QUERIES queries that share them, numbered `row * sharing + head`.
 //
 // Each RUN_KEYS of a sequence go to the next of `most_splits` splits in turn. A key's position alone decides
 // its split and its block, so a query's bits do not depend on the rest of its step.
 
 // `partials` starts at `first_row`.
-struct Params { Shape s; uint rows, tiles, first_row, splits; };
+struct Params {
+    Shape s;
+    uint rows, tiles, first_row, splits;
+};
 #define BINDINGS(READ, WRITE) \
-    READ(1, uint, table) READ(2, float, prepared) READ(3, uint4, page_quads) READ(4, uint, page_words) WRITE(5, float, partials)
-struct Buffers { FIELDS };
+    READ(1, uint, table)      \
+    READ(2, float, prepared) READ(3, uint4, page_quads) READ(4, uint, page_words) WRITE(5, float, partials)
+struct Buffers {
+    FIELDS
+};
 
 // Its first and last query, and the keys that any of them sees.
-struct Tile { uint first, last, sharing; Row keys; };
+struct Tile {
+    uint first, last, sharing;
+    Row keys;
+};
 
 FUNCTION Tile find_tile(Params p, Buffers b, uint3 group) {
-    uint first = b.table[p.tiles + 2 * group.z], last = b.table[p.tiles + 2 * group.z + 1], sharing = p.s.heads / p.s.kv_heads;
+    uint first = b.table[p.tiles + 2 * group.z], last = b.table[p.tiles + 2 * group.z + 1],
+         sharing = p.s.heads / p.s.kv_heads;
     Row keys = find_row(b.table, p.rows, first / sharing);
     keys.end_key = find_row(b.table, p.rows, last / sharing).end_key;
     return Tile{first, last, sharing, keys};
@@ -22,7 +32,8 @@ FUNCTION Tile find_tile(Params p, Buffers b, uint3 group) {
 
 FUNCTION uint first_block(Params p, Tile tile, uint split, uint block_keys) {
     uint run = tile.keys.first_key / RUN_KEYS, splits = p.s.most_splits;
-    return max((run + (split + splits - run % splits) % splits) * RUN_KEYS, tile.keys.first_key / block_keys * block_keys);
+    return max((run + (split + splits - run % splits) % splits) * RUN_KEYS,
+               tile.keys.first_key / block_keys * block_keys);
 }
 
 FUNCTION uint next_block(Params p, uint key, uint block_keys) {
@@ -36,7 +47,7 @@ FUNCTION uint part_near(Params p, Buffers b, Tile tile, uint key, uint kv_head) 
 
 FUNCTION bool is_within(uint key, uint first, uint end) { return key - first < end - first; }
 
-// As `row · heads + head`.
+// As `row * heads + head`.
 FUNCTION uint head_of(Params p, Tile tile, uint query, uint kv_head) {
     return query / tile.sharing * p.s.heads + kv_head * tile.sharing + query % tile.sharing;
 }

@@ -1,8 +1,12 @@
 // Each warp multiplies TURNS times, in CHAINS that do not wait for each other.
 
-struct Params { float factor; };
+struct Params {
+    float factor;
+};
 #define BINDINGS(READ, WRITE) WRITE(1, float, out)
-struct Buffers { FIELDS };
+struct Buffers {
+    FIELDS
+};
 typedef Exchange Shared;
 
 FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint tid) {

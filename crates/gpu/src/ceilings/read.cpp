@@ -1,8 +1,12 @@
 // Reads a buffer once. The sum is stored only if it has a value that zeros never give.
 
-struct Params { uint unused; };
+struct Params {
+    uint unused;
+};
 #define BINDINGS(READ, WRITE) READ(1, uint4, quads) WRITE(2, uint, out)
-struct Buffers { FIELDS };
+struct Buffers {
+    FIELDS
+};
 typedef Exchange Shared;
 
 FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint tid) {

@@ -3,9 +3,14 @@
 // the next are fetched. The last workgroups move the convolution's history on.
 
 // `out_stride` is 0 in a commit, which has no readings.
-struct Params { Shape s; uint spans, out_stride; };
+struct Params {
+    Shape s;
+    uint spans, out_stride;
+};
 #define BINDINGS(READ, WRITE) READ(1, uint, table) READ(2, float, records) WRITE(3, float4, slots) WRITE(4, float, out)
-struct Buffers { FIELDS };
+struct Buffers {
+    FIELDS
+};
 
 #define BLOCK TEAM
 #define KEY_QUADS (MOST_KEY_DIM / 4)
@@ -16,12 +21,13 @@ struct Stage {
     float4 queries[BLOCK][KEY_QUADS], keys[BLOCK][KEY_QUADS];
     float values[BLOCK][GROUP_DIMS], decays[BLOCK], strengths[BLOCK];
 };
-struct Shared { Stage stages[2]; };
-
-FUNCTION float4 zeros() { return make_float4(0.0f, 0.0f, 0.0f, 0.0f); }
+struct Shared {
+    Stage stages[2];
+};
 
 // Rows beyond the span's end repeat its last.
-FUNCTION void fill_stage(Params p, Buffers b, SHARED Stage& stage, Span span, uint first, uint head, uint first_dim, uint tid) {
+FUNCTION void fill_stage(Params p, Buffers b, SHARED Stage& stage, Span span, uint first, uint head, uint first_dim,
+                         uint tid) {
     uint key_head = p.s.is_tiled == 1 ? head % p.s.key_heads : head / max(p.s.value_heads / p.s.key_heads, 1u);
     uint row = tid / GROUP_DIMS, member = tid % GROUP_DIMS;
     DEVICE const float* record = b.records + (span.first_row + min(first + row, span.rows - 1)) * p.s.record;
@@ -36,7 +42,8 @@ FUNCTION void fill_stage(Params p, Buffers b, SHARED Stage& stage, Span span, ui
             stage.keys[row][quad] = zeros();
         }
     }
-    start_copy(&stage.values[row][member], record + p.s.values + head * p.s.value_dim + min(first_dim + member, p.s.value_dim - 1));
+    start_copy(&stage.values[row][member],
+               record + p.s.values + head * p.s.value_dim + min(first_dim + member, p.s.value_dim - 1));
     if (member == 0) {
         start_copy(&stage.decays[row], record + p.s.decays + head);
         start_copy(&stage.strengths[row], record + p.s.strengths + head);
@@ -52,19 +59,23 @@ FUNCTION float advance_row(PRIVATE float4* state, SHARED Stage& stage, uint row,
         state[i] = make_float4(state[i].x * decay, state[i].y * decay, state[i].z * decay, state[i].w * decay);
         recalled[i % 2] = add_dot(recalled[i % 2], state[i], keys[i]);
     }
-    float change = stage.strengths[row] * (stage.values[row][tid / TEAM] - butterfly_sum(recalled[0] + recalled[1], 1, TEAM));
+    float change =
+        stage.strengths[row] * (stage.values[row][tid / TEAM] - butterfly_sum(recalled[0] + recalled[1], 1, TEAM));
     UNROLL for (uint i = 0; i < OWN_QUADS; i++) {
         float4 key = keys[i], old = state[i];
-        state[i] = make_float4(fma(change, key.x, old.x), fma(change, key.y, old.y), fma(change, key.z, old.z), fma(change, key.w, old.w));
+        state[i] = make_float4(fma(change, key.x, old.x), fma(change, key.y, old.y), fma(change, key.z, old.z),
+                               fma(change, key.w, old.w));
         read[i % 2] = add_dot(read[i % 2], state[i], stage.queries[row][i * TEAM + tid % TEAM]);
     }
     return butterfly_sum(read[0] + read[1], 1, TEAM);
 }
 
-FUNCTION void advance_state(Params p, Buffers b, SHARED Shared& shared, Span span, uint head, uint first_dim, uint tid) {
+FUNCTION void advance_state(Params p, Buffers b, SHARED Shared& shared, Span span, uint head, uint first_dim,
+                            uint tid) {
     uint dim = first_dim + tid / TEAM, member = tid % TEAM;
     // A head's state is `[key quad / 4, value dimension, key quad % 4]`.
-    uint home = (span.slot * p.s.slot + head * p.s.key_padded * p.s.value_dim) / 4 + (member / 4 * p.s.value_dim + dim) * 4 + member % 4;
+    uint home = (span.slot * p.s.slot + head * p.s.key_padded * p.s.value_dim) / 4 +
+                (member / 4 * p.s.value_dim + dim) * 4 + member % 4;
     uint quads = dim < p.s.value_dim ? divide_up(max(p.s.key_padded / 4, member) - member, TEAM) : 0;
     fill_stage(p, b, shared.stages[0], span, 0, head, first_dim, tid);
     float4 state[OWN_QUADS];
@@ -78,7 +89,9 @@ FUNCTION void advance_state(Params p, Buffers b, SHARED Shared& shared, Span spa
     for (uint first = 0, turn = 0; first < span.rows; first += BLOCK, turn ^= 1) {
         finish_copies();
         barrier();
-        if (first + BLOCK < span.rows) { fill_stage(p, b, shared.stages[turn ^ 1], span, first + BLOCK, head, first_dim, tid); }
+        if (first + BLOCK < span.rows) {
+            fill_stage(p, b, shared.stages[turn ^ 1], span, first + BLOCK, head, first_dim, tid);
+        }
         for (uint row = 0; row < min(BLOCK, span.rows - first); row++) {
             float reading = advance_row(state, shared.stages[turn], row, tid) * scale;
             if (p.out_stride > 0 && member == 0 && dim < p.s.value_dim) {
@@ -97,7 +110,8 @@ FUNCTION void advance_history(Params p, Buffers b, Span span, uint quad) {
         uint index = tap + taken;
         float4 input = zeros();
         if (index + 1 >= p.s.taps) {
-            input = ((DEVICE const float4*)(b.records + (span.first_row + index + 1 - p.s.taps) * p.s.record + p.s.inputs))[quad];
+            input = ((DEVICE const float4*)(b.records + (span.first_row + index + 1 - p.s.taps) * p.s.record +
+                                            p.s.inputs))[quad];
         } else if (!span.is_fresh) {
             input = b.slots[home + index * (p.s.history_row / 4)];
         }

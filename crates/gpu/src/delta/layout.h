@@ -5,6 +5,9 @@ struct Shape {
     uint values, decays, strengths, inputs, record, history, history_row, slot;
 };
 
-struct Span { uint first_row, rows, slot; bool is_fresh, is_tentative; };
+struct Span {
+    uint first_row, rows, slot;
+    bool is_fresh, is_tentative;
+};
 
 FUNCTION Span span_at(DEVICE const uint* at) { return Span{at[0], at[1], at[2], at[3] == 1, at[4] == 1}; }

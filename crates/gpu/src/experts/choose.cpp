@@ -1,9 +1,15 @@
 // Chooses a row's experts, and makes each choice a job of its own.
 
-struct Params { uint experts, used, scores_stride; };
+struct Params {
+    uint experts, used, scores_stride;
+};
 #define BINDINGS(READ, WRITE) READ(1, uint, scores) WRITE(2, Route, routes)
-struct Buffers { FIELDS };
-struct Shared { uint keys[MOST_EXPERTS], chosen[MOST_EXPERTS]; };
+struct Buffers {
+    FIELDS
+};
+struct Shared {
+    uint keys[MOST_EXPERTS], chosen[MOST_EXPERTS];
+};
 
 FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint tid) {
     for (uint expert = tid; expert < p.experts; expert += THREADS) {
@@ -22,7 +28,9 @@ FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint 
     float best = from_sortable(shared.keys[shared.chosen[0]]);
     for (uint rank = tid; rank < p.used; rank += THREADS) {
         float total = 0.0f;
-        for (uint other = 0; other < p.used; other++) { total += exp(from_sortable(shared.keys[shared.chosen[other]]) - best); }
+        for (uint other = 0; other < p.used; other++) {
+            total += exp(from_sortable(shared.keys[shared.chosen[other]]) - best);
+        }
         uint expert = shared.chosen[rank], choice = group.x * p.used + rank;
         DEVICE Route& route = b.routes[choice];
         route.expert = expert;

@@ -1,8 +1,12 @@
 // Adds the weighted results of a row's choices to it.
 
-struct Params { uint experts, used, width, stride; };
+struct Params {
+    uint experts, used, width, stride;
+};
 #define BINDINGS(READ, WRITE) READ(1, Route, routes) READ(2, float, results) WRITE(3, float, sums)
-struct Buffers { FIELDS };
+struct Buffers {
+    FIELDS
+};
 typedef Exchange Shared;
 
 FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint tid) {

@@ -1,9 +1,13 @@
 // Sorts the choices by expert, into jobs of up to `job_rows`. It is one workgroup. The order within an expert
 // varies from run to run, and changes no result.
 
-struct Params { uint experts, used, choices, jobs, job_rows; };
+struct Params {
+    uint experts, used, choices, jobs, job_rows;
+};
 #define BINDINGS(READ, WRITE) WRITE(1, Route, routes)
-struct Buffers { FIELDS };
+struct Buffers {
+    FIELDS
+};
 
 struct Shared {
     uint counts[MOST_EXPERTS], next_places[MOST_EXPERTS];
@@ -14,7 +18,9 @@ struct Shared {
 FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint tid) {
     for (uint expert = tid; expert < p.experts; expert += THREADS) { shared.counts[expert] = 0; }
     barrier();
-    for (uint choice = tid; choice < p.choices; choice += THREADS) { atomic_add(&shared.counts[b.routes[choice].expert], 1); }
+    for (uint choice = tid; choice < p.choices; choice += THREADS) {
+        atomic_add(&shared.counts[b.routes[choice].expert], 1);
+    }
     barrier();
     uint each = divide_up(p.experts, THREADS), end = min((tid + 1) * each, p.experts), choices = 0, jobs = 0;
     for (uint expert = tid * each; expert < end; expert++) {
@@ -27,7 +33,10 @@ FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint 
     uint place = 0, job = 0, all_jobs = 0;
     for (uint other = 0; other < THREADS; other++) {
         uint2 theirs = shared.of_threads[other];
-        if (other < tid) { place += theirs.x; job += theirs.y; }
+        if (other < tid) {
+            place += theirs.x;
+            job += theirs.y;
+        }
         all_jobs += theirs.y;
     }
     for (uint expert = tid * each; expert < end; expert++) {

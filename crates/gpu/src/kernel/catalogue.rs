@@ -86,6 +86,7 @@ fn twins_have_the_same_bindings_and_number_them_from_one() {
     for source in sources(Extras { native: Some(Target::Metal), tensors: true, ..Extras::default() }) {
         let Some(native) = source.native() else { continue };
         let (text, bindings) = (native.text(Target::Metal), native.bindings());
+        assert!(text.is_ascii() && native.text(Target::Cuda).is_ascii(), "{}", source.name);
         for (index, &is_read) in (1..).zip(&bindings) {
             assert!(
                 text.contains(&format!("{}({index}, ", if is_read { "READ" } else { "WRITE" })),

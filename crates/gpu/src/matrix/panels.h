@@ -12,6 +12,10 @@ struct Row {
     uint row, quarter, blocks;
 };
 
-FUNCTION Row row_in(DEVICE const uint4* panel, uint row, uint quarter, uint chunks) { return Row{panel, row, quarter, chunks / BLOCK_CHUNKS}; }
+FUNCTION Row row_in(DEVICE const uint4* panel, uint row, uint quarter, uint chunks) {
+    return Row{panel, row, quarter, chunks / BLOCK_CHUNKS};
+}
 FUNCTION uint4 quad_of(Row row, uint quad) { return row.panel[quad * PANEL + row.row]; }
-FUNCTION float row_factor(Row row, uint panel_quads) { return ((DEVICE const float*)(row.panel + panel_quads - 2))[row.row]; }
+FUNCTION float row_factor(Row row, uint panel_quads) {
+    return ((DEVICE const float*)(row.panel + panel_quads - 2))[row.row];
+}

@@ -1,9 +1,17 @@
 // `Basis::apply` or `Basis::restore`, a workgroup for each tile of a row. A tile is whole blocks.
 
-struct Params { uint block, tile, width, stride, groups, rounds, head_dim; float gain; uint restores; };
+struct Params {
+    uint block, tile, width, stride, groups, rounds, head_dim;
+    float gain;
+    uint restores;
+};
 #define BINDINGS(READ, WRITE) READ(1, float, x) READ(2, float, scales) WRITE(3, float, out)
-struct Buffers { FIELDS };
-struct Shared { float tile[LONGEST_BLOCK]; };
+struct Buffers {
+    FIELDS
+};
+struct Shared {
+    float tile[LONGEST_BLOCK];
+};
 
 FUNCTION uint source_of(Params p, uint channel) {
     uint place = channel / p.head_dim;

@@ -4,13 +4,13 @@
 // share: no library, lambda or recursion, and an address space (DEVICE, SHARED or PRIVATE) on every pointer
 // and reference. Nothing is fused unless it is written as `fma`.
 //
-// A target's header supplies a warp's matrix product. `multiply_add` adds [16 × 16] · [16 × 8] to sums:
+// A target's header supplies a warp's matrix product. `multiply_add` adds [16 x 16] * [16 x 8] to sums:
 //
 //   left    A lane has rows `lane_row` (upper) and 8 more (lower), and four halves of each: the columns from
-//           4 · `lane_quarter`.
+//           4 * `lane_quarter`.
 //   right   Eight rows of inputs, a chunk of 32 columns at a time, of which a slab is 16. In memory a chunk's
 //           column is at `input_place`, and a lane loads part `input_part` of each of its `input_row`s.
-//   sums    [0] and [1] are the upper row times inputs 2 · `lane_quarter` and the next. [2] and [3] are the lower.
+//   sums    [0] and [1] are the upper row times inputs 2 * `lane_quarter` and the next. [2] and [3] are the lower.
 //
 // Lanes that are `row_distance` apart differ in one bit of their `lane_row`.
 
@@ -28,17 +28,30 @@
 #define FIELDS BINDINGS(READ_FIELD, WRITE_FIELD)
 
 FUNCTION uint divide_up(uint count, uint size) { return (count + size - 1) / size; }
-FUNCTION uint word_of(uint4 quad, uint i) { return i == 0 ? uint(quad.x) : i == 1 ? uint(quad.y) : i == 2 ? uint(quad.z) : uint(quad.w); }
-FUNCTION float value_of(float4 quad, uint i) { return i == 0 ? float(quad.x) : i == 1 ? float(quad.y) : i == 2 ? float(quad.z) : float(quad.w); }
+FUNCTION uint word_of(uint4 quad, uint i) {
+    return i == 0 ? uint(quad.x) : i == 1 ? uint(quad.y) : i == 2 ? uint(quad.z) : uint(quad.w);
+}
+FUNCTION float value_of(float4 quad, uint i) {
+    return i == 0 ? float(quad.x) : i == 1 ? float(quad.y) : i == 2 ? float(quad.z) : float(quad.w);
+}
 FUNCTION float high_half(uint pair) { return low_half(pair >> 16); }
 FUNCTION float low_bf16(uint pair) { return as_float(pair << 16); }
 FUNCTION float high_bf16(uint pair) { return as_float(pair & 0xffff0000u); }
+
+FUNCTION float4 zeros() { return make_float4(0.0f, 0.0f, 0.0f, 0.0f); }
+
+// Zeros from `end` on, so that a loop can ask for a batch of loads at once.
+FUNCTION float4 quad_within(DEVICE const float4* quads, uint index, uint end) {
+    float4 quad = zeros();
+    if (index < end) { quad = quads[index]; }
+    return quad;
+}
 
 FUNCTION float add_dot(float sum, float4 a, float4 b) {
     return fma(a.w, b.w, fma(a.z, b.z, fma(a.y, b.y, fma(a.x, b.x, sum))));
 }
 
-// Four bytes as the halves `factor · (1024 + byte) + shift`: a byte under the exponent of 1024 is that sum.
+// Four bytes as the halves `factor * (1024 + byte) + shift`: a byte under the exponent of 1024 is that sum.
 FUNCTION uint2 widen(uint bytes, uint factors, uint shifts) {
     return make_uint2(fma_halves(permute(bytes, 0x64646464u, 0x4140u), factors, shifts),
                       fma_halves(permute(bytes, 0x64646464u, 0x4342u), factors, shifts));

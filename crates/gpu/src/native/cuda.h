@@ -14,7 +14,7 @@
 FUNCTION float as_float(uint bits) { return __uint_as_float(bits); }
 FUNCTION uint as_uint(float value) { return __float_as_uint(value); }
 FUNCTION float fast_exp(float x) { return __expf(x); }
-FUNCTION uint permute(uint a, uint b, uint selector) { return __byte_perm(a, b, selector); }
+FUNCTION uint permute(uint a, uint b, uint selector) { return prmt(a, b, selector); }
 
 FUNCTION void barrier() { __syncthreads(); }
 FUNCTION uint shuffle_xor(uint value, uint distance) { return __shfl_xor_sync(0xffffffffu, value, distance); }

@@ -2,6 +2,12 @@
 
 #include <metal_stdlib>
 
+// wgpu compiles with fast math, under which two kernels with the same arithmetic could round differently.
+#if __METAL_VERSION__ >= 320
+#pragma METAL fp math_mode(safe)
+#endif
+#pragma METAL fp contract(off)
+
 using metal::abs;
 using metal::exp;
 using metal::fma;
@@ -45,7 +51,8 @@ FUNCTION void barrier() { metal::threadgroup_barrier(metal::mem_flags::mem_threa
 FUNCTION uint shuffle_xor(uint value, uint distance) { return metal::simd_shuffle_xor(value, ushort(distance)); }
 
 FUNCTION uint atomic_add(threadgroup uint* counter, uint added) {
-    return metal::atomic_fetch_add_explicit((threadgroup metal::atomic_uint*)counter, added, metal::memory_order_relaxed);
+    return metal::atomic_fetch_add_explicit((threadgroup metal::atomic_uint*)counter, added,
+                                            metal::memory_order_relaxed);
 }
 
 FUNCTION uint4 load_once(device const uint4* from) { return *from; }
@@ -60,7 +67,7 @@ FUNCTION uint fma_halves(uint a, uint b, uint c) {
     return as_type<uint>(fma(as_type<half2>(a), as_type<half2>(b), as_type<half2>(c)));
 }
 
-// A lane holds two neighbours in one row of each 8×8 matrix, whichever operand that is. Apple does not
+// A lane holds two neighbours in one row of each 8x8 matrix, whichever operand that is. Apple does not
 // document which, and the start-up check fails a kernel if it is otherwise.
 FUNCTION uint lane_row(uint lane) { return lane / 16 * 4 + lane / 2 % 4; }
 FUNCTION uint lane_quarter(uint lane) { return lane / 8 % 2 * 2 + lane % 2; }
@@ -71,7 +78,9 @@ typedef uint2 InputPart;
 #define LANE_PARTS 2u
 FUNCTION uint input_row(uint lane, uint part) { return 2 * lane_quarter(lane) + part; }
 FUNCTION uint input_part(uint lane) { return lane_row(lane); }
-FUNCTION uint input_place(uint column) { return column % 16 / 4 * 8 + column % 2 * 4 + column / 16 * 2 + column / 2 % 2; }
+FUNCTION uint input_place(uint column) {
+    return column % 16 / 4 * 8 + column % 2 * 4 + column / 16 * 2 + column / 2 % 2;
+}
 FUNCTION uint input_column(uint place) { return place / 2 % 2 * 16 + place / 8 * 4 + place % 2 * 2 + place / 4 % 2; }
 
 FUNCTION void multiply_add_8x8(thread float* sums, uint left, half first, half second) {

@@ -18,7 +18,9 @@ FUNCTION void mma_m16n8k16(float d[4], uint4 a, uint2 b) {
 
 template <int BYTES> FUNCTION void cp_async(void* to, const void* from) {
     uint address = uint(__cvta_generic_to_shared(to));
-    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(__cvta_generic_to_global(from)), "n"(BYTES) : "memory");
+    asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" ::"r"(address), "l"(__cvta_generic_to_global(from)),
+                 "n"(BYTES)
+                 : "memory");
 }
 
 FUNCTION void cp_async_wait_all() { asm volatile("cp.async.wait_all;" ::: "memory"); }
@@ -37,7 +39,9 @@ FUNCTION void mma_m16n8k8(float d[4], uint2 a, uint b) {
 
 FUNCTION uint cvt_f16x2(float low, float high) {
     uint pair;
-    asm("{ .reg .f16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b}; }" : "=r"(pair) : "f"(low), "f"(high));
+    asm("{ .reg .f16 a, b; cvt.rn.f16.f32 a, %1; cvt.rn.f16.f32 b, %2; mov.b32 %0, {a, b}; }"
+        : "=r"(pair)
+        : "f"(low), "f"(high));
     return pair;
 }
 #endif
@@ -54,6 +58,12 @@ FUNCTION uint fma_f16x2(uint a, uint b, uint c) {
     return pair;
 }
 
+FUNCTION uint prmt(uint a, uint b, uint selector) {
+    uint bytes;
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bytes) : "r"(a), "r"(b), "r"(selector));
+    return bytes;
+}
+
 FUNCTION uint4 ld_no_allocate(const uint4* from) {
     uint4 quad;
     asm volatile("ld.global.nc.L1::no_allocate.v4.u32 {%0,%1,%2,%3}, [%4];"
@@ -62,6 +72,8 @@ FUNCTION uint4 ld_no_allocate(const uint4* from) {
     return quad;
 }
 
-FUNCTION void prefetch_l2(const void* from) { asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from))); }
+FUNCTION void prefetch_l2(const void* from) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(__cvta_generic_to_global(from)));
+}
 
 #endif

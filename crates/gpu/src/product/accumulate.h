@@ -6,7 +6,9 @@
 #define ROW_TILES (ROWS / 8)
 #define STAGE_CHUNKS 4u
 
-FUNCTION uint2 slab_of(uint4 levels, uint slab) { return slab == 0 ? make_uint2(levels.x, levels.y) : make_uint2(levels.z, levels.w); }
+FUNCTION uint2 slab_of(uint4 levels, uint slab) {
+    return slab == 0 ? make_uint2(levels.x, levels.y) : make_uint2(levels.z, levels.w);
+}
 
 #if HAS_MINS
 FUNCTION float4 negated_mins(PRIVATE const Weights& weights, uint stage) {
@@ -15,12 +17,15 @@ FUNCTION float4 negated_mins(PRIVATE const Weights& weights, uint stage) {
 }
 #endif
 
-// `inputs` has `load_inputs` and `input_sums` for this stage.
-template <typename Inputs>
-FUNCTION void accumulate(PRIVATE float (*sums)[4], PRIVATE const Weights& upper, PRIVATE const Weights& lower, uint stage, Inputs inputs, SHARED const uint* codebook, uint lane) {
+// `inputs` has `has_chunk`, `load_inputs` and `input_sums` for this stage.
+template <typename Inputs> FUNCTION void accumulate(PRIVATE float (*sums)[4], PRIVATE const Weights& upper,
+                                                    PRIVATE const Weights& lower, uint stage, Inputs inputs,
+                                                    SHARED const uint* codebook, uint lane) {
     UNROLL for (uint chunk = 0; chunk < STAGE_CHUNKS; chunk++) {
         uint c = stage * STAGE_CHUNKS + chunk;
-        uint4 above = levels_of(upper, c, lane_quarter(lane), codebook), below = levels_of(lower, c, lane_quarter(lane), codebook);
+        if (!has_chunk(inputs, c)) { continue; }
+        uint4 above = levels_of(upper, c, lane_quarter(lane), codebook),
+              below = levels_of(lower, c, lane_quarter(lane), codebook);
         UNROLL for (uint tile = 0; tile < ROW_TILES; tile++) {
             InputPart parts[LANE_PARTS];
             load_inputs(inputs, tile, chunk, parts);
@@ -30,12 +35,15 @@ FUNCTION void accumulate(PRIVATE float (*sums)[4], PRIVATE const Weights& upper,
                 multiply_add(dots, slab_of(above, slab), slab_of(below, slab), parts, slab);
                 if (slab == 0 && !HAS_SLAB_STEPS) { continue; }
                 UNROLL for (uint i = 0; i < 4; i++) {
-                    sums[tile][i] = fma(i < 2 ? step_of(upper, c, slab) : step_of(lower, c, slab), dots[i], sums[tile][i]);
+                    sums[tile][i] =
+                        fma(i < 2 ? step_of(upper, c, slab) : step_of(lower, c, slab), dots[i], sums[tile][i]);
                     dots[i] = 0.0f;
                 }
             }
 #else
-            UNROLL for (uint slab = 0; slab < 2; slab++) { multiply_add(sums[tile], slab_of(above, slab), slab_of(below, slab), parts, slab); }
+            UNROLL for (uint slab = 0; slab < 2; slab++) {
+                multiply_add(sums[tile], slab_of(above, slab), slab_of(below, slab), parts, slab);
+            }
 #endif
         }
     }

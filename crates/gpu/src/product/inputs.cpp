@@ -1,18 +1,27 @@
 // Makes the inputs of a row (`group.y`). With few rows, `segments` workgroups share one, and each finds the
 // row's peak for itself.
 
-struct Params { uint chunks, planes, segments; };
-#define BINDINGS(READ, WRITE) READ(1, uint4, x) WRITE(2, uint4, inputs)
-struct Buffers { FIELDS };
+struct Params {
+    uint chunks, planes, segments;
+};
+#define BINDINGS(READ, WRITE) READ(1, float4, x) WRITE(2, uint4, inputs)
+struct Buffers {
+    FIELDS
+};
 typedef Exchange Shared;
 
+// Loads that a thread has under way at once.
+#define BATCH 12u
+
 FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint tid) {
-    DEVICE const uint4* row = b.x + group.y * p.chunks * 8;
+    DEVICE const float4* row = b.x + group.y * p.chunks * 8;
     // Without their signs, floats sort as their bits do.
-    uint peak = 0, size = 0x7fffffffu;
-    for (uint i = tid; i < p.chunks * 8; i += THREADS) {
-        uint4 quad = row[i];
-        peak = max(max(peak, max(quad.x & size, quad.y & size)), max(quad.z & size, quad.w & size));
+    uint peak = 0;
+    for (uint start = tid; start < p.chunks * 8; start += BATCH * THREADS) {
+        UNROLL for (uint i = 0; i < BATCH; i++) {
+            float4 quad = quad_within(row, start + i * THREADS, p.chunks * 8);
+            UNROLL for (uint j = 0; j < 4; j++) { peak = max(peak, as_uint(value_of(quad, j)) & 0x7fffffffu); }
+        }
     }
     // The peak comes between 2^14 and 2^15. Within these limits both the scale and its reciprocal are normal.
     uint exponent = min(max(workgroup_max(peak, shared, tid) >> 23, 16u), 254u), steps = divide_up(p.chunks, 8);
@@ -24,7 +33,8 @@ FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint 
     for (uint quad = group.x * THREADS + tid; quad < first_sum_quad(steps); quad += p.segments * THREADS) {
         float values[8], sum = 0.0f;
         UNROLL for (uint i = 0; i < 8; i++) {
-            uint within = input_column(quad % 4 * 8 + i), column = column_of(quad / 4 * 2 + within / 16, within % 16, p.planes);
+            uint within = input_column(quad % 4 * 8 + i),
+                 column = column_of(quad / 4 * 2 + within / 16, within % 16, p.planes);
             values[i] = column < p.chunks * CHUNK ? ((DEVICE const float*)row)[column] * scale : 0.0f;
         }
         uint pairs[4];

@@ -3,17 +3,22 @@
 
 struct Params {
     // As in job.wgsl.
-    uint chunks, panel_quads, outputs, first_output, first_expert, experts, first_job, rows, out_stride, ending, sharing, activation, has_factors;
+    uint chunks, panel_quads, outputs, first_output, first_expert, experts, first_job, rows, out_stride, ending,
+        sharing, activation, has_factors;
     // The workgroups that share a job's rows.
     uint job_groups;
     // Every row of weights is summed in this many partitions, which are then added in order.
     uint partitions;
 };
 
-#define BINDINGS(READ, WRITE) \
-    READ(1, uint4, first_matrix) READ(2, uint4, second_matrix) READ(3, uint, codebook) READ(4, float4, x) \
-    READ(5, Route, routes) WRITE(6, float, out) WRITE(7, float, second_out) READ(8, uint4, inputs)
-struct Buffers { FIELDS };
+#define BINDINGS(READ, WRITE)                                                                                          \
+    READ(1, uint4, first_matrix)                                                                                       \
+    READ(2, uint4, second_matrix)                                                                                      \
+    READ(3, uint, codebook) READ(4, float4, x) READ(5, Route, routes) WRITE(6, float, out) WRITE(7, float, second_out) \
+        READ(8, uint4, inputs)
+struct Buffers {
+    FIELDS
+};
 
 // The endings, in the order of `Ending`.
 #define SET 0u
@@ -49,9 +54,13 @@ FUNCTION uint out_row(Params p, Buffers b, Job job, uint row) {
     return p.sharing == 0 ? index : b.routes[index].sorted;
 }
 
-FUNCTION uint x_row(Params p, Buffers b, Job job, uint row) { return p.sharing == 0 ? out_row(p, b, job, row) : out_row(p, b, job, row) / p.sharing; }
+FUNCTION uint x_row(Params p, Buffers b, Job job, uint row) {
+    return p.sharing == 0 ? out_row(p, b, job, row) : out_row(p, b, job, row) / p.sharing;
+}
 
-FUNCTION DEVICE const uint4* inputs_of(Params p, Buffers b, Job job, uint row) { return b.inputs + x_row(p, b, job, row) * input_quads(step_count(p)); }
+FUNCTION DEVICE const uint4* inputs_of(Params p, Buffers b, Job job, uint row) {
+    return b.inputs + x_row(p, b, job, row) * input_quads(step_count(p));
+}
 
 // Pairs beyond the matrix repeat its last panel.
 FUNCTION Pair find_pair(Params p, Buffers b, Job job, uint pair, uint row, uint quarter) {
@@ -59,7 +68,8 @@ FUNCTION Pair find_pair(Params p, Buffers b, Job job, uint pair, uint row, uint 
     uint first = p.ending >= SET_BOTH ? pair : 2 * pair, second = p.ending >= SET_BOTH ? pair : 2 * pair + 1;
     return Pair{
         row_in(b.first_matrix + (job.expert * panels + min(first, panels - 1)) * p.panel_quads, row, quarter, p.chunks),
-        row_in(b.second_matrix + (job.expert * panels + min(second, panels - 1)) * p.panel_quads, row, quarter, p.chunks),
+        row_in(b.second_matrix + (job.expert * panels + min(second, panels - 1)) * p.panel_quads, row, quarter,
+               p.chunks),
         make_uint2(first * PANEL + row, second * PANEL + row),
     };
 }

@@ -4,6 +4,12 @@
 #define STAGE_PARTS (STAGE_CHUNKS * CHUNK_PARTS)
 // The threads that fetch one row.
 #define FETCHERS (THREADS / ROWS)
+// Whether there are registers for the next step's weights.
+#ifdef IQ3_S
+#define LOADS_AHEAD 0
+#else
+#define LOADS_AHEAD 1
+#endif
 
 struct Stage {
     InputPart parts[STAGE_CHUNKS][ROWS][CHUNK_PARTS];
@@ -17,21 +23,32 @@ struct Shared {
 
 struct Inputs {
     SHARED const Stage* stage;
-    uint lane;
+    uint lane, chunks_left;
 };
 
 FUNCTION void load_inputs(Inputs inputs, uint tile, uint chunk, PRIVATE InputPart* parts) {
-    UNROLL for (uint i = 0; i < LANE_PARTS; i++) { parts[i] = inputs.stage->parts[chunk][8 * tile + input_row(inputs.lane, i)][input_part(inputs.lane)]; }
+    UNROLL for (uint i = 0; i < LANE_PARTS; i++) {
+        parts[i] = inputs.stage->parts[chunk][8 * tile + input_row(inputs.lane, i)][input_part(inputs.lane)];
+    }
 }
 
-FUNCTION float4 input_sums(Inputs inputs, uint tile, uint i) { return inputs.stage->sums[8 * tile + 2 * lane_quarter(inputs.lane) + i]; }
+// Chunks beyond the row's end add only zeros. Without this branch, NVIDIA's assembler puts off the scaling of
+// so many products that it spills.
+FUNCTION bool has_chunk(Inputs inputs, uint c) { return c < inputs.chunks_left; }
+
+FUNCTION float4 input_sums(Inputs inputs, uint tile, uint i) {
+    return inputs.stage->sums[8 * tile + 2 * lane_quarter(inputs.lane) + i];
+}
 
 FUNCTION void fill_stage(SHARED Stage& stage, DEVICE const uint4* row, uint index, uint steps, uint tid) {
     DEVICE const InputPart* parts = (DEVICE const InputPart*)row + index * STAGE_PARTS + tid % FETCHERS;
     UNROLL for (uint first = 0; first < STAGE_PARTS; first += FETCHERS) {
-        start_copy(&stage.parts[first / CHUNK_PARTS][tid / FETCHERS][first % CHUNK_PARTS + tid % FETCHERS], parts + first);
+        start_copy(&stage.parts[first / CHUNK_PARTS][tid / FETCHERS][first % CHUNK_PARTS + tid % FETCHERS],
+                   parts + first);
     }
-    if (HAS_MINS && tid % FETCHERS == 0) { start_copy(&stage.sums[tid / FETCHERS], (DEVICE const float4*)row + first_sum_quad(steps) + index); }
+    if (HAS_MINS && tid % FETCHERS == 0) {
+        start_copy(&stage.sums[tid / FETCHERS], (DEVICE const float4*)row + first_sum_quad(steps) + index);
+    }
 }
 
 // Makes stage `index` ready in `stages[index % STAGES]`.
@@ -42,7 +59,9 @@ FUNCTION void await_stage(SHARED Shared& shared, DEVICE const uint4* row, uint i
     }
     finish_copies();
     barrier();
-    if (STAGES > 1 && index + 1 < 2 * steps) { fill_stage(shared.stages[(index + 1) % STAGES], row, index + 1, steps, tid); }
+    if (STAGES > 1 && index + 1 < 2 * steps) {
+        fill_stage(shared.stages[(index + 1) % STAGES], row, index + 1, steps, tid);
+    }
 }
 
 FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint tid) {
@@ -58,14 +77,19 @@ FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint 
     float sums[ROW_TILES][4] = {}, totals[ROW_TILES][4] = {};
     ROLLED for (uint step = 0; step < steps; step++) {
         Weights upper = next_upper, lower = next_lower;
+        if (!LOADS_AHEAD) {
+            upper = load_weights(pair.first, step);
+            lower = load_weights(pair.second, step);
+        }
         UNROLL for (uint stage = 0; stage < 2; stage++) {
             await_stage(shared, fetched, 2 * step + stage, steps, tid);
             // By now half of this step's registers are free.
-            if (stage == 1 && step + 1 < steps) {
+            if (LOADS_AHEAD && stage == 1 && step + 1 < steps) {
                 next_upper = load_weights(pair.first, step + 1);
                 next_lower = load_weights(pair.second, step + 1);
             }
-            accumulate(sums, upper, lower, stage, Inputs{&shared.stages[stage % STAGES], lane}, shared.codebook.words, lane);
+            Inputs inputs = {&shared.stages[stage % STAGES], lane, p.chunks - step * STEP_CHUNKS};
+            accumulate(sums, upper, lower, stage, inputs, shared.codebook.words, lane);
         }
         if (--left == 0 || step + 1 == steps) {
             left = partition_steps(p);

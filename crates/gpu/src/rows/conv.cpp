@@ -1,9 +1,13 @@
 // A draft's dynamic convolution. From `taps`, the table says how many taps each row has.
 
-struct Params { uint width, stride, adjustments_stride, first_adjustment, sharing, adds, taps; };
+struct Params {
+    uint width, stride, adjustments_stride, first_adjustment, sharing, adds, taps;
+};
 #define BINDINGS(READ, WRITE) \
     READ(1, uint, table) READ(2, float, x) READ(3, float, base) READ(4, float, adjustments) WRITE(5, float, out)
-struct Buffers { FIELDS };
+struct Buffers {
+    FIELDS
+};
 typedef Exchange Shared;
 
 FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint tid) {

@@ -1,8 +1,12 @@
-// `gate = activation(gate) · up`. `scores_stride` is 0 if the rows have no gate of their own.
+// `gate = activation(gate) * up`. `scores_stride` is 0 if the rows have no gate of their own.
 
-struct Params { uint width, stride, scores_stride, activation; };
+struct Params {
+    uint width, stride, scores_stride, activation;
+};
 #define BINDINGS(READ, WRITE) READ(1, float, up) READ(2, float, scores) WRITE(3, float, gate)
-struct Buffers { FIELDS };
+struct Buffers {
+    FIELDS
+};
 typedef Exchange Shared;
 
 FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint tid) {

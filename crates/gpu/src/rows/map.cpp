@@ -1,8 +1,13 @@
 // Multiplies every value by `number`, or caps it softly there. Multiplying by 0 clears even a NaN.
 
-struct Params { uint width, stride, is_cap; float number; };
+struct Params {
+    uint width, stride, is_cap;
+    float number;
+};
 #define BINDINGS(READ, WRITE) WRITE(1, float, rows)
-struct Buffers { FIELDS };
+struct Buffers {
+    FIELDS
+};
 typedef Exchange Shared;
 
 FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint tid) {

@@ -1,8 +1,12 @@
 // Copies words. As a kernel, a copy is a node of a graph like any other.
 
-struct Params { uint from, to, words; };
+struct Params {
+    uint from, to, words;
+};
 #define BINDINGS(READ, WRITE) READ(1, uint, source) WRITE(2, uint, out)
-struct Buffers { FIELDS };
+struct Buffers {
+    FIELDS
+};
 typedef Exchange Shared;
 
 FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint tid) {

@@ -1,7 +1,9 @@
 // Merges the slices' lists, a thread for each, into the answer that merge.wgsl describes.
 
 #define BINDINGS(READ, WRITE) READ(1, uint, table) READ(2, uint, logits) READ(3, uint2, lists) WRITE(4, uint, answers)
-struct Buffers { FIELDS };
+struct Buffers {
+    FIELDS
+};
 
 FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint tid) {
     Search search = find_search(b.table + p.searches, group.y);

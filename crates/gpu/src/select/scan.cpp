@@ -1,7 +1,9 @@
 // Lists one slice's (`group.x`) best tokens.
 
 #define BINDINGS(READ, WRITE) READ(1, uint, table) READ(2, uint, logits) WRITE(3, uint2, lists)
-struct Buffers { FIELDS };
+struct Buffers {
+    FIELDS
+};
 
 FUNCTION uint adjusted(DEVICE const uint* adjustments, uint count, uint token, uint bits) {
     uint low = 0, high = count;
@@ -13,7 +15,11 @@ FUNCTION uint adjusted(DEVICE const uint* adjustments, uint count, uint token, u
             float logit = as_float(entry[2]) + (raw > 0.0f ? raw / repetition : raw * repetition);
             return sortable(bits) == 0 || sortable(entry[2]) == 0 ? 0u : sortable(as_uint(logit));
         }
-        if (entry[0] < token) { low = middle + 1; } else { high = middle; }
+        if (entry[0] < token) {
+            low = middle + 1;
+        } else {
+            high = middle;
+        }
     }
     return sortable(bits);
 }
@@ -22,7 +28,8 @@ FUNCTION uint key_of(Params p, Buffers b, Search search, uint token) {
     if (token >= p.vocabulary) { return 0; }
     DEVICE const uint* table = b.table + p.searches;
     if (search.mask != NONE && ((table[search.mask + token / 32] >> (token % 32)) & 1) == 0) { return 0; }
-    return adjusted(table + search.adjustments, search.adjustment_count, token, b.logits[search.row * p.stride + token]);
+    return adjusted(table + search.adjustments, search.adjustment_count, token,
+                    b.logits[search.row * p.stride + token]);
 }
 
 FUNCTION void run(Params p, Buffers b, SHARED Shared& shared, uint3 group, uint tid) {

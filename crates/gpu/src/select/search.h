@@ -1,9 +1,13 @@
 // The searches that search.wgsl describes.
 
-struct Params { uint searches, vocabulary, stride; };
+struct Params {
+    uint searches, vocabulary, stride;
+};
 typedef Exchange Shared;
 
-struct Search { uint row, keep, mask, adjustments, adjustment_count, lists, answer; };
+struct Search {
+    uint row, keep, mask, adjustments, adjustment_count, lists, answer;
+};
 
 #define SLICE (EACH * THREADS)
 

@@ -2,6 +2,7 @@
 
 use std::time::{Duration, Instant};
 
+use riffle_formats::DType;
 use riffle_ops::conformance::Random;
 use riffle_ops::{
     Activation, Backend, DeltaInputs, DeltaWeights, ExpertShape, KvInputs, Mlp, PAGE_TOKENS, Place, Result,
@@ -45,7 +46,7 @@ fn choose_by(
 fn row_counts(case: Case) -> &'static [usize] {
     match case {
         Case::Product { is_experts: false, .. } => &[1, 2, 4, 8, 16, ROWS],
-        Case::Product { is_experts: true, .. } => &[8, ROWS],
+        Case::Product { is_experts: true, .. } => &[1, 8, ROWS],
         Case::Attention(..) => &[1, 16],
         Case::Delta(_) => &[8],
         Case::RowOperations | Case::TopK | Case::Routing { .. } | Case::Basis { .. } => &[],
@@ -59,7 +60,10 @@ fn contest(
     rows: usize,
     clock: &mut Clock,
 ) -> Result<()> {
-    let mut best = clock(device, case, rows)?;
+    // The kernels have passed their check, so one that cannot be timed just stays.
+    let Ok(mut best) = clock(device, case, rows) else {
+        return device.recovered().map(|same| *device = same);
+    };
     let Some(kernel) = device.last_run().iter().find(|kernel| kernel.extras.native.is_some()).cloned() else {
         return Ok(());
     };
@@ -94,8 +98,10 @@ fn time(device: &Device, case: Case, rows: usize) -> Result<Duration> {
     step.push(&vec![0; rows], Place { past: side, pages: &pages, slot: 0, tentative: false }, 0);
     match case {
         Case::Product { dtype, is_experts: false, .. } => {
-            let matrix = gpu.matrix(&[Random::new(0).matrix(dtype, 2 * side, side)], Role::Product)?;
-            let (x, mut out) = (filled(gpu, side)?, filled(gpu, 2 * side)?);
+            // In published files only routers and gates are F32.
+            let outputs = if dtype == DType::F32 { side / 16 } else { side };
+            let matrix = gpu.matrix(&[Random::new(0).matrix(dtype, outputs, side)], Role::Product)?;
+            let (x, mut out) = (filled(gpu, side)?, filled(gpu, outputs)?);
             fastest(gpu, |gpu| gpu.matmul(&x, &mut [(&matrix, &mut out)]))
         }
         Case::Product { dtype, is_experts: true, .. } => {
@@ -151,11 +157,11 @@ fn fastest(gpu: &mut Gpu, mut operation: impl FnMut(&mut Gpu)) -> Result<Duratio
 
 #[test]
 #[ignore = "needs the emulator beside a GPU"]
-fn beside_wgsl_each_kernel_takes_its_fastest_form_and_a_near_tie_keeps_the_native_one() {
+fn emulated_beside_wgsl_each_kernel_takes_its_fastest_form_and_a_near_tie_keeps_the_native_one() {
     let adapter = crate::Adapter::all().remove(0);
     let mut device = Device::open(&adapter, adapter.extras()).unwrap();
     let mut rehearsal = Gpu::empty(&device, ROWS).unwrap();
-    rehearsal.matrix(&[Random::new(0).matrix(riffle_formats::DType::Q4_K, 8, 256)], Role::Product).unwrap();
+    rehearsal.matrix(&[Random::new(0).matrix(DType::Q4_K, 8, 256)], Role::Product).unwrap();
     let mut clock = |device: &Device, case, rows| {
         time(device, case, rows)?;
         let kernel = device.last_run().last().unwrap().clone();

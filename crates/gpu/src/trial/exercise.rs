@@ -17,7 +17,7 @@ const OUTPUTS: usize = 1024;
 /// The rows of a verification.
 const BLOCK: usize = 8;
 /// Where a sequence starts out, and where it is after an export and an import.
-const PAGES: [[u32; 5]; 2] = [[4, 3, 2, 1, 0], [5, 6, 7, 8, 9]];
+const PAGES: [[u32; 9]; 2] = [[8, 7, 6, 5, 4, 3, 2, 1, 0], [9, 10, 11, 12, 13, 14, 15, 16, 17]];
 
 pub type Observe<'a> = dyn FnMut(String, Vec<f32>) + 'a;
 
@@ -36,7 +36,10 @@ pub fn exercise<B: Backend>(backend: &mut B, case: Case, observe: &mut Observe) 
         Case::Product { dtype, has_factors, is_experts: false } => {
             let weights = bench.weights(dtype, [OUTPUTS, 2 * WIDTH], has_factors);
             // One for each kernel.
-            bench.products(&weights, &[1, 2, 4, 8, 16, ROWS])
+            bench.products(&weights, &[1, 2, 4, 8, 16, ROWS])?;
+            // Native kernels cut rows this long into partitions.
+            let long = bench.weights(dtype, [16, 8 * WIDTH], has_factors);
+            bench.products(&long, &[1, 8, 16, ROWS])
         }
         Case::Product { dtype, has_factors, is_experts: true } => bench.experts(
             dtype,
@@ -149,6 +152,7 @@ impl<B: Backend> Bench<'_, '_, B> {
     }
 
     fn attention(&mut self, shape: AttentionShape, format: KvFormat) -> Result<()> {
+        const STORING: &str = "storing";
         let (query, key) = (self.vector(shape.head_dim)?, self.vector(shape.head_dim)?);
         let norms = HeadNorms { query, key, values: false, epsilon: 1e-6 };
         let mut pages = self.backend.kv_pages(shape, format, PAGES.as_flattened().len())?;
@@ -157,10 +161,13 @@ impl<B: Backend> Bench<'_, '_, B> {
         // The later steps see enough keys to split them.
         for (name, step) in [
             ("prefill", step(0, ROWS, 0)),
-            ("prefill", step(ROWS, ROWS, 0)),
-            ("verification", step(2 * ROWS, BLOCK, 0)),
-            ("decode", step(2 * ROWS + 5, 1, 0)),
-            ("decode from imported pages", step(2 * ROWS + 6, 1, 1)),
+            (STORING, step(ROWS, ROWS, 0)),
+            (STORING, step(2 * ROWS, ROWS, 0)),
+            (STORING, step(3 * ROWS, ROWS - BLOCK, 0)),
+            ("prefill", step(4 * ROWS - BLOCK, 2 * BLOCK, 0)),
+            ("verification", step(4 * ROWS + BLOCK, BLOCK, 0)),
+            ("decode", step(4 * ROWS + 13, 1, 0)),
+            ("decode from imported pages", step(4 * ROWS + 14, 1, 1)),
         ] {
             if step.spans()[0].slot == 1 {
                 let mut bytes = vec![0; self.backend.page_bytes(shape, format)];
@@ -173,6 +180,10 @@ impl<B: Backend> Bench<'_, '_, B> {
                 widths.map(|width| self.rows(step.tokens().len(), width));
             let inputs =
                 KvInputs { entries: Some([&keys?, &values?]), rotations: &rotations?, norms: Some(&norms) };
+            if name == STORING {
+                self.backend.store_kv(&step, inputs, &mut pages);
+                continue;
+            }
             let mut out = self.rows(0, shape.heads * shape.head_dim)?;
             self.backend.attention(&step, &queries?, inputs, &mut pages, &mut out);
             self.keep(&format!("attention in {name}"), &out)?;

@@ -11,7 +11,7 @@ use riffle_ops::{
     Pairing, Place, Query, Reach, Role, Scalar, Step,
 };
 
-use crate::{device, gpu};
+use crate::{device, gpu, portable};
 
 #[test]
 #[ignore = "needs a GPU"]
@@ -23,6 +23,12 @@ fn long_rows() {
 #[ignore = "needs a GPU"]
 fn long_attention() {
     conformance::long_attention(&mut gpu(&device()));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn head_sizes() {
+    conformance::head_sizes(&mut gpu(&device()));
 }
 
 /// Products, look-ups and experts, from weights of about 5 MB each, and how many dispatches they took.
@@ -61,11 +67,12 @@ fn use_large_weights(device: &Device) -> (Vec<Vec<f32>>, usize) {
 #[ignore = "needs a GPU"]
 fn weights_beyond_one_binding_give_the_same_bits() {
     let device = device().with_submission_time(Duration::MAX);
+    let passes = if device.extras().native.is_some() { 0 } else { 4 };
     let ((whole, few), (in_pieces, many)) =
         (use_large_weights(&device), use_large_weights(&device.with_bindings_up_to(4 << 20)));
     assert!(whole == in_pieces && whole.iter().all(|values| values.iter().any(|&value| value != 0.0)));
-    // Five operations at two sizes have a second piece. Four of those are F32 tiles, with a pass to count.
-    assert_eq!(many - few, 10 + 4);
+    // Five operations at two sizes have a second piece. In WGSL four are F32 tiles, with a pass to count.
+    assert_eq!(many - few, 10 + passes);
 }
 
 #[test]
@@ -95,7 +102,7 @@ fn staged_weights_are_the_same_weights_and_cross_once() {
 #[ignore = "needs a GPU"]
 fn the_shortest_submissions_give_the_same_bits_as_one() {
     let run = |bound| {
-        let device = device().with_submission_time(bound);
+        let device = portable().with_submission_time(bound);
         let (mut gpu, mut random) = (gpu(&device), Random::new(5));
         let (pairing, reach) = (Pairing::Halves, Reach::CAUSAL);
         let shape = AttentionShape {

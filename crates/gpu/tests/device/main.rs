@@ -1,4 +1,5 @@
-//! Tests that need a GPU, and so run only with `--ignored`. `.ci/gpu` runs them on a software one.
+//! Tests that need a GPU, and so run only with `--ignored`. `.ci/gpu` runs them on a software one, and
+//! `.ci/kernels` on the emulator.
 //!
 //! | Variable | |
 //! |---|---|
@@ -7,6 +8,7 @@
 //! | `RIFFLE_TEST_SHARE` | `I/N` multiplies only every Nth type, from the Ith |
 
 mod conformance;
+mod cuda;
 mod limits;
 
 use std::env;
@@ -15,7 +17,15 @@ use riffle_gpu::{Adapter, Device, Extras, Gpu};
 use riffle_ops::conformance::MAX_ROWS;
 
 fn device() -> Device {
-    let adapter = Adapter::all().into_iter().next().expect("there is no GPU adapter");
+    open(&Adapter::all().into_iter().next().expect("there is no GPU adapter"))
+}
+
+/// The same GPU on wgpu, without native kernels.
+fn portable() -> Device {
+    open(&device().adapter().with_fallbacks().last().unwrap())
+}
+
+fn open(adapter: &Adapter) -> Device {
     if let Ok(width) = env::var("RIFFLE_TEST_SUBGROUP") {
         assert_eq!(adapter.subgroup_widths(), [width.parse::<u32>().unwrap(); 2]);
     }
@@ -28,7 +38,7 @@ fn device() -> Device {
             .then(|| offered.matrices.expect("it has no cooperative matrices")),
         ..Extras::default()
     });
-    Device::open(&adapter, extras).unwrap().with_only_native_types()
+    Device::open(adapter, extras).unwrap().with_only_native_types()
 }
 
 fn gpu(device: &Device) -> Gpu {

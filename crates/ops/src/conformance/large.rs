@@ -2,8 +2,9 @@
 
 use riffle_formats::DType;
 
+use super::mixers::ATTENTION_SUMS;
 use super::products::{reference_product, tolerance};
-use super::{Random, assert_close, buffer_of};
+use super::{Random, assert_close, assert_unmoved, buffer_of};
 use crate::{
     AttentionShape, Backend, KvFormat, KvInputs, PAGE_TOKENS, Pairing, Place, Reach, Role, Scalar, Step,
 };
@@ -63,4 +64,69 @@ pub fn long_attention<B: Backend>(backend: &mut B) {
     // The reference is slow, so it does only the first rows of the step.
     let expected = run(&mut Scalar, 8);
     assert_close(&run(backend, STORED)[..expected.len()], &expected, 4e-3, "a long context");
+}
+
+/// The published head sizes in both narrow formats, and a context that many KV heads leave few splits for.
+pub fn head_sizes<B: Backend>(backend: &mut B) {
+    const ROWS: usize = 9;
+
+    /// The last rows attend in steps of `size`. Whatever else their page holds is not a number.
+    fn run<B: Backend>(
+        backend: &mut B,
+        shape: AttentionShape,
+        format: KvFormat,
+        past: usize,
+        size: usize,
+    ) -> Vec<f32> {
+        let table: Vec<_> = (0..(past + ROWS).div_ceil(PAGE_TOKENS) as u32).rev().collect();
+        let mut pages = backend.kv_pages(shape, format, table.len()).unwrap();
+        backend.import_page(&vec![0xff; backend.page_bytes(shape, format)], &mut pages, 0);
+        let (width, mut outputs) = (shape.heads * shape.head_dim, Vec::new());
+        let mut out = buffer_of(backend, width, &[]);
+        let cut = |start, end, size| {
+            (start..end).step_by(size).map(move |first| first..usize::min(first + size, end))
+        };
+        for tokens in cut(0, past, 256).chain(cut(past, past + ROWS, size)) {
+            let widths = [width, shape.kv_width(), shape.kv_width(), 2 * shape.rotary_pairs];
+            let [queries, keys, values, rotations] = &[0, 1, 2, 3].map(|input| {
+                let row = |token| {
+                    Random::new((token as u64) << 34 | input << 32).values(widths[input as usize], 1.5)
+                };
+                buffer_of(backend, widths[input as usize], &Vec::from_iter(tokens.clone().flat_map(row)))
+            });
+            let (mut step, inputs) =
+                (Step::default(), KvInputs { entries: Some([keys, values]), rotations, norms: None });
+            step.push(
+                &vec![0; tokens.len()],
+                Place { past: tokens.start, pages: &table, slot: 0, tentative: false },
+                0,
+            );
+            if tokens.start < past {
+                backend.store_kv(&step, inputs, &mut pages);
+            } else {
+                backend.attention(&step, queries, inputs, &mut pages, &mut out);
+                outputs.extend(backend.read(&out).unwrap());
+            }
+        }
+        outputs
+    }
+
+    let published = [128, 256, 512]
+        .into_iter()
+        .flat_map(|dim| [KvFormat::Int8, KvFormat::Bf16].map(|format| ([6, 1], dim, format, 290)));
+    for ([heads, kv_heads], head_dim, format, past) in published.chain([([22, 22], 8, KvFormat::Bf16, 2100)])
+    {
+        let (pairing, reach) = (Pairing::Halves, Reach::CAUSAL);
+        let shape =
+            AttentionShape { heads, kv_heads, head_dim, rotary_pairs: 4, pairing, gated: false, reach };
+        let (case, together) = (format!("{shape:?} {format:?}"), run(backend, shape, format, past, ROWS));
+        assert_close(&together, &run(&mut Scalar, shape, format, past, ROWS), 4e-3, &case);
+        assert_unmoved(
+            backend.arithmetic(),
+            &run(backend, shape, format, past, 1),
+            &together,
+            ATTENTION_SUMS,
+            &case,
+        );
+    }
 }

@@ -11,7 +11,7 @@ use crate::{
 const MAX_TOKENS: usize = 600;
 const TABLE_PAGES: u32 = MAX_TOKENS.div_ceil(PAGE_TOKENS) as u32;
 const TAPE_ROWS: usize = 8;
-const ATTENTION_SUMS: f32 = 1e-5;
+pub(super) const ATTENTION_SUMS: f32 = 1e-5;
 
 /// The tokens of two sequences. A brief run can afford a long one only where a token is `cheap`.
 fn lengths(cheap: bool) -> [usize; 2] {

@@ -12,7 +12,7 @@ mod range;
 mod rows;
 
 pub use adjusted::{adjusted_experts, bases, factors};
-pub use large::{long_attention, long_rows};
+pub use large::{head_sizes, long_attention, long_rows};
 pub use mixers::{attention, commit, delta_net};
 pub use products::{embedding, embedding_of, experts, gate_up, matmul, matmul_of};
 pub use random::Random;
@@ -32,6 +32,7 @@ pub fn suite<B: Backend>(types: &[DType]) -> Vec<(String, Check<B>)> {
     let operations = [
         ("attention", attention as fn(&mut B)),
         ("long attention", long_attention),
+        ("head sizes", head_sizes),
         ("DeltaNet", delta_net),
         ("DeltaNet commit", commit),
         ("experts", experts),

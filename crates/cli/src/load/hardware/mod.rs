@@ -6,14 +6,14 @@ mod record;
 
 use std::fmt;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use riffle_cpu::Cpu;
 use riffle_engine::DeviceRoom;
 use riffle_gpu::{Adapter, Device, Gpu, Offload, Split};
 use riffle_model::{Blueprint, Capacity, Demand, Model};
 use riffle_ops::{Backend, KvFormat};
 
-use super::STEP_ROWS;
+use super::{CudaFailed, STEP_ROWS};
 pub use args::{Choice, HardwareArgs, Kernels};
 
 pub struct Hardware {
@@ -24,6 +24,8 @@ pub struct Hardware {
     /// Held back until the start is sure to go ahead.
     why_no_gpu: Option<String>,
     why_not_native: Option<String>,
+    /// What a draft or a tower needs that CUDA lacks.
+    missing_kernel: Option<String>,
 }
 
 /// Gives the body a new back end of whichever type this hardware has. `$gpu` makes its GPU's part.
@@ -57,7 +59,15 @@ impl Hardware {
             choice::adapters(args).context("--device gpu")?;
         }
         let (args, offload) = (args.clone(), Offload::default());
-        Ok(Self { args, cpu, gpu: None, offload, why_no_gpu: None, why_not_native: None })
+        Ok(Self {
+            args,
+            cpu,
+            gpu: None,
+            offload,
+            why_no_gpu: None,
+            why_not_native: None,
+            missing_kernel: None,
+        })
     }
 
     /// Takes a GPU that is right for this model. Having none is an error if one was demanded.
@@ -88,11 +98,26 @@ impl Hardware {
         Ok(())
     }
 
+    /// For a model with a draft or a tower that could be left out. If Vulkan could run it, the next
+    /// [`check`](Self::check) fails too, so that it is not.
+    pub(super) fn ensure_kernels(&mut self, larger: &Blueprint, format: KvFormat) -> Result<()> {
+        let Some(device) = self.gpu().filter(|device| device.adapter().backend() == "cuda") else {
+            return Ok(());
+        };
+        record::rehearse(device, larger, format)
+            .map(drop)
+            .inspect_err(|error| self.missing_kernel = Some(format!("{error:#}")))
+    }
+
     /// Checks those of the model's kernels that have not been checked.
     pub(super) fn check(&mut self, blueprint: &Blueprint, format: KvFormat) -> Result<()> {
-        self.gpu
-            .as_mut()
-            .map_or(Ok(()), |(device, _)| record::check(device, &self.args, self.cpu, blueprint, format))
+        let has_optional_cuda = self.has_optional_cuda();
+        let outcome = match (&mut self.gpu, self.missing_kernel.take()) {
+            (_, Some(cause)) if has_optional_cuda => Err(anyhow!(cause)),
+            (Some((device, _)), _) => record::check(device, &self.args, self.cpu, blueprint, format),
+            (None, _) => Ok(()),
+        };
+        if has_optional_cuda { outcome.context(CudaFailed) } else { outcome }
     }
 
     pub fn cpu(&self) -> riffle_cpu::Settings {
@@ -107,10 +132,28 @@ impl Hardware {
         self.gpu.is_some() && self.args.device == Choice::Auto
     }
 
-    /// Opens the GPU again if it has been lost.
-    pub(super) fn recover(&mut self) -> Result<()> {
-        if let Some((device, _)) = &mut self.gpu {
-            *device = device.recovered()?;
+    pub(super) fn has_optional_cuda(&self) -> bool {
+        self.instead_of_cuda().is_some()
+    }
+
+    fn instead_of_cuda(&self) -> Option<Adapter> {
+        let adapter = self.gpu()?.adapter();
+        adapter.fallback().filter(|_| adapter.backend() == "cuda" && self.args.gpu_kernels == Kernels::Auto)
+    }
+
+    /// Opens the GPU again if it has been lost. CUDA cannot be after a fault, so Vulkan takes over: its pages and
+    /// states have the same layouts, and so the disk cache still holds.
+    pub(super) fn recover(&mut self, blueprint: &Blueprint, format: KvFormat) -> Result<()> {
+        let vulkan = self.instead_of_cuda();
+        let Some((device, _)) = &mut self.gpu else { return Ok(()) };
+        match (device.recovered(), vulkan) {
+            (Err(error), Some(vulkan)) => {
+                tracing::warn!("{error}; going on with Vulkan");
+                let mut opened = record::open(&vulkan, Kernels::Auto)?;
+                record::check(&mut opened, &self.args, self.cpu, blueprint, format)?;
+                *device = opened;
+            }
+            (recovered, _) => *device = recovered?,
         }
         Ok(())
     }
@@ -132,6 +175,8 @@ impl Hardware {
     pub fn log(&self) {
         let warnings = self.gpu().map(|device| device.verdicts().warnings()).unwrap_or_default();
         warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
+        let lack = self.gpu().and_then(|device| device.adapter().lack_for_cuda());
+        lack.iter().for_each(|need| tracing::info!("Not using CUDA: the GPU lacks {need}"));
         self.why_not_native.iter().for_each(|cause| tracing::info!("{cause}"));
         self.why_no_gpu.iter().for_each(|cause| tracing::info!("Running on the CPU: {cause}"));
     }

@@ -39,6 +39,13 @@ pub fn open(adapter: &Adapter, kernels: Kernels) -> Result<Device> {
     Ok(device)
 }
 
+/// Gives a back end that knows the model's workload, unless the device lacks a kernel for it.
+pub fn rehearse(device: &Device, blueprint: &Blueprint, format: KvFormat) -> Result<Gpu> {
+    let rehearsal = Gpu::empty(device, trial::ROWS)?;
+    blueprint.demand(&rehearsal, CAPACITY, format)?;
+    Ok(rehearsal)
+}
+
 pub fn check(
     device: &mut Device,
     args: &HardwareArgs,
@@ -46,8 +53,7 @@ pub fn check(
     blueprint: &Blueprint,
     format: KvFormat,
 ) -> Result<()> {
-    let (rehearsal, before) = (Gpu::empty(device, trial::ROWS)?, device.verdicts().clone());
-    blueprint.demand(&rehearsal, CAPACITY, format)?;
+    let (rehearsal, before) = (rehearse(device, blueprint, format)?, device.verdicts().clone());
     let (adapter, mut cpu) =
         (device.adapter().clone(), Cpu::new(riffle_cpu::Settings { max_rows: trial::ROWS, ..cpu })?);
     let outcome =
@@ -65,10 +71,10 @@ pub fn check(
 }
 
 /// The system is among them because Metal's driver has no version of its own.
-fn conditions(adapter: &Adapter, kernels: Kernels) -> Result<String> {
+fn conditions(adapter: &Adapter) -> Result<String> {
     let (build, widths) = (stamp(&fs::metadata(executable()?)?), adapter.subgroup_widths());
     Ok(format!(
-        "{}; {}; {}; {widths:?}; {}; {kernels:?}; {build}",
+        "{}; {}; {}; {widths:?}; {}; {build}",
         adapter.name(),
         adapter.driver(),
         adapter.extras(),
@@ -76,34 +82,30 @@ fn conditions(adapter: &Adapter, kernels: Kernels) -> Result<String> {
     ))
 }
 
-/// One file for each GPU, which a new driver or build replaces.
-fn place(adapter: &Adapter) -> Result<(PathBuf, String)> {
+/// One file for each GPU and choice of kernels, which a new driver or build replaces.
+fn place(adapter: &Adapter, kernels: Kernels) -> Result<(PathBuf, String)> {
     let folder = choose_native_strategy()?.cache_dir().join("riffle").join("gpu-checks");
-    Ok((folder, format!("{:.16x}-{}.json", Sha256::digest(adapter.name()), adapter.backend())))
+    Ok((folder, format!("{:.16x}-{}-{kernels:?}.json", Sha256::digest(adapter.name()), adapter.backend())))
 }
 
 fn read(adapter: &Adapter, kernels: Kernels) -> Result<Verdicts> {
-    let (folder, name) = place(adapter)?;
+    let (folder, name) = place(adapter, kernels)?;
     let record: Record = serde_json::from_slice(&fs::read(folder.join(name))?)?;
     anyhow::ensure!(
-        record.version == VERSION && record.conditions == conditions(adapter, kernels)?,
+        record.version == VERSION && record.conditions == conditions(adapter)?,
         "the driver or the build is new"
     );
     Ok(record.verdicts)
 }
 
 fn write(adapter: &Adapter, kernels: Kernels, verdicts: Verdicts) -> Result<()> {
-    let (folder, name) = place(adapter)?;
+    let (folder, name) = place(adapter, kernels)?;
     fs::create_dir_all(&folder)?;
     // Another process may be reading it.
     let file = tempfile::NamedTempFile::new_in(&folder)?;
     fs::write(
         &file,
-        serde_json::to_vec_pretty(&Record {
-            version: VERSION,
-            conditions: conditions(adapter, kernels)?,
-            verdicts,
-        })?,
+        serde_json::to_vec_pretty(&Record { version: VERSION, conditions: conditions(adapter)?, verdicts })?,
     )?;
     Ok(file.persist(folder.join(name)).map(drop)?)
 }

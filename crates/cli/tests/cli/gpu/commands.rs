@@ -17,7 +17,9 @@ pub fn with_drivers(words: &str, model: &str) -> Command {
         words.split_whitespace().map(|word| if word == "MODEL" { model } else { word }),
     ));
     command.envs(std::env::vars().filter(|(name, _)| {
-        ["VK_", "LP_", "MESA_", "XDG_RUNTIME", "LD_LIBRARY"].iter().any(|start| name.starts_with(start))
+        ["VK_", "LP_", "MESA_", "XDG_RUNTIME", "LD_LIBRARY", "RIFFLE_TEST_"]
+            .iter()
+            .any(|start| name.starts_with(start))
     }));
     command
 }
@@ -50,10 +52,11 @@ fn devices_lists_it_and_auto_says_why_if_it_passes_it_over() {
 #[test]
 #[ignore = "needs a GPU"]
 fn bench_counts_each_step_and_times_each_kernel() {
-    let words = "bench MODEL --device gpu --prompt-tokens 40 --rows 1 --rounds 1 --steps 2";
+    let words =
+        "bench MODEL --device gpu --gpu-kernels portable --prompt-tokens 40 --rows 1 --rounds 1 --steps 2";
     let report = finish(&mut with_drivers(words, &fixture("model", "qwen35")), "").stdout;
     let (_, decode) = report.split_once("\ndecode, each step: ").expect(&report);
-    assert!(decode.contains("submissions ") && decode.contains("bytes read 248\n"), "{report}");
+    assert!(decode.contains("submissions ") && decode.contains("bytes read 248,"), "{report}");
     let line = decode.lines().find(|line| line.starts_with("delta advance")).expect(&report);
     let figures: Vec<f64> =
         line.split_whitespace().skip(2).map(|word| word.trim_end_matches('%').parse().unwrap()).collect();

@@ -2,5 +2,6 @@
 
 mod commands;
 mod doctor;
+mod emulated;
 mod models;
 mod start_up;

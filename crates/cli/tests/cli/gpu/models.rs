@@ -17,8 +17,15 @@ const PAGES: [[u32; 2]; 3] = [[0, 3], [4, 1], [5, 2]];
 
 /// Without F16, so that every type can be held to the precision of F32. No timing cuts its submissions.
 fn open() -> Device {
-    let adapter = Adapter::all().into_iter().next().expect("there is no GPU adapter");
-    Device::open(&adapter, Extras { f16: false, matrices: None, ..adapter.extras() })
+    open_on(&Adapter::all().into_iter().next().expect("there is no GPU adapter"))
+}
+
+fn portable() -> Device {
+    open_on(&open().adapter().with_fallbacks().last().unwrap())
+}
+
+fn open_on(adapter: &Adapter) -> Device {
+    Device::open(adapter, Extras { f16: false, matrices: None, ..adapter.extras() })
         .unwrap()
         .with_submission_time(Duration::MAX)
 }
@@ -119,7 +126,7 @@ fn every_architecture_and_draft_follows_the_reference_whole_or_split() {
 #[test]
 #[ignore = "needs a GPU"]
 fn quantized_checkpoints_follow_the_reference() {
-    let device = open();
+    let device = portable();
     for name in ["mlx-prism", "nvfp4-moe"] {
         let (blueprint, step) = (read(name, ""), step_of(&[(0, 0, 1, false)]));
         let expected = forward(&mut *load(&blueprint, Scalar), &step, 50);
@@ -134,7 +141,7 @@ fn quantized_checkpoints_follow_the_reference() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_step_is_one_submission_that_makes_nothing_new_and_repeats_its_bits() {
-    let (device, blueprint) = (open(), read("qwen35", ""));
+    let (device, blueprint) = (portable(), read("qwen35", ""));
     let mut model = load(&blueprint, Gpu::new(&device, CAPACITY.rows).unwrap());
     let first = forward(&mut *model, &step_of(&[(0, 0, 1, false)]), 20);
     for rows in [1, 5, 40] {
@@ -146,6 +153,29 @@ fn a_step_is_one_submission_that_makes_nothing_new_and_repeats_its_bits() {
         // Two DeltaNet layers, two of attention, and what is outside them. F32 tiles have more passes to count.
         assert!(rows > 16 || activity.dispatches == 2 * 11 + 2 * 10 + 8, "{activity:?}");
         assert!(rows > 1 || logits == first);
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_round_of_dflash_waits_twice_whole_or_split() {
+    let device = open();
+    let gpu = || Gpu::new(&device, CAPACITY.rows).unwrap();
+    for draft in ["dflash", "dflash2"] {
+        let blueprint = read("qwen35", draft);
+        for mut model in
+            [load(&blueprint, gpu()), load(&blueprint, Split::new(gpu(), Scalar, Offload::default()))]
+        {
+            forward(&mut *model, &step_of(&[(0, 0, 9, false)]), 1);
+            device.take_activity(false);
+            for past in [9, 11] {
+                let block = step_of(&[(0, past, model.draft().unwrap().rows, true)]);
+                model.propose(&block, 3, &mut |_, candidates| Some(candidates[0].token)).unwrap();
+                forward(&mut *model, &step_of(&[(0, past, 4, true)]), 20);
+                model.commit(0, 2);
+                assert_eq!(device.take_activity(false).waits, 2, "{draft}");
+            }
+        }
     }
 }
 

@@ -15,7 +15,7 @@ use crate::{finish, set_home};
 const IN_ONE_FORM: &str = "delta commit|subgroupShuffleXor(sum, distance)|-30.0 * sum";
 
 fn start(words: &str, model: &str, home: &Path, fault: Option<&str>) -> Command {
-    let mut command = with_drivers(words, model);
+    let mut command = with_drivers(&format!("{words} --gpu-kernels portable"), model);
     set_home(&mut command, home).envs(fault.map(|fault| ("RIFFLE_TEST_FAULT", fault)));
     command
 }

@@ -20,10 +20,13 @@ template <matmul2d_descriptor SHAPE, typename Scope> struct matmul2d {
     struct Destination {
         float sums[OWN];
         ushort get_capacity() const { return OWN; }
+        bool is_valid_element(int) const { return true; }
         float& operator[](int own) { return sums[own]; }
 
         template <typename Tensor> void store(Tensor out) const {
-            for (int own = 0; own < OWN; own++) { out.at(index_of(own) / SHAPE.n, index_of(own) % SHAPE.n) = sums[own]; }
+            for (int own = 0; own < OWN; own++) {
+                out.at(index_of(own) / SHAPE.n, index_of(own) % SHAPE.n) = sums[own];
+            }
         }
     };
 
@@ -38,7 +41,8 @@ template <matmul2d_descriptor SHAPE, typename Scope> struct matmul2d {
             int row = index_of(own) / SHAPE.n, column = index_of(own) % SHAPE.n;
             if (SHAPE.matmul_mode == matmul2d_descriptor::mode::multiply) { out[own] = 0.0f; }
             for (int k = 0; k < SHAPE.k; k++) {
-                out[own] += float(SHAPE.transpose_left ? left.at(k, row) : left.at(row, k)) * float(SHAPE.transpose_right ? right.at(column, k) : right.at(k, column));
+                out[own] += float(SHAPE.transpose_left ? left.at(k, row) : left.at(row, k)) *
+                            float(SHAPE.transpose_right ? right.at(column, k) : right.at(k, column));
             }
         }
     }

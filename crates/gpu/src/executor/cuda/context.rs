@@ -48,11 +48,12 @@ impl Context {
         call(unsafe { sys::cuStreamSynchronize(null_mut()) })
     }
 
-    pub fn free_bytes(&self) -> Outcome<usize> {
+    /// The free bytes, and all of them.
+    pub fn memory(&self) -> Outcome<(usize, usize)> {
         let (mut free, mut total) = (0, 0);
         self.enter()?;
         // SAFETY: it writes two numbers.
-        call(unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }).map(|()| free)
+        call(unsafe { sys::cuMemGetInfo_v2(&mut free, &mut total) }).map(|()| (free, total))
     }
 }
 

@@ -17,13 +17,15 @@ use crate::executor::Outcome;
 
 /// For decode and verification at several sizes, with and without commits, and their drafts.
 const MOST_GRAPHS: usize = 32;
+/// Building a graph costs several steps' launches, so a list must come this often lately to displace another.
+const SIGHTINGS_TO_DISPLACE: usize = 16;
 const MOST_SEEN: usize = 256;
 
 #[derive(Default)]
 pub struct Graphs {
     /// The most recently used first.
     built: VecDeque<Graph>,
-    /// Digests of the lists of kernels that have run without a graph. A list gets one when it comes again.
+    /// A digest of each of the latest lists of kernels that ran without a graph.
     seen: VecDeque<u64>,
 }
 
@@ -56,7 +58,7 @@ impl Graphs {
         let mut graph = match self.built.iter().position(is_alike).and_then(|index| self.built.remove(index))
         {
             Some(graph) => graph,
-            None if self.has_seen(functions()) => {
+            None if self.deserves_graph(functions()) => {
                 self.built.truncate(MOST_GRAPHS - 1);
                 // Without the memory for a graph, the kernels can still be launched.
                 let Ok(graph) = Graph::build(context, launches) else { return Ok(false) };
@@ -73,15 +75,17 @@ impl Graphs {
         Ok(true)
     }
 
-    fn has_seen(&mut self, functions: impl Iterator<Item = usize>) -> bool {
+    /// Notes that the list has come. While there is room, the second time is enough.
+    fn deserves_graph(&mut self, functions: impl Iterator<Item = usize>) -> bool {
         let mut hasher = DefaultHasher::new();
         functions.for_each(|function| function.hash(&mut hasher));
-        let has_seen = self.seen.contains(&hasher.finish());
-        if !has_seen {
-            self.seen.truncate(MOST_SEEN - 1);
-            self.seen.push_front(hasher.finish());
-        }
-        has_seen
+        let digest = hasher.finish();
+        self.seen.truncate(MOST_SEEN - 1);
+        self.seen.push_front(digest);
+        let needed = if self.built.len() < MOST_GRAPHS { 2 } else { SIGHTINGS_TO_DISPLACE };
+        let deserves = self.seen.iter().filter(|&&other| other == digest).count() >= needed;
+        self.seen.retain(|&other| !deserves || other != digest);
+        deserves
     }
 }
 

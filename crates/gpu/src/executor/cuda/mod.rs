@@ -32,6 +32,7 @@ struct Card {
     device: sys::CUdevice,
     /// As in `sm_75`.
     capability: i32,
+    is_integrated: bool,
 }
 
 struct Cuda {
@@ -75,12 +76,13 @@ fn adapter(index: i32, version: i32) -> Outcome<Adapter> {
     let capability = 10 * attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)?
         + attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)?;
     let needs = [
-        (capability >= 75, "the matrix instructions of Turing"),
+        (has_tensor_cores(capability, &text(&name)), "the tensor cores of Turing or later"),
         (version >= LEAST_DRIVER, "a driver for CUDA 12"),
     ];
+    let is_integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? == 1;
     let info = Info {
         name: text(&name),
-        kind: if attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? == 1 { Kind::Integrated } else { Kind::Discrete },
+        kind: if is_integrated { Kind::Integrated } else { Kind::Discrete },
         backend: "cuda",
         driver: format!("cuda {}.{} sm_{capability}", version / 1000, version % 1000 / 10),
         pci_address: text(&address),
@@ -91,13 +93,28 @@ fn adapter(index: i32, version: i32) -> Outcome<Adapter> {
         lack: needs.into_iter().find(|(is_met, _)| !is_met).map(|(_, need)| need),
     };
     let extras = Extras { native: Some(Target::Cuda), ..Extras::default() };
-    Ok(Adapter::new(info, extras, Arc::new(Card { device, capability })))
+    Ok(Adapter::new(info, extras, Arc::new(Card { device, capability, is_integrated })))
+}
+
+/// Turing's small chips take matrix instructions too, but run them slower than Vulkan runs its own.
+fn has_tensor_cores(capability: i32, name: &str) -> bool {
+    let is_small = |word: &str| {
+        word == "GTX"
+            || word.starts_with("MX")
+            || word
+                .strip_prefix('T')
+                .and_then(|digits| digits.parse().ok())
+                .is_some_and(|number: u32| number >= 400)
+    };
+    capability > 75 || capability == 75 && !name.split(' ').any(is_small)
 }
 
 impl Driver for Card {
-    /// The context that is asked has already taken its own share.
+    /// The context that is asked has already taken its own share. In shared memory the driver counts the
+    /// system's file cache as used, so there the host's own limit has to do.
     fn memory(&self) -> Option<u64> {
-        Context::retain(self.device).and_then(|context| context.free_bytes()).ok().map(|bytes| bytes as u64)
+        let (free, total) = Context::retain(self.device).and_then(|context| context.memory()).ok()?;
+        Some(if self.is_integrated { total } else { free } as u64)
     }
 
     fn open(&self, _: Extras, status: &Arc<Status>) -> Outcome<Arc<dyn Executor>> {
@@ -147,5 +164,20 @@ impl Executor for Cuda {
 
     fn has_clock(&self) -> bool {
         true
+    }
+}
+
+#[test]
+fn only_cards_with_tensor_cores_are_used() {
+    for (capability, name, has_them) in [
+        (70, "Tesla V100-SXM2-32GB", false),
+        (75, "NVIDIA GeForce GTX 1660 Ti", false),
+        (75, "NVIDIA GeForce MX450", false),
+        (75, "Quadro T1000", false),
+        (75, "Tesla T4", true),
+        (75, "NVIDIA TITAN RTX", true),
+        (86, "NVIDIA GeForce MX570", true),
+    ] {
+        assert_eq!(has_tensor_cores(capability, name), has_them, "{name}");
     }
 }

@@ -15,7 +15,7 @@ use crate::matrix::runs;
 use crate::memory::{Memory, WORD};
 use crate::rows;
 
-/// In one launch: some 50 ms on the slowest card that has matrix instructions, and far from the two seconds
+/// In one launch: some 50 ms by the ratings of the slowest cards with tensor cores, and far from the two seconds
 /// after which Windows resets a GPU.
 const MOST_MACS: usize = 1 << 37;
 /// A graph is one submission, and is worth it only while kernels are short. This is 32 rows of the 27B.

@@ -25,8 +25,9 @@ impl WebGpu {
         };
         let mut programs = self.native_programs.lock().unwrap_or_else(PoisonError::into_inner);
         if !programs.contains_key(native.entry()) {
+            let compile = || self.pipeline(source, &self.msl(native), native.entry(), MOST_PARAMS);
             let program =
-                self.attempt(|| self.pipeline(source, &self.msl(native), native.entry(), MOST_PARAMS))?;
+                self.attempt(compile).map_err(|cause| self.compiler_message(native).unwrap_or(cause))?;
             programs.insert(native.entry().into(), program);
         }
         Ok(programs[native.entry()].clone())
@@ -107,6 +108,22 @@ impl WebGpu {
         // SAFETY: the host checks every index that reaches a kernel, each loop has a bound, and no divisor
         // is 0. With the checks, loops are not unrolled, and their sums leave the registers.
         Ok(unsafe { self.raw.create_shader_module_trusted(wanted, wgpu::ShaderRuntimeChecks::unchecked()) })
+    }
+
+    /// wgpu keeps the words of Apple's compiler to itself, so a kernel that has failed is compiled again for them.
+    #[cfg(target_vendor = "apple")]
+    fn compiler_message(&self, native: &Native) -> Option<String> {
+        use objc2_metal::MTLDevice;
+        // SAFETY: the handle is only used to make a new object, and is not kept.
+        let metal = unsafe { self.raw.as_hal::<wgpu::hal::api::Metal>() }?;
+        let text = objc2_foundation::NSString::from_str(&native.text(Target::Metal));
+        let message = metal.raw_device().newLibraryWithSource_options_error(&text, None).err()?.to_string();
+        message.lines().find(|line| line.contains("error")).map(String::from)
+    }
+
+    #[cfg(not(target_vendor = "apple"))]
+    fn compiler_message(&self, _: &Native) -> Option<String> {
+        None
     }
 
     fn msl(&self, native: &Native) -> wgpu::ShaderModule {
