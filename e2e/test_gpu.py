@@ -1,5 +1,6 @@
 """Trained weights give the same replies on a GPU. Only `.ci/gpu` and `.ci/kernels` select these."""
 
+import os
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -20,8 +21,12 @@ def replies(connect, server, requests):
         return list(pool.map(complete, requests))
 
 
-GREEDY = [{"prompt": reply["prompt"], "temperature": 0} for reply in REFERENCE["replies"][:8]]
-SEEDED = [fields | {"temperature": 1, "top_k": 20, "seed": seed} for seed, fields in enumerate(GREEDY[:4])]
+# The emulator is slow, and takes these four times.
+COUNT = 2 if "RIFFLE_TEST_BRIEF" in os.environ else 8
+GREEDY = [{"prompt": reply["prompt"], "temperature": 0} for reply in REFERENCE["replies"][:COUNT]]
+SEEDED = [
+    fields | {"temperature": 1, "top_k": 20, "seed": seed} for seed, fields in enumerate(GREEDY[: COUNT // 2])
+]
 
 
 @pytest.fixture(scope="module")

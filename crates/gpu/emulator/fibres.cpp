@@ -60,7 +60,10 @@ void stop(State state, WarpOperation operation = nullptr, void* operands = nullp
     fibre.state = state;
     fibre.operation = operation;
     machine->operands[machine->running] = operands;
-    switch_stacks(&fibre.stack_pointer, machine->scheduler);
+    // Straight on to the warp's next lane, which is stopped at the same place, so that returns are predicted.
+    bool is_last = machine->running % LANES == in_order(LANES - 1, LANES);
+    machine->running += IS_BACKWARDS ? -1 : 1;
+    switch_stacks(&fibre.stack_pointer, is_last ? machine->scheduler : machine->fibres[machine->running].stack_pointer);
 }
 
 void fibre_main() {
@@ -71,10 +74,8 @@ void fibre_main() {
 // Until its lanes have all ended or met a barrier.
 const char* run_warp(unsigned first) {
     for (const Fibre* lanes = machine->fibres + first;; lanes->operation(machine->operands + first)) {
-        for (unsigned lane = 0; lane < LANES; lane++) {
-            machine->running = first + in_order(lane, LANES);
-            switch_stacks(&machine->scheduler, machine->fibres[machine->running].stack_pointer);
-        }
+        machine->running = first + in_order(0, LANES);
+        switch_stacks(&machine->scheduler, machine->fibres[machine->running].stack_pointer);
         for (unsigned lane = 0; lane < LANES; lane++) {
             if (lanes[lane].operation != lanes->operation) {
                 return "only some lanes of a warp reached a shuffle or a matrix operation";

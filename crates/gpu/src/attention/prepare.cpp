@@ -7,11 +7,12 @@ struct Params {
     float epsilon;
     uint first_head;
 };
-#define BINDINGS(READ, WRITE)                                                                        \
-    READ(1, uint, table)                                                                             \
-    READ(2, float, queries)                                                                          \
-    READ(3, float, keys) READ(4, float, values) READ(5, float, rotations) READ(6, float, query_norm) \
-        READ(7, float, key_norm) WRITE(8, uint, pages) WRITE(9, float, prepared)
+#define BINDINGS(READ, WRITE)                                                                            \
+    READ(1, uint, table)                                                                                 \
+    READ(2, float, queries)                                                                              \
+    READ(3, float, keys)                                                                                 \
+    READ(4, float, values) READ(5, float, rotations) READ(6, float, query_norm) READ(7, float, key_norm) \
+        WRITE(8, uint, pages) WRITE(9, float, prepared)
 struct Buffers {
     FIELDS
 };

@@ -6,11 +6,12 @@ struct Params {
     float unit_epsilon;
     uint spans, rows, mixed_stride, heads_stride, tape_rows;
 };
-#define BINDINGS(READ, WRITE)                                                                  \
-    READ(1, uint, table)                                                                       \
-    READ(2, float, mixed)                                                                      \
-    READ(3, float, alpha) READ(4, float, beta) READ(5, float, conv) READ(6, float, decay_rate) \
-        READ(7, float, alpha_bias) READ(8, float, slots) WRITE(9, float, records) WRITE(10, float, tapes)
+#define BINDINGS(READ, WRITE)                                                                       \
+    READ(1, uint, table)                                                                            \
+    READ(2, float, mixed)                                                                           \
+    READ(3, float, alpha)                                                                           \
+    READ(4, float, beta) READ(5, float, conv) READ(6, float, decay_rate) READ(7, float, alpha_bias) \
+        READ(8, float, slots) WRITE(9, float, records) WRITE(10, float, tapes)
 struct Buffers {
     FIELDS
 };

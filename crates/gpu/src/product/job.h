@@ -11,11 +11,11 @@ struct Params {
     uint partitions;
 };
 
-#define BINDINGS(READ, WRITE)                                                                                          \
-    READ(1, uint4, first_matrix)                                                                                       \
-    READ(2, uint4, second_matrix)                                                                                      \
-    READ(3, uint, codebook) READ(4, float4, x) READ(5, Route, routes) WRITE(6, float, out) WRITE(7, float, second_out) \
-        READ(8, uint4, inputs)
+#define BINDINGS(READ, WRITE)     \
+    READ(1, uint4, first_matrix)  \
+    READ(2, uint4, second_matrix) \
+    READ(3, uint, codebook)       \
+    READ(4, float4, x) READ(5, Route, routes) WRITE(6, float, out) WRITE(7, float, second_out) READ(8, uint4, inputs)
 struct Buffers {
     FIELDS
 };
@@ -41,7 +41,8 @@ FUNCTION Job find_job(Params p, Buffers b, uint group) {
     uint index = p.first_job + group / p.job_groups, skipped = group % p.job_groups * ROWS;
     Job job = {0, index * p.job_groups * ROWS, 0};
     if (p.sharing == 0) {
-        job.count = p.rows - job.first;
+        // A kernel with more rows than its variant leaves the later jobs none.
+        job.count = max(p.rows, job.first) - job.first;
     } else if (b.routes[index].job_expert - p.first_expert < p.experts) {
         job = Job{b.routes[index].job_expert - p.first_expert, b.routes[index].job_first, b.routes[index].job_count};
     }

@@ -7,6 +7,8 @@ use super::full_or_brief;
 pub struct Random(u64);
 
 impl Random {
+    pub(super) const DISTINCT_BLOCKS: usize = 61;
+
     pub fn new(seed: u64) -> Self {
         Self(seed)
     }
@@ -41,6 +43,17 @@ impl Random {
 
     /// Random bits in every field, keeping the blocks whose largest weight is between 1/4 and 1.
     pub fn matrix(&mut self, dtype: DType, rows: usize, columns: usize) -> Tensor {
+        self.matrix_of_blocks(dtype, rows, columns, full_or_brief(Self::DISTINCT_BLOCKS, 7))
+    }
+
+    /// The same with at most this many distinct blocks.
+    pub(super) fn matrix_of_blocks(
+        &mut self,
+        dtype: DType,
+        rows: usize,
+        columns: usize,
+        distinct: usize,
+    ) -> Tensor {
         let count = rows * columns / dtype.block_len();
         let mut floats =
             |kind| self.values(count, 1.0).into_iter().flat_map(|x| float_bytes(kind, x)).collect();
@@ -51,7 +64,7 @@ impl Random {
             // Any sign and any exponent up to that of 1.
             DType::F8_E4M3 => (0..count).map(|_| (self.below(2) << 7 | self.below(0x39)) as u8).collect(),
             _ => {
-                let pool: Vec<_> = (0..count.min(full_or_brief(61, 7))).map(|_| self.block(dtype)).collect();
+                let pool: Vec<_> = (0..count.min(distinct)).map(|_| self.block(dtype)).collect();
                 (0..count).flat_map(|_| pool[self.below(pool.len())].clone()).collect()
             }
         };

@@ -29,7 +29,8 @@ fn assert_rows_close(actual: &[f32], expected: &[f32], width: usize, tolerance: 
 pub fn activation_range<B: Backend>(backend: &mut B) {
     let (mut random, arithmetic) = (Random::new(15), backend.arithmetic());
     for dtype in [DType::F16, DType::Q4_K] {
-        let weights = random.matrix(dtype, 40, WIDTH);
+        // Even in a brief run. With few distinct rows, a row's largest result can be small by chance.
+        let weights = random.matrix_of_blocks(dtype, 40, WIDTH, Random::DISTINCT_BLOCKS);
         let mut multiply = multiplier(backend, &weights);
         for count in [1, MANY_ROWS] {
             let mut x = rows(&mut random, count, &[1e6, 1.0, 1e-9, -65_520.0, 0.0, 1e20]);

@@ -85,7 +85,7 @@ fn a_model_that_cuda_cannot_run_runs_on_vulkan_and_the_log_says_why() {
     assert_near(&native.complete(0, 60).0, &expected);
 
     let without_kernels = serve(&[], "--device gpu");
-    let cause = "Not using CUDA: the GPU cannot compile the kernel";
+    let cause = "on the GPU: a module cannot be used; trying Vulkan";
     assert!(
         without_kernels.log.contains(cause) && without_kernels.log.contains("; vulkan "),
         "{}",
@@ -100,10 +100,13 @@ fn a_model_that_cuda_cannot_run_runs_on_vulkan_and_the_log_says_why() {
             &["cuda"],
         )
     };
-    let cause = format!("there is no native kernel for {}", DType::NVFP4_PAIRS);
+    let cause = format!("there is no native kernel for {}", DType::F8_E4M3);
     let outcome = finish(&mut bench(""), "");
     assert!(
-        outcome.code == Some(0) && outcome.stderr.contains(&cause) && outcome.stdout.contains("; vulkan "),
+        outcome.code == Some(0)
+            && outcome.stderr.contains("Not using CUDA: ")
+            && outcome.stderr.contains(&cause)
+            && outcome.stdout.contains("; vulkan "),
         "{}",
         outcome.stderr
     );
@@ -122,12 +125,15 @@ fn a_draft_that_cuda_cannot_run_takes_its_model_to_vulkan() {
     let matrix = tensors.get_mut("fc.weight").unwrap();
     *matrix = Random::new(0).matrix(DType::Q5_1, matrix.rows(), matrix.columns());
     write_gguf(fs::File::create(&draft).unwrap(), source.metadata(), &tensors).unwrap();
-    let log = |flags: &str| {
-        let mut serve =
-            on_cuda(&format!("serve --model MODEL {flags} --draft-model"), &model.path, &["cuda"]);
+    let log = |kernels: &str| {
+        let mut serve = on_cuda(
+            &format!("serve --model MODEL --device gpu --gpu-kernels {kernels} --draft-model"),
+            &model.path,
+            &["cuda"],
+        );
         Server::start(serve.arg(&draft)).log.clone()
     };
-    let (moved, stayed) = (log("--device gpu"), log("--gpu-kernels native"));
+    let (moved, stayed) = (log("auto"), log("native"));
     assert!(
         moved.contains("no native kernel for Q5_1; trying Vulkan") && moved.contains("; vulkan "),
         "{moved}"
@@ -145,11 +151,12 @@ fn after_a_fault_on_cuda_the_next_request_is_served_on_vulkan() {
     let model = tiny();
     let trigger = model.folder.path().join("fault");
     let server = Server::start(
-        on_cuda("serve --model MODEL", &model.path, &["cuda"]).env("RIFFLE_TEST_FAULT_FILE", &trigger),
+        on_cuda("serve --model MODEL --device gpu", &model.path, &["cuda"])
+            .env("RIFFLE_TEST_FAULT_FILE", &trigger),
     );
     let before = server.complete(0, 60).0;
     fs::write(trigger, "").unwrap();
-    let failure = server.post("/completion", json!({ "prompt": [1, 2, 3], "n_predict": 1 }));
+    let (_, failure) = server.call("/completion", &[], Some(json!({ "prompt": [1, 2, 3], "n_predict": 1 })));
     assert!(failure.to_string().contains("the GPU was lost: unspecified launch failure"), "{failure}");
     assert_near(&server.complete(0, 60).0, &before);
 }

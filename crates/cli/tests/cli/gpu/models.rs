@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use riffle_cpu::Cpu;
-use riffle_formats::Checkpoint;
+use riffle_formats::{Checkpoint, Gguf, Tensor, write_gguf};
 use riffle_gpu::{Adapter, Device, Extras, Gpu, Offload, Split};
 use riffle_model::{Blueprint, Capacity, Encoding, Grid, Model};
 use riffle_ops::{Backend, Candidate, Candidates, Embedded, KvFormat, Place, Query, Scalar, Step};
@@ -30,8 +30,31 @@ fn open_on(adapter: &Adapter) -> Device {
         .with_submission_time(Duration::MAX)
 }
 
+fn checkpoint(name: &str) -> Checkpoint {
+    Checkpoint::open(Path::new(&fixture("model", name))).unwrap()
+}
+
+/// Native kernels keep the precision of F32 only for weights in F32, so they get a GGUF fixture's as that.
+fn exact(name: &str, device: &Device) -> Checkpoint {
+    if device.extras().native.is_none() {
+        return checkpoint(name);
+    }
+    let file = if name.ends_with(".gguf") { name.into() } else { format!("{name}/model.gguf") };
+    let (source, copy) =
+        (Gguf::open(Path::new(&fixture("model", &file))).unwrap(), tempfile::NamedTempFile::new().unwrap());
+    let widened = source
+        .tensors()
+        .iter()
+        .map(|(name, tensor)| (name.clone(), Tensor::from_f32(tensor.shape(), &tensor.to_f32())));
+    write_gguf(copy.as_file(), source.metadata(), &widened.collect()).unwrap();
+    Checkpoint::open(&copy.into_temp_path()).unwrap()
+}
+
 fn read(model: &str, draft: &str) -> Blueprint {
-    let open = |name| Checkpoint::open(Path::new(&fixture("model", name))).unwrap();
+    read_by(checkpoint, model, draft)
+}
+
+fn read_by(open: impl Fn(&str) -> Checkpoint, model: &str, draft: &str) -> Blueprint {
     let target = Blueprint::read(&open(model)).unwrap().exact_draft();
     match draft {
         "" => target,
@@ -102,12 +125,13 @@ fn every_architecture_and_draft_follows_the_reference_whole_or_split() {
         ("qwen35", ""),
         ("qwen35moe", ""),
         ("qwen35", "dflash2"),
-        ("qwen35", "dspark"),
+        // A copy in F32 would lose the first one's table of integers.
+        ("qwen35", if device.extras().native.is_none() { "dspark" } else { "dspark-masks" }),
         ("mtp-moe", "mtp"),
         ("gemma4-moe", "gemma4-moe-assistant"),
         ("gemma4-small", "gemma4-small-assistant"),
     ] {
-        let blueprint = read(model, draft);
+        let blueprint = read_by(|name| exact(name, &device), model, draft);
         let expected = logits_of_a_life(&mut *load(&blueprint, Scalar));
         let limit = 1e-4 * expected.iter().fold(0f32, |peak, logit| peak.max(logit.abs()));
         let splits = [(1, 0), (0, 9), (2, 3), (9, 0)]
@@ -219,8 +243,9 @@ fn an_image_and_the_logits_after_it_follow_the_reference_whole_or_split() {
         values
     }
 
-    let tower = Checkpoint::open(Path::new(&fixture("model", "vision/mmproj.gguf"))).unwrap();
-    let (device, blueprint) = (open(), read("mtp", "mtp").with_vision(&tower, 1 << 16).unwrap().unwrap());
+    let device = open();
+    let model = read_by(|name| exact(name, &device), "mtp", "mtp");
+    let blueprint = model.with_vision(&exact("vision/mmproj.gguf", &device), 1 << 16).unwrap().unwrap();
     let gpu = || Gpu::new(&device, CAPACITY.rows).unwrap();
     let expected = see(&mut *load(&blueprint, Scalar));
     let split = Split::new(gpu(), Scalar, Offload { layers: 1, expert_layers: 0 });

@@ -1,6 +1,7 @@
 //! Runs native kernels on the CPU among WGSL ones on a real adapter, as a Mac mixes them. Each native dispatch
 //! fetches its bindings and sends back those that it writes.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,8 @@ use crate::executor::{
     Batch, Command, Dispatch, Driver, Executor, Fill, Handle, Outcome, Purpose, Queue, Transfer,
 };
 use crate::kernel::{Pipeline, Source};
-use crate::memory::Memory;
+use crate::matrix::runs;
+use crate::memory::{Memory, WORD};
 
 pub struct BesideWgsl<T>(pub T);
 
@@ -51,7 +53,7 @@ impl Queue for BesideWgsl<Box<dyn Queue>> {
     fn run(&mut self, batch: Batch, inbox: &mut Vec<u32>) -> Outcome<()> {
         let (start, mut fetched) = (inbox.len(), Vec::new());
         inbox.resize(start + batch.fetched, 0);
-        self.0.run(Batch { commands: &[fetch(batch.table, 1)], fetched: 1, ..batch }, &mut fetched)?;
+        self.0.run(Batch { commands: &[fetch(batch.table, 0..1)], fetched: 1, ..batch }, &mut fetched)?;
         for command in batch.commands {
             if let Some(dispatch) =
                 command.as_dispatch().filter(|dispatch| dispatch.pipeline.native.is_some())
@@ -85,10 +87,12 @@ impl BesideWgsl<Box<dyn Queue>> {
             let used =
                 if memory.id() == batch.table.id() { batch.outbox.len().max(1) } else { memory.words() };
             let (mut words, copy) = (Vec::new(), Words::new(memory.bytes()));
-            self.0.run(
-                Batch { outbox: &[], commands: &[fetch(memory, used)], fetched: used, ..batch },
-                &mut words,
-            )?;
+            for part in runs(used, batch.table.words()) {
+                self.0.run(
+                    Batch { outbox: &[], fetched: part.len(), commands: &[fetch(memory, part)], ..batch },
+                    &mut words,
+                )?;
+            }
             // SAFETY: the copy is as large as the memory.
             unsafe { copy.0.copy_from(words.as_ptr(), used) };
             copies.push(copy);
@@ -100,12 +104,14 @@ impl BesideWgsl<Box<dyn Queue>> {
         {
             // SAFETY: as above, and the kernel has ended.
             let bytes = unsafe { std::slice::from_raw_parts(copy.0.cast(), memory.bytes()) };
-            self.0.load(memory, 1, bytes.len(), &|_, mut out| out.copy_from_slice(bytes))?;
+            self.0.load(memory, memory.words(), WORD, &|first, mut out| {
+                out.copy_from_slice(&bytes[first * WORD..][..out.len()])
+            })?;
         }
         Ok(())
     }
 }
 
-fn fetch(memory: &Memory, words: usize) -> Command {
-    Command::Copy(Transfer { from: (memory.clone(), 0), to: (None, 0), words })
+fn fetch(memory: &Memory, words: Range<usize>) -> Command {
+    Command::Copy(Transfer { from: (memory.clone(), words.start), to: (None, 0), words: words.len() })
 }
