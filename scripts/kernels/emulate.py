@@ -23,7 +23,7 @@ COMPILER = [
     "-Wall",
     "-Werror",
 ]
-# A misaligned load, an index beyond an array and a shift beyond a word all trap, as they would go wrong on a GPU.
+# A misaligned load, an index beyond an array and a shift beyond a word all trap.
 FOR_KERNELS = [
     *("-O1", "-fvisibility=hidden", "-fno-strict-aliasing", f"-I{EMULATOR}/metal"),
     *("-Wno-attributes", "-Wno-unknown-pragmas", "-Wno-maybe-uninitialized"),

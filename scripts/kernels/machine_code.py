@@ -1,7 +1,7 @@
 """Assembles the committed PTX for real NVIDIA GPUs, and checks the machine code. It needs no GPU.
 
-No kernel may spill. Products and attention must have matrix instructions and 16-byte loads, and the loop of the
-eight-row Q4_K product has a budget of instructions.
+No kernel may spill. Products and attention must have matrix instructions and 16-byte loads, and the loop
+of the eight-row Q4_K product has a budget of instructions.
 """
 
 import argparse
