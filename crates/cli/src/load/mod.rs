@@ -111,17 +111,12 @@ impl LoadArgs {
         plan: impl Fn(&Self) -> Result<Plan>,
         start: impl Fn(Plan) -> Result<T>,
     ) -> Result<T> {
-        let mut args = self.clone();
-        loop {
-            let outcome = start(plan(&args)?);
-            let Some((error, (next, name))) =
-                outcome.as_ref().err().and_then(|error| Some((error, args.after(error)?)))
-            else {
-                return outcome;
-            };
-            tracing::warn!("{error:#}; trying {name}");
-            args = next;
-        }
+        let outcome = start(plan(self)?);
+        let Err(error) = &outcome else { return outcome };
+        let Some((next, name)) = self.after(error) else { return outcome };
+        tracing::warn!("{error:#}; trying {name}");
+        // Vulkan may fail too, and then the CPU is left.
+        if error.is::<CudaFailed>() { next.start_with(plan, start) } else { start(plan(&next)?) }
     }
 
     /// The flags to try after this error, and the name of what they run on.

@@ -1,6 +1,7 @@
 //! The suite that every back end passes.
 
 use riffle_formats::DType;
+use riffle_gpu::{Device, NATIVE_TYPES};
 use riffle_ops::conformance;
 
 use crate::{device, gpu};
@@ -17,27 +18,45 @@ macro_rules! on_the_gpu {
 
 on_the_gpu!(
     gate_up,
-    embedding,
     experts,
     factors,
     bases,
     adjusted_experts,
     row_operations,
     selection,
-    attention,
     delta_net,
     commit,
     activation_range
 );
 
+/// Compiling kernels takes most of a software GPU's time, so a run may take only its share of their kinds.
+fn share<T: Copy>(all: &[T]) -> Vec<T> {
+    let share = std::env::var("RIFFLE_TEST_SHARE").unwrap_or("0/1".into());
+    let [first, step] =
+        <[_; 2]>::from(share.split_once('/').unwrap()).map(|number| number.parse::<usize>().unwrap());
+    all.iter().copied().skip(first % all.len()).step_by(step).collect()
+}
+
+fn types(device: &Device) -> Vec<DType> {
+    share(if device.extras().native.is_some() { &NATIVE_TYPES } else { DType::ALL })
+}
+
 #[test]
 #[ignore = "needs a GPU"]
 fn matmul() {
-    let share = std::env::var("RIFFLE_TEST_SHARE").unwrap_or("0/1".into());
-    let [first, step] = <[_; 2]>::from(share.split_once('/').unwrap()).map(|number| number.parse().unwrap());
     let device = device();
-    let all = if device.extras().native.is_some() { &riffle_gpu::NATIVE_TYPES } else { DType::ALL };
-    let types: Vec<_> = all.iter().copied().skip(first).step_by(step).collect();
-    assert!(!types.is_empty());
-    conformance::matmul_of(&mut gpu(&device), &types);
+    conformance::matmul_of(&mut gpu(&device), &types(&device));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn embedding() {
+    let device = device();
+    conformance::embedding_of(&mut gpu(&device), &types(&device));
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn attention() {
+    conformance::attention_of(&mut gpu(&device()), &share(&conformance::KV_FORMATS));
 }

@@ -5,7 +5,7 @@
 //! |---|---|
 //! | `RIFFLE_TEST_SUBGROUP` | The width that the adapter must have |
 //! | `RIFFLE_TEST_EXTRAS` | What it must have, and all that is used: a list of `subgroups`, `f16` and `matrices` |
-//! | `RIFFLE_TEST_SHARE` | `I/N` multiplies only every Nth type, from the Ith |
+//! | `RIFFLE_TEST_SHARE` | `I/N` takes only every Nth type and KV format, from the Ith |
 
 mod conformance;
 mod cuda;

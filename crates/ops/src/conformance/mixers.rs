@@ -86,7 +86,14 @@ fn in_chunks(
 const WHOLE: &[usize] = &[256, 37];
 const RAGGED: &[usize] = &[1, 5, 33, 2, 1, 64, 8];
 
+pub const KV_FORMATS: [KvFormat; 3] = [KvFormat::F32, KvFormat::Int8, KvFormat::Bf16];
+
 pub fn attention<B: Backend>(backend: &mut B) {
+    attention_of(backend, &KV_FORMATS);
+}
+
+/// The same, with the shapes in some of the formats.
+pub fn attention_of<B: Backend>(backend: &mut B, formats: &[KvFormat]) {
     /// With `moving`, the first sequence is exported and imported elsewhere before every step.
     fn run<B: Backend>(
         b: &mut B,
@@ -141,14 +148,14 @@ pub fn attention<B: Backend>(backend: &mut B) {
     }
 
     let shapes = [(1, 1, 6, 3, false), (6, 2, 64, 32, false), (4, 1, 100, 10, true), (7, 1, 32, 4, true)];
-    // Two back ends may round a key to neighbouring steps: 1/127 of its group's peak, or 1/128 of itself.
-    let formats = [(KvFormat::F32, ATTENTION_SUMS), (KvFormat::Bf16, 4e-3), (KvFormat::Int8, 4e-3)];
     let arithmetic = backend.arithmetic();
     for (heads, kv_heads, head_dim, rotary_pairs, gated) in shapes {
         let pairing = if gated { Pairing::Halves } else { Pairing::Neighbours };
         let shape =
             AttentionShape { heads, kv_heads, head_dim, rotary_pairs, pairing, gated, reach: Reach::CAUSAL };
-        for (format, tolerance) in formats {
+        for &format in formats {
+            // Two back ends may round a key to neighbouring steps: 1/127 of its group's peak, or 1/128 of itself.
+            let tolerance = if format == KvFormat::F32 { ATTENTION_SUMS } else { 4e-3 };
             let case = format!("{shape:?} {format:?}");
             let whole = run(backend, shape, format, WHOLE, false);
             assert_close(&whole, &run(&mut Scalar, shape, format, WHOLE, false), tolerance, &case);

@@ -13,7 +13,7 @@ mod rows;
 
 pub use adjusted::{adjusted_experts, bases, factors};
 pub use large::{head_sizes, long_attention, long_rows};
-pub use mixers::{attention, commit, delta_net};
+pub use mixers::{KV_FORMATS, attention, attention_of, commit, delta_net};
 pub use products::{embedding, embedding_of, experts, gate_up, matmul, matmul_of};
 pub use random::Random;
 pub use range::activation_range;
