@@ -1,6 +1,7 @@
 //! What a device has been asked to do, how long its kernels took, and whether it has failed.
 
 use std::collections::BTreeMap;
+use std::sync::atomic::AtomicBool;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::Duration;
 
@@ -11,6 +12,8 @@ use crate::executor::Dispatch;
 pub struct Status {
     /// The first error that no caller was there to take. Nothing on the device is trusted after it.
     pub failure: OnceLock<String>,
+    /// Set by a simulated reset, for the next call to the GPU to find.
+    pub is_destroyed: AtomicBool,
     activity: Mutex<Activity>,
 }
 

@@ -1,6 +1,7 @@
 //! An open GPU: what every back end on it shares, and whether it still works.
 
 use std::collections::HashMap;
+use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
@@ -124,10 +125,14 @@ impl Device {
         names
     }
 
-    /// Ends it as a reset of its driver would.
+    /// Ends it as a reset of its driver would: nothing knows until the next call to the GPU.
     pub fn destroy(&self) {
         self.executor.destroy();
-        self.fail("destroyed".into());
+        self.status.is_destroyed.store(true, Ordering::Relaxed);
+    }
+
+    pub(crate) fn is_destroyed(&self) -> bool {
+        self.status.is_destroyed.load(Ordering::Relaxed)
     }
 
     pub fn adapter(&self) -> &Adapter {

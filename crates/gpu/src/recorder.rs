@@ -212,6 +212,9 @@ fn attempt(
     {
         device.fail(cause);
     }
+    if device.is_destroyed() {
+        device.fail("destroyed".into());
+    }
 }
 
 pub fn narrow(number: usize) -> u32 {
