@@ -138,7 +138,7 @@ where
 
     fn read_into(&mut self, buffer: &Self::Buffer, out: &mut Vec<f32>) -> Result<()> {
         let [buffer] = device::inputs(self, [buffer]);
-        self.device.read_into(&buffer, out).and(self.failure.take().map_or(Ok(()), Err))
+        self.device.read_into(&buffer, out).and(self.take_failure())
     }
 
     fn embed(&mut self, tokens: &[u32], table: &Self::Matrix, out: &mut Self::Buffer) {
@@ -340,7 +340,7 @@ where
 
     fn submit(&mut self, logits: &Self::Buffer, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
         let [logits] = device::inputs(self, [logits]);
-        self.device.submit(&logits, queries, answers).and(self.failure.take().map_or(Ok(()), Err))
+        self.device.submit(&logits, queries, answers).and(self.take_failure())
     }
 
     fn submit_and_read(
@@ -351,9 +351,7 @@ where
         (buffer, out): (&Self::Buffer, &mut Vec<f32>),
     ) -> Result<()> {
         let [logits, buffer] = device::inputs(self, [logits, buffer]);
-        self.device
-            .submit_and_read(&logits, queries, answers, (&buffer, out))
-            .and(self.failure.take().map_or(Ok(()), Err))
+        self.device.submit_and_read(&logits, queries, answers, (&buffer, out)).and(self.take_failure())
     }
 
     fn page_bytes(&self, shape: AttentionShape, format: KvFormat) -> usize {

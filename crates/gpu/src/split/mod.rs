@@ -36,6 +36,10 @@ impl<D: Backend, H: Backend> Split<D, H> {
         Self { device, host, offload, layer: None, crossing: Vec::new(), most_crossing: 0, failure: None }
     }
 
+    fn take_failure(&mut self) -> Result<(), Error> {
+        self.failure.take().map_or(Ok(()), Err)
+    }
+
     fn loads_on_device(&self, is_experts: bool) -> bool {
         let Offload { layers, expert_layers } = self.offload;
         self.layer.is_none_or(|layer| layer >= layers && !(is_experts && layer < expert_layers))
