@@ -31,7 +31,7 @@ fn main() -> Result<()> {
     tracing_subscriber::fmt().with_writer(std::io::stderr).init();
     let chat = qwen_chat()?;
     let capacity =
-        Capacity { rows: 512, outputs: 4, pages: 4 * CONTEXT / PAGE_TOKENS, slots: 4, tape_rows: 0 };
+        Capacity { rows: 512, outputs: 4, pages: 4 * CONTEXT / PAGE_TOKENS, slots: 4, speculative_rows: 0 };
     let mut script = Script { tokenizer: Arc::clone(&chat.tokenizer), turns: Vec::new() };
     let model = FakeModel::new(VOCABULARY, capacity, move |sequence, logits| {
         logits.fill(-40.0);

@@ -5,7 +5,8 @@ use std::sync::Arc;
 use riffle_formats::Tensor;
 use riffle_ops::{
     Activation, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv,
-    ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, Map, Mlp, Query, Result, Role, Rotary, Step,
+    ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, LogitsRequest, Map, Mlp, Result, Role, Rotary,
+    Step,
 };
 
 use crate::attention::{self, KvPages};
@@ -33,9 +34,9 @@ impl Backend for Cpu {
         self.max_rows
     }
 
-    fn rehearsal(&self, max_rows: usize) -> Result<Self> {
+    fn dry_run(&self, max_rows: usize) -> Result<Self> {
         let twin = Self::new(Settings { threads: self.threads(), max_rows, isa: Some(self.isa) })?;
-        Ok(Self { is_rehearsal: true, ..twin })
+        Ok(Self { is_dry_run: true, ..twin })
     }
 
     fn footprint(&self) -> Footprint {
@@ -55,7 +56,7 @@ impl Backend for Cpu {
     fn vector(&mut self, values: &[f32]) -> Result<Self::Vector> {
         let mut vector = self.arena.allocate(values.len())?;
         self.weight_bytes += size_of_val(values);
-        if !self.is_rehearsal {
+        if !self.is_dry_run {
             vector.copy_from_slice(values);
         }
         Ok(vector.into())
@@ -73,8 +74,13 @@ impl Backend for Cpu {
         pages.reserve(self, heads)
     }
 
-    fn delta_states(&mut self, shape: DeltaShape, slots: usize, tape_rows: usize) -> Result<DeltaStates> {
-        DeltaStates::new(self, shape, slots, tape_rows)
+    fn delta_states(
+        &mut self,
+        shape: DeltaShape,
+        slots: usize,
+        speculative_rows: usize,
+    ) -> Result<DeltaStates> {
+        DeltaStates::new(self, shape, slots, speculative_rows)
     }
 
     fn expert_scratch(&mut self, shape: ExpertShape) -> Result<ExpertScratch> {
@@ -232,7 +238,12 @@ impl Backend for Cpu {
         states.commit(self, weights, slot, rows);
     }
 
-    fn submit(&mut self, logits: &Buffer, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
+    fn submit(
+        &mut self,
+        logits: &Buffer,
+        queries: &[LogitsRequest],
+        answers: &mut [Candidates],
+    ) -> Result<()> {
         assert!(queries.len() == logits.rows() && answers.len() == queries.len());
         self.pool.each(answers, |row, answer| queries[row].answer(logits.row(row), answer));
         Ok(())

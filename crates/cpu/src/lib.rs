@@ -55,7 +55,7 @@ pub struct Cpu {
     activations: Memory<f32>,
     weight_bytes: usize,
     /// Weights are given their room, but never written there.
-    is_rehearsal: bool,
+    is_dry_run: bool,
 }
 
 impl Cpu {
@@ -71,16 +71,7 @@ impl Cpu {
             isa.detect().ok_or_else(|| Error::Unavailable(format!("this CPU does not have {isa}")))?;
         let mut arena = Arena::default();
         let (pool, activations) = (Pool::new(threads, &mut arena)?, arena.allocate(0)?);
-        Ok(Self {
-            isa,
-            instructions,
-            max_rows,
-            pool,
-            arena,
-            activations,
-            weight_bytes: 0,
-            is_rehearsal: false,
-        })
+        Ok(Self { isa, instructions, max_rows, pool, arena, activations, weight_bytes: 0, is_dry_run: false })
     }
 
     pub fn threads(&self) -> usize {

@@ -22,19 +22,19 @@ fn allocate(cpu: &mut Cpu, tensors: &[Tensor], zeros: &[f32]) -> impl Sized + us
 }
 
 #[test]
-fn a_rehearsal_occupies_nothing_and_foretells_what_is_resident() {
+fn a_dry_run_occupies_nothing_and_foretells_what_is_resident() {
     let tensor = |dtype: DType| Tensor::new(dtype, &[1000, 512], vec![0; dtype.bytes_for(1000 * 512)]);
     let tensors: Vec<_> = DType::ALL.iter().copied().map(tensor).collect();
     let zeros = vec![0.0; 71 * MIB / 4];
     let mut cpu = Cpu::new(Settings { threads: 2, max_rows: 8, isa: None }).unwrap();
-    let mut rehearsal = cpu.rehearsal(8).unwrap();
+    let mut dry_run = cpu.dry_run(8).unwrap();
 
     let before = resident();
-    let _rehearsed = allocate(&mut rehearsal, &tensors, &zeros);
+    let _rehearsed = allocate(&mut dry_run, &tensors, &zeros);
     assert!(resident() < before + MIB);
     let real = allocate(&mut cpu, &tensors, &zeros);
     let (grown, footprint) = (resident() - before, cpu.footprint());
-    assert_eq!(footprint, rehearsal.footprint());
+    assert_eq!(footprint, dry_run.footprint());
     assert!((footprint.total * 9 / 10..=footprint.total).contains(&grown), "{grown} of {footprint:?}");
 
     drop((real, cpu));

@@ -92,13 +92,13 @@ fn cpu_checks() -> Vec<Check<Settings>> {
 fn gpu_checks(adapter: &Adapter) -> Vec<Check<Device>> {
     let start_up = |geometry: Geometry| -> Check<Device> {
         let check = move |device: &Device| {
-            let rehearsal = Gpu::empty(device, trial::ROWS).unwrap();
+            let dry_run = Gpu::empty(device, trial::ROWS).unwrap();
             Synthetic::new(geometry)
-                .blueprint()
-                .demand(&rehearsal, conversation::CAPACITY, KvFormat::Int8)
+                .spec()
+                .estimate(&dry_run, conversation::CAPACITY, KvFormat::Int8)
                 .unwrap();
             let mut cpu = Cpu::new(Settings { threads: 1, max_rows: trial::ROWS, isa: None }).unwrap();
-            trial::check(&mut device.clone(), &mut cpu, rehearsal.workload())
+            trial::check(&mut device.clone(), &mut cpu, dry_run.workload())
                 .unwrap_or_else(|error| panic!("{error}"));
         };
         (format!("start-up of {}", geometry.name), Box::new(check))

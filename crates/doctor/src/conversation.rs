@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use riffle_model::{Blueprint, Capacity, Encoding, Grid, Model};
+use riffle_model::{Capacity, Encoding, Grid, Model, ModelSpec};
 use riffle_ops::conformance::Random;
-use riffle_ops::{Backend, Candidate, Candidates, Embedded, KvFormat, Place, Query, Scalar, Step};
+use riffle_ops::{Backend, Candidate, Candidates, Embedded, KvFormat, LogitsRequest, Place, Scalar, Step};
 
-pub const CAPACITY: Capacity = Capacity { rows: 64, outputs: 16, pages: 12, slots: 3, tape_rows: 8 };
+pub const CAPACITY: Capacity = Capacity { rows: 64, outputs: 16, pages: 12, slots: 3, speculative_rows: 8 };
 const PAGES: [[u32; 4]; 3] = [[0, 3, 6, 9], [10, 7, 4, 1], [5, 2, 11, 8]];
 /// As a share of a stage's largest value. The weights, keys and values are all F32.
 const TOLERANCE: f32 = 1e-4;
@@ -14,13 +14,11 @@ const KEEP: usize = 20;
 
 /// # Panics
 /// At the first stage that differs.
-pub fn check(blueprint: &Blueprint, backend: impl Backend) {
+pub fn check(spec: &ModelSpec, backend: impl Backend) {
     let mut expected = Vec::new();
-    converse(blueprint.load(Scalar, CAPACITY, KvFormat::F32).unwrap(), &mut |_, values| {
-        expected.push(values)
-    });
+    converse(spec.load(Scalar, CAPACITY, KvFormat::F32).unwrap(), &mut |_, values| expected.push(values));
     let mut expected = expected.into_iter();
-    converse(blueprint.load(backend, CAPACITY, KvFormat::F32).unwrap(), &mut |stage, found| {
+    converse(spec.load(backend, CAPACITY, KvFormat::F32).unwrap(), &mut |stage, found| {
         let expected = expected.next().expect("both have the same stages");
         let limit = TOLERANCE * expected.iter().fold(0f32, |peak, value| peak.max(value.abs()));
         assert!(limit > 0.0 && found.len() == expected.len(), "{stage} gave {} values", found.len());
@@ -33,9 +31,9 @@ pub fn check(blueprint: &Blueprint, backend: impl Backend) {
 /// Each span is a slot, its past, its rows and whether they are speculative.
 fn step(spans: &[(usize, usize, usize, bool)]) -> Step {
     let mut step = Step::default();
-    for &(slot, past, rows, tentative) in spans {
+    for &(slot, past, rows, speculative) in spans {
         let tokens: Vec<_> = (past..past + rows).map(|index| (index * index % 251) as u32).collect();
-        step.push(&tokens, Place { past, pages: &PAGES[slot], slot, tentative }, rows.min(8));
+        step.push(&tokens, Place { past, pages: &PAGES[slot], slot, speculative }, rows.min(8));
     }
     step
 }
@@ -48,7 +46,7 @@ fn logits(candidates: &mut [Candidate]) -> impl Iterator<Item = f32> {
 
 fn forward(model: &mut dyn Model, step: &Step, mask: &[u32]) -> Vec<f32> {
     let outputs = step.outputs().len();
-    let queries = vec![Query { keep: KEEP, mask: mask.into(), ..Query::default() }; outputs];
+    let queries = vec![LogitsRequest { keep: KEEP, mask: mask.into(), ..LogitsRequest::default() }; outputs];
     let mut answers = vec![Candidates::default(); outputs];
     model.forward(step, &queries, &mut answers).unwrap();
     for Candidate { token, .. } in answers.iter().flat_map(|answer| &answer.best) {

@@ -33,12 +33,14 @@ pub use constraint::{Constraint, allow};
 pub use disk::{Disk, DiskSettings, DiskStats, TemporaryFile};
 pub use engine::{Engine, Ticket};
 pub use image::{Grid, Image, Pixels};
-pub use memory_plan::{Costs, DeviceRoom, MemoryPlan, Placement, Shape, Shares, Shortfall, Wishes};
+pub use memory_plan::{
+    Costs, DeviceRoom, MemoryBreakdown, MemoryPlan, MemoryRequest, Placement, Shape, Shortfall,
+};
 pub use model_files::ModelFiles;
 pub use request::{
     Busy, Event, Failure, Finish, Logprobs, Priority, Progress, Refusal, Request, Sampling, Token,
 };
 pub use residence::Reload;
-pub use scheduler::gallery_bytes;
+pub use scheduler::encoder_cache_bytes;
 pub use settings::{Settings, Speculation, StateFormat};
 pub use stats::Stats;

@@ -52,7 +52,7 @@ fn allocations(engine: &Engine, sampling: Sampling) -> Vec<usize> {
 #[test]
 fn nothing_is_allocated_after_the_first_token() {
     for sampling in samplings() {
-        let capacity = Capacity { rows: 8, outputs: 1, pages: 64, slots: 1, tape_rows: 0 };
+        let capacity = Capacity { rows: 8, outputs: 1, pages: 64, slots: 1, speculative_rows: 0 };
         let model = FakeModel::new(500, capacity, chaotic_logits);
         let counts = allocations(&Engine::start(Box::new(model), Settings::default()), sampling);
         assert_eq!(counts[0], counts[1999]);
@@ -63,7 +63,7 @@ fn nothing_is_allocated_after_the_first_token() {
 fn nor_when_speculating() {
     for (sampling, verify_all) in samplings().into_iter().flat_map(|one| [(one.clone(), true), (one, false)])
     {
-        let capacity = Capacity { rows: 16, outputs: 16, pages: 64, slots: 1, tape_rows: 16 };
+        let capacity = Capacity { rows: 16, outputs: 16, pages: 64, slots: 1, speculative_rows: 16 };
         let shape = DraftShape { kind: "fake", depth: 7, rows: 8, is_sequential: true };
         let model = FakeModel::new(100, capacity, chaotic_logits).with_draft(shape, chaotic_logits);
         let speculation = Speculation { ngrams: true, verify_all };

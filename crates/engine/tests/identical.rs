@@ -9,12 +9,12 @@ use client::{Reply, collect, disk, run, submit};
 use riffle_cpu::Cpu;
 use riffle_engine::{Engine, Event, Request, Sampling, Settings, Speculation, StateFormat, Ticket};
 use riffle_formats::Checkpoint;
-use riffle_model::{Blueprint, Capacity, Model};
+use riffle_model::{Capacity, Model, ModelSpec};
 use riffle_ops::KvFormat;
 use riffle_ops::conformance::Random;
 
 const VOCABULARY: usize = 50;
-const ROOMY: Capacity = Capacity { rows: 512, outputs: 4, pages: 64, slots: 4, tape_rows: 0 };
+const ROOMY: Capacity = Capacity { rows: 512, outputs: 4, pages: 64, slots: 4, speculative_rows: 0 };
 
 #[derive(Clone, Copy, Debug)]
 struct Case(&'static str, KvFormat);
@@ -29,7 +29,7 @@ impl Case {
         let fixtures = Path::new(env!("CARGO_MANIFEST_DIR")).join("../model/tests/fixtures");
         let checkpoint = Checkpoint::open(&fixtures.join(self.0).join("model.gguf")).unwrap();
         let cpu = Cpu::new(riffle_cpu::Settings { threads: 1, max_rows: capacity.rows, isa: None }).unwrap();
-        Blueprint::read(&checkpoint).unwrap().load(cpu, capacity, self.1).unwrap()
+        ModelSpec::read(&checkpoint).unwrap().load(cpu, capacity, self.1).unwrap()
     }
 
     fn start(self, capacity: Capacity, settings: Settings) -> Engine {
@@ -119,7 +119,7 @@ fn with_ngrams_verified_together_and_then_cached() {
     };
     for case in Case::all() {
         let speculation = Speculation { ngrams: true, verify_all: true };
-        let capacity = Capacity { outputs: 32, tape_rows: 16, ..ROOMY };
+        let capacity = Capacity { outputs: 32, speculative_rows: 16, ..ROOMY };
         let engine = case.start(capacity, Settings { speculation, ..Settings::default() });
         let prompts = [text(1, 150), text(2, 7), text(3, 65)];
         let replies = prompts.each_ref().map(|prompt| submit(&engine, narrow(prompt))).map(collect);

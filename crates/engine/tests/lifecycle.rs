@@ -11,7 +11,7 @@ use riffle_engine::testing::{FakeModel, chaotic_logits};
 use riffle_engine::{Busy, Engine, Event, Failure, Finish, ModelFiles, Refusal, Request, Settings};
 use riffle_model::{Capacity, Model};
 
-const CAPACITY: Capacity = Capacity { rows: 64, outputs: 1, pages: 32, slots: 1, tape_rows: 0 };
+const CAPACITY: Capacity = Capacity { rows: 64, outputs: 1, pages: 32, slots: 1, speculative_rows: 0 };
 
 fn model() -> Box<dyn Model> {
     Box::new(FakeModel::new(50, CAPACITY, chaotic_logits))

@@ -9,11 +9,11 @@ use client::{collect, disk, run, submit};
 use riffle_cpu::Cpu;
 use riffle_engine::{Engine, Event, Grid, Image, Request, Settings, Speculation};
 use riffle_formats::{Checkpoint, Gguf};
-use riffle_model::{Blueprint, Capacity};
+use riffle_model::{Capacity, ModelSpec};
 use riffle_ops::KvFormat;
 
 const PAD: u32 = 259;
-const CAPACITY: Capacity = Capacity { rows: 40, outputs: 16, pages: 32, slots: 2, tape_rows: 8 };
+const CAPACITY: Capacity = Capacity { rows: 40, outputs: 16, pages: 32, slots: 2, speculative_rows: 8 };
 
 fn fixture(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../model/tests/fixtures").join(name)
@@ -23,13 +23,13 @@ fn open(name: &str) -> Checkpoint {
     Checkpoint::open(&fixture(name)).unwrap()
 }
 
-fn seeing(model: &str) -> Blueprint {
-    Blueprint::read(&open(model)).unwrap().with_vision(&open("vision/mmproj.gguf"), 1 << 17).unwrap().unwrap()
+fn seeing(model: &str) -> ModelSpec {
+    ModelSpec::read(&open(model)).unwrap().with_vision(&open("vision/mmproj.gguf"), 1 << 17).unwrap().unwrap()
 }
 
-fn start(blueprint: &Blueprint, settings: Settings) -> Engine {
+fn start(spec: &ModelSpec, settings: Settings) -> Engine {
     let cpu = Cpu::new(riffle_cpu::Settings { threads: 1, max_rows: CAPACITY.rows, isa: None }).unwrap();
-    Engine::start(blueprint.load(cpu, CAPACITY, KvFormat::F32).unwrap(), settings)
+    Engine::start(spec.load(cpu, CAPACITY, KvFormat::F32).unwrap(), settings)
 }
 
 /// The fixture's prompt, with its tokens folded into a vocabulary of this size.
@@ -67,27 +67,25 @@ fn logits_after_three_images_match_transformers() {
 
 #[test]
 fn company_the_cache_and_a_restart_change_no_bit_and_encode_nothing_again() {
-    let (blueprint, folder) = (seeing("vision"), tempfile::tempdir().unwrap());
-    let alone = run(&start(&blueprint, Settings::default()), request(262));
+    let (spec, folder) = (seeing("vision"), tempfile::tempdir().unwrap());
+    let alone = run(&start(&spec, Settings::default()), request(262));
     let persistent = || Settings { disk: Some(disk(folder.path())), ..Settings::default() };
 
-    let engine = start(&blueprint, persistent());
+    let engine = start(&spec, persistent());
     let company = submit(&engine, Request::new(vec![1, 2, 3], 200));
     // The mark is inside the last image.
     assert_eq!(run(&engine, Request { marks: vec![70], ..request(262) }).bits, alone.bits);
     collect(company);
     let mut edited = request(262);
     *edited.prompt.iter_mut().nth_back(5).unwrap() += 1;
-    let cold = run(
-        &start(&blueprint, Settings::default()),
-        Request { prompt: edited.prompt.clone(), ..request(262) },
-    );
+    let cold =
+        run(&start(&spec, Settings::default()), Request { prompt: edited.prompt.clone(), ..request(262) });
     let warm = run(&engine, edited);
     assert!(warm.cached == 70 && warm.bits == cold.bits && warm.bits != alone.bits);
     assert_eq!(engine.stats().encoded_images, 3);
     drop(engine);
 
-    let engine = start(&blueprint, persistent());
+    let engine = start(&spec, persistent());
     let restored = run(&engine, request(262));
     assert!(restored.cached == request(262).prompt.len() - 1 && restored.bits == alone.bits);
     assert_eq!(engine.stats().encoded_images, 0);

@@ -4,7 +4,7 @@ use std::fmt;
 
 /// A permutation of whole heads, then a scale for each channel, then a Hadamard transform of each block.
 #[derive(PartialEq)]
-pub struct Basis {
+pub struct HadamardRotation {
     pub regrouping: Regrouping,
     pub scales: Vec<f32>,
     /// A power of two that divides the width. With 1 there is no transform.
@@ -32,7 +32,7 @@ impl Regrouping {
     }
 }
 
-impl Basis {
+impl HadamardRotation {
     /// From an input to what the stored weights multiply. Always inlined, so that a SIMD caller has it
     /// compiled for its own instruction set.
     #[inline(always)]
@@ -99,7 +99,7 @@ fn butterflies(values: &mut [f32], half: usize) {
     }
 }
 
-impl fmt::Debug for Basis {
+impl fmt::Debug for HadamardRotation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "blocks of {}, {:?}", self.block, self.regrouping)
     }

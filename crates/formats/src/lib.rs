@@ -15,7 +15,7 @@ mod storage;
 mod tensor;
 mod text;
 
-pub use basis::{Basis, Regrouping};
+pub use basis::{HadamardRotation, Regrouping};
 pub use checkpoint::Checkpoint;
 pub use dtype::{Affine, DType, Float};
 pub use error::{Error, Result};

@@ -10,7 +10,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{Affine, Basis, DType, Float, Regrouping, Tensor};
+use crate::{Affine, DType, Float, HadamardRotation, Regrouping, Tensor};
 
 /// The largest E2M1 times the largest E4M3.
 const NVFP4_PEAK: f32 = 6.0 * 448.0;
@@ -87,7 +87,7 @@ impl Parts {
         match input {
             Some(input) if input.shape() == [matrix.columns()] => {
                 let regrouping = Regrouping::none(matrix.columns());
-                Ok(matrix.in_basis(Basis { regrouping, scales: input.to_f32(), block: 1 }.into()))
+                Ok(matrix.in_basis(HadamardRotation { regrouping, scales: input.to_f32(), block: 1 }.into()))
             }
             Some(input) => {
                 Err(format!("has a pre_quant_scale of shape {:?}, which is not its input's", input.shape()))

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use crate::storage::Storage;
-use crate::{Basis, DType, blocks};
+use crate::{DType, HadamardRotation, blocks};
 
 /// Room for the blocks of 256 weights of any type that has its fields apart.
 const JOINED_BYTES: usize = 320;
@@ -21,7 +21,7 @@ pub struct Tensor {
     /// One with whole blocks, or one for each field of them.
     fields: Vec<Field>,
     factors: Option<Factors>,
-    basis: Option<Arc<Basis>>,
+    basis: Option<Arc<HadamardRotation>>,
 }
 
 /// An equal share of it belongs to each block.
@@ -104,7 +104,7 @@ impl Tensor {
 
     /// # Panics
     /// If the basis has another width.
-    pub fn in_basis(&self, basis: Arc<Basis>) -> Self {
+    pub fn in_basis(&self, basis: Arc<HadamardRotation>) -> Self {
         assert_eq!(basis.scales.len(), self.columns());
         Self { basis: Some(basis), ..self.clone() }
     }
@@ -166,7 +166,7 @@ impl Tensor {
         self.factors.as_ref().map_or(1.0, |factors| factors.values[(factors.first_row + row) / factors.run])
     }
 
-    pub fn basis(&self) -> Option<&Arc<Basis>> {
+    pub fn basis(&self) -> Option<&Arc<HadamardRotation>> {
         self.basis.as_ref()
     }
 

@@ -5,7 +5,7 @@ use std::fs;
 use std::path::Path;
 use std::sync::LazyLock;
 
-use riffle_model::Blueprint;
+use riffle_model::ModelSpec;
 use serde_json::{Value, json};
 
 use crate::mutate::{self, Donors};
@@ -20,7 +20,7 @@ const MAX_DATA_BYTES: u64 = 4 << 20;
 struct Fixture {
     files: [Value; 4],
     tensors: Vec<u8>,
-    companion: Blueprint,
+    companion: ModelSpec,
 }
 
 static FIXTURES: LazyLock<Vec<Fixture>> =

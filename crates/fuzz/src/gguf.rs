@@ -6,7 +6,7 @@ use std::path::Path;
 use std::sync::LazyLock;
 
 use riffle_formats::{Gguf, Value, write_gguf};
-use riffle_model::Blueprint;
+use riffle_model::ModelSpec;
 
 use crate::mutate::{self, NUMBERS, pick};
 use crate::{Random, Target, fixtures, plan};
@@ -40,7 +40,7 @@ const RARE_KEYS: &[&str] = &[
 struct Fixture {
     header: Vec<u8>,
     tensors: Vec<u8>,
-    companion: Blueprint,
+    companion: ModelSpec,
 }
 
 static FIXTURES: LazyLock<Vec<Fixture>> = LazyLock::new(|| {

@@ -5,36 +5,36 @@ use std::path::Path;
 
 use riffle_cpu::{Cpu, Settings};
 use riffle_formats::{Checkpoint, DType};
-use riffle_model::{Blueprint, Capacity};
+use riffle_model::{Capacity, ModelSpec};
 use riffle_ops::KvFormat;
 
 use crate::fixtures;
 
-const CAPACITY: Capacity = Capacity { rows: 32, outputs: 32, pages: 4, slots: 2, tape_rows: 8 };
+const CAPACITY: Capacity = Capacity { rows: 32, outputs: 32, pages: 4, slots: 2, speculative_rows: 8 };
 const MAX_PIXELS: usize = 1 << 12;
 
 /// The model that a fixture in this folder is the draft or the tower of.
-pub fn companion(folder: &Path) -> Blueprint {
+pub fn companion(folder: &Path) -> ModelSpec {
     let name = folder.file_name().unwrap().to_str().unwrap().trim_end_matches("-assistant");
     let read = |name: &str| {
-        Blueprint::read(&Checkpoint::open(&fixtures::of("model").join(name).join("model.gguf")).ok()?).ok()
+        ModelSpec::read(&Checkpoint::open(&fixtures::of("model").join(name).join("model.gguf")).ok()?).ok()
     };
     read(name).or_else(|| read("qwen35")).unwrap()
 }
 
 /// True if it got as far as a plan.
-pub fn check(path: &Path, companion: &Blueprint) -> bool {
+pub fn check(path: &Path, companion: &ModelSpec) -> bool {
     let Some(checkpoint) = accepted(Checkpoint::survey(path)) else { return false };
     for tensor in checkpoint.tensors().values() {
         // The last row is the one that would lie outside the file.
         tensor.read_row(tensor.rows() - 1, &mut vec![0.0; tensor.columns()]);
     }
-    let mut blueprints = vec![
+    let mut specs = vec![
         accepted(companion.with_draft(&checkpoint)),
         accepted(companion.with_vision(&checkpoint, MAX_PIXELS)).flatten(),
     ];
-    match Blueprint::check(&checkpoint) {
-        Ok(model) => blueprints.extend([
+    match ModelSpec::check(&checkpoint) {
+        Ok(model) => specs.extend([
             accepted(model.with_mtp()).flatten(),
             accepted(model.with_vision(&checkpoint, MAX_PIXELS)).flatten(),
             accepted(model.quantize(DType::Q8_0)),
@@ -44,17 +44,17 @@ pub fn check(path: &Path, companion: &Blueprint) -> bool {
             faults.iter().for_each(assert_one_line);
         }
     }
-    blueprints.iter().flatten().filter(|blueprint| measure(blueprint)).count() > 0
+    specs.iter().flatten().filter(|spec| measure(spec)).count() > 0
 }
 
-fn measure(blueprint: &Blueprint) -> bool {
+fn measure(spec: &ModelSpec) -> bool {
     let cpu = Cpu::new(Settings { threads: 1, max_rows: CAPACITY.rows, isa: None }).unwrap();
-    assert!(blueprint.traffic().weight_bytes <= blueprint.weight_bytes());
+    assert!(spec.traffic().weight_bytes <= spec.weight_bytes());
     for format in [KvFormat::Int8, KvFormat::F32] {
-        let sizes = [blueprint.page_bytes(&cpu, format), blueprint.state_bytes(&cpu, format)];
+        let sizes = [spec.page_bytes(&cpu, format), spec.state_bytes(&cpu, format)];
         assert_ne!(sizes, [0, 0], "a sequence would take no memory");
     }
-    let demand = accepted(blueprint.demand(&cpu, CAPACITY, KvFormat::Int8));
+    let demand = accepted(spec.estimate(&cpu, CAPACITY, KvFormat::Int8));
     demand.inspect(|demand| assert!(demand.mapped <= demand.weights, "{demand:?}")).is_some()
 }
 

@@ -73,7 +73,7 @@ fn engine(tokenizer: &Tokenizer, reply: &str) -> Engine {
     let mut usual = Vec::from_iter(usual);
     usual[reply[reply.len() - 1] as usize] = -15.0;
     let capacity =
-        Capacity { rows: 512, outputs: 2, pages: 2 * CONTEXT / PAGE_TOKENS, slots: 2, tape_rows: 0 };
+        Capacity { rows: 512, outputs: 2, pages: 2 * CONTEXT / PAGE_TOKENS, slots: 2, speculative_rows: 0 };
     let (mut said, mut length) = (0, 0);
     let model = FakeModel::new(usual.len(), capacity, move |sequence, logits| {
         logits.copy_from_slice(&usual);

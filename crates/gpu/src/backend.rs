@@ -4,8 +4,8 @@ use arrayvec::ArrayVec;
 use riffle_formats::{DType, Tensor};
 use riffle_ops::{
     Activation, Arithmetic, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights,
-    DynamicConv, ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, MOST_READS, Map, Mlp, Query, Result,
-    Role, Rotary, Step,
+    DynamicConv, ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, LogitsRequest, MOST_READS, Map, Mlp,
+    Result, Role, Rotary, Step,
 };
 
 use crate::Gpu;
@@ -60,7 +60,7 @@ impl Backend for Gpu {
         self.max_rows
     }
 
-    fn rehearsal(&self, max_rows: usize) -> Result<Self> {
+    fn dry_run(&self, max_rows: usize) -> Result<Self> {
         Ok(Self { workload: self.workload.clone(), ..Self::empty(self.allocator.device(), max_rows)? })
     }
 
@@ -92,8 +92,13 @@ impl Backend for Gpu {
         pages.allow_heads(self, heads)
     }
 
-    fn delta_states(&mut self, shape: DeltaShape, slots: usize, tape_rows: usize) -> Result<DeltaStates> {
-        DeltaStates::new(self, delta::Layout { shape }, slots, tape_rows)
+    fn delta_states(
+        &mut self,
+        shape: DeltaShape,
+        slots: usize,
+        speculative_rows: usize,
+    ) -> Result<DeltaStates> {
+        DeltaStates::new(self, delta::Layout { shape }, slots, speculative_rows)
     }
 
     fn expert_scratch(&mut self, shape: ExpertShape) -> Result<ExpertScratch> {
@@ -241,14 +246,19 @@ impl Backend for Gpu {
         states.commit(self, slot, rows);
     }
 
-    fn submit(&mut self, logits: &Buffer, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
+    fn submit(
+        &mut self,
+        logits: &Buffer,
+        queries: &[LogitsRequest],
+        answers: &mut [Candidates],
+    ) -> Result<()> {
         self.select(logits, queries, answers, None)
     }
 
     fn submit_and_read(
         &mut self,
         logits: &Buffer,
-        queries: &[Query],
+        queries: &[LogitsRequest],
         answers: &mut [Candidates],
         read: (&Buffer, &mut Vec<f32>),
     ) -> Result<()> {

@@ -87,13 +87,13 @@ impl Gpu {
         })
     }
 
-    /// One that holds nothing and can run nothing, for [`rehearsal`](riffle_ops::Backend::rehearsal)s and
+    /// One that holds nothing and can run nothing, for [`dry_run`](riffle_ops::Backend::dry_run)s and
     /// other questions.
     pub fn empty(device: &Device, max_rows: usize) -> Result<Self> {
         Self::with(Allocator::new(device, true), max_rows)
     }
 
-    /// The kinds of work that it and its rehearsals have been loaded for.
+    /// The kinds of work that it and its dry runs have been loaded for.
     pub fn workload(&self) -> &Workload {
         &self.workload
     }

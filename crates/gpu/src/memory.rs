@@ -1,4 +1,4 @@
-//! Buffers on the device, and the count of them. A rehearsal counts, but makes nothing.
+//! Buffers on the device, and the count of them. A dry run counts, but makes nothing.
 
 use std::io;
 use std::sync::Arc;
@@ -25,7 +25,7 @@ pub struct Memory {
 impl Memory {
     /// For the executor that allocated it.
     pub(crate) fn raw<T: 'static>(&self) -> &T {
-        self.handle.as_ref().expect("a rehearsal runs nothing").downcast_ref().expect("it is this executor's")
+        self.handle.as_ref().expect("a dry run runs nothing").downcast_ref().expect("it is this executor's")
     }
 
     pub(crate) fn id(&self) -> u32 {
@@ -43,22 +43,22 @@ impl Memory {
 
 pub struct Allocator {
     device: Device,
-    is_rehearsal: bool,
+    is_dry_run: bool,
     last_id: u32,
     pub footprint: Footprint,
 }
 
 impl Allocator {
-    pub fn new(device: &Device, is_rehearsal: bool) -> Self {
-        Self { device: device.clone(), is_rehearsal, last_id: 0, footprint: Footprint::default() }
+    pub fn new(device: &Device, is_dry_run: bool) -> Self {
+        Self { device: device.clone(), is_dry_run, last_id: 0, footprint: Footprint::default() }
     }
 
     pub fn device(&self) -> &Device {
         &self.device
     }
 
-    pub fn is_rehearsal(&self) -> bool {
-        self.is_rehearsal
+    pub fn is_dry_run(&self) -> bool {
+        self.is_dry_run
     }
 
     pub fn storage(&mut self, words: usize) -> Result<Memory> {
@@ -80,9 +80,9 @@ impl Allocator {
         self.variant(|_| source.clone())
     }
 
-    /// A kernel whose text depends on the extras that it may use. A rehearsal only finds whether there is one.
+    /// A kernel whose text depends on the extras that it may use. A dry run only finds whether there is one.
     pub fn variant(&self, source: impl Fn(Extras) -> Source) -> Result<Kernel> {
-        match self.is_rehearsal {
+        match self.is_dry_run {
             true if self.device.adapter().info.runs_wgsl => Ok(Kernel::ABSENT),
             true => self.device.form(&source).map(|_| Kernel::ABSENT),
             false => self.device.kernel(source),
@@ -98,7 +98,7 @@ impl Allocator {
         self.last_id += 1;
         let mut memory =
             Memory { handle: None, id: self.last_id, bytes: bytes.max(1).next_multiple_of(GRAIN) };
-        if !self.is_rehearsal {
+        if !self.is_dry_run {
             let made = self.device.executor().allocate(memory.bytes, purpose);
             self.device.check()?;
             memory.handle = Some(made.map_err(|cause| refusal(format!("on the GPU: {cause}")))?.into());

@@ -18,7 +18,7 @@ const STAGING_WORDS: usize = 4 << 20;
 
 pub struct Recorder {
     device: Device,
-    /// A rehearsal has none.
+    /// A dry run has none.
     queue: Option<Box<dyn Queue>>,
     commands: Vec<Command>,
     table: Memory,
@@ -34,7 +34,7 @@ impl Recorder {
         let words = STAGING_WORDS.min(device.binding_bytes() / WORD);
         // The outbox, the inbox, and the queue's staging buffer for each.
         allocator.footprint.total += 4 * words * WORD;
-        let queue = (!allocator.is_rehearsal())
+        let queue = (!allocator.is_dry_run())
             .then(|| device.executor().clone().queue(words, device.submission_time()));
         device.check()?;
         let queue = queue.transpose().map_err(|cause| Error::Unavailable(format!("on the GPU: {cause}")))?;
@@ -208,7 +208,7 @@ fn attempt(
     work: impl FnOnce(&mut dyn Queue) -> Outcome<()>,
 ) {
     if device.check().is_ok()
-        && let Err(cause) = work(queue.as_deref_mut().expect("a rehearsal runs nothing"))
+        && let Err(cause) = work(queue.as_deref_mut().expect("a dry run runs nothing"))
     {
         device.fail(cause);
     }

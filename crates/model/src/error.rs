@@ -16,7 +16,7 @@ pub enum Error {
     #[error("a Gemma 4 model and a Gemma 4 assistant go only with each other")]
     MismatchedDraft,
     #[error("a {0} model cannot take a vision tower")]
-    Sightless(&'static str),
+    VisionUnsupported(&'static str),
     #[error("cannot quantize to {0} at load: only Q8_0 is supported")]
     Quantize(DType),
     #[error("steps of {rows} rows are beyond the back end's limit of {limit}")]

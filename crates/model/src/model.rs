@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use riffle_ops::{Candidate, Candidates, Query, Result, Step};
+use riffle_ops::{Candidate, Candidates, LogitsRequest, Result, Step};
 
 /// The room that a model is loaded with. Nothing grows afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -15,8 +15,8 @@ pub struct Capacity {
     pub pages: usize,
     /// Sequences that can hold recurrent state at once.
     pub slots: usize,
-    /// Rows in a tentative span.
-    pub tape_rows: usize,
+    /// Rows in a speculative span.
+    pub speculative_rows: usize,
 }
 
 /// A draft that was loaded with the model.
@@ -87,9 +87,9 @@ pub trait Model: Send {
     }
 
     /// Runs a step, and answers one query for each of its outputs. It allocates nothing.
-    fn forward(&mut self, step: &Step, queries: &[Query], answers: &mut [Candidates]) -> Result<()>;
+    fn forward(&mut self, step: &Step, queries: &[LogitsRequest], answers: &mut [Candidates]) -> Result<()>;
 
-    /// Advances a slot by the first `rows` rows of its last tentative span.
+    /// Advances a slot by the first `rows` rows of its last speculative span.
     fn commit(&mut self, slot: usize, rows: usize);
 
     /// A draft's context is part of the pages and slots: `forward` and `commit` keep it up to date.

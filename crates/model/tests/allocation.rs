@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use riffle_cpu::{Cpu, Settings};
 use riffle_formats::{Checkpoint, DType};
-use riffle_model::{Blueprint, Capacity};
-use riffle_ops::{Candidate, Candidates, KvFormat, Place, Query, Step};
+use riffle_model::{Capacity, ModelSpec};
+use riffle_ops::{Candidate, Candidates, KvFormat, LogitsRequest, Place, Step};
 
-const CAPACITY: Capacity = Capacity { rows: 64, outputs: 8, pages: 32, slots: 2, tape_rows: 4 };
+const CAPACITY: Capacity = Capacity { rows: 64, outputs: 8, pages: 32, slots: 2, speculative_rows: 4 };
 
 static ALLOCATIONS: AtomicUsize = AtomicUsize::new(0);
 
@@ -42,9 +42,13 @@ fn steps() -> Vec<Step> {
     let mut past = 0;
     let step = |(index, rows): (usize, usize)| {
         let mut step = Step::default();
-        step.push(&[1, 2, 3, 4], Place { past: 2 * index, pages: draft_pages, slot: 1, tentative: true }, 4);
+        step.push(
+            &[1, 2, 3, 4],
+            Place { past: 2 * index, pages: draft_pages, slot: 1, speculative: true },
+            4,
+        );
         let tokens: Vec<u32> = (past..past + rows).map(|at| at as u32 % 50).collect();
-        step.push(&tokens, Place { past, pages: prompt_pages, slot: 0, tentative: false }, 1);
+        step.push(&tokens, Place { past, pages: prompt_pages, slot: 0, speculative: false }, 1);
         past += rows;
         step
     };
@@ -57,16 +61,16 @@ fn proposal_after(step: &Step) -> Step {
     let (prompt_pages, draft_pages) = pages.split_at(28);
     let mut proposal = Step::default();
     for (span, pages) in step.spans().iter().zip([draft_pages, prompt_pages]) {
-        let past = span.past + if span.tentative { 2 } else { span.rows.len() };
-        proposal.push(&[5; 4], Place { past, pages, slot: span.slot, tentative: true }, 0);
+        let past = span.past + if span.speculative { 2 } else { span.rows.len() };
+        proposal.push(&[5; 4], Place { past, pages, slot: span.slot, speculative: true }, 0);
     }
     proposal
 }
 
-fn allocations_once_warm(blueprint: &Blueprint, kv_format: KvFormat) -> usize {
+fn allocations_once_warm(spec: &ModelSpec, kv_format: KvFormat) -> usize {
     let cpu = Cpu::new(Settings { threads: 2, max_rows: CAPACITY.rows, ..Settings::default() }).unwrap();
-    let mut model = blueprint.load(cpu, CAPACITY, kv_format).unwrap();
-    let queries = vec![Query { keep: 5, raw_top: Some(2), ..Query::default() }; 5];
+    let mut model = spec.load(cpu, CAPACITY, kv_format).unwrap();
+    let queries = vec![LogitsRequest { keep: 5, raw_top: Some(2), ..LogitsRequest::default() }; 5];
     let mut answers = vec![Candidates::default(); 5];
     let steps: Vec<_> = steps().into_iter().map(|step| (proposal_after(&step), step)).collect();
     let mut run = |(proposal, step): &(Step, Step)| {
@@ -88,7 +92,7 @@ fn allocations_once_warm(blueprint: &Blueprint, kv_format: KvFormat) -> usize {
     ALLOCATIONS.load(Ordering::Relaxed) - before
 }
 
-fn blueprints() -> Vec<(&'static str, Blueprint)> {
+fn specs() -> Vec<(&'static str, ModelSpec)> {
     let read = |name| fixture::read(&fixture::gguf(name)).unwrap();
     let with_draft = |target, path: &Path| read(target).with_draft(&Checkpoint::open(path).unwrap()).unwrap();
     let drafted = [
@@ -106,10 +110,10 @@ fn blueprints() -> Vec<(&'static str, Blueprint)> {
 
 #[test]
 fn a_step_allocates_nothing() {
-    for (name, float) in blueprints() {
-        for blueprint in [float.quantize(DType::Q8_0).unwrap(), float] {
+    for (name, float) in specs() {
+        for spec in [float.quantize(DType::Q8_0).unwrap(), float] {
             for kv_format in [KvFormat::Int8, KvFormat::Bf16, KvFormat::F32] {
-                assert_eq!(allocations_once_warm(&blueprint, kv_format), 0, "{name}, {kv_format:?}");
+                assert_eq!(allocations_once_warm(&spec, kv_format), 0, "{name}, {kv_format:?}");
             }
         }
     }

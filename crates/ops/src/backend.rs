@@ -2,7 +2,7 @@ use riffle_formats::{DType, Tensor};
 
 use crate::{
     Activation, AttentionShape, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape,
-    KvFormat, KvInputs, LayerNorm, Map, Mlp, Query, Rotary, Step,
+    KvFormat, KvInputs, LayerNorm, LogitsRequest, Map, Mlp, Rotary, Step,
 };
 
 /// The most buffers in one call of [`Backend::read_each`].
@@ -108,7 +108,7 @@ pub trait Backend: Send + Sized + 'static {
     /// A back end like this one but for its most rows, with nothing allocated. It takes the same
     /// allocations to the same [`footprint`](Backend::footprint) without reading a weight or occupying
     /// the memory, and so cannot run anything.
-    fn rehearsal(&self, max_rows: usize) -> Result<Self>;
+    fn dry_run(&self, max_rows: usize) -> Result<Self>;
     fn footprint(&self) -> Footprint;
 
     /// Says which of the model's layers the next allocations are for, if any, so that they can be placed.
@@ -136,12 +136,12 @@ pub trait Backend: Send + Sized + 'static {
     fn allow_heads(&mut self, _pages: &mut Self::KvPages, _heads: usize) -> Result<()> {
         Ok(())
     }
-    /// `tape_rows` is the longest tentative span.
+    /// `speculative_rows` is the longest speculative span.
     fn delta_states(
         &mut self,
         shape: DeltaShape,
         slots: usize,
-        tape_rows: usize,
+        speculative_rows: usize,
     ) -> Result<Self::DeltaStates>;
     fn expert_scratch(&mut self, shape: ExpertShape) -> Result<Self::ExpertScratch>;
 
@@ -250,7 +250,7 @@ pub trait Backend: Send + Sized + 'static {
         out: &mut Self::Buffer,
     );
 
-    /// Advances a slot by the first `rows` rows of its last tentative span, and drops the rest.
+    /// Advances a slot by the first `rows` rows of its last speculative span, and drops the rest.
     fn commit(
         &mut self,
         weights: &DeltaWeights<Self>,
@@ -260,13 +260,18 @@ pub trait Backend: Send + Sized + 'static {
     );
 
     /// Runs what has been recorded, and answers one query for each row of `logits`.
-    fn submit(&mut self, logits: &Self::Buffer, queries: &[Query], answers: &mut [Candidates]) -> Result<()>;
+    fn submit(
+        &mut self,
+        logits: &Self::Buffer,
+        queries: &[LogitsRequest],
+        answers: &mut [Candidates],
+    ) -> Result<()>;
 
     /// [`submit`](Backend::submit) and [`read_into`](Backend::read_into), with one wait for both.
     fn submit_and_read(
         &mut self,
         logits: &Self::Buffer,
-        queries: &[Query],
+        queries: &[LogitsRequest],
         answers: &mut [Candidates],
         (buffer, out): (&Self::Buffer, &mut Vec<f32>),
     ) -> Result<()> {

@@ -34,7 +34,7 @@ pub enum Pairing {
 
 /// Which keys a query sees.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Reach {
+pub struct AttentionMask {
     /// If not, it also sees the later rows of its span, and so depends on how the sequence was cut.
     pub causal: bool,
     /// It sees the keys that are fewer than this many tokens away.
@@ -43,7 +43,7 @@ pub struct Reach {
     pub anchored: bool,
 }
 
-impl Reach {
+impl AttentionMask {
     pub const CAUSAL: Self = Self { causal: true, window: usize::MAX, anchored: false };
 
     /// As indices in the sequence.
@@ -69,7 +69,7 @@ pub struct AttentionShape {
     pub pairing: Pairing,
     /// Each head's query is followed by a gate for its output.
     pub gated: bool,
-    pub reach: Reach,
+    pub mask: AttentionMask,
 }
 
 impl AttentionShape {

@@ -12,10 +12,10 @@ mod step;
 pub use backend::{Arithmetic, Backend, Error, Footprint, MOST_READS, OnDevice, Result, Role};
 pub use ceilings::{Ceilings, peak_rate};
 pub use layers::{
-    Activation, AttentionShape, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape, HeadNorms,
-    HeadOrder, KV_SCALE_GROUP, KvFormat, KvInputs, LayerNorm, Map, Mlp, Pairing, Reach, Rotary,
-    choose_experts,
+    Activation, AttentionMask, AttentionShape, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv,
+    ExpertShape, HeadNorms, HeadOrder, KV_SCALE_GROUP, KvFormat, KvInputs, LayerNorm, Map, Mlp, Pairing,
+    Rotary, choose_experts,
 };
-pub use logits::{Adjustment, Candidate, Candidates, Query};
+pub use logits::{Adjustment, Candidate, Candidates, LogitsRequest};
 pub use scalar::Scalar;
 pub use step::{Embedded, PAGE_TOKENS, Place, Span, Step};

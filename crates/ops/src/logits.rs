@@ -3,7 +3,7 @@
 use std::cmp::Ordering;
 
 #[derive(Clone, Debug, Default)]
-pub struct Query {
+pub struct LogitsRequest {
     /// How many of the best tokens to return, after the mask and the adjustments.
     pub keep: usize,
     /// In order of token, each token at most once.
@@ -49,7 +49,7 @@ pub struct Candidates {
     pub log_total: f32,
 }
 
-impl Query {
+impl LogitsRequest {
     /// Answers on the host, reusing the memory of `out`.
     pub fn answer(&self, logits: &[f32], out: &mut Candidates) {
         let adjusted = |token| self.adjustments.binary_search_by_key(&token, |entry| entry.token).is_ok();

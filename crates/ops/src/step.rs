@@ -16,7 +16,7 @@ pub struct Place<'a> {
     /// Its slot of recurrent state.
     pub slot: usize,
     /// Leave the recurrent state alone and put the rows on the slot's tape, to be committed later.
-    pub tentative: bool,
+    pub speculative: bool,
 }
 
 /// The consecutive rows of one sequence.
@@ -25,7 +25,7 @@ pub struct Span {
     pub rows: Range<usize>,
     pub past: usize,
     pub slot: usize,
-    pub tentative: bool,
+    pub speculative: bool,
     pages: Range<usize>,
 }
 
@@ -84,7 +84,7 @@ impl Step {
     /// # Panics
     /// If there are no rows, the pages are too few, or the step already has this slot.
     pub fn push(&mut self, tokens: &[u32], place: Place<'_>, outputs: usize) {
-        let Place { past, pages, slot, tentative } = place;
+        let Place { past, pages, slot, speculative } = place;
         assert!(!tokens.is_empty() && outputs <= tokens.len());
         assert!(self.spans.iter().all(|span| span.slot != slot), "slot {slot} is in the step twice");
         let rows = self.tokens.len()..self.tokens.len() + tokens.len();
@@ -93,7 +93,7 @@ impl Step {
         self.tokens.extend(tokens);
         self.positions.extend((past..past + tokens.len()).map(|index| [index as u32; 3]));
         self.outputs.extend(rows.end - outputs..rows.end);
-        self.spans.push(Span { rows, past, slot, tentative, pages: first_page..self.pages.len() });
+        self.spans.push(Span { rows, past, slot, speculative, pages: first_page..self.pages.len() });
     }
 
     /// # Panics

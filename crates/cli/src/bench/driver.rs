@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use riffle_model::{Capacity, DraftShape, Model};
 use riffle_ops::conformance::Random;
-use riffle_ops::{Candidates, PAGE_TOKENS, Place, Query, Step};
+use riffle_ops::{Candidates, LogitsRequest, PAGE_TOKENS, Place, Step};
 
 use super::work::Work;
 
@@ -18,7 +18,7 @@ pub struct Driver {
     random: Random,
     pages: Vec<u32>,
     step: Step,
-    queries: Vec<Query>,
+    queries: Vec<LogitsRequest>,
     answers: Vec<Candidates>,
 }
 
@@ -30,7 +30,7 @@ impl Driver {
             random: Random::new(0),
             pages: (0..pages as u32).collect(),
             step: Step::default(),
-            queries: vec![Query { keep: TOP_K, ..Query::default() }; outputs],
+            queries: vec![LogitsRequest { keep: TOP_K, ..LogitsRequest::default() }; outputs],
             answers: vec![Candidates::default(); outputs],
         }
     }
@@ -40,12 +40,12 @@ impl Driver {
         for (rows, outputs) in work.steps() {
             let tokens: Vec<_> =
                 (0..rows).map(|_| self.random.below(self.model.vocabulary()) as u32).collect();
-            let tentative = self.model.draft().is_some() && rows > 1 && rows == outputs;
+            let speculative = self.model.draft().is_some() && rows > 1 && rows == outputs;
             self.step.clear();
-            self.step.push(&tokens, Place { past, pages: &self.pages, slot: 0, tentative }, outputs);
+            self.step.push(&tokens, Place { past, pages: &self.pages, slot: 0, speculative }, outputs);
             let began = Instant::now();
             self.model.forward(&self.step, &self.queries[..outputs], &mut self.answers[..outputs])?;
-            if tentative {
+            if speculative {
                 self.model.commit(0, rows);
             }
             time += began.elapsed();
@@ -67,7 +67,11 @@ impl Driver {
 
     pub fn time_draft(&mut self, draft: DraftShape, past: usize) -> Result<Duration> {
         self.step.clear();
-        self.step.push(&vec![0; draft.rows], Place { past, pages: &self.pages, slot: 0, tentative: true }, 0);
+        self.step.push(
+            &vec![0; draft.rows],
+            Place { past, pages: &self.pages, slot: 0, speculative: true },
+            0,
+        );
         let began = Instant::now();
         self.model.propose(&self.step, draft.depth, &mut |_, candidates| Some(candidates.first()?.token))?;
         Ok(began.elapsed())

@@ -59,8 +59,14 @@ impl Test {
 pub fn capacity(synthetic: &Synthetic, tests: &[Test], depth: usize) -> Capacity {
     let outputs = tests.iter().flat_map(|test| test.work().steps()).fold(1, |most, step| step.1.max(most));
     let rows = tests.iter().map(|test| test.rows()).fold(PAGE_TOKENS, usize::max);
-    let tape_rows = if synthetic.has_draft() { outputs } else { 0 };
-    Capacity { rows: STEP_ROWS, outputs, pages: (depth + rows).div_ceil(PAGE_TOKENS), slots: 1, tape_rows }
+    let speculative_rows = if synthetic.has_draft() { outputs } else { 0 };
+    Capacity {
+        rows: STEP_ROWS,
+        outputs,
+        pages: (depth + rows).div_ceil(PAGE_TOKENS),
+        slots: 1,
+        speculative_rows,
+    }
 }
 
 #[derive(Serialize)]

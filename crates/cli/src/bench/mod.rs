@@ -89,22 +89,22 @@ fn bench_file(model: &str, args: &Args) -> Result<()> {
 
     let mut plan = args.load.start(model, |mut plan: Plan| {
         if let Some(name) = &args.draft_model {
-            plan.blueprint = plan.read_draft(name)?;
+            plan.spec = plan.read_draft(name)?;
         }
         if let Some(path) = &args.mmproj {
-            plan.blueprint = plan.read_projector(path, &[args.image.pixels()])?.remove(0);
+            plan.spec = plan.read_projector(path, &[args.image.pixels()])?.remove(0);
         }
         plan.check_gpu().map(|()| plan)
     })?;
     let (draft, grid) =
-        (plan.blueprint.draft(), plan.blueprint.vision().map(|shape| args.image.grid(shape)).transpose()?);
+        (plan.spec.draft(), plan.spec.vision().map(|shape| args.image.grid(shape)).transpose()?);
     let outputs = outputs.max(draft.map_or(0, |draft| draft.rows));
     let pages = (depth + args.prompt_tokens.max(outputs * args.steps)).div_ceil(PAGE_TOKENS);
-    let tape_rows = if draft.is_some() { outputs } else { 0 };
-    let capacity = Capacity { rows: STEP_ROWS, outputs, pages, slots: 1, tape_rows };
+    let speculative_rows = if draft.is_some() { outputs } else { 0 };
+    let capacity = Capacity { rows: STEP_ROWS, outputs, pages, slots: 1, speculative_rows };
     plan.make_room(capacity)?;
     plan.hardware.log();
-    let (description, traffic) = (plan.describe(), plan.blueprint.traffic());
+    let (description, traffic) = (plan.describe(), plan.spec.traffic());
     let mut driver = Driver::new(plan.load(capacity, plan.repackable().all)?);
     let mut out = io::stdout();
     writeln!(out, "{description}\ndepth {depth}, median of {} rounds\n", args.rounds)?;

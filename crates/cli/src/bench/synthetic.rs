@@ -6,7 +6,7 @@ use anyhow::{Context, Result, ensure};
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use riffle_cpu::Cpu;
 use riffle_doctor::{Geometry, Synthetic};
-use riffle_model::Blueprint;
+use riffle_model::ModelSpec;
 
 use super::lines::{self, DEPTHS, Line, Test, Timer};
 use super::{Args, kernels};
@@ -30,9 +30,9 @@ pub fn bench(geometry: Geometry, args: &Args) -> Result<()> {
     ensure!(layers <= geometry.layers, "--layers is {layers}, but {} has {}", geometry.name, geometry.layers);
     let mut hardware = Hardware::new(&args.load.hardware)?;
     let synthetic = Synthetic::new(geometry.with_layers(layers));
-    let blueprint = synthetic.blueprint();
-    hardware.try_gpu(&blueprint, args.load.kv_format)?;
-    report(&synthetic, blueprint, &mut hardware, args)?;
+    let spec = synthetic.spec();
+    hardware.try_gpu(&spec, args.load.kv_format)?;
+    report(&synthetic, spec, &mut hardware, args)?;
     let is_native = hardware.gpu().is_some_and(|device| device.extras().native.is_some());
     let has_fallback = hardware
         .gpu()
@@ -41,10 +41,10 @@ pub fn bench(geometry: Geometry, args: &Args) -> Result<()> {
         writeln!(io::stdout(), "\nWith the portable kernels\n")?;
         // The first device's memory must be free before the second's is measured.
         hardware = Hardware::new(&flags)?;
-        let blueprint = synthetic.blueprint();
-        hardware.try_gpu(&blueprint, args.load.kv_format)?;
+        let spec = synthetic.spec();
+        hardware.try_gpu(&spec, args.load.kv_format)?;
         hardware.gpu().context("the portable kernels cannot be used; `riffle doctor` says why")?;
-        return report(&synthetic, blueprint, &mut hardware, args);
+        return report(&synthetic, spec, &mut hardware, args);
     }
     if hardware.gpu().is_some() || args.load.hardware.threads.0.is_some() {
         return Ok(());
@@ -52,11 +52,11 @@ pub fn bench(geometry: Geometry, args: &Args) -> Result<()> {
 
     writeln!(io::stdout(), "\nBy thread count")?;
     let synthetic = Synthetic::new(geometry.with_layers(layers.min(SWEEP_LAYERS)));
-    let (blueprint, mut flags) = (synthetic.blueprint(), args.load.hardware.without_gpu());
+    let (spec, mut flags) = (synthetic.spec(), args.load.hardware.without_gpu());
     for threads in thread_counts(hardware.cpu().threads, std::thread::available_parallelism()?.get()) {
         writeln!(io::stdout())?;
         flags.threads = Auto(Some(threads));
-        report(&synthetic, blueprint.clone(), &mut Hardware::new(&flags)?, args)?;
+        report(&synthetic, spec.clone(), &mut Hardware::new(&flags)?, args)?;
     }
     Ok(())
 }
@@ -68,16 +68,16 @@ fn thread_counts(default: usize, all: usize) -> Vec<usize> {
 }
 
 /// Each line is written as soon as it is known, so that a run that is cut short still says something.
-fn report(synthetic: &Synthetic, blueprint: Blueprint, hardware: &mut Hardware, args: &Args) -> Result<()> {
+fn report(synthetic: &Synthetic, spec: ModelSpec, hardware: &mut Hardware, args: &Args) -> Result<()> {
     let (format, depths) = (args.load.kv_format, args.depth.map_or(DEPTHS.into(), |depth| vec![depth]));
     let rows = args.row_counts([1, Synthetic::BLOCK]).into_iter().map(Test::Rows);
     let prefill = (args.prompt_tokens > 0).then_some(Test::Prefill(args.prompt_tokens));
     let tests: Vec<_> = rows.chain([Test::Round]).chain(prefill).collect();
     let capacity = lines::capacity(synthetic, &tests, depths[depths.len() - 1]);
-    hardware.make_room(&blueprint, capacity, format, hardware.room().limit)?;
-    let (demand, limit) = (hardware.demand(&blueprint, capacity, format)?, machine::memory());
+    hardware.make_room(&spec, capacity, format, hardware.room().limit)?;
+    let (demand, limit) = (hardware.estimate(&spec, capacity, format)?, machine::memory());
     let shared = demand.device.total.saturating_sub(hardware.room().dedicated);
-    // The blueprint is dropped, but for its tables, before the working memory is first touched.
+    // The spec is dropped, but for its tables, before the working memory is first touched.
     let bytes = demand.weights - demand.mapped
         + shared
         + synthetic.source_bytes().max(demand.mapped + demand.working);
@@ -90,8 +90,8 @@ fn report(synthetic: &Synthetic, blueprint: Blueprint, hardware: &mut Hardware, 
         None => Cpu::new(hardware.cpu())?.ceilings(limit.bytes / 2)?,
     };
     writeln!(out, "{synthetic} on {hardware}\nceilings: {}\n{}", lines::describe(ceilings), Line::HEADING)?;
-    let model = hardware.load(&blueprint, capacity, format)?;
-    drop(blueprint);
+    let model = hardware.load(&spec, capacity, format)?;
+    drop(spec);
     let mut timer = Timer::new(model, synthetic, format, ceilings)?;
     let table = || depths.iter().flat_map(|&depth| tests.iter().map(move |&test| (test, depth)));
     for (test, depth) in table() {

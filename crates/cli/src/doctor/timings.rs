@@ -77,14 +77,12 @@ impl Measurements {
         let limit = machine::memory();
         ensure!(limit.bytes >= MODEL_BYTES, "it takes {}, more than {limit}", Size(MODEL_BYTES));
         let synthetic = Synthetic::new(geometry);
-        let (blueprint, capacity) = (synthetic.blueprint(), lines::capacity(&synthetic, &TESTS, DEPTHS[1]));
+        let (spec, capacity) = (synthetic.spec(), lines::capacity(&synthetic, &TESTS, DEPTHS[1]));
         let model = match subject {
-            Subject::Cpu(settings) => blueprint.load(Cpu::new(*settings)?, capacity, FORMAT)?,
-            Subject::Gpu(adapter) => blueprint.load(
-                Gpu::new(&Device::open(adapter, adapter.extras())?, STEP_ROWS)?,
-                capacity,
-                FORMAT,
-            )?,
+            Subject::Cpu(settings) => spec.load(Cpu::new(*settings)?, capacity, FORMAT)?,
+            Subject::Gpu(adapter) => {
+                spec.load(Gpu::new(&Device::open(adapter, adapter.extras())?, STEP_ROWS)?, capacity, FORMAT)?
+            }
         };
         let (mut timer, Geometry { name: model, layers, .. }) =
             (Timer::new(model, &synthetic, FORMAT, ceilings)?, geometry);

@@ -58,8 +58,8 @@ pub fn take(checkpoint: &Checkpoint, findings: &Findings) -> Vec<Row> {
     };
     let is_used = |role| {
         findings.plan.as_ref().map(|plan| match role {
-            VISION => plan.blueprint.vision().is_some() && plan.projector.is_none(),
-            MTP => plan.blueprint.draft().is_some() && plan.draft.is_none(),
+            VISION => plan.spec.vision().is_some() && plan.projector.is_none(),
+            MTP => plan.spec.draft().is_some() && plan.draft.is_none(),
             _ => role != AUDIO,
         })
     };

@@ -4,7 +4,7 @@ use riffle_chat::{Chat, Conversation, Effort, Message, Role};
 use riffle_engine::Placement;
 use riffle_formats::Checkpoint;
 use riffle_hub::Preview;
-use riffle_model::Blueprint;
+use riffle_model::ModelSpec;
 use riffle_ops::PAGE_TOKENS;
 use serde::Serialize;
 
@@ -123,8 +123,8 @@ impl Report {
             report.add_declared(&checkpoint);
             report.tensors = census::take(&checkpoint, findings);
         }
-        if let Some((blueprint, plan)) = findings.blueprint.as_ref().zip(findings.plan.as_ref()) {
-            report.add_checked(blueprint, plan);
+        if let Some((spec, plan)) = findings.spec.as_ref().zip(findings.plan.as_ref()) {
+            report.add_checked(spec, plan);
             report.memory = findings.budget.as_ref().map(|budget| Memory::new(plan, budget));
         }
         findings.chat.iter().for_each(|chat| report.add_chat(chat));
@@ -168,17 +168,17 @@ impl Report {
         (self.format, self.family) = (Some(format), family.map(String::from));
     }
 
-    fn add_checked(&mut self, blueprint: &Blueprint, plan: &Plan) {
-        let checked = blueprint.geometry();
+    fn add_checked(&mut self, spec: &ModelSpec, plan: &Plan) {
+        let checked = spec.geometry();
         self.family = Some(checked.architecture.into());
         self.geometry = Geometry {
             layers: Some(checked.layers),
             vocabulary: Some(checked.vocabulary),
             experts: Some(checked.experts).filter(|&experts| experts > 0),
-            context: Some(blueprint.context()),
+            context: Some(spec.context()),
             ..self.geometry
         };
-        let mtp_layer = match blueprint.with_mtp() {
+        let mtp_layer = match spec.with_mtp() {
             Ok(Some(_)) => "usable".into(),
             Ok(None) if self.tensors.iter().any(|row| row.role == census::MTP) => {
                 "unusable in this format".into()
@@ -190,9 +190,9 @@ impl Report {
         self.pairing = Some(Pairing {
             mtp_layer,
             published_draft: published_draft(checked),
-            draft_kind: plan.blueprint.draft().map(|draft| draft.kind),
+            draft_kind: plan.spec.draft().map(|draft| draft.kind),
             draft: plan.draft.clone(),
-            vision: plan.blueprint.vision().is_some(),
+            vision: plan.spec.vision().is_some(),
             projector: projector.map(|name| name.to_string_lossy().into_owned()),
         });
     }

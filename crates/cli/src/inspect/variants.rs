@@ -29,8 +29,8 @@ const UNKNOWN: Verdict = ("not checked", None);
 /// The largest first. Sizes rule out what they can, and then headers are read until one fits.
 pub fn judge(check: &Check, catalog: &Arc<Catalog>, mut own: Findings) -> Result<Vec<Row>> {
     let (variants, own_verdict) = (catalog.variants(), verdict(&own));
-    let alone = own.plan.as_mut().zip(own.blueprint.clone()).map(|(plan, blueprint)| {
-        plan.blueprint = blueprint;
+    let alone = own.plan.as_mut().zip(own.spec.clone()).map(|(plan, spec)| {
+        plan.spec = spec;
         &*plan
     });
     let by_size = |variant: &Variant| match alone.map(|plan| check.context_with(plan, variant.bytes as usize))

@@ -7,7 +7,7 @@ use anyhow::{Result, bail, ensure};
 use riffle_chat::Chat;
 use riffle_formats::Checkpoint;
 use riffle_hub::{Catalog, Error, Options, Transfer};
-use riffle_model::Blueprint;
+use riffle_model::ModelSpec;
 use riffle_server::library::{Download, DownloadRequest};
 use tracing::subscriber::{NoSubscriber, with_default};
 
@@ -89,7 +89,7 @@ fn faults(path: &Path) -> String {
 }
 
 fn reasons(checkpoint: &Checkpoint) -> Vec<String> {
-    let faults = Blueprint::check(checkpoint).err().unwrap_or_default();
+    let faults = ModelSpec::check(checkpoint).err().unwrap_or_default();
     // A draft or a projector can be judged only beside its model.
     if faults.iter().any(riffle_model::Error::is_companion) {
         return Vec::new();

@@ -7,7 +7,7 @@ use riffle_chat::{Chat, ChatSettings};
 use riffle_engine::{Placement, Settings};
 use riffle_formats::Checkpoint;
 use riffle_hub::{Catalog, Resolved};
-use riffle_model::Blueprint;
+use riffle_model::ModelSpec;
 use tracing::subscriber::{NoSubscriber, with_default};
 
 use super::memory::Budget;
@@ -32,7 +32,7 @@ pub struct Findings {
     pub faults: Vec<riffle_model::Error>,
     pub chat: Option<Chat>,
     /// The model alone, without a draft or a tower.
-    pub blueprint: Option<Blueprint>,
+    pub spec: Option<ModelSpec>,
     pub plan: Option<Plan>,
     pub budget: Option<Budget>,
 }
@@ -112,7 +112,7 @@ impl Check<'_> {
             Ok(checkpoint) => checkpoint,
             Err(error) => return Ok(Findings { reasons: vec![error.to_string()], ..found }),
         };
-        let blueprint = Blueprint::check(&checkpoint).map_err(|faults| found.faults = faults).ok();
+        let spec = ModelSpec::check(&checkpoint).map_err(|faults| found.faults = faults).ok();
         found.reasons.extend(found.faults.iter().map(ToString::to_string));
         if found.accessory().is_some() {
             return Ok(found);
@@ -125,13 +125,13 @@ impl Check<'_> {
             }
             Err(error) => found.reasons.push(error.to_string()),
         }
-        let Some(blueprint) = blueprint else { return Ok(found) };
+        let Some(spec) = spec else { return Ok(found) };
 
         let mut hub = self.load.hub();
         hub.offline |= catalog.is_on_disk() && !self.engine.names_a_draft();
         let sources = Sources::Headers { model: Arc::clone(catalog), hub };
-        let mut plan = Plan::of(model.name.clone(), checkpoint, blueprint, hardware, sources, self.load)?;
-        found.blueprint = Some(plan.blueprint.clone());
+        let mut plan = Plan::of(model.name.clone(), checkpoint, spec, hardware, sources, self.load)?;
+        found.spec = Some(plan.spec.clone());
         if let Some((vision, chat)) = extras.zip(found.chat.as_ref()) {
             let chosen = plan.choose_tower(vision, chat, self.engine, self.settings);
             found.reasons.extend(chosen.err().map(|error| format!("{error:#}")));
@@ -158,7 +158,7 @@ impl Check<'_> {
     /// The context that the plan's model would get with weights of another size, if they would stay in memory.
     pub fn context_with(&self, plan: &Plan, weight_bytes: usize) -> Option<usize> {
         let (limit, room) = (self.engine.limit().bytes, plan.hardware.room());
-        let own = plan.blueprint.weight_bytes();
+        let own = plan.spec.weight_bytes();
         // A card's room is the model's own, or more if the model leaves some of it.
         let held = own.max(room.limit.min(room.dedicated));
         let limit = Limit::chosen(limit.saturating_add(held).checked_sub(weight_bytes)?);

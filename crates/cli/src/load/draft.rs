@@ -7,7 +7,7 @@ use clap::ValueEnum;
 use riffle_engine::{Settings, Speculation};
 use riffle_formats::Checkpoint;
 use riffle_hub::{Catalog, Options};
-use riffle_model::Blueprint;
+use riffle_model::ModelSpec;
 
 use super::extras::{Arrangement, Origin};
 use super::identity::Files;
@@ -65,7 +65,7 @@ impl Plan {
             return;
         }
         let origin = |own: Kind| if *kind == own { Origin::Requested } else { Origin::Automatic };
-        let paired = published::draft(self.blueprint.geometry()).filter(|_| *kind != Kind::Mtp);
+        let paired = published::draft(self.spec.geometry()).filter(|_| *kind != Kind::Mtp);
         if *kind == Kind::Dflash && draft_model.is_none() && paired.is_none() {
             self.warnings
                 .push("no DFlash draft is published for this model; name one with --draft-model".into());
@@ -82,8 +82,8 @@ impl Plan {
                 Err(error) => self.warnings.push(format!("cannot use the draft {name}: {error:#}")),
             }
         }
-        if *kind == Kind::Mtp || !matches!(self.blueprint.with_mtp(), Ok(None)) {
-            let with_mtp = |model: &Blueprint| model.with_mtp()?.context("the model has none");
+        if *kind == Kind::Mtp || !matches!(self.spec.with_mtp(), Ok(None)) {
+            let with_mtp = |model: &ModelSpec| model.with_mtp()?.context("the model has none");
             match self.arrange_draft(with_mtp, origin(Kind::Mtp), args, settings) {
                 Ok(arrangement) => self.apply(arrangement),
                 Err(error) => self.warnings.push(format!("cannot use an MTP layer: {error:#}")),
@@ -92,9 +92,9 @@ impl Plan {
     }
 
     /// The model with this draft, whatever that costs.
-    pub fn read_draft(&self, name: &str) -> Result<Blueprint> {
+    pub fn read_draft(&self, name: &str) -> Result<ModelSpec> {
         let path = riffle_hub::resolve(name, &self.draft_hub(name))?.path;
-        Ok(self.blueprint.with_draft(&Checkpoint::open(&path)?)?)
+        Ok(self.spec.with_draft(&Checkpoint::open(&path)?)?)
     }
 
     /// A draft that is not on disk is downloaded only once its headers show that it will be used.
@@ -173,7 +173,7 @@ impl Plan {
 
     pub(super) fn log_draft(&self, speculation: Speculation) {
         self.warnings.iter().for_each(|warning| tracing::warn!("{warning}"));
-        match self.blueprint.draft() {
+        match self.spec.draft() {
             Some(draft) => tracing::info!("Drafting with {} and n-grams", draft.kind),
             None if speculation.ngrams => tracing::info!("Drafting with n-grams"),
             None => {}

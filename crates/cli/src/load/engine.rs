@@ -63,7 +63,7 @@ impl Plan {
 
     pub(super) fn check_state_format(&self, args: &EngineArgs) -> Result<()> {
         ensure!(
-            args.state_format == StateFormat::Fp32 || !self.blueprint.has_windows(),
+            args.state_format == StateFormat::Fp32 || !self.spec.has_windows(),
             "--state-format bf16 is for recurrent state, and {} has sliding windows; --kv-format sets their size",
             self.name
         );
@@ -94,7 +94,7 @@ impl Plan {
 
     /// What the default disk cache holds in memory on its way to and from the disk.
     pub fn staging_bytes(&self, args: &EngineArgs) -> Result<usize> {
-        let (page, state) = self.hardware.export_bytes(&self.blueprint, self.kv_format)?;
+        let (page, state) = self.hardware.export_bytes(&self.spec, self.kv_format)?;
         Ok(riffle_engine::staging_bytes(page, args.state_format.bytes(state / size_of::<f32>())))
     }
 
@@ -102,8 +102,7 @@ impl Plan {
         self.hardware.log();
         budget.log();
         self.log_draft(args.draft.speculation());
-        let (capacity, trained, max_context) =
-            (budget.capacity(), self.blueprint.context(), budget.plan.context);
+        let (capacity, trained, max_context) = (budget.capacity(), self.spec.context(), budget.plan.context);
         if max_context > trained {
             tracing::warn!("the model was trained for {trained} tokens; expect poor answers beyond that");
         }
@@ -119,7 +118,7 @@ impl Plan {
             machine::trim_heap();
             let loaded = self
                 .hardware
-                .recover(&self.blueprint, self.kv_format)
+                .recover(&self.spec, self.kv_format)
                 .and_then(|()| self.load(capacity, repacked));
             loaded.map_err(|error| format!("{error:#}"))
         };

@@ -3,7 +3,7 @@
 use anyhow::{Result, bail};
 use riffle_engine::{MemoryPlan, Settings};
 use riffle_gpu::Offload;
-use riffle_model::Blueprint;
+use riffle_model::ModelSpec;
 
 use super::memory::Budget;
 use super::offload::LEAST_CONTEXT;
@@ -23,7 +23,7 @@ pub enum Origin {
 
 /// A model with an extra that is known to fit.
 pub struct Arrangement {
-    blueprint: Blueprint,
+    spec: ModelSpec,
     offload: Offload,
 }
 
@@ -43,7 +43,7 @@ impl Plan {
     /// Takes the first of these models with a tower that is affordable, and says whether there was one.
     pub(super) fn adopt_tower(
         &mut self,
-        towers: Vec<Blueprint>,
+        towers: Vec<ModelSpec>,
         args: &EngineArgs,
         settings: &Settings,
     ) -> bool {
@@ -61,7 +61,7 @@ impl Plan {
     /// was only found gives way to a requested draft before the context does.
     pub(super) fn arrange_draft(
         &mut self,
-        add: impl Fn(&Blueprint) -> Result<Blueprint>,
+        add: impl Fn(&ModelSpec) -> Result<ModelSpec>,
         origin: Origin,
         args: &EngineArgs,
         settings: &Settings,
@@ -70,41 +70,41 @@ impl Plan {
             .cheaper_vision
             .iter()
             .filter(|model| origin == Origin::Requested || model.vision().is_some());
-        let drafted = [&self.blueprint].into_iter().chain(cheaper).map(add).collect::<Result<Vec<_>>>()?;
+        let drafted = [&self.spec].into_iter().chain(cheaper).map(add).collect::<Result<Vec<_>>>()?;
         self.hardware.ensure_kernels(&drafted[0], self.kv_format)?;
         let last_resort =
             drafted.last().cloned().filter(|_| origin == Origin::Requested).map(|model| (model, origin));
         for (model, origin) in drafted.into_iter().map(|model| (model, Origin::Automatic)).chain(last_resort)
         {
             match self.try_extra(model, origin, args, settings) {
-                Some((arrangement, plan)) if plan.shape.tape_rows > 1 => return Ok(arrangement),
+                Some((arrangement, plan)) if plan.shape.speculative_rows > 1 => return Ok(arrangement),
                 _ => {}
             }
         }
         bail!("there is too little memory for it beside the context; a lower --max-context leaves more")
     }
 
-    pub(super) fn apply(&mut self, Arrangement { blueprint, offload }: Arrangement) {
-        if self.blueprint.vision().is_some() && blueprint.vision().is_none() {
+    pub(super) fn apply(&mut self, Arrangement { spec, offload }: Arrangement) {
+        if self.spec.vision().is_some() && spec.vision().is_none() {
             self.warnings.push(
                 "serving without vision: there is too little memory for the tower beside the draft".into(),
             );
             self.projector = None;
         }
-        (self.blueprint, self.hardware.offload) = (blueprint, offload);
+        (self.spec, self.hardware.offload) = (spec, offload);
     }
 
     /// Plans `larger`, and leaves the model as it was. `None` if it is not affordable.
     fn try_extra(
         &mut self,
-        larger: Blueprint,
+        larger: ModelSpec,
         origin: Origin,
         args: &EngineArgs,
         settings: &Settings,
     ) -> Option<(Arrangement, MemoryPlan)> {
         // Both are planned now: the free memory and the process's size change as candidates are read.
         let without = Budget::plan(self, args, settings).ok().map(|budget| budget.plan);
-        let (plain, offload) = (std::mem::replace(&mut self.blueprint, larger), self.hardware.offload);
+        let (plain, offload) = (std::mem::replace(&mut self.spec, larger), self.hardware.offload);
         // It may push more of a model off the GPU, but is not worth splitting one that fits.
         let is_split = offload != Offload::default();
         let is_placed = !is_split || self.make_room_to_serve(args, settings).is_ok();
@@ -113,7 +113,7 @@ impl Plan {
             .ok()
             .filter(|budget| is_placed && budget.has_slack(self, args, settings));
         let arrangement = Arrangement {
-            blueprint: std::mem::replace(&mut self.blueprint, plain),
+            spec: std::mem::replace(&mut self.spec, plain),
             offload: std::mem::replace(&mut self.hardware.offload, offload),
         };
         let with = with?.plan;
@@ -124,12 +124,12 @@ impl Plan {
 #[test]
 fn an_extra_may_not_take_the_reserved_context_or_change_how_the_weights_are_held() {
     use riffle_engine::Placement::{Mapped, Paged, Whole};
-    use riffle_engine::{Shape, Shares};
+    use riffle_engine::{MemoryBreakdown, Shape};
     let plan = |(placement, context)| MemoryPlan {
         context,
-        shape: Shape { lanes: 1, rows: 128, tape_rows: 8 },
+        shape: Shape { lanes: 1, rows: 128, speculative_rows: 8 },
         pages: 0,
-        bytes: Shares::default(),
+        bytes: MemoryBreakdown::default(),
         cache_is_cut: true,
         placement,
         repacked: 0,

@@ -49,10 +49,10 @@ impl Plan {
         // Any change to a kernel, a layout, a dependency or the compiler changes the executable.
         io::copy(&mut File::open(executable()?)?, &mut hash)?;
         let stamps: Vec<_> = self.files.0.iter().map(|file| stamp(file.metadata())).collect();
-        // The blueprint has every key that is used, each weight's part, type and shape, and --quantize.
-        let Self { blueprint, kv_format, .. } = self;
+        // The spec has every key that is used, each weight's part, type and shape, and --quantize.
+        let Self { spec, kv_format, .. } = self;
         let backend = self.hardware.describe().map_err(io::Error::other)?;
-        hash.update(format!("{:?}", (blueprint, stamps, kv_format, state_format, backend)));
+        hash.update(format!("{:?}", (spec, stamps, kv_format, state_format, backend)));
         let tensors = self.checkpoint().tensors();
         for (name, tensor) in tensors {
             let middle = &tensor.bytes()[tensor.bytes().len() / 2..];

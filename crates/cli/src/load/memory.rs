@@ -1,8 +1,8 @@
 //! Measures what the memory plan needs to know, and puts its outcome into words.
 
 use anyhow::{Result, anyhow};
-use riffle_engine::{Costs, MemoryPlan, Placement, Settings, Shape, Shortfall, StateFormat, Wishes};
-use riffle_model::{Capacity, Demand};
+use riffle_engine::{Costs, MemoryPlan, MemoryRequest, Placement, Settings, Shape, Shortfall, StateFormat};
+use riffle_model::{Capacity, MemoryEstimate};
 use riffle_ops::{Candidate, PAGE_TOKENS};
 
 use super::{EngineArgs, Plan, STEP_ROWS};
@@ -37,7 +37,7 @@ const JITTER: usize = 4 << 20;
 pub struct Budget {
     pub limit: Limit,
     pub plan: MemoryPlan,
-    wishes: Wishes,
+    wishes: MemoryRequest,
 }
 
 impl Budget {
@@ -51,13 +51,13 @@ impl Budget {
     }
 
     pub fn within(limit: Limit, model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Self> {
-        let tape_rows = if args.draft.speculation().ngrams { Shape::TAPE_ROWS } else { 0 };
-        let wishes = Wishes {
+        let speculative_rows = if args.draft.speculation().ngrams { Shape::SPECULATIVE_ROWS } else { 0 };
+        let wishes = MemoryRequest {
             limit: limit.bytes,
             limit_is_auto: args.max_memory.0.is_none(),
-            context: args.max_context.0.unwrap_or(model.blueprint.context().min(MAX_CONTEXT)),
+            context: args.max_context.0.unwrap_or(model.spec.context().min(MAX_CONTEXT)),
             context_is_auto: args.max_context.0.is_none(),
-            shape: Shape { lanes: settings.max_running, rows: STEP_ROWS, tape_rows },
+            shape: Shape { lanes: settings.max_running, rows: STEP_ROWS, speculative_rows },
             has_disk: settings.disk.is_some(),
             repack: model.repackable(),
             device: model.hardware.room(),
@@ -125,7 +125,7 @@ impl Budget {
             tracing::info!("GPU memory: {} of {}{shared}", Size(bytes.device), Size(wishes.device.limit));
         }
         let limit = self.tighter_limit();
-        let (Shape { lanes, rows, tape_rows }, tokens) = (shape, pages * PAGE_TOKENS);
+        let (Shape { lanes, rows, speculative_rows }, tokens) = (shape, pages * PAGE_TOKENS);
         tracing::info!(
             "Capacity: context {context}, concurrent requests {lanes}, step rows {rows}, cached tokens {tokens}"
         );
@@ -134,7 +134,7 @@ impl Budget {
             ("the context", wishes.context, context),
             ("concurrent requests", wishes.shape.lanes, lanes),
             ("step rows", wishes.shape.rows, rows),
-            ("verified rows", wishes.shape.tape_rows, tape_rows),
+            ("verified rows", wishes.shape.speculative_rows, speculative_rows),
         ];
         let cuts = sizes.iter().filter(|(_, wished, got)| got < wished);
         let cuts = cuts.map(|(what, wished, got)| format!("{what} from {wished} to {got}"));
@@ -162,13 +162,12 @@ impl Budget {
     }
 }
 
-fn demand(model: &Plan, shape: Shape, repacked: usize) -> Result<Demand> {
+fn demand(model: &Plan, shape: Shape, repacked: usize) -> Result<MemoryEstimate> {
     let demand =
-        model.hardware.demand(&model.blueprint.repacking(repacked), shape.capacity(0), model.kv_format)?;
-    let sampling =
-        (shape.lanes * SAMPLING + shape.capacity(0).outputs * CANDIDATE) * model.blueprint.vocabulary();
-    let embeddings = model.blueprint.vision().map_or(0, riffle_engine::gallery_bytes);
-    Ok(Demand { working: demand.working + sampling + embeddings, ..demand })
+        model.hardware.estimate(&model.spec.repacking(repacked), shape.capacity(0), model.kv_format)?;
+    let sampling = (shape.lanes * SAMPLING + shape.capacity(0).outputs * CANDIDATE) * model.spec.vocabulary();
+    let embeddings = model.spec.vision().map_or(0, riffle_engine::encoder_cache_bytes);
+    Ok(MemoryEstimate { working: demand.working + sampling + embeddings, ..demand })
 }
 
 fn queue_places(settings: &Settings) -> usize {
@@ -180,7 +179,7 @@ fn queue_places(settings: &Settings) -> usize {
 }
 
 fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Costs> {
-    let (page, state_bytes) = model.hardware.export_bytes(&model.blueprint, model.kv_format)?;
+    let (page, state_bytes) = model.hardware.export_bytes(&model.spec, model.kv_format)?;
     let state_len = state_bytes / size_of::<f32>();
     let driver = if model.hardware.gpu().is_some() { DRIVER_GROWTH } else { 0 };
     let disk_bytes = settings.disk.as_ref().map_or(0, |disk| disk.stats().limit as usize);
@@ -191,7 +190,7 @@ fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Costs> 
         model.staging_bytes(args)?
     };
     let media = model
-        .blueprint
+        .spec
         .vision()
         .map_or(0, |tower| riffle_chat::most_bytes(tower.max_tokens * tower.token_edge.pow(2)));
     let threads = model.hardware.cpu().threads * THREAD_STACK;
@@ -209,7 +208,7 @@ fn costs(model: &Plan, args: &EngineArgs, settings: &Settings) -> Result<Costs> 
     })
 }
 
-fn refusal(name: &str, wishes: &Wishes, limit: Limit, shortfall: Shortfall) -> anyhow::Error {
+fn refusal(name: &str, wishes: &MemoryRequest, limit: Limit, shortfall: Shortfall) -> anyhow::Error {
     let Some(least_limit) = shortfall.least_limit else {
         let advice = match shortfall.longest_context.filter(|_| !wishes.context_is_auto) {
             Some(longest) => format!("the largest context that does is --max-context {longest}"),

@@ -27,7 +27,7 @@ use clap::ValueEnum;
 use riffle_chat::{Chat, ChatSettings};
 use riffle_formats::{Checkpoint, DType};
 use riffle_hub::{Catalog, Resolved};
-use riffle_model::{Blueprint, Capacity, Model, Repackable};
+use riffle_model::{Capacity, Model, ModelSpec, Repackable};
 use riffle_ops::KvFormat;
 
 use crate::args::values;
@@ -150,7 +150,7 @@ impl LoadArgs {
 /// A model that is on disk and known to be runnable, with the back end that it will run on.
 pub struct Plan {
     pub name: String,
-    pub blueprint: Blueprint,
+    pub spec: ModelSpec,
     checkpoint: Option<Checkpoint>,
     files: Files,
     sources: Sources,
@@ -160,7 +160,7 @@ pub struct Plan {
     /// In a plan that is never started, it keeps the files of a draft that is not on disk.
     draft_stand_ins: Option<Catalog>,
     /// What a draft may fall back on: the model with lower limits on pixels, then without a tower that was only found.
-    cheaper_vision: Vec<Blueprint>,
+    cheaper_vision: Vec<ModelSpec>,
     /// Held back until the start is sure to go ahead.
     warnings: Vec<String>,
     pub hardware: Hardware,
@@ -181,26 +181,26 @@ impl Plan {
     fn open(model: Resolved, hardware: Hardware, args: &LoadArgs) -> Result<Self> {
         let hub = args.hub();
         let checkpoint = finished::open(&model.path)?;
-        let blueprint = Blueprint::read(&checkpoint).with_context(|| model.path.display().to_string())?;
-        Self::of(model.name.clone(), checkpoint, blueprint, hardware, Sources::Downloads { model, hub }, args)
+        let spec = ModelSpec::read(&checkpoint).with_context(|| model.path.display().to_string())?;
+        Self::of(model.name.clone(), checkpoint, spec, hardware, Sources::Downloads { model, hub }, args)
     }
 
     fn of(
         name: String,
         checkpoint: Checkpoint,
-        mut blueprint: Blueprint,
+        mut spec: ModelSpec,
         mut hardware: Hardware,
         sources: Sources,
         args: &LoadArgs,
     ) -> Result<Self> {
         let files = Files::of(&checkpoint);
         if let Some(Quantize::Q8_0) = args.quantize {
-            blueprint = blueprint.quantize(DType::Q8_0)?;
+            spec = spec.quantize(DType::Q8_0)?;
         }
-        hardware.try_gpu(&blueprint, args.kv_format)?;
+        hardware.try_gpu(&spec, args.kv_format)?;
         Ok(Self {
             name,
-            blueprint,
+            spec,
             checkpoint: Some(checkpoint),
             files,
             sources,
@@ -225,7 +225,7 @@ impl Plan {
 
     /// A draft or a tower may need kernels that the model alone does not.
     pub fn check_gpu(&mut self) -> Result<()> {
-        self.hardware.check(&self.blueprint, self.kv_format)
+        self.hardware.check(&self.spec, self.kv_format)
     }
 
     /// `None` for a plan from headers.
@@ -238,22 +238,21 @@ impl Plan {
     }
 
     pub fn describe(&self) -> String {
-        let (architecture, megabytes) =
-            (self.blueprint.architecture(), self.blueprint.weight_bytes() as f64 / 1e6);
+        let (architecture, megabytes) = (self.spec.architecture(), self.spec.weight_bytes() as f64 / 1e6);
         format!("{} ({architecture}, {megabytes:.0} MB) on {}", self.name, self.hardware)
     }
 
     /// The matrices to repack if there is room.
     pub fn repackable(&self) -> Repackable {
         match self.repack {
-            Repack::Auto => self.blueprint.repackable(),
+            Repack::Auto => self.spec.repackable(),
             Repack::Off => Repackable::default(),
         }
     }
 
     /// Each model gets a back end of its own, so that dropping it frees everything.
     pub fn load(&self, capacity: Capacity, repacked: usize) -> Result<Box<dyn Model>> {
-        let loaded = self.hardware.load(&self.blueprint.repacking(repacked), capacity, self.kv_format);
+        let loaded = self.hardware.load(&self.spec.repacking(repacked), capacity, self.kv_format);
         loaded.context(format!("cannot load {}", self.name))
     }
 

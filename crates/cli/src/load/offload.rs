@@ -3,7 +3,7 @@
 use anyhow::Result;
 use riffle_engine::{Placement, Settings, Shape};
 use riffle_gpu::Offload;
-use riffle_model::{Blueprint, Capacity, Geometry};
+use riffle_model::{Capacity, Geometry, ModelSpec};
 use riffle_ops::{KvFormat, PAGE_TOKENS};
 
 use super::memory::Budget;
@@ -13,16 +13,16 @@ use crate::machine;
 /// Layers leave the GPU rather than have an automatic context fall below this. With the shape, it is the
 /// memory plan's second tier.
 pub const LEAST_CONTEXT: usize = 16 << 10;
-const LEAST_SHAPE: Shape = Shape { lanes: 4, rows: 256, tape_rows: 8 };
+const LEAST_SHAPE: Shape = Shape { lanes: 4, rows: 256, speculative_rows: 8 };
 /// In the half of shared memory that is planned, what the process and its snapshots are left.
 const PAGED_PROCESS_BYTES: usize = 2 << 30;
 
 impl Plan {
     pub(super) fn make_room_to_serve(&mut self, args: &EngineArgs, settings: &Settings) -> Result<()> {
-        let context = args.max_context.0.unwrap_or(self.blueprint.context().min(LEAST_CONTEXT));
+        let context = args.max_context.0.unwrap_or(self.spec.context().min(LEAST_CONTEXT));
         let shape = Shape {
             lanes: LEAST_SHAPE.lanes.min(settings.max_running),
-            tape_rows: if args.draft.speculation().ngrams { LEAST_SHAPE.tape_rows } else { 0 },
+            speculative_rows: if args.draft.speculation().ngrams { LEAST_SHAPE.speculative_rows } else { 0 },
             ..LEAST_SHAPE
         };
         let (capacity, room) = (shape.capacity(context.div_ceil(PAGE_TOKENS)), self.hardware.room());
@@ -33,13 +33,13 @@ impl Plan {
         };
         if room.is_shared() && self.hardware.offload != Offload::default() && is_paged() {
             let limit = room.dedicated + (machine::memory().bytes / 2).saturating_sub(PAGED_PROCESS_BYTES);
-            self.hardware.make_room(&self.blueprint, capacity, self.kv_format, limit.min(room.limit))?;
+            self.hardware.make_room(&self.spec, capacity, self.kv_format, limit.min(room.limit))?;
         }
         Ok(())
     }
 
     pub fn make_room(&mut self, capacity: Capacity) -> Result<()> {
-        self.hardware.make_room(&self.blueprint, capacity, self.kv_format, self.hardware.room().limit)
+        self.hardware.make_room(&self.spec, capacity, self.kv_format, self.hardware.room().limit)
     }
 }
 
@@ -48,7 +48,7 @@ impl Hardware {
     /// or else the most.
     pub fn make_room(
         &mut self,
-        blueprint: &Blueprint,
+        spec: &ModelSpec,
         capacity: Capacity,
         format: KvFormat,
         limit: usize,
@@ -56,13 +56,13 @@ impl Hardware {
         if self.gpu().is_none() {
             return Ok(());
         }
-        let ladder = ladder(blueprint.geometry(), self.args.n_gpu_layers.0, self.args.expert_layers());
+        let ladder = ladder(spec.geometry(), self.args.n_gpu_layers.0, self.args.expert_layers());
         let (mut least, mut most) = (0, ladder.len() - 1);
         while least < most {
             // Most models fit whole, so that is tried first.
             let rung = if least == 0 { 0 } else { least.midpoint(most) };
             self.offload = ladder[rung];
-            let used = self.demand(blueprint, Capacity { pages: 0, ..capacity }, format)?.device;
+            let used = self.estimate(spec, Capacity { pages: 0, ..capacity }, format)?.device;
             let pages = capacity.pages.min(used.most_pages.unwrap_or(0));
             match used.total + pages * used.page <= limit {
                 true => most = rung,

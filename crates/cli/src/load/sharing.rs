@@ -35,15 +35,15 @@ pub struct Baseline {
 
 impl Plan {
     pub fn baseline(&self, budget: &Budget) -> Baseline {
-        let inherited = Some((self.blueprint.vision(), self.blueprint.draft().is_some()));
+        let inherited = Some((self.spec.vision(), self.spec.draft().is_some()));
         let allowance = Allowance { limit: budget.limit, resident: self.resident, inherited };
-        Baseline { allowance, vocabulary: self.blueprint.vocabulary() }
+        Baseline { allowance, vocabulary: self.spec.vocabulary() }
     }
 
     /// For a model that replaces the first. The process has since grown into the room that was planned for that,
     /// and counting it twice would cut the context with each reload.
     pub fn inherit(&mut self, Baseline { allowance, vocabulary }: Baseline) {
-        let more = self.blueprint.vocabulary().saturating_sub(vocabulary) * VOCABULARY_TOKEN;
+        let more = self.spec.vocabulary().saturating_sub(vocabulary) * VOCABULARY_TOKEN;
         self.allowance = Some(Allowance { resident: allowance.resident + more, ..allowance });
     }
 
@@ -51,13 +51,13 @@ impl Plan {
     /// grow, since the inherited size is the final one.
     pub(super) fn has_inherited_extras(&self) -> bool {
         self.allowance.and_then(|allowance| allowance.inherited).is_some_and(|(vision, has_draft)| {
-            self.blueprint.vision() == vision && (has_draft || self.blueprint.draft().is_none())
+            self.spec.vision() == vision && (has_draft || self.spec.draft().is_none())
         })
     }
 
     /// Has the model planned as if the unpinned ones had gone, so that its context does not depend on them.
     pub fn allow(&mut self, space: Space, limit: Limit) {
-        let estimate = space.base as usize + CODE + self.blueprint.vocabulary() * VOCABULARY_TOKEN;
+        let estimate = space.base as usize + CODE + self.spec.vocabulary() * VOCABULARY_TOKEN;
         let resident = if space.is_alone { estimate.max(machine::resident()) } else { estimate };
         self.hardware.share();
         self.allowance = Some(Allowance {

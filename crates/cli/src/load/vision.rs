@@ -6,7 +6,7 @@ use anyhow::{Context, Result, bail};
 use riffle_chat::{Chat, VisionSettings, Worker};
 use riffle_engine::{Engine, Settings};
 use riffle_formats::Checkpoint;
-use riffle_model::Blueprint;
+use riffle_model::ModelSpec;
 
 use super::identity::{Files, executable};
 use super::{EngineArgs, Plan};
@@ -79,11 +79,11 @@ impl Plan {
                 let smallest = towers.last().expect("there is a choice").clone();
                 // It was asked for, so whatever else can give way does.
                 if !self.adopt_tower(towers, args, settings) {
-                    self.blueprint = smallest;
+                    self.spec = smallest;
                 }
                 self.projector = Some(path.clone());
             }
-            None if vision.language_only || !self.blueprint.can_see() => {}
+            None if vision.language_only || !self.spec.can_see() => {}
             None => {
                 let outcome = self.find_tower(choices, chat, args, settings);
                 self.warnings.extend(outcome.err().map(|error| format!("serving without vision: {error:#}")));
@@ -107,7 +107,7 @@ impl Plan {
         if !towers.is_empty() {
             chat.check_vision()?;
             self.hardware.ensure_kernels(&towers[0], self.kv_format)?;
-            let sightless = self.blueprint.clone();
+            let sightless = self.spec.clone();
             if !self.adopt_tower(towers, args, settings) {
                 bail!("there is too little memory for the tower; lower --max-context or --max-image-pixels");
             }
@@ -118,7 +118,7 @@ impl Plan {
     }
 
     /// The model with the tower, for each limit on pixels.
-    pub fn read_projector(&mut self, path: &Path, choices: &[usize]) -> Result<Vec<Blueprint>> {
+    pub fn read_projector(&mut self, path: &Path, choices: &[usize]) -> Result<Vec<ModelSpec>> {
         let checkpoint = super::finished::open(path)?;
         let towers = self.towers(&checkpoint, choices)?;
         anyhow::ensure!(!towers.is_empty(), "this is not a vision projector");
@@ -126,8 +126,8 @@ impl Plan {
         Ok(towers)
     }
 
-    fn towers(&self, checkpoint: &Checkpoint, choices: &[usize]) -> Result<Vec<Blueprint>> {
-        let tower = |&pixels: &usize| self.blueprint.with_vision(checkpoint, pixels).transpose();
+    fn towers(&self, checkpoint: &Checkpoint, choices: &[usize]) -> Result<Vec<ModelSpec>> {
+        let tower = |&pixels: &usize| self.spec.with_vision(checkpoint, pixels).transpose();
         Ok(choices.iter().filter_map(tower).collect::<Result<_, _>>()?)
     }
 }

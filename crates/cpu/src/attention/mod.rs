@@ -155,7 +155,7 @@ impl<'a> Job<'a> {
             step.spans().iter().flat_map(move |span| {
                 span.rows.clone().step_by(size).map(move |first| {
                     let rows = first..span.rows.end.min(first + size);
-                    let keys = shape.reach.keys(span, first).start..shape.reach.keys(span, rows.end - 1).end;
+                    let keys = shape.mask.keys(span, first).start..shape.mask.keys(span, rows.end - 1).end;
                     Block { span, table: step.pages(span), rows, kv_head, keys }
                 })
             })
@@ -201,7 +201,7 @@ impl<'a> Job<'a> {
             for (index, partials) in partials.chunks_mut(tile * len).enumerate() {
                 let visible: [Range<usize>; 8] = std::array::from_fn(|query| {
                     let row = (block.rows.start + (index * tile + query) / group).min(block.rows.end - 1);
-                    let keys = self.pages.shape.reach.keys(block.span, row);
+                    let keys = self.pages.shape.mask.keys(block.span, row);
                     let within = |key: usize| key.saturating_sub(start).min(SEGMENT);
                     within(keys.start)..within(keys.end)
                 });

@@ -15,7 +15,7 @@ pub struct DeltaStates {
     layout: HeadLayout,
     /// `[slot, key_head]`
     states: Memory<f32>,
-    /// For each slot, the mixed inputs, alpha and beta of its last tentative span.
+    /// For each slot, the mixed inputs, alpha and beta of its last speculative span.
     tapes: Vec<[Buffer; 3]>,
 }
 
@@ -24,11 +24,16 @@ pub fn state_len(shape: DeltaShape) -> usize {
 }
 
 impl DeltaStates {
-    pub(crate) fn new(cpu: &mut Cpu, shape: DeltaShape, slots: usize, tape_rows: usize) -> Result<Self> {
+    pub(crate) fn new(
+        cpu: &mut Cpu,
+        shape: DeltaShape,
+        slots: usize,
+        speculative_rows: usize,
+    ) -> Result<Self> {
         let layout = HeadLayout::new(shape);
         cpu.pool.reserve(layout.scratch_len() + layout.state_len(), &mut cpu.arena)?;
         let states = cpu.arena.allocate(slots.saturating_mul(state_len(shape)))?;
-        let mut tape = |width| cpu.buffer(tape_rows, width);
+        let mut tape = |width| cpu.buffer(speculative_rows, width);
         let tapes = (0..slots)
             .map(|_| Ok([tape(shape.channels())?, tape(shape.value_heads)?, tape(shape.value_heads)?]));
         Ok(Self { layout, states, tapes: tapes.collect::<Result<_>>()? })
@@ -66,7 +71,7 @@ impl DeltaStates {
             if span.past == 0 {
                 state.fill(0.0);
             }
-            if span.tentative {
+            if span.speculative {
                 copy.copy_from_slice(state);
                 state = copy;
             }
@@ -75,7 +80,7 @@ impl DeltaStates {
             vectorized!(instructions, s => unsafe { head.run(s, span.rows.clone(), state, scratch) });
         });
 
-        for span in spans.iter().filter(|span| span.tentative) {
+        for span in spans.iter().filter(|span| span.speculative) {
             for (tape, input) in self.tapes[span.slot].iter_mut().zip(inputs) {
                 tape.set_rows(span.rows.len());
                 span.rows

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use riffle_formats::{Basis, DType, Tensor};
+use riffle_formats::{DType, HadamardRotation, Tensor};
 use riffle_ops::{Result, Role};
 
 use super::activations::Form;
@@ -22,7 +22,7 @@ pub struct Matrix {
     pub(super) weights: Weights,
     /// `[matrix, row]`
     pub(super) factors: Option<Memory<f32>>,
-    pub(super) basis: Option<Arc<Basis>>,
+    pub(super) basis: Option<Arc<HadamardRotation>>,
 }
 
 pub(super) enum Weights {
@@ -97,7 +97,7 @@ fn factors(cpu: &mut Cpu, stack: &[Tensor]) -> Result<Memory<f32>> {
     let rows = stack[0].rows();
     let mut factors = cpu.arena.allocate::<f32>(stack.len() * rows)?;
     cpu.weight_bytes += size_of_val(&*factors);
-    if !cpu.is_rehearsal {
+    if !cpu.is_dry_run {
         factors
             .iter_mut()
             .enumerate()
@@ -111,7 +111,7 @@ fn pack_stack(cpu: &mut Cpu, stack: &[Tensor]) -> Result<Memory<u8>> {
     let (panels, size, piece) = (rows.div_ceil(PANEL), panel_bytes(dtype, columns), piece_columns(dtype));
     let mut packed = cpu.arena.allocate(stack.len() * Matrix::packed_bytes(&stack[0]))?;
     cpu.weight_bytes += packed.len();
-    if cpu.is_rehearsal {
+    if cpu.is_dry_run {
         return Ok(packed);
     }
     let (out, instructions) = (Shared::new(&mut packed), cpu.instructions);

@@ -11,14 +11,14 @@ pub mod tiny;
 
 use std::fmt;
 
-use riffle_model::Blueprint;
+use riffle_model::ModelSpec;
 
 use builder::Entry;
 pub use builder::{Builder, Fill};
 pub use cost::Cost;
 pub use geometry::Geometry;
 
-/// It holds no weights until it is asked for a [`blueprint`](Self::blueprint).
+/// It holds no weights until it is asked for a [`spec`](Self::spec).
 pub struct Synthetic {
     geometry: Geometry,
     target: Builder,
@@ -38,13 +38,13 @@ impl Synthetic {
         self.draft.is_some()
     }
 
-    /// The memory that a blueprint of it holds, beside what a back end loads.
+    /// The memory that a spec of it holds, beside what a back end loads.
     pub fn source_bytes(&self) -> usize {
         self.draft.iter().chain([&self.target]).map(Builder::source_bytes).sum()
     }
 
-    pub fn blueprint(&self) -> Blueprint {
-        let target = Blueprint::read(&self.target.build()).expect("the tensors fit their keys");
+    pub fn spec(&self) -> ModelSpec {
+        let target = ModelSpec::read(&self.target.build()).expect("the tensors fit their keys");
         match &self.draft {
             Some(draft) => target.with_draft(&draft.build()).expect("the draft fits its target"),
             None => target,

@@ -32,7 +32,7 @@ fn the_models_are_the_size_of_unsloths_files() {
 fn a_steps_cost_agrees_with_the_models_own_count() {
     for geometry in Geometry::SAMPLES {
         let synthetic = Synthetic::new(geometry);
-        let (cost, traffic) = (synthetic.step(1, 1, 0, KvFormat::Int8), synthetic.blueprint().traffic());
+        let (cost, traffic) = (synthetic.step(1, 1, 0, KvFormat::Int8), synthetic.spec().traffic());
         let state = 2 * 3 * geometry.delta_heads[1] * 128 * 128 * 4;
         let ratios = [
             cost.bytes / (traffic.weight_bytes + state) as f64,

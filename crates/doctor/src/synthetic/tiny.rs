@@ -1,7 +1,7 @@
 //! Two models in F32, small enough for the scalar reference. Between them they have every kind of layer.
 
 use riffle_formats::{DType, Value};
-use riffle_model::Blueprint;
+use riffle_model::ModelSpec;
 
 use super::builder::{Builder, Fill};
 use super::geometry::DraftGeometry;
@@ -14,7 +14,7 @@ const WINDOW: usize = 40;
 const MATRIX: Fill = Fill::Matrix(DType::F32);
 
 /// Qwen's design, with experts, a DFlash 2 draft and a vision tower.
-pub fn hybrid() -> Blueprint {
+pub fn hybrid() -> ModelSpec {
     let draft = DraftGeometry {
         layers: 1,
         ffn: 96,
@@ -39,7 +39,7 @@ pub fn hybrid() -> Blueprint {
         mix: &[("", &[(DType::F32, 1)])],
         draft: Some(draft),
     };
-    let seeing = Synthetic::new(geometry).blueprint().exact_draft().with_vision(&tower().build(), 1 << 14);
+    let seeing = Synthetic::new(geometry).spec().exact_draft().with_vision(&tower().build(), 1 << 14);
     seeing.ok().flatten().expect("the tower fits its keys")
 }
 
@@ -82,7 +82,7 @@ fn tower() -> Builder {
 }
 
 /// Gemma 4's design: a layer with a sliding window, and one without.
-pub fn windowed() -> Blueprint {
+pub fn windowed() -> ModelSpec {
     let (mut model, heads, head_dim, ffn) = (Builder::new("gemma4"), 4, 16, 96);
     model.sizes(&[
         ("block_count", 2),
@@ -125,5 +125,5 @@ pub fn windowed() -> Blueprint {
             );
         }
     }
-    Blueprint::read(&model.build()).expect("the tensors fit their keys")
+    ModelSpec::read(&model.build()).expect("the tensors fit their keys")
 }

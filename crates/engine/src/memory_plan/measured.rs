@@ -1,9 +1,9 @@
 //! One tier whose demand is known: the contexts that fit in it, and what that leaves for the cache.
 
-use riffle_model::Demand;
+use riffle_model::MemoryEstimate;
 use riffle_ops::{OnDevice, PAGE_TOKENS};
 
-use super::{Costs, MemoryPlan, Placement, Shape, Shares, Wishes};
+use super::{Costs, MemoryBreakdown, MemoryPlan, MemoryRequest, Placement, Shape};
 use crate::cache::MAX_POINTS;
 
 /// Under an automatic limit the cache stops at the size of the weights, but may always have this.
@@ -14,12 +14,12 @@ const MAX_CACHED_CONTEXTS: usize = 64;
 const STAGED_PAGES: usize = 32;
 
 pub struct Measured {
-    pub wishes: Wishes,
+    pub wishes: MemoryRequest,
     pub costs: Costs,
     pub shape: Shape,
     pub placement: Placement,
     pub repacked: usize,
-    pub demand: Demand,
+    pub demand: MemoryEstimate,
     /// The shortest context that will do.
     pub least: usize,
     pub snapshots: usize,
@@ -28,7 +28,7 @@ pub struct Measured {
 impl Measured {
     fn with(&self, context: usize, pages: usize, snapshot_bytes: usize) -> MemoryPlan {
         let Self { shape, placement, repacked, .. } = *self;
-        let Demand { weights, mapped, working, loading, device } = self.demand;
+        let MemoryEstimate { weights, mapped, working, loading, device } = self.demand;
         let [shared_weights, shared] =
             [device.weights, device.total].map(|bytes| self.beyond_dedicated(bytes));
         let (weights, working) = (weights + shared_weights, working + shared - shared_weights);
@@ -37,7 +37,7 @@ impl Measured {
         let (requests, page_bytes) =
             (context * self.costs.context_token, pages * (self.costs.page - device.page) + shared_pages);
         let serving = weights + working + page_bytes;
-        let bytes = Shares {
+        let bytes = MemoryBreakdown {
             weights,
             mapped,
             working,

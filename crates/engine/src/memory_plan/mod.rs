@@ -15,7 +15,7 @@ use crate::cache::MAX_POINTS;
 const BLOCK_ROWS: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
-pub struct Wishes {
+pub struct MemoryRequest {
     pub limit: usize,
     /// The limit is the machine's, not the user's, so there is no call to use all of it.
     pub limit_is_auto: bool,
@@ -51,17 +51,17 @@ pub struct Shape {
     pub lanes: usize,
     /// Rows in a step.
     pub rows: usize,
-    /// Rows that a reply may have in a step: `TAPE_ROWS` to speculate, 0 not to.
-    pub tape_rows: usize,
+    /// Rows that a reply may have in a step: `SPECULATIVE_ROWS` to speculate, 0 not to.
+    pub speculative_rows: usize,
 }
 
 impl Shape {
-    pub const TAPE_ROWS: usize = 16;
+    pub const SPECULATIVE_ROWS: usize = 16;
 
     pub fn capacity(self, pages: usize) -> Capacity {
-        let Self { lanes, rows, tape_rows } = self;
-        let outputs = (lanes * tape_rows.min(BLOCK_ROWS)).max(tape_rows).min(rows).max(lanes);
-        Capacity { rows, outputs, pages, slots: lanes, tape_rows }
+        let Self { lanes, rows, speculative_rows } = self;
+        let outputs = (lanes * speculative_rows.min(BLOCK_ROWS)).max(speculative_rows).min(rows).max(lanes);
+        Capacity { rows, outputs, pages, slots: lanes, speculative_rows }
     }
 }
 
@@ -89,7 +89,7 @@ pub struct MemoryPlan {
     pub context: usize,
     pub shape: Shape,
     pub pages: usize,
-    pub bytes: Shares,
+    pub bytes: MemoryBreakdown,
     /// The limit left the cache smaller than it is by default.
     pub cache_is_cut: bool,
     pub placement: Placement,
@@ -109,7 +109,7 @@ pub enum Placement {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Shares {
+pub struct MemoryBreakdown {
     /// Those that are charged.
     pub weights: usize,
     /// The weights that stay in their files, charged or not.

@@ -1,18 +1,24 @@
 //! Tries the placements of the weights, and the tiers within each, until one fits.
 
-use riffle_model::Demand;
+use riffle_model::MemoryEstimate;
 
 use super::measured::Measured;
-use super::{Costs, MemoryPlan, Placement, Shape, Shortfall, Wishes};
+use super::{Costs, MemoryPlan, MemoryRequest, Placement, Shape, Shortfall};
 
 /// The ways to run, from the best to the smallest. The first that has room for its context is taken.
 const TIERS: [Tier; 6] = [
-    Tier { context: 32 << 10, lanes: usize::MAX, rows: usize::MAX, tape_rows: usize::MAX, snapshots: 4 },
-    Tier { context: 16 << 10, lanes: 4, rows: 256, tape_rows: 8, snapshots: 4 },
-    Tier { context: 8 << 10, lanes: 2, rows: 128, tape_rows: 8, snapshots: 2 },
-    Tier { context: 4 << 10, lanes: 1, rows: 128, tape_rows: 8, snapshots: 2 },
-    Tier { context: 2 << 10, lanes: 1, rows: 64, tape_rows: 8, snapshots: 1 },
-    Tier { context: 256, lanes: 1, rows: 32, tape_rows: 0, snapshots: 0 },
+    Tier {
+        context: 32 << 10,
+        lanes: usize::MAX,
+        rows: usize::MAX,
+        speculative_rows: usize::MAX,
+        snapshots: 4,
+    },
+    Tier { context: 16 << 10, lanes: 4, rows: 256, speculative_rows: 8, snapshots: 4 },
+    Tier { context: 8 << 10, lanes: 2, rows: 128, speculative_rows: 8, snapshots: 2 },
+    Tier { context: 4 << 10, lanes: 1, rows: 128, speculative_rows: 8, snapshots: 2 },
+    Tier { context: 2 << 10, lanes: 1, rows: 64, speculative_rows: 8, snapshots: 1 },
+    Tier { context: 256, lanes: 1, rows: 32, speculative_rows: 0, snapshots: 0 },
 ];
 
 /// The least context and snapshots, and the most lanes and rows.
@@ -20,7 +26,7 @@ struct Tier {
     context: usize,
     lanes: usize,
     rows: usize,
-    tape_rows: usize,
+    speculative_rows: usize,
     snapshots: usize,
 }
 
@@ -30,12 +36,12 @@ const FRUGAL_TIER: usize = 2;
 impl MemoryPlan {
     /// `demand` measures the model with no pages, and with that many matrices repacked.
     pub fn new<E>(
-        wishes: Wishes,
+        wishes: MemoryRequest,
         costs: Costs,
-        demand: impl FnMut(Shape, usize) -> Result<Demand, E>,
+        demand: impl FnMut(Shape, usize) -> Result<MemoryEstimate, E>,
     ) -> Result<Result<Self, Shortfall>, E> {
         let shortfall = Shortfall { least_limit: None, longest_context: None };
-        let (mut search, Wishes { limit, repack, .. }) =
+        let (mut search, MemoryRequest { limit, repack, .. }) =
             (Search { wishes, costs, demand, shortfall }, wishes);
         if let Some((measured, longest)) = search.first(&TIERS, Placement::Whole, limit)? {
             return Ok(Ok(measured.fill(longest)));
@@ -59,14 +65,14 @@ impl MemoryPlan {
 }
 
 struct Search<F> {
-    wishes: Wishes,
+    wishes: MemoryRequest,
     costs: Costs,
     demand: F,
     /// Of all that has been tried.
     shortfall: Shortfall,
 }
 
-impl<E, F: FnMut(Shape, usize) -> Result<Demand, E>> Search<F> {
+impl<E, F: FnMut(Shape, usize) -> Result<MemoryEstimate, E>> Search<F> {
     /// The first tier that has room for its context, and the longest context that it has room for.
     fn first(
         &mut self,
@@ -74,13 +80,13 @@ impl<E, F: FnMut(Shape, usize) -> Result<Demand, E>> Search<F> {
         placement: Placement,
         limit: usize,
     ) -> Result<Option<(Measured, usize)>, E> {
-        let (wishes, costs) = (Wishes { limit, ..self.wishes }, self.costs);
+        let (wishes, costs) = (MemoryRequest { limit, ..self.wishes }, self.costs);
         let repacked = if placement == Placement::Whole { wishes.repack.all } else { 0 };
         for tier in tiers {
             let shape = Shape {
                 lanes: tier.lanes.min(wishes.shape.lanes),
                 rows: tier.rows.min(wishes.shape.rows),
-                tape_rows: tier.tape_rows.min(wishes.shape.tape_rows),
+                speculative_rows: tier.speculative_rows.min(wishes.shape.speculative_rows),
             };
             let least =
                 if wishes.context_is_auto { tier.context.min(wishes.context) } else { wishes.context };

@@ -1,6 +1,6 @@
 use std::convert::Infallible;
 
-use riffle_model::Demand;
+use riffle_model::MemoryEstimate;
 use riffle_ops::OnDevice;
 
 use super::*;
@@ -10,44 +10,54 @@ const K: usize = 1024;
 /// Round numbers near those of a 27B hybrid. A whole context's pages take 8192 MiB.
 const COSTS: Costs =
     Costs { process: 200 * MIB, context_token: 0, page: MIB, snapshot: 150 * MIB, conversion: 0 };
-const WISHES: Wishes = Wishes {
+const WISHES: MemoryRequest = MemoryRequest {
     limit: 0,
     limit_is_auto: true,
     context: 256 * K,
     context_is_auto: true,
-    shape: Shape { lanes: 4, rows: 512, tape_rows: 0 },
+    shape: Shape { lanes: 4, rows: 512, speculative_rows: 0 },
     has_disk: false,
     repack: Repackable { all: 100, dense: 10 },
     device: DeviceRoom { limit: 0, dedicated: 0 },
 };
 
 /// Converted at load, so none of it can stay mapped.
-fn large(shape: Shape, _: usize) -> Demand {
-    Demand {
+fn large(shape: Shape, _: usize) -> MemoryEstimate {
+    MemoryEstimate {
         weights: 16_000 * MIB,
         mapped: 0,
         working: (150 * shape.lanes + shape.rows) * MIB,
         loading: 16_100 * MIB,
-        ..Demand::default()
+        ..MemoryEstimate::default()
     }
 }
 
-fn small(_: Shape, _: usize) -> Demand {
-    Demand { weights: 500 * MIB, mapped: 0, working: 100 * MIB, loading: 1000 * MIB, ..Demand::default() }
+fn small(_: Shape, _: usize) -> MemoryEstimate {
+    MemoryEstimate {
+        weights: 500 * MIB,
+        mapped: 0,
+        working: 100 * MIB,
+        loading: 1000 * MIB,
+        ..MemoryEstimate::default()
+    }
 }
 
 /// A hundred matrices, each 100 MiB in the file and 160 MiB repacked.
-fn growing(shape: Shape, repacked: usize) -> Demand {
+fn growing(shape: Shape, repacked: usize) -> MemoryEstimate {
     let (packed, mapped) = (160 * repacked * MIB, 100 * (100 - repacked) * MIB);
-    Demand { weights: packed + mapped, mapped, loading: packed + 100 * MIB, ..large(shape, 0) }
+    MemoryEstimate { weights: packed + mapped, mapped, loading: packed + 100 * MIB, ..large(shape, 0) }
 }
 
-fn plan(wishes: Wishes, costs: Costs, model: fn(Shape, usize) -> Demand) -> Result<MemoryPlan, Shortfall> {
+fn plan(
+    wishes: MemoryRequest,
+    costs: Costs,
+    model: fn(Shape, usize) -> MemoryEstimate,
+) -> Result<MemoryPlan, Shortfall> {
     MemoryPlan::new(wishes, costs, |shape, repacked| Ok::<_, Infallible>(model(shape, repacked))).unwrap()
 }
 
-fn within(mebibytes: usize) -> Wishes {
-    Wishes { limit: mebibytes * MIB, ..WISHES }
+fn within(mebibytes: usize) -> MemoryRequest {
+    MemoryRequest { limit: mebibytes * MIB, ..WISHES }
 }
 
 #[test]
@@ -68,7 +78,13 @@ fn the_cache_shrinks_first_then_the_context_with_lanes_and_rows() {
         let plan = plan(within(limit), COSTS, large).unwrap();
         assert_eq!(
             (plan.context, plan.shape, plan.pages, plan.bytes.snapshots, plan.cache_is_cut),
-            (context, Shape { lanes, rows, tape_rows: 0 }, pages, snapshots * COSTS.snapshot, cache_is_cut),
+            (
+                context,
+                Shape { lanes, rows, speculative_rows: 0 },
+                pages,
+                snapshots * COSTS.snapshot,
+                cache_is_cut
+            ),
             "{limit}"
         );
     }
@@ -76,21 +92,22 @@ fn the_cache_shrinks_first_then_the_context_with_lanes_and_rows() {
 
 #[test]
 fn room_for_speculation_shrinks_with_the_lanes_and_goes_last() {
-    let shape = Shape { tape_rows: Shape::TAPE_ROWS, ..WISHES.shape };
+    let shape = Shape { speculative_rows: Shape::SPECULATIVE_ROWS, ..WISHES.shape };
     for (limit, expected) in [(18_936, (32, 16)), (18_168, (32, 8)), (16_628, (8, 8)), (16_390, (1, 0))] {
-        let capacity = plan(Wishes { shape, ..within(limit) }, COSTS, large).unwrap().shape.capacity(1);
-        assert_eq!((capacity.outputs, capacity.tape_rows), expected);
+        let capacity =
+            plan(MemoryRequest { shape, ..within(limit) }, COSTS, large).unwrap().shape.capacity(1);
+        assert_eq!((capacity.outputs, capacity.speculative_rows), expected);
     }
     assert_eq!(WISHES.shape.capacity(1).outputs, 4);
 }
 
 #[test]
 fn a_context_that_was_asked_for_is_kept_or_refused() {
-    let wishes = |limit| Wishes { context: 100_000, context_is_auto: false, ..within(limit) };
+    let wishes = |limit| MemoryRequest { context: 100_000, context_is_auto: false, ..within(limit) };
     let tight = plan(wishes(19_507), COSTS, large).unwrap();
     assert_eq!(
         (tight.context, tight.pages, tight.shape),
-        (100_000, 3125, Shape { lanes: 1, rows: 32, tape_rows: 0 })
+        (100_000, 3125, Shape { lanes: 1, rows: 32, speculative_rows: 0 })
     );
     for (limit, longest_context) in [(19_506, Some(99_968)), (16_383, Some(32)), (16_382, None), (0, None)] {
         let shortfall = Shortfall { least_limit: Some(19_507 * MIB), longest_context };
@@ -103,22 +120,26 @@ fn a_small_model_takes_all_of_a_limit_only_if_the_user_chose_it() {
     let costs = Costs { page: MIB / 4, snapshot: 20 * MIB, ..COSTS };
     let peak = |wishes| plan(wishes, costs, small).unwrap().bytes.peak / MIB;
     assert_eq!(peak(within(64_000)), 800 + 2048 + 80 + 2048);
-    assert_eq!(peak(Wishes { limit_is_auto: false, ..within(64_000) }), 64_000);
-    assert_eq!(peak(Wishes { limit_is_auto: false, context: K, ..within(64_000) }), 800 + 512 + 20 * 256);
+    assert_eq!(peak(MemoryRequest { limit_is_auto: false, ..within(64_000) }), 64_000);
+    assert_eq!(
+        peak(MemoryRequest { limit_is_auto: false, context: K, ..within(64_000) }),
+        800 + 512 + 20 * 256
+    );
 }
 
 #[test]
 fn without_recurrent_state_the_snapshots_share_is_only_for_the_disk() {
     let costs = Costs { snapshot: 0, ..COSTS };
     let snapshots =
-        |has_disk| plan(Wishes { has_disk, ..within(64_000) }, costs, small).unwrap().bytes.snapshots;
+        |has_disk| plan(MemoryRequest { has_disk, ..within(64_000) }, costs, small).unwrap().bytes.snapshots;
     assert_eq!((snapshots(false), snapshots(true)), (0, (128 + 256) * MIB));
 }
 
 #[test]
 fn loading_must_fit_too_even_beside_the_snapshots() {
     let tight =
-        plan(Wishes { context: K, ..within(1900) }, Costs { conversion: 70 * MIB, ..COSTS }, small).unwrap();
+        plan(MemoryRequest { context: K, ..within(1900) }, Costs { conversion: 70 * MIB, ..COSTS }, small)
+            .unwrap();
     assert_eq!((tight.bytes.snapshots, tight.pages, tight.bytes.peak), (670 * MIB, 430, 1900 * MIB));
     assert_eq!(
         plan(within(1199), COSTS, small),
@@ -151,7 +172,7 @@ fn weights_are_repacked_if_they_fit_then_left_mapped_then_paged() {
 
 #[test]
 fn nothing_is_paged_under_a_limit_that_the_user_chose() {
-    let chosen = |limit| plan(Wishes { limit_is_auto: false, ..within(limit) }, COSTS, growing);
+    let chosen = |limit| plan(MemoryRequest { limit_is_auto: false, ..within(limit) }, COSTS, growing);
     assert_eq!(chosen(10_390).unwrap().placement, Placement::Mapped);
     assert_eq!(
         chosen(10_389),
@@ -163,7 +184,8 @@ fn nothing_is_paged_under_a_limit_that_the_user_chose() {
 
 #[test]
 fn a_context_that_was_asked_for_comes_before_repacking() {
-    let plan = plan(Wishes { context: 64 * K, context_is_auto: false, ..within(17_000) }, COSTS, growing);
+    let plan =
+        plan(MemoryRequest { context: 64 * K, context_is_auto: false, ..within(17_000) }, COSTS, growing);
     let MemoryPlan { placement, repacked, context, .. } = plan.unwrap();
     assert_eq!((placement, repacked, context), (Placement::Mapped, 67, 64 * K));
 }
@@ -171,7 +193,8 @@ fn a_context_that_was_asked_for_comes_before_repacking() {
 #[test]
 fn with_nothing_to_repack_the_mapped_weights_are_charged_while_they_fit() {
     for (limit, placement, weights) in [(40_000, Placement::Whole, 10_000), (10_389, Placement::Paged, 0)] {
-        let plan = plan(Wishes { repack: Repackable::default(), ..within(limit) }, COSTS, growing).unwrap();
+        let plan =
+            plan(MemoryRequest { repack: Repackable::default(), ..within(limit) }, COSTS, growing).unwrap();
         assert_eq!((plan.placement, plan.repacked, plan.bytes.weights / MIB), (placement, 0, weights));
     }
 }
@@ -185,8 +208,8 @@ fn every_plan_fits_and_every_piece_of_advice_works() {
         for limit in (0..30_000).step_by(37) {
             let (has_disk, limit_is_auto) = (limit % 2 == 0, limit % 3 == 0);
             let model = if limit % 5 < 2 { large } else { growing };
-            let wishes = Wishes { context, context_is_auto, has_disk, limit_is_auto, ..within(limit) };
-            let fits = |wishes| plan(Wishes { limit_is_auto: false, ..wishes }, costs, model).is_ok();
+            let wishes = MemoryRequest { context, context_is_auto, has_disk, limit_is_auto, ..within(limit) };
+            let fits = |wishes| plan(MemoryRequest { limit_is_auto: false, ..wishes }, costs, model).is_ok();
             match plan(wishes, costs, model) {
                 Ok(MemoryPlan { context: planned, pages, bytes, .. }) => {
                     let sum = bytes.weights + bytes.working + bytes.process + bytes.pages + bytes.snapshots;
@@ -197,8 +220,11 @@ fn every_plan_fits_and_every_piece_of_advice_works() {
                 }
                 Err(Shortfall { least_limit, longest_context }) => {
                     let limit = least_limit.unwrap();
-                    assert!(fits(Wishes { limit, ..wishes }) && !fits(Wishes { limit: limit - 1, ..wishes }));
-                    let exactly = |context| fits(Wishes { context, context_is_auto: false, ..wishes });
+                    assert!(
+                        fits(MemoryRequest { limit, ..wishes })
+                            && !fits(MemoryRequest { limit: limit - 1, ..wishes })
+                    );
+                    let exactly = |context| fits(MemoryRequest { context, context_is_auto: false, ..wishes });
                     assert!(longest_context.is_none_or(|longest| exactly(longest) && !exactly(longest + 1)));
                 }
             }
@@ -207,14 +233,14 @@ fn every_plan_fits_and_every_piece_of_advice_works() {
 }
 
 /// `large` on a GPU, with only the lists of its pages left on the host.
-fn on_gpu(shape: Shape, _: usize) -> Demand {
-    let Demand { weights, working, .. } = large(shape, 0);
+fn on_gpu(shape: Shape, _: usize) -> MemoryEstimate {
+    let MemoryEstimate { weights, working, .. } = large(shape, 0);
     let device = OnDevice { weights, total: weights + working, page: MIB - 512, most_pages: Some(10_000) };
-    Demand { loading: 100 * MIB, device, ..Demand::default() }
+    MemoryEstimate { loading: 100 * MIB, device, ..MemoryEstimate::default() }
 }
 
-fn with_gpu(host: usize, device: usize, is_shared: bool) -> Wishes {
-    Wishes {
+fn with_gpu(host: usize, device: usize, is_shared: bool) -> MemoryRequest {
+    MemoryRequest {
         device: DeviceRoom { limit: device * MIB, dedicated: if is_shared { 0 } else { usize::MAX } },
         ..within(host)
     }
@@ -247,7 +273,7 @@ fn shared_memory_counts_against_both_limits() {
 fn only_what_overflows_a_carve_out_counts_against_the_host() {
     let with_carve_out = |host, dedicated: usize| {
         let device = DeviceRoom { limit: 80_000 * MIB, dedicated: dedicated * MIB };
-        plan(Wishes { device, ..within(host) }, COSTS, on_gpu).unwrap()
+        plan(MemoryRequest { device, ..within(host) }, COSTS, on_gpu).unwrap()
     };
     let shared = plan(with_gpu(18_936, 80_000, true), COSTS, on_gpu).unwrap();
     let partly = with_carve_out(8936, 10_000);

@@ -1,10 +1,10 @@
 //! Reads the logits of a few chosen tokens, by masking out all the others.
 
-use riffle_ops::{Candidates, Query};
+use riffle_ops::{Candidates, LogitsRequest};
 
 use crate::constraint::allow;
 
-pub fn ask(labels: &[u32], query: &mut Query) {
+pub fn ask(labels: &[u32], query: &mut LogitsRequest) {
     query.keep = labels.len();
     query.raw_top = None;
     query.adjustments.clear();

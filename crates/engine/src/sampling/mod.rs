@@ -10,7 +10,7 @@ mod penalties;
 #[cfg(test)]
 mod tests;
 
-use riffle_ops::{Adjustment, Candidate, Candidates, Query};
+use riffle_ops::{Adjustment, Candidate, Candidates, LogitsRequest};
 
 use crate::{Failure, Logprobs, Sampling};
 use filters::Scale;
@@ -47,7 +47,7 @@ impl Sampler {
         self.penalties.reserve(distinct_tokens);
     }
 
-    pub fn ask(&self, query: &mut Query) {
+    pub fn ask(&self, query: &mut LogitsRequest) {
         query.keep = self.keep;
         query.raw_top = self.logprobs;
         self.penalties.write(&mut query.adjustments);
@@ -81,7 +81,12 @@ impl Sampler {
 
     /// What `choose` would give if a draft's candidates were the model's, and that token's probability
     /// among them. The noise is the same, so where the two distributions are close so are their draws.
-    pub fn guess(&mut self, candidates: &[Candidate], query: &Query, position: usize) -> Option<(u32, f64)> {
+    pub fn guess(
+        &mut self,
+        candidates: &[Candidate],
+        query: &LogitsRequest,
+        position: usize,
+    ) -> Option<(u32, f64)> {
         let mut drafted = std::mem::take(&mut self.drafted);
         drafted.clear();
         drafted.extend(candidates.iter().filter_map(|&candidate| adjusted(candidate, query)));
@@ -112,12 +117,12 @@ impl Sampler {
 }
 
 /// Whether a token is neither masked nor banned.
-pub fn permits(query: &Query, token: u32) -> bool {
+pub fn permits(query: &LogitsRequest, token: u32) -> bool {
     adjusted(Candidate { token, logit: 0.0, raw: 0.0 }, query).is_some()
 }
 
 /// As the back end would treat it, had it come from the model.
-fn adjusted(mut candidate: Candidate, query: &Query) -> Option<Candidate> {
+fn adjusted(mut candidate: Candidate, query: &LogitsRequest) -> Option<Candidate> {
     let Candidate { token, logit, .. } = candidate;
     if let Ok(index) = query.adjustments.binary_search_by_key(&token, |entry| entry.token) {
         let Adjustment { repetition, bias, .. } = query.adjustments[index];
@@ -127,7 +132,7 @@ fn adjusted(mut candidate: Candidate, query: &Query) -> Option<Candidate> {
     (!is_masked && candidate.logit > f32::NEG_INFINITY).then_some(candidate)
 }
 
-pub fn ban(token: u32, query: &mut Query) {
+pub fn ban(token: u32, query: &mut LogitsRequest) {
     let banned = Adjustment { token, repetition: 1.0, bias: f32::NEG_INFINITY };
     match query.adjustments.binary_search_by_key(&token, |entry| entry.token) {
         Ok(index) => query.adjustments[index] = banned,

@@ -8,7 +8,7 @@ fn sampler(sampling: &Sampling, prompt: &[u32], vocabulary: usize) -> Sampler {
 }
 
 fn answer(sampler: &Sampler, logits: &[f32]) -> Candidates {
-    let (mut query, mut answer) = (Query::default(), Candidates::default());
+    let (mut query, mut answer) = (LogitsRequest::default(), Candidates::default());
     sampler.ask(&mut query);
     query.answer(logits, &mut answer);
     answer
@@ -167,7 +167,7 @@ fn penalties_and_bias_follow_their_definitions() {
 fn without_penalties_the_history_adds_nothing_to_the_query() {
     let mut sampler = sampler(&Sampling { top_k: 20, ..warm() }, &[1, 2, 3], 1000);
     sampler.count_latest(&[1, 2, 3, 4]);
-    let mut query = Query::default();
+    let mut query = LogitsRequest::default();
     sampler.ask(&mut query);
     assert_eq!((query.keep, query.adjustments.len(), query.raw_top), (20, 0, None));
 }

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use riffle_model::{Capacity, Model};
-use riffle_ops::{Candidates, PAGE_TOKENS, Place, Query, Step};
+use riffle_ops::{Candidates, LogitsRequest, PAGE_TOKENS, Place, Step};
 
 use super::{Ending, Sequence};
 use crate::speculation::MAX_GUESSES;
@@ -21,7 +21,7 @@ pub struct Batch {
     pub(super) tower_turn: Option<(u32, f64)>,
     max_rows: usize,
     block_rows: usize,
-    queries: Vec<Query>,
+    queries: Vec<LogitsRequest>,
     answers: Vec<Candidates>,
 }
 
@@ -34,8 +34,8 @@ impl Batch {
             drafting_took: Duration::ZERO,
             tower_turn: None,
             max_rows: capacity.rows,
-            block_rows: capacity.tape_rows.max(1),
-            queries: vec![Query::default(); capacity.outputs],
+            block_rows: capacity.speculative_rows.max(1),
+            queries: vec![LogitsRequest::default(); capacity.outputs],
             answers: vec![Candidates::default(); capacity.outputs],
         }
     }
@@ -56,7 +56,7 @@ impl Batch {
     }
 
     /// For other uses, until the first sequence is added.
-    pub(super) fn idle_query(&mut self) -> &mut Query {
+    pub(super) fn idle_query(&mut self) -> &mut LogitsRequest {
         &mut self.queries[0]
     }
 
@@ -103,7 +103,7 @@ impl Batch {
     /// Gives the outputs that a reply's block may come to use the room that its first one needs. Memory
     /// that no guess ever uses is not touched.
     fn reserve(&mut self, first: usize) {
-        let Query { keep, ref adjustments, .. } = self.queries[first];
+        let LogitsRequest { keep, ref adjustments, .. } = self.queries[first];
         let adjustments = adjustments.capacity();
         for (query, answer) in
             self.queries.iter_mut().zip(&mut self.answers).skip(first).take(self.block_rows)
@@ -125,7 +125,7 @@ impl Batch {
 /// An empty step that has already grown, so that longer replies and more guesses do not make it.
 pub(super) fn grown_step(Capacity { rows, pages, .. }: Capacity) -> Step {
     let (mut step, pages) = (Step::default(), vec![0; pages.max(rows.div_ceil(PAGE_TOKENS))]);
-    let place = Place { past: pages.len() * PAGE_TOKENS - rows, pages: &pages, slot: 0, tentative: false };
+    let place = Place { past: pages.len() * PAGE_TOKENS - rows, pages: &pages, slot: 0, speculative: false };
     step.push(&vec![0; rows], place, rows);
     step.clear();
     step

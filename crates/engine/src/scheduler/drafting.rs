@@ -31,9 +31,9 @@ pub struct Drafting {
 
 impl Drafting {
     pub fn new(model: &dyn Model, Speculation { ngrams, verify_all }: Speculation) -> Self {
-        let capacity @ Capacity { rows, outputs, slots, tape_rows, .. } = model.capacity();
+        let capacity @ Capacity { rows, outputs, slots, speculative_rows, .. } = model.capacity();
         let has_source = ngrams || model.draft().is_some();
-        let max_guesses = if has_source { tape_rows.saturating_sub(1).min(MAX_GUESSES) } else { 0 };
+        let max_guesses = if has_source { speculative_rows.saturating_sub(1).min(MAX_GUESSES) } else { 0 };
         Self {
             controller: Controller::new(capacity, verify_all),
             uses_ngrams: ngrams && max_guesses > 0,

@@ -15,7 +15,7 @@ use crate::residence::contain;
 /// It has room for this many of the largest images.
 const LARGEST_IMAGES: usize = 2;
 
-pub struct Gallery {
+pub struct EncoderCache {
     shape: Option<VisionShape>,
     /// The least recently used first.
     seen: Vec<(Key, Arc<Vec<f32>>)>,
@@ -24,11 +24,11 @@ pub struct Gallery {
 }
 
 /// The most memory that embeddings will take.
-pub fn gallery_bytes(shape: VisionShape) -> usize {
+pub fn encoder_cache_bytes(shape: VisionShape) -> usize {
     LARGEST_IMAGES * shape.max_tokens * shape.hidden * size_of::<f32>()
 }
 
-impl Gallery {
+impl EncoderCache {
     pub fn new(model: &dyn Model) -> Self {
         Self { shape: model.vision(), seen: Vec::new(), work: None, macs_a_second: 0.0 }
     }

@@ -28,8 +28,8 @@ use crate::residence::contain;
 use crate::{Failure, Settings, Stats};
 pub use batch::Batch;
 use drafting::Drafting;
-use gallery::Gallery;
-pub use gallery::gallery_bytes;
+use gallery::EncoderCache;
+pub use gallery::encoder_cache_bytes;
 use pace::Pace;
 pub use sequence::Sequence;
 use sequence::{Books, Ending};
@@ -52,7 +52,7 @@ pub struct Scheduler {
     slots: Pool,
     pace: Pace,
     drafting: Drafting,
-    gallery: Gallery,
+    gallery: EncoderCache,
     /// Whether anything has happened that could let a waiting request in.
     should_admit: bool,
     arrivals: u64,
@@ -78,7 +78,7 @@ impl Scheduler {
             slots: Pool::new(lanes),
             pace: Pace::new(settings.decode_share),
             drafting: Drafting::new(model, settings.speculation),
-            gallery: Gallery::new(model),
+            gallery: EncoderCache::new(model),
             should_admit: false,
             arrivals: 0,
             stats: Stats::default(),
@@ -127,7 +127,7 @@ impl Scheduler {
         let mut overhead = batch.drafting_took;
         for Running { sequence, slot } in &mut self.running {
             let Some((rows, answers)) = batch.result(*slot) else { continue };
-            let (was_decoding, was_tentative) = (sequence.is_decoding(), sequence.guesses.len() > 0);
+            let (was_decoding, was_speculative) = (sequence.is_decoding(), sequence.guesses.len() > 0);
             let tokens_before = sequence.lease.tokens().len();
             let kept = match contain(|| Ok(sequence.advance(rows, answers, &mut books))) {
                 Ok(kept) => kept,
@@ -140,7 +140,7 @@ impl Scheduler {
                 self.should_admit |= std::mem::take(&mut sequence.standing.is_suspect);
             }
             self.cache.give_back(&mut sequence.lease);
-            if was_tentative {
+            if was_speculative {
                 let took = commit(sequence, *slot, kept, world, clock);
                 books.controller.record_commit(took);
                 overhead += took;

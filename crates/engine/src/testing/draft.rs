@@ -1,7 +1,7 @@
 //! The fake model's draft.
 
 use riffle_model::{Choose, DraftShape};
-use riffle_ops::{Candidates, Query, Result, Step};
+use riffle_ops::{Candidates, LogitsRequest, Result, Step};
 
 use super::{FakeModel, Work};
 
@@ -10,7 +10,7 @@ type WriteLogits = dyn FnMut(&[u32], &mut [f32]) -> Result<()> + Send;
 pub(super) struct FakeDraft {
     pub shape: DraftShape,
     write_logits: Box<WriteLogits>,
-    query: Query,
+    query: LogitsRequest,
     answer: Candidates,
 }
 
@@ -21,7 +21,8 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
         shape: DraftShape,
         write_logits: impl FnMut(&[u32], &mut [f32]) -> Result<()> + Send + 'static,
     ) -> Self {
-        let (write_logits, query) = (Box::new(write_logits), Query { keep: 16, ..Query::default() });
+        let (write_logits, query) =
+            (Box::new(write_logits), LogitsRequest { keep: 16, ..LogitsRequest::default() });
         let answer = Candidates { best: Vec::with_capacity(self.logits.len()), ..Candidates::default() };
         Self { draft: Some(FakeDraft { shape, write_logits, query, answer }), ..self }
     }

@@ -5,7 +5,7 @@ mod vision;
 
 use riffle_model::{Capacity, Choose, DraftShape, Encoding, Model, VisionShape};
 use riffle_ops::conformance::Random;
-use riffle_ops::{Candidates, PAGE_TOKENS, Query, Result, Span, Step};
+use riffle_ops::{Candidates, LogitsRequest, PAGE_TOKENS, Result, Span, Step};
 
 use crate::{Engine, Settings};
 use draft::FakeDraft;
@@ -24,7 +24,7 @@ pub fn scripted(
     next: impl Fn(&[u32]) -> u32 + Send + 'static,
 ) -> Engine {
     let pages = 4 * max_context.div_ceil(PAGE_TOKENS);
-    let capacity = Capacity { rows: 64, outputs: 4, pages, slots: 4, tape_rows: 0 };
+    let capacity = Capacity { rows: 64, outputs: 4, pages, slots: 4, speculative_rows: 0 };
     let model = FakeModel::new(vocabulary, capacity, move |sequence, logits| {
         logits.iter_mut().enumerate().for_each(|(id, logit)| *logit = -40.0 - id as f32 / 1024.0);
         logits[next(sequence) as usize] = 0.0;
@@ -69,7 +69,7 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
             pages: vec![[u32::MAX; PAGE_TOKENS]; capacity.pages],
             digests: vec![u32::MAX; capacity.slots],
             state_len: DIGEST_BYTES,
-            tapes: (0..capacity.slots).map(|_| Vec::with_capacity(capacity.tape_rows)).collect(),
+            tapes: (0..capacity.slots).map(|_| Vec::with_capacity(capacity.speculative_rows)).collect(),
             sequence: Vec::with_capacity(capacity.pages * PAGE_TOKENS),
             logits: vec![0.0; vocabulary],
             draft: None,
@@ -114,8 +114,8 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
         );
         let tokens = &self.sequence[span.past..];
         self.tapes[span.slot].clear();
-        if span.tentative {
-            assert!(tokens.len() <= self.capacity.tape_rows);
+        if span.speculative {
+            assert!(tokens.len() <= self.capacity.speculative_rows);
             self.tapes[span.slot].extend(tokens);
         } else {
             self.digests[span.slot] = digest(self.digests[span.slot], tokens);
@@ -145,7 +145,7 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()> + Send> Model for FakeModel<F> {
         self.capacity
     }
 
-    fn forward(&mut self, step: &Step, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
+    fn forward(&mut self, step: &Step, queries: &[LogitsRequest], answers: &mut [Candidates]) -> Result<()> {
         assert!((1..=self.capacity.rows).contains(&step.tokens().len()));
         assert!(step.outputs().len() <= self.capacity.outputs);
         assert!(queries.len() == step.outputs().len() && answers.len() == queries.len());

@@ -8,7 +8,7 @@ use riffle_model::{Capacity, Model};
 
 use crate::{failed, outcome, run, submit};
 
-const CAPACITY: Capacity = Capacity { rows: 16, outputs: 4, pages: 16, slots: 4, tape_rows: 4 };
+const CAPACITY: Capacity = Capacity { rows: 16, outputs: 4, pages: 16, slots: 4, speculative_rows: 4 };
 const LENGTH: Event = Event::Finished(Finish::Length);
 
 /// Errs on a sequence that starts with 1, and panics on one that starts with 2, at its tenth token.

@@ -8,7 +8,7 @@ use riffle_engine::testing::{FakeModel, scripted};
 use riffle_engine::{Engine, Event, Failure, Finish, Refusal, Request, Settings, Ticket};
 use riffle_model::Capacity;
 
-const CAPACITY: Capacity = Capacity { rows: 16, outputs: 2, pages: 4, slots: 2, tape_rows: 0 };
+const CAPACITY: Capacity = Capacity { rows: 16, outputs: 2, pages: 4, slots: 2, speculative_rows: 0 };
 
 fn submit(engine: &Engine, request: Request) -> (Ticket, Receiver<Event>) {
     let (sender, events) = mpsc::channel();

@@ -175,14 +175,14 @@ impl KvPages {
         step: &Step,
         tiles: impl Iterator<Item = Range<usize>> + Clone,
     ) -> (usize, usize) {
-        let (reach, mut end) = (self.layout.shape.reach, step.tokens().len() * ROW_WORDS);
+        let (mask, mut end) = (self.layout.shape.mask, step.tokens().len() * ROW_WORDS);
         let pages = step.spans().iter().flat_map(|span| step.pages(span)).map(|&page| page as usize);
         let first_tile = end + pages.clone().count();
         let rows = step.spans().iter().flat_map(|span| {
             let pages = end;
             end += step.pages(span).len();
             span.rows.clone().flat_map(move |row| {
-                let keys = reach.keys(span, row);
+                let keys = mask.keys(span, row);
                 [span.index_of(row), pages, keys.start, keys.end]
             })
         });

@@ -54,7 +54,7 @@ pub fn of(step: &Step, layout: Layout, limit: Limit) -> impl Iterator<Item = Run
 fn pieces(span: &Span, layout: Layout, limit: Limit) -> impl Iterator<Item = Run> + Clone {
     let shape = layout.shape;
     let seen = move |rows: &Range<usize>| {
-        shape.reach.keys(span, rows.start).start..shape.reach.keys(span, rows.end - 1).end
+        shape.mask.keys(span, rows.start).start..shape.mask.keys(span, rows.end - 1).end
     };
     let key_macs = 2 * shape.heads * shape.head_dim;
     let most_rows = match limit {
@@ -105,7 +105,7 @@ fn replies_share_a_run_and_a_deep_prompt_is_cut() {
     let layout = Layout { shape: crate::catalogue::ATTENTION, format: KvFormat::Int8 };
     let (mut step, pages) = (Step::default(), vec![0; 8192]);
     for (slot, (past, rows)) in [(200_000, 1), (10, 3), (100_000, 30), (5, 1)].into_iter().enumerate() {
-        step.push(&vec![0; rows], Place { past, pages: &pages, slot, tentative: false }, 0);
+        step.push(&vec![0; rows], Place { past, pages: &pages, slot, speculative: false }, 0);
     }
     let all: Vec<_> = of(&step, layout, Limit::Macs).collect();
     assert_eq!(Vec::from_iter(all.iter().map(|run| run.rows.clone())), [0..4, 4..17, 17..30, 30..34, 34..35]);

@@ -1,6 +1,6 @@
 //! Gated DeltaNet in three dispatches: make each row's record, advance the slots, gate the readings.
 //!
-//! A tape is a slot's last tentative records, so a commit is the middle dispatch alone.
+//! A tape is a slot's last speculative records, so a commit is the middle dispatch alone.
 
 mod layout;
 
@@ -21,9 +21,9 @@ const SPAN_WORDS: usize = 5;
 pub struct DeltaStates {
     layout: Layout,
     pub(crate) memory: Memory,
-    /// `[slot, tape_rows]` records.
+    /// `[slot, speculative_rows]` records.
     tapes: Memory,
-    tape_rows: usize,
+    speculative_rows: usize,
     /// The rows on each slot's tape.
     taped: Vec<usize>,
     prepare: Kernel,
@@ -33,15 +33,15 @@ pub struct DeltaStates {
 }
 
 impl DeltaStates {
-    pub(crate) fn new(gpu: &mut Gpu, layout: Layout, slots: usize, tape_rows: usize) -> Result<Self> {
+    pub(crate) fn new(gpu: &mut Gpu, layout: Layout, slots: usize, speculative_rows: usize) -> Result<Self> {
         gpu.reserve_scratch([gpu.max_rows * layout.record_len(), 0])?;
         gpu.workload.add(Case::Delta(layout.shape));
         let [prepare, advance, commit, gate] = layout.sources().map(|source| gpu.allocator.kernel(source));
         Ok(Self {
             layout,
             memory: gpu.allocate(slots * layout.slot_len())?,
-            tapes: gpu.allocate(slots * tape_rows * layout.record_len())?,
-            tape_rows,
+            tapes: gpu.allocate(slots * speculative_rows * layout.record_len())?,
+            speculative_rows,
             taped: vec![0; slots],
             prepare: prepare?,
             advance: advance?,
@@ -68,7 +68,7 @@ impl DeltaStates {
         let (shape, &DeltaInputs { mixed, gate, alpha, beta }) = (self.layout.shape, inputs);
         out.match_rows(gate);
         let spans = step.spans().iter().flat_map(|span| {
-            [span.rows.start, span.rows.len(), span.slot, (span.past == 0).into(), span.tentative.into()]
+            [span.rows.start, span.rows.len(), span.slot, (span.past == 0).into(), span.speculative.into()]
         });
         let rows = step
             .spans()
@@ -91,7 +91,7 @@ impl DeltaStates {
             &records,
             &self.tapes,
         ];
-        let params = [spans, spans + span_words, mixed.stride, alpha.stride, self.tape_rows];
+        let params = [spans, spans + span_words, mixed.stride, alpha.stride, self.speculative_rows];
         let groups = [2 * shape.key_heads + shape.value_heads, out.rows, 1];
         gpu.recorder.dispatch(&self.prepare, &bindings, &params, groups, Work::default());
         self.advance(gpu, (spans, step.spans().len()), &records, Some(out));
@@ -109,7 +109,8 @@ impl DeltaStates {
     pub(crate) fn commit(&mut self, gpu: &mut Gpu, slot: usize, rows: usize) {
         assert!(rows <= std::mem::take(&mut self.taped[slot]), "the tape has fewer rows");
         if rows > 0 {
-            let span = gpu.recorder.list(SPAN_WORDS, [slot * self.tape_rows, rows, slot, 0, 0].into_iter());
+            let span =
+                gpu.recorder.list(SPAN_WORDS, [slot * self.speculative_rows, rows, slot, 0, 0].into_iter());
             self.advance(gpu, (span, 1), &self.tapes, None);
         }
     }
@@ -136,8 +137,11 @@ impl DeltaStates {
         let vectors = [&weights.conv, &weights.decay_rate, &weights.alpha_bias, &weights.norm];
         assert!(vectors.iter().zip(lengths).all(|(vector, len)| vector.words() >= len));
         for span in step.spans() {
-            assert!(!span.tentative || span.rows.len() <= self.tape_rows, "the span is longer than its tape");
-            self.taped[span.slot] = if span.tentative { span.rows.len() } else { 0 };
+            assert!(
+                !span.speculative || span.rows.len() <= self.speculative_rows,
+                "the span is longer than its tape"
+            );
+            self.taped[span.slot] = if span.speculative { span.rows.len() } else { 0 };
         }
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use riffle_formats::DType;
-use riffle_ops::{AttentionShape, DeltaShape, ExpertShape, HeadOrder, KvFormat, Pairing, Reach};
+use riffle_ops::{AttentionMask, AttentionShape, DeltaShape, ExpertShape, HeadOrder, KvFormat, Pairing};
 
 use super::Source;
 use crate::{Extras, Target, attention, ceilings, delta, executor, experts, matrix, product, rows, select};
@@ -16,7 +16,7 @@ pub const ATTENTION: AttentionShape = AttentionShape {
     rotary_pairs: 32,
     pairing: Pairing::Halves,
     gated: true,
-    reach: Reach::CAUSAL,
+    mask: AttentionMask::CAUSAL,
 };
 
 /// At the geometry of the largest published models, and with every head size that has its own native kernel.

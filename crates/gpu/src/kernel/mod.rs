@@ -166,7 +166,7 @@ impl Pipeline {
 }
 
 impl Kernel {
-    /// What a rehearsal has instead.
+    /// What a dry run has instead.
     pub const ABSENT: Self = Self(None);
 
     pub fn new(source: &Source, handle: Handle) -> Self {
@@ -175,7 +175,7 @@ impl Kernel {
     }
 
     pub fn pipeline(&self) -> &Arc<Pipeline> {
-        self.0.as_ref().expect("a rehearsal runs nothing")
+        self.0.as_ref().expect("a dry run runs nothing")
     }
 
     pub fn native(&self) -> Option<&Native> {

@@ -98,7 +98,7 @@ impl Gpu {
     pub(crate) fn load_words(&mut self, words: &[u32]) -> Result<Memory> {
         let memory = self.allocate(words.len())?;
         self.used().device.weights += memory.bytes();
-        if !self.allocator.is_rehearsal() {
+        if !self.allocator.is_dry_run() {
             self.recorder.send(bytemuck::cast_slice(words), &memory, 0);
         }
         Ok(memory)

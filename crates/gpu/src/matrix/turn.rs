@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use riffle_formats::{Basis, Regrouping};
+use riffle_formats::{HadamardRotation, Regrouping};
 use riffle_ops::{Error, Result};
 
 use super::CHUNK;
@@ -19,7 +19,7 @@ use crate::trial::Case;
 pub const LONGEST_BLOCK: usize = 4096;
 
 pub struct Turn {
-    basis: Arc<Basis>,
+    basis: Arc<HadamardRotation>,
     scales: Memory,
     kernel: Kernel,
 }
@@ -35,7 +35,7 @@ pub fn source(block: usize) -> Source {
 
 impl Turn {
     /// Matrices that share a basis share this too.
-    pub fn of(gpu: &mut Gpu, basis: &Arc<Basis>) -> Result<Arc<Self>> {
+    pub fn of(gpu: &mut Gpu, basis: &Arc<HadamardRotation>) -> Result<Arc<Self>> {
         if let Some(turn) = gpu.turns.iter().find(|turn| Arc::ptr_eq(&turn.basis, basis)) {
             return Ok(turn.clone());
         }
@@ -45,7 +45,7 @@ impl Turn {
                 format!("on a GPU a Hadamard block has at most {LONGEST_BLOCK} channels, not {block}");
             return Err(Error::Unavailable(cause));
         }
-        gpu.workload.add(Case::Basis { block });
+        gpu.workload.add(Case::HadamardRotation { block });
         gpu.reserve_scratch([gpu.max_rows * basis.scales.len().next_multiple_of(CHUNK), 0])?;
         let (scales, kernel) =
             (gpu.load_words(bytemuck::cast_slice(&basis.scales))?, gpu.allocator.kernel(source(block))?);

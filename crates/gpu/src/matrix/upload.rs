@@ -69,7 +69,7 @@ impl Gpu {
         let (count, panel_words) = (experts.len() * panels.each.len(), layout.panel_bytes() / WORD);
         self.recorder.forget_bindings();
         let memory = self.allocator.weights(count * panel_words)?;
-        if !self.allocator.is_rehearsal() {
+        if !self.allocator.is_dry_run() {
             self.recorder
                 .load(&memory, count, layout.panel_bytes(), &|first, out| panels.pack(first, out))?;
         }

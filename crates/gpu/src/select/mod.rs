@@ -4,7 +4,7 @@
 
 use std::ops::Range;
 
-use riffle_ops::{Candidate, Candidates, Query, Result};
+use riffle_ops::{Candidate, Candidates, LogitsRequest, Result};
 
 use crate::Gpu;
 use crate::executor::Work;
@@ -53,7 +53,7 @@ impl Selection {
 }
 
 /// What each of a query's searches keeps: the adjusted one, and perhaps the raw one.
-fn keeps(query: &Query) -> impl Iterator<Item = usize> {
+fn keeps(query: &LogitsRequest) -> impl Iterator<Item = usize> {
     std::iter::once(query.keep).chain(query.raw_top)
 }
 
@@ -70,7 +70,7 @@ struct Needs {
 }
 
 impl Needs {
-    fn and(self, query: &Query, slices: usize) -> Self {
+    fn and(self, query: &LogitsRequest, slices: usize) -> Self {
         Self {
             table: self.table
                 + keeps(query).count() * SEARCH_WORDS
@@ -87,7 +87,7 @@ impl Needs {
 }
 
 /// If not, its row is read.
-fn is_searched(query: &Query, logits: &Buffer, room: usize) -> bool {
+fn is_searched(query: &LogitsRequest, logits: &Buffer, room: usize) -> bool {
     let slices = logits.width.div_ceil(SLICE);
     slices <= THREADS
         && keeps(query).all(|keep| keep <= MOST_KEPT)
@@ -98,7 +98,7 @@ impl Gpu {
     pub(crate) fn select(
         &mut self,
         logits: &Buffer,
-        queries: &[Query],
+        queries: &[LogitsRequest],
         answers: &mut [Candidates],
         read: Option<(&Buffer, &mut Vec<f32>)>,
     ) -> Result<()> {
@@ -134,7 +134,7 @@ impl Gpu {
         &mut self,
         logits: &Buffer,
         first_row: usize,
-        queries: &[Query],
+        queries: &[LogitsRequest],
         places: &mut Vec<Range<usize>>,
     ) {
         let (slices, room) = (logits.width.div_ceil(SLICE), self.recorder.room());
@@ -163,7 +163,13 @@ impl Gpu {
     }
 
     /// Records the searches for consecutive rows, and requests their answers.
-    fn search(&mut self, logits: &Buffer, first_row: usize, queries: &[Query], needs: Needs) -> Range<usize> {
+    fn search(
+        &mut self,
+        logits: &Buffer,
+        first_row: usize,
+        queries: &[LogitsRequest],
+        needs: Needs,
+    ) -> Range<usize> {
         let (slices, count) = (logits.width.div_ceil(SLICE), queries.iter().flat_map(keeps).count());
         let (start, table) = self.recorder.reserve(needs.table);
         let (searches, mut rest) = table.split_at_mut(count * SEARCH_WORDS);
@@ -205,7 +211,7 @@ impl Gpu {
     }
 }
 
-fn read_answers(query: &Query, words: &[u32], out: &mut Candidates) {
+fn read_answers(query: &LogitsRequest, words: &[u32], out: &mut Candidates) {
     let read = |answer: &[u32], best: &mut Vec<Candidate>| {
         let found = answer.as_chunks::<3>().0.iter().take_while(|[token, ..]| *token != u32::MAX);
         best.clear();

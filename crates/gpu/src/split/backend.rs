@@ -4,8 +4,8 @@ use arrayvec::ArrayVec;
 use riffle_formats::{DType, Tensor};
 use riffle_ops::{
     Activation, Arithmetic, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights,
-    DynamicConv, ExpertShape, Footprint, HeadNorms, KvFormat, KvInputs, LayerNorm, Map, Mlp, Query, Result,
-    Role, Rotary, Step,
+    DynamicConv, ExpertShape, Footprint, HeadNorms, KvFormat, KvInputs, LayerNorm, LogitsRequest, Map, Mlp,
+    Result, Role, Rotary, Step,
 };
 
 use super::Split;
@@ -54,8 +54,8 @@ where
         self.device.max_rows().min(self.host.max_rows())
     }
 
-    fn rehearsal(&self, max_rows: usize) -> Result<Self> {
-        Ok(Self::new(self.device.rehearsal(max_rows)?, self.host.rehearsal(max_rows)?, self.offload))
+    fn dry_run(&self, max_rows: usize) -> Result<Self> {
+        Ok(Self::new(self.device.dry_run(max_rows)?, self.host.dry_run(max_rows)?, self.offload))
     }
 
     fn footprint(&self) -> Footprint {
@@ -115,11 +115,11 @@ where
         &mut self,
         shape: DeltaShape,
         slots: usize,
-        tape_rows: usize,
+        speculative_rows: usize,
     ) -> Result<Self::DeltaStates> {
         on_side!(self.loads_on_device(false), side => {
             let backend = side::backend(self);
-            Ok((side::place(backend.delta_states(shape, slots, tape_rows)?), backend.state_len(shape)))
+            Ok((side::place(backend.delta_states(shape, slots, speculative_rows)?), backend.state_len(shape)))
         })
     }
 
@@ -338,7 +338,12 @@ where
         });
     }
 
-    fn submit(&mut self, logits: &Self::Buffer, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
+    fn submit(
+        &mut self,
+        logits: &Self::Buffer,
+        queries: &[LogitsRequest],
+        answers: &mut [Candidates],
+    ) -> Result<()> {
         let [logits] = device::inputs(self, [logits]);
         self.device.submit(&logits, queries, answers).and(self.take_failure())
     }
@@ -346,7 +351,7 @@ where
     fn submit_and_read(
         &mut self,
         logits: &Self::Buffer,
-        queries: &[Query],
+        queries: &[LogitsRequest],
         answers: &mut [Candidates],
         (buffer, out): (&Self::Buffer, &mut Vec<f32>),
     ) -> Result<()> {

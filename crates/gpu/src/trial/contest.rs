@@ -49,7 +49,7 @@ fn row_counts(case: Case) -> &'static [usize] {
         Case::Product { is_experts: true, .. } => &[1, 8, ROWS],
         Case::Attention(..) => &[1, 16],
         Case::Delta(_) => &[8],
-        Case::RowOperations | Case::TopK | Case::Routing { .. } | Case::Basis { .. } => &[],
+        Case::RowOperations | Case::TopK | Case::Routing { .. } | Case::HadamardRotation { .. } => &[],
     }
 }
 
@@ -95,7 +95,7 @@ fn time(device: &Device, case: Case, rows: usize) -> Result<Duration> {
     };
     let pages = Vec::from_iter(0..(side + ROWS).div_ceil(PAGE_TOKENS) as u32);
     let mut step = Step::default();
-    step.push(&vec![0; rows], Place { past: side, pages: &pages, slot: 0, tentative: false }, 0);
+    step.push(&vec![0; rows], Place { past: side, pages: &pages, slot: 0, speculative: false }, 0);
     match case {
         Case::Product { dtype, is_experts: false, .. } => {
             // In published files only routers and gates are F32.
@@ -160,8 +160,8 @@ fn fastest(gpu: &mut Gpu, mut operation: impl FnMut(&mut Gpu)) -> Result<Duratio
 fn emulated_beside_wgsl_each_kernel_takes_its_fastest_form_and_a_near_tie_keeps_the_native_one() {
     let adapter = crate::Adapter::all().remove(0);
     let mut device = Device::open(&adapter, adapter.extras()).unwrap();
-    let mut rehearsal = Gpu::empty(&device, ROWS).unwrap();
-    rehearsal.matrix(&[Random::new(0).matrix(DType::Q4_K, 8, 256)], Role::Product).unwrap();
+    let mut dry_run = Gpu::empty(&device, ROWS).unwrap();
+    dry_run.matrix(&[Random::new(0).matrix(DType::Q4_K, 8, 256)], Role::Product).unwrap();
     let mut clock = |device: &Device, case, rows| {
         time(device, case, rows)?;
         let kernel = device.last_run().last().unwrap().clone();
@@ -176,11 +176,11 @@ fn emulated_beside_wgsl_each_kernel_takes_its_fastest_form_and_a_near_tie_keeps_
             }[form],
         ))
     };
-    choose_by(&mut device, &mut riffle_ops::Scalar, rehearsal.workload(), &mut clock).unwrap();
+    choose_by(&mut device, &mut riffle_ops::Scalar, dry_run.workload(), &mut clock).unwrap();
     let verdicts = device.verdicts().clone();
     let refused = Vec::from_iter(verdicts.refusals.iter().map(|(name, refusal)| (&**name, refusal.extra)));
     assert_eq!(refused, [("matvec Q4_K x16", Extra::Native), ("matvec Q4_K x8", Extra::Tensors)]);
     assert!(verdicts.warnings().is_empty() && !verdicts.passed.is_empty());
     // What has been timed is not timed again.
-    choose_by(&mut device, &mut riffle_ops::Scalar, rehearsal.workload(), &mut |_, _, _| panic!()).unwrap();
+    choose_by(&mut device, &mut riffle_ops::Scalar, dry_run.workload(), &mut |_, _, _| panic!()).unwrap();
 }

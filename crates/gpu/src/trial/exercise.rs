@@ -1,11 +1,12 @@
 //! Runs each kernel of a case on seeded inputs. Each result is read by itself, so that a wrong one has few
 //! kernels behind it.
 
-use riffle_formats::{Basis, DType, Regrouping, Tensor};
+use riffle_formats::{DType, HadamardRotation, Regrouping, Tensor};
 use riffle_ops::conformance::Random;
 use riffle_ops::{
     Activation, AttentionShape, Backend, Candidate, Candidates, DeltaInputs, DeltaShape, DeltaWeights,
-    DynamicConv, ExpertShape, HeadNorms, KvFormat, KvInputs, Map, Mlp, Place, Query, Result, Role, Step,
+    DynamicConv, ExpertShape, HeadNorms, KvFormat, KvInputs, LogitsRequest, Map, Mlp, Place, Result, Role,
+    Step,
 };
 
 use super::{Case, ROWS};
@@ -49,10 +50,13 @@ pub fn exercise<B: Backend>(backend: &mut B, case: Case, observe: &mut Observe) 
         Case::Routing { experts, used } => {
             bench.experts(DType::F32, false, ExpertShape { experts, used, hidden: 32, width: 32 })
         }
-        Case::Basis { block } => {
+        Case::HadamardRotation { block } => {
             let width = block.max(WIDTH);
-            let basis =
-                Basis { regrouping: Regrouping::none(width), scales: bench.random.values(width, 1.0), block };
+            let basis = HadamardRotation {
+                regrouping: Regrouping::none(width),
+                scales: bench.random.values(width, 1.0),
+                block,
+            };
             let weights = bench.weights(DType::F32, [ROWS, width], false).in_basis(basis.into());
             bench.products(&weights, &[1])
         }
@@ -63,7 +67,7 @@ pub fn exercise<B: Backend>(backend: &mut B, case: Case, observe: &mut Observe) 
 
 fn step(past: usize, rows: usize, slot: usize) -> Step {
     let mut step = Step::default();
-    step.push(&vec![0; rows], Place { past, pages: &PAGES[slot], slot, tentative: rows == BLOCK }, 0);
+    step.push(&vec![0; rows], Place { past, pages: &PAGES[slot], slot, speculative: rows == BLOCK }, 0);
     step
 }
 
@@ -113,7 +117,7 @@ impl<B: Backend> Bench<'_, '_, B> {
 
     fn selection(&mut self) -> Result<()> {
         let (logits, mut answers) = (self.rows(1, 5000)?, [Candidates::default()]);
-        let query = Query { keep: 20, mask: vec![0x5555_5555; 157], ..Query::default() };
+        let query = LogitsRequest { keep: 20, mask: vec![0x5555_5555; 157], ..LogitsRequest::default() };
         self.backend.submit(&logits, &[query], &mut answers)?;
         answers[0].best.sort_by(Candidate::best_first);
         (self.observe)("top-k".into(), answers[0].best.iter().map(|best| best.token as f32).collect());
@@ -218,7 +222,7 @@ impl<B: Backend> Bench<'_, '_, B> {
                 (DeltaInputs { mixed: &mixed?, gate: &gate?, alpha: &alpha?, beta: &beta? }, out?);
             self.backend.delta_net(&step, inputs, &weights, &mut states, &mut out);
             self.keep(&format!("DeltaNet in {name}"), &out)?;
-            if step.spans()[0].tentative {
+            if step.spans()[0].speculative {
                 self.backend.commit(&weights, &mut states, 0, 5);
             }
         }

@@ -180,7 +180,7 @@ mod tests {
             Case::RowOperations,
             Case::TopK,
             Case::Routing { experts: 256, used: 8 },
-            Case::Basis { block: 1024 },
+            Case::HadamardRotation { block: 1024 },
             Case::Attention(attention, KvFormat::Int8),
             Case::Delta(delta),
         ];

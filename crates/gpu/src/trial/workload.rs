@@ -12,7 +12,7 @@ pub enum Case {
     TopK,
     Product { dtype: DType, has_factors: bool, is_experts: bool },
     Routing { experts: usize, used: usize },
-    Basis { block: usize },
+    HadamardRotation { block: usize },
     Attention(AttentionShape, KvFormat),
     Delta(DeltaShape),
 }

@@ -82,9 +82,9 @@ fn kernels_are_timed_by_events() {
 
 #[test]
 #[ignore = "needs CUDA"]
-fn a_rehearsal_finds_a_type_or_a_shape_that_has_no_native_kernel() {
-    let mut rehearsal = Gpu::empty(&device(), 8).unwrap();
-    let refused = rehearsal.matrix(&[Random::new(0).matrix(DType::Q5_1, 8, 32)], Role::Product).err();
+fn a_dry_run_finds_a_type_or_a_shape_that_has_no_native_kernel() {
+    let mut dry_run = Gpu::empty(&device(), 8).unwrap();
+    let refused = dry_run.matrix(&[Random::new(0).matrix(DType::Q5_1, 8, 32)], Role::Product).err();
     assert!(
         matches!(refused, Some(Error::Unavailable(cause)) if cause == "there is no native kernel for Q5_1")
     );
@@ -97,7 +97,7 @@ fn a_rehearsal_finds_a_type_or_a_shape_that_has_no_native_kernel() {
         conv_taps: 4,
         order,
     };
-    let refused = rehearsal.delta_states(shape, 1, 1).err();
+    let refused = dry_run.delta_states(shape, 1, 1).err();
     assert!(
         matches!(refused, Some(Error::Unavailable(cause)) if cause == "there is no native kernel `delta prepare`")
     );

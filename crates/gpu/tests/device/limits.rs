@@ -7,8 +7,8 @@ use riffle_gpu::trial::{self, Speed};
 use riffle_gpu::{Device, Gpu};
 use riffle_ops::conformance::{self, Random};
 use riffle_ops::{
-    Activation, AttentionShape, Backend, Candidate, Candidates, Error, ExpertShape, KvFormat, KvInputs, Mlp,
-    Pairing, Place, Query, Reach, Role, Scalar, Step,
+    Activation, AttentionMask, AttentionShape, Backend, Candidate, Candidates, Error, ExpertShape, KvFormat,
+    KvInputs, LogitsRequest, Mlp, Pairing, Place, Role, Scalar, Step,
 };
 
 use crate::{device, gpu, portable};
@@ -104,7 +104,7 @@ fn the_shortest_submissions_give_the_same_bits_as_one() {
     let run = |bound| {
         let device = portable().with_submission_time(bound);
         let (mut gpu, mut random) = (gpu(&device), Random::new(5));
-        let (pairing, reach) = (Pairing::Halves, Reach::CAUSAL);
+        let (pairing, mask) = (Pairing::Halves, AttentionMask::CAUSAL);
         let shape = AttentionShape {
             heads: 4,
             kv_heads: 2,
@@ -112,7 +112,7 @@ fn the_shortest_submissions_give_the_same_bits_as_one() {
             rotary_pairs: 8,
             pairing,
             gated: false,
-            reach,
+            mask,
         };
         let mut pages = gpu.kv_pages(shape, KvFormat::F32, 7).unwrap();
         let matrix = gpu.matrix(&[random.matrix(DType::F32, 64, 64)], Role::Product).unwrap();
@@ -122,7 +122,11 @@ fn the_shortest_submissions_give_the_same_bits_as_one() {
             buffer
         });
         let mut step = Step::default();
-        step.push(&[0; 200], Place { past: 0, pages: &[0, 1, 2, 3, 4, 5, 6], slot: 0, tentative: false }, 0);
+        step.push(
+            &[0; 200],
+            Place { past: 0, pages: &[0, 1, 2, 3, 4, 5, 6], slot: 0, speculative: false },
+            0,
+        );
         device.take_activity(false);
         gpu.matmul(&x, &mut [(&matrix, &mut queries)]);
         let inputs = KvInputs { entries: Some([&entries; 2]), rotations: &rotations, norms: None };
@@ -172,7 +176,10 @@ fn rows_beyond_the_staging_buffers_make_the_round_trip() {
 
     // Searches that overflow their lists, among queries that are answered on the host.
     let queries: Vec<_> = (0..90)
-        .map(|row| Query { keep: if row % 50 == 0 || row > 44 { 500 } else { 110 }, ..Query::default() })
+        .map(|row| LogitsRequest {
+            keep: if row % 50 == 0 || row > 44 { 500 } else { 110 },
+            ..LogitsRequest::default()
+        })
         .collect();
     let (mut answers, mut expected) = (vec![Candidates::default(); 90], Candidates::default());
     gpu.submit(&logits, &queries, &mut answers).unwrap();
@@ -209,12 +216,12 @@ fn a_failed_allocation_leaves_the_device_usable_and_a_lost_device_can_be_opened_
 #[ignore = "needs a GPU"]
 fn the_trial_keeps_every_extra_of_a_sound_adapter_and_can_time_it() {
     let mut device = device();
-    let mut rehearsal = Gpu::empty(&device, trial::ROWS).unwrap();
-    rehearsal.matrix(&[Random::new(7).matrix(DType::Q4_K, 8, 256)], Role::Product).unwrap();
-    trial::check(&mut device, &mut Scalar, rehearsal.workload()).unwrap();
+    let mut dry_run = Gpu::empty(&device, trial::ROWS).unwrap();
+    dry_run.matrix(&[Random::new(7).matrix(DType::Q4_K, 8, 256)], Role::Product).unwrap();
+    trial::check(&mut device, &mut Scalar, dry_run.workload()).unwrap();
     assert!(device.verdicts().refusals.is_empty() && device.take_activity(false).dispatches > 0);
     // What has passed is not run again.
-    trial::check(&mut device, &mut Scalar, rehearsal.workload()).unwrap();
+    trial::check(&mut device, &mut Scalar, dry_run.workload()).unwrap();
     assert_eq!(device.take_activity(false).dispatches, 0);
     let speed = Speed::of(&mut gpu(&device), 256).unwrap();
     assert!(!speed.decode.is_zero() && !speed.prefill.is_zero());

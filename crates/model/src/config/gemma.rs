@@ -1,7 +1,7 @@
 //! The geometry of Gemma 4 and of its assistant, from either kind of file.
 
 use riffle_formats::{Checkpoint, Folder, Gguf, Metadata};
-use riffle_ops::{AttentionShape, ExpertShape, Pairing, Reach};
+use riffle_ops::{AttentionMask, AttentionShape, ExpertShape, Pairing};
 
 use super::keys::{Keys, MAX_CONTEXT, MAX_EXPERTS, MAX_LAYERS};
 use super::rope::{self, Rope, Scaling};
@@ -103,9 +103,9 @@ fn attention(
     if !heads.is_multiple_of(kv_heads) {
         return Err(keys.refuse(kv_key, format!("is {kv_heads}, which does not divide the {heads} heads")));
     }
-    let (rotary_pairs, reach) = (
+    let (rotary_pairs, mask) = (
         rope::pairs(keys, dim_key, head_dim, head_dim)?,
-        Reach { window: window.unwrap_or(usize::MAX), ..Reach::CAUSAL },
+        AttentionMask { window: window.unwrap_or(usize::MAX), ..AttentionMask::CAUSAL },
     );
     Ok(AttentionShape {
         heads,
@@ -114,7 +114,7 @@ fn attention(
         rotary_pairs,
         pairing: Pairing::Halves,
         gated: false,
-        reach,
+        mask,
     })
 }
 

@@ -1,7 +1,7 @@
 //! Geometry from GGUF metadata.
 
 use riffle_formats::{Gguf, Metadata, Tensor};
-use riffle_ops::{AttentionShape, DeltaShape, ExpertShape, HeadOrder, Pairing, Reach};
+use riffle_ops::{AttentionMask, AttentionShape, DeltaShape, ExpertShape, HeadOrder, Pairing};
 
 use super::keys::{Keys, MAX_CONTEXT, MAX_EXPERTS, MAX_LAYERS, MAX_MTP_LAYERS, MAX_SIZE};
 use super::rope::{self, Rope, Scaling};
@@ -119,7 +119,7 @@ fn attention(keys: &Keys, architecture: Architecture, hidden: usize) -> Result<A
     keys.only("attention.causal", Metadata::boolean, true)?;
     let rotated = if architecture.is_qwen() { keys.size(ROTATED)? } else { keys.size_or(ROTATED, head_dim)? };
     Ok(AttentionShape {
-        reach: Reach::CAUSAL,
+        mask: AttentionMask::CAUSAL,
         heads,
         kv_heads: if keys.has(KV_HEADS) { keys.divisor(KV_HEADS, heads, HEADS)? } else { heads },
         head_dim,

@@ -1,7 +1,7 @@
 //! Geometry from a Hugging Face `config.json`. Defaults are those of transformers.
 
 use riffle_formats::{Folder, Metadata};
-use riffle_ops::{AttentionShape, DeltaShape, ExpertShape, HeadOrder, Pairing, Reach};
+use riffle_ops::{AttentionMask, AttentionShape, DeltaShape, ExpertShape, HeadOrder, Pairing};
 
 use super::keys::{Keys, MAX_CONTEXT, MAX_EXPERTS, MAX_LAYERS};
 use super::rope::{self, Rope, Scaling};
@@ -140,7 +140,7 @@ fn attention(keys: &Keys, architecture: Architecture, hidden: usize) -> Result<A
         rotary_pairs,
         pairing: Pairing::Halves,
         gated,
-        reach: Reach::CAUSAL,
+        mask: AttentionMask::CAUSAL,
     })
 }
 

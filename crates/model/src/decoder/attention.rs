@@ -37,7 +37,7 @@ impl<B: Backend> Attention<B> {
             _ => None,
         };
         Ok(Self {
-            query: loader.matrix(&layer[&Part::Query])?,
+            query: loader.matrix(&layer[&Part::LogitsRequest])?,
             key: loader.matrix(&layer[&Part::Key])?,
             value: loader.matrix(&layer[&Part::Value])?,
             norms,

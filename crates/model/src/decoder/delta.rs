@@ -26,7 +26,7 @@ pub struct DeltaScratch<B: Backend> {
 
 impl<B: Backend> Delta<B> {
     pub fn load(loader: &mut Loader<B>, layer: &Group, shape: DeltaShape) -> Result<Self> {
-        let Capacity { slots, tape_rows, .. } = loader.capacity;
+        let Capacity { slots, speculative_rows, .. } = loader.capacity;
         Ok(Self {
             qkv: loader.matrix(&layer[&Part::DeltaQkv])?,
             gate: loader.matrix(&layer[&Part::DeltaGate])?,
@@ -40,7 +40,7 @@ impl<B: Backend> Delta<B> {
                 epsilon: loader.config.epsilon,
             },
             out: loader.matrix(&layer[&Part::DeltaOut])?,
-            states: loader.backend.delta_states(shape, slots, tape_rows)?,
+            states: loader.backend.delta_states(shape, slots, speculative_rows)?,
             state_len: loader.backend.state_len(shape),
         })
     }

@@ -1,6 +1,6 @@
 //! A decoder with its back end, as the engine sees it. An export is each layer's part, then the draft's.
 
-use riffle_ops::{Backend, Candidates, Query, Result, Step};
+use riffle_ops::{Backend, Candidates, LogitsRequest, Result, Step};
 
 use super::Decoder;
 use super::attention::Attention;
@@ -47,7 +47,7 @@ impl<B: Backend> Model for Loaded<B> {
         self.backend.is_lost()
     }
 
-    fn forward(&mut self, step: &Step, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
+    fn forward(&mut self, step: &Step, queries: &[LogitsRequest], answers: &mut [Candidates]) -> Result<()> {
         let Capacity { rows, outputs, .. } = self.capacity();
         assert!(step.tokens().len() <= rows && step.outputs().len() <= outputs, "the step is over capacity");
         let logits = self.decoder.record(&mut self.backend, step, &mut self.draft);

@@ -7,11 +7,11 @@ use crate::weights::Loader;
 
 pub struct Carry<B: Backend> {
     slots: usize,
-    tape_rows: usize,
+    speculative_rows: usize,
     width: usize,
     /// A row for each slot, then one that stays zero, for a sequence's first token.
     last: B::Buffer,
-    /// `[slots · tape_rows, width]`: the states of each slot's last tentative span.
+    /// `[slots · speculative_rows, width]`: the states of each slot's last speculative span.
     tapes: B::Buffer,
     /// One row on its way to or from the host.
     staged: B::Buffer,
@@ -21,17 +21,17 @@ pub struct Carry<B: Backend> {
 
 impl<B: Backend> Carry<B> {
     pub fn new(loader: &mut Loader<B>) -> Result<Self> {
-        let (Capacity { rows, slots, tape_rows, .. }, width) = (loader.capacity, loader.config.hidden);
+        let (Capacity { rows, slots, speculative_rows, .. }, width) = (loader.capacity, loader.config.hidden);
         let mut last = loader.backend.buffer(slots + 1, width)?;
-        if !loader.is_rehearsal {
+        if !loader.is_dry_run {
             loader.backend.write(&vec![0.0; (slots + 1) * width], &mut last);
         }
         Ok(Self {
             slots,
-            tape_rows,
+            speculative_rows,
             width,
             last,
-            tapes: loader.backend.buffer(slots * tape_rows, width)?,
+            tapes: loader.backend.buffer(slots * speculative_rows, width)?,
             staged: loader.backend.buffer(1, width)?,
             exported: Vec::with_capacity(width),
             moves: Vec::with_capacity(rows),
@@ -68,17 +68,17 @@ impl<B: Backend> Carry<B> {
     /// Keeps the states that a later step may need.
     pub fn keep(&mut self, backend: &mut B, step: &Step, states: &B::Buffer) {
         let ends =
-            step.spans().iter().filter(|span| !span.tentative).map(|span| (span.rows.end - 1, span.slot));
+            step.spans().iter().filter(|span| !span.speculative).map(|span| (span.rows.end - 1, span.slot));
         backend.copy_rows(states, refill(&mut self.moves, ends), self.slots + 1, &mut self.last);
 
-        let taped = step.rows().filter(|(span, _)| span.tentative).map(|(span, row)| {
-            assert!(span.rows.len() <= self.tape_rows, "the span is longer than its tape");
-            (row, span.slot * self.tape_rows + row - span.rows.start)
+        let taped = step.rows().filter(|(span, _)| span.speculative).map(|(span, row)| {
+            assert!(span.rows.len() <= self.speculative_rows, "the span is longer than its tape");
+            (row, span.slot * self.speculative_rows + row - span.rows.start)
         });
         backend.copy_rows(
             states,
             refill(&mut self.moves, taped),
-            self.slots * self.tape_rows,
+            self.slots * self.speculative_rows,
             &mut self.tapes,
         );
     }
@@ -87,7 +87,7 @@ impl<B: Backend> Carry<B> {
         if let Some(row) = rows.checked_sub(1) {
             backend.copy_rows(
                 &self.tapes,
-                &[(slot * self.tape_rows + row, slot)],
+                &[(slot * self.speculative_rows + row, slot)],
                 self.slots + 1,
                 &mut self.last,
             );

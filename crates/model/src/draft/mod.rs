@@ -40,7 +40,7 @@ pub trait Draft<B: Backend>: Send {
     /// Shows it the residual that leaves each of the target's layers.
     fn see(&mut self, _backend: &mut B, _layer: usize, _residual: &B::Buffer) {}
 
-    /// Adds every row of a step to its context, tentative rows too, after the target's last layer.
+    /// Adds every row of a step to its context, speculative rows too, after the target's last layer.
     fn update(&mut self, backend: &mut B, target: Target<B>, step: &Step);
 
     fn commit(&mut self, _backend: &mut B, _slot: usize, _rows: usize) {}

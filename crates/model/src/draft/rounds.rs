@@ -1,6 +1,6 @@
 //! The host's side of a proposal: which spans are still going, and the one row that each runs next.
 
-use riffle_ops::{Backend, Candidates, Place, Query, Result, Step};
+use riffle_ops::{Backend, Candidates, LogitsRequest, Place, Result, Step};
 
 use crate::draft::trimmed::Trimmed;
 use crate::{Capacity, Choose};
@@ -20,7 +20,7 @@ pub struct Rounds {
     /// Tokens that each of them has so far, and the most that any may have.
     proposed: usize,
     depth: usize,
-    queries: Vec<Query>,
+    queries: Vec<LogitsRequest>,
     answers: Vec<Candidates>,
     moves: Vec<(usize, usize)>,
 }
@@ -41,7 +41,7 @@ impl Rounds {
             going: Vec::with_capacity(spans),
             proposed: 0,
             depth: 0,
-            queries: vec![Query { keep: CANDIDATES, ..Query::default() }; spans],
+            queries: vec![LogitsRequest { keep: CANDIDATES, ..LogitsRequest::default() }; spans],
             answers: (0..spans).map(answer).collect(),
             moves: Vec::with_capacity(spans),
         }
@@ -108,7 +108,7 @@ impl Rounds {
             let span = &asked.spans()[index];
             let moved = if self.is_anchored { 0 } else { self.proposed };
             let (past, pages) = (span.past + moved - usize::from(self.is_anchored), asked.pages(span));
-            self.step.push(&[token], Place { past, pages, slot: span.slot, tentative: true }, 0);
+            self.step.push(&[token], Place { past, pages, slot: span.slot, speculative: true }, 0);
             self.step.positions_mut()[row] = asked.positions()[span.rows.start + moved];
         }
     }

@@ -71,7 +71,7 @@ impl Plan {
                     "has {} heads of {}, which cannot read the model's keys",
                     own.heads, own.head_dim
                 );
-                return misfit(Part::Query, Some(index), problem);
+                return misfit(Part::LogitsRequest, Some(index), problem);
             }
         }
         let weights =

@@ -40,7 +40,7 @@ impl<B: Backend> Access<B> {
 impl<B: Backend> Attention<B> {
     pub fn load(loader: &mut Loader<B>, layer: &Group, access: Access<B>) -> Result<Self> {
         Ok(Self {
-            query: loader.matrix(&layer[&Part::Query])?,
+            query: loader.matrix(&layer[&Part::LogitsRequest])?,
             key: layer.get(&Part::Key).map(|key| loader.matrix(key)).transpose()?,
             value: layer.get(&Part::Value).map(|value| loader.matrix(value)).transpose()?,
             access,

@@ -66,7 +66,7 @@ impl<B: Backend> Context<B> {
     pub fn advance(&mut self, step: &Step) {
         for span in step.spans() {
             *self.windows.length(span.slot) =
-                if span.tentative { span.past } else { span.index_of(span.rows.end) };
+                if span.speculative { span.past } else { span.index_of(span.rows.end) };
         }
     }
 

@@ -1,7 +1,7 @@
 //! Gemma with its back end, as the engine sees it. A page holds the global layers, and a slot the sliding
 //! ones and then the assistant's state.
 
-use riffle_ops::{Backend, Candidates, Query, Result, Step};
+use riffle_ops::{Backend, Candidates, LogitsRequest, Result, Step};
 
 use super::assistant::Target;
 use super::{AssistantPlan, Gemma};
@@ -26,7 +26,7 @@ impl<B: Backend> Model for Loaded<B> {
         self.backend.is_lost()
     }
 
-    fn forward(&mut self, step: &Step, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
+    fn forward(&mut self, step: &Step, queries: &[LogitsRequest], answers: &mut [Candidates]) -> Result<()> {
         let Capacity { rows, outputs, .. } = self.capacity();
         assert!(step.tokens().len() <= rows && step.outputs().len() <= outputs, "the step is over capacity");
         let logits = self.model.record(&mut self.backend, step);

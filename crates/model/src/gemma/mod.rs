@@ -82,11 +82,11 @@ impl<B: Backend> Gemma<B> {
         for span in step.spans() {
             let outputs = step.outputs().iter().filter(|row| span.rows.contains(row)).count();
             // A draft starts from the last row's state, or from that of any row that may be committed.
-            let kept = if span.tentative { span.rows.len() } else { self.assistant.is_some().into() };
+            let kept = if span.speculative { span.rows.len() } else { self.assistant.is_some().into() };
             let rows = span.rows.end - outputs.max(kept)..span.rows.end;
             if !rows.is_empty() {
                 let (past, pages) = (span.index_of(rows.start), step.pages(span));
-                let place = Place { past, pages, slot: span.slot, tentative: span.tentative };
+                let place = Place { past, pages, slot: span.slot, speculative: span.speculative };
                 self.tail.push(&step.tokens()[rows.clone()], place, outputs);
                 self.tail_rows.extend(rows);
             }

@@ -28,13 +28,13 @@ fn pages_for(tokens: usize) -> usize {
 /// In floats, though they hold bytes.
 pub fn exported_len(backend: &impl Backend, gemma: &Gemma, format: KvFormat) -> usize {
     let layers = gemma.owners().iter().filter(|layer| layer.is_sliding).count();
-    let bytes = layers * pages_for(gemma.sliding.reach.window) * backend.page_bytes(gemma.sliding, format);
+    let bytes = layers * pages_for(gemma.sliding.mask.window) * backend.page_bytes(gemma.sliding, format);
     1 + bytes.div_ceil(size_of::<f32>())
 }
 
 impl Windows {
     pub fn new(config: &Config, capacity: Capacity) -> Self {
-        let window = config.gemma().sliding.reach.window;
+        let window = config.gemma().sliding.mask.window;
         Self {
             window,
             ring_pages: pages_for(window + capacity.rows),
@@ -60,7 +60,7 @@ impl Windows {
             self.table.clear();
             self.table.extend(ring(span.slot, self.ring_pages, 0..step.pages(span).len()));
             let place =
-                Place { past: span.past, pages: &self.table, slot: span.slot, tentative: span.tentative };
+                Place { past: span.past, pages: &self.table, slot: span.slot, speculative: span.speculative };
             self.step.push(&step.tokens()[span.rows.clone()], place, 0);
         }
     }

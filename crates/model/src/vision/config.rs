@@ -1,7 +1,7 @@
 //! A tower's geometry, from a projector's keys or from a checkpoint's `vision_config`.
 
 use riffle_formats::{Checkpoint, Folder, Metadata};
-use riffle_ops::{AttentionShape, Pairing, Reach, Rotary};
+use riffle_ops::{AttentionMask, AttentionShape, Pairing, Rotary};
 
 use crate::Result;
 use crate::config::{Keys, MAX_LAYERS, flatten};
@@ -59,7 +59,7 @@ impl Config {
             rotary_pairs: width / heads / 2,
             pairing: Pairing::Halves,
             gated: false,
-            reach: Reach { causal: false, ..Reach::CAUSAL },
+            mask: AttentionMask { causal: false, ..AttentionMask::CAUSAL },
         }
     }
 

@@ -60,7 +60,7 @@ impl<B: Backend> Tower<B> {
         if rows == 0 {
             return Err(Error::Rows { rows: TOKEN_PATCHES, limit: loader.capacity.rows });
         }
-        let matrix = loader.matrix(&plan.patch_matrix(loader.is_rehearsal))?;
+        let matrix = loader.matrix(&plan.patch_matrix(loader.is_dry_run))?;
         let patch_embedding = Linear { matrix, bias: loader.vector(&plan.patch_bias)? };
         let blocks =
             plan.blocks.iter().map(|block| Block::load(loader, block, epsilon)).collect::<Result<_>>()?;
@@ -162,7 +162,7 @@ impl<B: Backend> Tower<B> {
             self.step.clear();
             self.step.push(
                 &self.counting[..rows.len()],
-                Place { past, pages: &self.counting, slot: 0, tentative: false },
+                Place { past, pages: &self.counting, slot: 0, speculative: false },
                 0,
             );
         };

@@ -114,9 +114,9 @@ impl Plan {
     }
 
     /// `[width, patch_len]`. Both frames of a still image are equal, so their kernels are added.
-    pub fn patch_matrix(&self, is_rehearsal: bool) -> Weight {
+    pub fn patch_matrix(&self, is_dry_run: bool) -> Weight {
         let shape = [self.config.width, self.config.patch_len()];
-        if is_rehearsal {
+        if is_dry_run {
             let zeros = vec![0; DType::F32.bytes_for(shape[0] * shape[1])];
             return Weight::single(Kind::Table, &Tensor::new(DType::F32, &shape, zeros));
         }

@@ -112,7 +112,7 @@ fn layer(inventory: &mut Inventory, config: &Config, index: usize) {
 
 fn attention(inventory: &mut Inventory, config: &Config, layer: GemmaLayer, is_owner: bool) {
     let (shape, hidden) = (config.gemma_attention(layer.is_sliding), config.hidden);
-    inventory.take(Part::Query, &[shape.heads * shape.head_dim, hidden]);
+    inventory.take(Part::LogitsRequest, &[shape.heads * shape.head_dim, hidden]);
     inventory.take(Part::QueryNorm, &[shape.head_dim]);
     // Back ends divide scores by this, and Gemma does not.
     inventory.scale(Part::QueryNorm, &[root(shape.head_dim)]);

@@ -15,7 +15,7 @@ pub struct Loader<'a, B> {
     /// The matrices that are not to be repacked.
     pub in_place: &'a [&'a Weight],
     /// Reads no weight: the back end is there to be measured.
-    pub is_rehearsal: bool,
+    pub is_dry_run: bool,
     pub tally: &'a mut Tally,
 }
 
@@ -46,7 +46,7 @@ impl<B: Backend> Loader<'_, B> {
 
     fn place(&mut self, weight: &Weight, role: Role) -> Result<B::Matrix> {
         let stack =
-            if self.is_rehearsal { weight.stand_ins(self.to_q8_0) } else { weight.matrices(self.to_q8_0) };
+            if self.is_dry_run { weight.stand_ins(self.to_q8_0) } else { weight.matrices(self.to_q8_0) };
         let on_device = self.backend.footprint().device.weights;
         let matrix = self.backend.matrix(&stack, role)?;
         let is_uploaded = self.backend.footprint().device.weights > on_device;
@@ -60,7 +60,7 @@ impl<B: Backend> Loader<'_, B> {
     }
 
     pub fn vector(&mut self, weight: &Weight) -> Result<B::Vector> {
-        let values = if self.is_rehearsal { vec![0.0; weight.values()] } else { weight.vector(self.config) };
+        let values = if self.is_dry_run { vec![0.0; weight.values()] } else { weight.vector(self.config) };
         Ok(self.backend.vector(&values)?)
     }
 

@@ -93,7 +93,7 @@ fn mlp(inventory: &mut Inventory, [gate, up, down]: [Part; 3], hidden: usize, wi
 
 fn attention(inventory: &mut Inventory, config: &Config) {
     let (shape, hidden) = (config.attention, config.hidden);
-    inventory.take(Part::Query, &[shape.heads * shape.query_stride(), hidden]);
+    inventory.take(Part::LogitsRequest, &[shape.heads * shape.query_stride(), hidden]);
     inventory.take(Part::Key, &[shape.kv_width(), hidden]);
     inventory.take(Part::Value, &[shape.kv_width(), hidden]);
     if config.architecture.is_qwen() {

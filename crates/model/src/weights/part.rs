@@ -60,7 +60,7 @@ parts! {
     MixerNorm:     Norm,      "attn_norm.weight",           "input_layernorm.weight";
     FfnNorm:       Norm,      "post_attention_norm.weight", "post_attention_layernorm.weight";
 
-    Query:         Matrix,    "attn_q.weight",              "self_attn.q_proj.weight";
+    LogitsRequest:         Matrix,    "attn_q.weight",              "self_attn.q_proj.weight";
     Key:           Matrix,    "attn_k.weight",              "self_attn.k_proj.weight";
     Value:         Matrix,    "attn_v.weight",              "self_attn.v_proj.weight";
     QueryNorm:     Norm,      "attn_q_norm.weight",         "self_attn.q_norm.weight";

@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use riffle_formats::{Basis, Checkpoint, Folder, Metadata, Regrouping, Tensor};
+use riffle_formats::{Checkpoint, Folder, HadamardRotation, Metadata, Regrouping, Tensor};
 
 use crate::config::{Config, Keys};
 use crate::{Error, Result};
@@ -59,10 +59,10 @@ pub fn rotate(checkpoint: &Checkpoint, config: &Config, tensors: &mut Tensors) -
 
 /// Matrices of one basis share it, and so share the work of turning their input.
 #[derive(Default)]
-struct Bases(BTreeMap<(Regrouping, usize, Vec<bool>), Arc<Basis>>);
+struct Bases(BTreeMap<(Regrouping, usize, Vec<bool>), Arc<HadamardRotation>>);
 
 impl Bases {
-    fn give(&mut self, name: &str, tensor: &mut Tensor, basis: Basis) -> Result<()> {
+    fn give(&mut self, name: &str, tensor: &mut Tensor, basis: HadamardRotation) -> Result<()> {
         let (width, block) = (tensor.columns(), basis.block);
         if tensor.shape().len() < 2 || name.contains("conv1d") {
             return Err(Error::tensor(name, "is listed as rotated, but is not a matrix"));
@@ -118,7 +118,7 @@ fn rotate_gguf(keys: &Keys, config: &Config, tensors: &mut Tensors) -> Result<()
                 },
                 None => Regrouping::none(width),
             };
-        bases.give(name, tensor, Basis { regrouping, scales, block })?;
+        bases.give(name, tensor, HadamardRotation { regrouping, scales, block })?;
     }
     Ok(())
 }
@@ -207,7 +207,7 @@ fn rotate_pack(folder: &Folder, tensors: &mut Tensors) -> Result<()> {
         bases.give(
             &name,
             tensor,
-            Basis { regrouping: Regrouping::none(scales.len()), scales, block: block as usize },
+            HadamardRotation { regrouping: Regrouping::none(scales.len()), scales, block: block as usize },
         )?;
     }
     Ok(())

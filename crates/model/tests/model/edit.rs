@@ -5,24 +5,24 @@ use std::fs::{self, File};
 use std::path::Path;
 
 use riffle_formats::{Folder, Gguf, Metadata, Tensor, write_gguf};
-use riffle_model::{Blueprint, Result};
+use riffle_model::{ModelSpec, Result};
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 
 use crate::fixture;
 
 pub type Tensors = BTreeMap<String, Tensor>;
-type Read = fn(&Path) -> Result<Blueprint>;
+type Read = fn(&Path) -> Result<ModelSpec>;
 
-/// Keeps its files for as long as the blueprint maps them.
+/// Keeps its files for as long as the spec maps them.
 pub struct Edited {
-    read: Result<Blueprint>,
+    read: Result<ModelSpec>,
     _files: TempDir,
 }
 
 impl Edited {
     #[track_caller]
-    pub fn blueprint(&self) -> &Blueprint {
+    pub fn spec(&self) -> &ModelSpec {
         self.read.as_ref().unwrap()
     }
 

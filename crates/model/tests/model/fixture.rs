@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 
 use riffle_formats::Checkpoint;
-use riffle_model::Blueprint;
+use riffle_model::ModelSpec;
 
 pub const NAMES: [&str; 8] = [
     "llama",
@@ -24,6 +24,6 @@ pub fn gguf(name: &str) -> PathBuf {
     folder(name).join("model.gguf")
 }
 
-pub fn read(path: &Path) -> riffle_model::Result<Blueprint> {
-    Blueprint::read(&Checkpoint::open(path).unwrap())
+pub fn read(path: &Path) -> riffle_model::Result<ModelSpec> {
+    ModelSpec::read(&Checkpoint::open(path).unwrap())
 }

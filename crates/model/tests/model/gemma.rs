@@ -2,7 +2,7 @@
 //! have the rest. `scripts/gemma_fixtures.py` makes the fixtures.
 
 use riffle_formats::{Checkpoint, Value};
-use riffle_model::{Blueprint, Capacity, Model, Result};
+use riffle_model::{Capacity, Model, ModelSpec, Result};
 use riffle_ops::{KvFormat, PAGE_TOKENS, Place, Scalar};
 use serde_json::json;
 
@@ -12,7 +12,7 @@ use crate::{edit, fixture, mtp, reference};
 
 const NAMES: [&str; 2] = ["gemma4-moe", "gemma4-small"];
 
-fn drafted(model: &str, draft: &str) -> Result<Blueprint> {
+fn drafted(model: &str, draft: &str) -> Result<ModelSpec> {
     fixture::read(&fixture::gguf(model))?.exact_draft().with_draft(&Checkpoint::open(&fixture::gguf(draft))?)
 }
 
@@ -33,9 +33,9 @@ fn assistants_propose_as_in_transformers() {
     {
         let draft = format!("{name}-assistant");
         let target = fixture::read(&source(name)).unwrap().exact_draft();
-        let blueprint = target.with_draft(&Checkpoint::open(&source(&draft)).unwrap()).unwrap();
-        for mut model in [load(&blueprint, Scalar), load(&blueprint, cpu(2))] {
-            let error = mtp::reference::worst_error(&Golden::of(&draft, &blueprint), &mut *model);
+        let spec = target.with_draft(&Checkpoint::open(&source(&draft)).unwrap()).unwrap();
+        for mut model in [load(&spec, Scalar), load(&spec, cpu(2))] {
+            let error = mtp::reference::worst_error(&Golden::of(&draft, &spec), &mut *model);
             println!("{error:.1e} {}", source(&draft).display());
             assert!(error < TOLERANCE, "{draft} is off by {error}");
         }
@@ -46,9 +46,9 @@ fn assistants_propose_as_in_transformers() {
 fn an_assistant_changes_no_logit_and_goes_on_from_an_import() {
     for name in NAMES {
         let draft = format!("{name}-assistant");
-        let (blueprint, tokens) = (drafted(name, &draft).unwrap(), run::tokens(0, 60));
+        let (spec, tokens) = (drafted(name, &draft).unwrap(), run::tokens(0, 60));
         let (golden, mut model, mut other) =
-            (Golden::of(&draft, &blueprint), load(&blueprint, cpu(2)), load(&blueprint, cpu(1)));
+            (Golden::of(&draft, &spec), load(&spec, cpu(2)), load(&spec, cpu(1)));
         let plain =
             feed(&mut *load(&fixture::read(&fixture::gguf(name)).unwrap(), cpu(1)), &tokens, place(0, 0));
         assert_identical(&feed(&mut *model, &tokens, place(0, 0)), &plain, name);
@@ -62,15 +62,15 @@ fn an_assistant_changes_no_logit_and_goes_on_from_an_import() {
 #[test]
 fn rings_wrap_with_rejected_rows_and_move_between_sizes() {
     for (name, format) in NAMES.into_iter().zip([KvFormat::Int8, KvFormat::Bf16]) {
-        let (blueprint, tokens) = (fixture::read(&fixture::gguf(name)).unwrap(), run::tokens(0, 300));
-        let with_rows = |rows| blueprint.load(cpu(2), Capacity { rows, ..CAPACITY }, format).unwrap();
+        let (spec, tokens) = (fixture::read(&fixture::gguf(name)).unwrap(), run::tokens(0, 300));
+        let with_rows = |rows| spec.load(cpu(2), Capacity { rows, ..CAPACITY }, format).unwrap();
         let whole = feed(&mut *with_rows(CAPACITY.rows), &tokens, place(0, 0));
         let (mut models, mut past) = ([with_rows(20), with_rows(64)], 0);
         for turn in 0..12 {
             let ([model, next], slot) = (&mut models, turn % 3);
             let mut logits = feed(&mut **model, &tokens[past..past + 20], place(slot, past));
             let block = [&tokens[past + 20..past + 23], &[0; 5]].concat();
-            let verified = feed(&mut **model, &block, Place { tentative: true, ..place(slot, past + 20) });
+            let verified = feed(&mut **model, &block, Place { speculative: true, ..place(slot, past + 20) });
             model.commit(slot, 3);
             logits.extend_from_slice(&verified[..3]);
             assert_identical(&logits, &whole[past..past + 23], &format!("{name}, turn {turn}"));
@@ -92,12 +92,12 @@ fn a_published_checkpoint_has_older_keys_towers_and_unused_projections() {
             .map(|(name, tensor)| (name.replace("model.", "model.language_model."), tensor.clone()));
         *tensors = renamed.chain([("model.vision_tower.std_bias".into(), edit::zeros(&[8]))]).collect();
     });
-    assert!(reference::worst_error("gemma4-moe", published.blueprint(), Scalar) < TOLERANCE);
-    assert!(!published.blueprint().can_see());
+    assert!(reference::worst_error("gemma4-moe", published.spec(), Scalar) < TOLERANCE);
+    assert!(!published.spec().can_see());
     let unused = edit::gguf("gemma4-small", |_, tensors| {
         _ = tensors.insert("blk.5.attn_k.weight".into(), edit::zeros(&[64, 32]))
     });
-    assert!(reference::worst_error("gemma4-small", unused.blueprint(), Scalar) < TOLERANCE);
+    assert!(reference::worst_error("gemma4-small", unused.spec(), Scalar) < TOLERANCE);
 }
 
 #[test]

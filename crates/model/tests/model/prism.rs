@@ -95,28 +95,25 @@ fn rotated_models_give_the_logits_of_transformers() {
     // The first has a tied embedding, and the second experts.
     for (name, is_plain) in [("qwen35", false), ("qwen35moe", false), ("qwen35", true)] {
         let file = edit::gguf(name, |keys, tensors| rotate(keys, tensors, is_plain));
-        let errors =
-            [worst_error(name, file.blueprint(), Scalar), worst_error(name, file.blueprint(), cpu(2))];
+        let errors = [worst_error(name, file.spec(), Scalar), worst_error(name, file.spec(), cpu(2))];
         println!("{errors:?} {name}");
         assert!(errors.iter().all(|&error| error < TOLERANCE), "{name}: {errors:?}");
     }
     let ungrouped = rotated("qwen35", |keys, _| set(keys, "gdn_v_grouped", Value::Bool(false)));
-    assert!(worst_error("qwen35", ungrouped.blueprint(), Scalar) > 0.1, "the order of heads is being tested");
+    assert!(worst_error("qwen35", ungrouped.spec(), Scalar) > 0.1, "the order of heads is being tested");
 }
 
 #[test]
 fn drafts_borrow_a_rotated_embedding_and_head() {
     let file = rotated("mtp", |_, _| ());
     let sidecar = Checkpoint::open(&fixture::folder("mtp").join("sidecar.gguf")).unwrap();
-    for drafted in
-        [file.blueprint().with_mtp().unwrap().unwrap(), file.blueprint().with_draft(&sidecar).unwrap()]
-    {
+    for drafted in [file.spec().with_mtp().unwrap().unwrap(), file.spec().with_draft(&sidecar).unwrap()] {
         let error =
             crate::mtp::reference::worst_error(&Golden::of("mtp", &drafted), &mut *load(&drafted, cpu(2)));
         assert!(error < TOLERANCE, "{error}");
     }
     let file = rotated("qwen35", |_, _| ());
-    let drafted = file.blueprint().with_draft(&Checkpoint::open(&fixture::gguf("dflash2")).unwrap()).unwrap();
+    let drafted = file.spec().with_draft(&Checkpoint::open(&fixture::gguf("dflash2")).unwrap()).unwrap();
     crate::dflash::reference::assert_matches("dflash2", &drafted, Scalar);
 }
 

@@ -32,10 +32,10 @@ fn the_cpu_differs_only_by_its_rounding_of_activations() {
 #[test]
 fn neither_chunks_nor_staying_in_the_file_change_a_bit() {
     for name in NAMES {
-        let (blueprint, tokens) = (fixture::read(&fixture::folder(name)).unwrap(), run::tokens(0, 150));
-        let whole = feed(&mut *load(&blueprint, cpu(1)), &tokens, place(0, 0));
+        let (spec, tokens) = (fixture::read(&fixture::folder(name)).unwrap(), run::tokens(0, 150));
+        let whole = feed(&mut *load(&spec, cpu(1)), &tokens, place(0, 0));
         for (size, repacked) in [(1, usize::MAX), (7, 0), (150, 0)] {
-            let mut model = load(&blueprint.repacking(repacked), cpu(2));
+            let mut model = load(&spec.repacking(repacked), cpu(2));
             let chunks = (0..).step_by(size).zip(tokens.chunks(size));
             let logits =
                 Vec::from_iter(chunks.flat_map(|(past, chunk)| feed(&mut *model, chunk, place(0, past))));
@@ -57,8 +57,8 @@ fn a_ggufs_scales_multiply_its_matrices_and_each_expert() {
             tensors.insert(name, Tensor::from_f32(tensor.shape(), &stored));
         }
     });
-    assert!(worst_error("qwen35moe", scaled.blueprint(), Scalar) < TOLERANCE);
-    assert!(worst_error("qwen35moe", scaled.blueprint(), cpu(2)) < TOLERANCE);
+    assert!(worst_error("qwen35moe", scaled.spec(), Scalar) < TOLERANCE);
+    assert!(worst_error("qwen35moe", scaled.spec(), cpu(2)) < TOLERANCE);
     edit::gguf("qwen35", |_, tensors| _ = tensors.insert("blk.1.attn_q.scale".into(), edit::zeros(&[2, 2])))
         .is_refused("tensor blk.1.attn_q.scale has shape [2, 2], which does not scale the rows");
 }

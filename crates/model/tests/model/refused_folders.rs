@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use riffle_formats::Checkpoint;
-use riffle_model::Blueprint;
+use riffle_model::ModelSpec;
 use serde_json::{Value, json};
 
 use crate::edit::{self, Edited, zeros};
@@ -126,7 +126,7 @@ fn more_experts_than_the_limit() {
 #[test]
 fn thousands_of_refused_keys_are_not_all_tried() {
     let count_faults = |path: &Path| {
-        assert_eq!(Blueprint::check(&Checkpoint::open(path).unwrap()).unwrap_err().len(), 64);
+        assert_eq!(ModelSpec::check(&Checkpoint::open(path).unwrap()).unwrap_err().len(), 64);
         fixture::read(path)
     };
     let transforms = Value::from_iter((0..5000).map(|key| (key.to_string(), 1)));

@@ -1,7 +1,7 @@
 //! A GGUF that cannot be run correctly gets one line naming the key or tensor.
 
 use riffle_formats::{Checkpoint, DType, Gguf, Metadata, Tensor, Value};
-use riffle_model::Blueprint;
+use riffle_model::ModelSpec;
 
 use crate::edit::{self, Edited, zeros};
 use crate::fixture;
@@ -46,7 +46,7 @@ fn files_that_are_not_language_models() {
 #[test]
 fn every_fault_is_found_at_once() {
     let faults = |path: &std::path::Path| {
-        let faults = Blueprint::check(&Checkpoint::survey(path).unwrap()).unwrap_err();
+        let faults = ModelSpec::check(&Checkpoint::survey(path).unwrap()).unwrap_err();
         let expected = [
             r#"key qwen35.rope.scaling.type is "yarn", which is not supported (supported: none, linear)"#,
             "tensor blk.0.ssm_a is missing",
@@ -155,7 +155,7 @@ fn a_declared_mtp_layer_may_be_absent() {
     let without =
         edit::gguf("qwen35-multimodal", |_, tensors| tensors.retain(|name, _| !name.starts_with("blk.2.")));
     let with = fixture::read(&fixture::gguf("qwen35-multimodal")).unwrap();
-    assert_eq!(scalar_logits(without.blueprint()), scalar_logits(&with));
+    assert_eq!(scalar_logits(without.spec()), scalar_logits(&with));
 }
 
 #[test]

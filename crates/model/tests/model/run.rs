@@ -1,10 +1,10 @@
 //! Feeds tokens to a model and collects whole rows of logits.
 
 use riffle_cpu::{Cpu, Settings};
-use riffle_model::{Blueprint, Capacity, Model};
-use riffle_ops::{Backend, Candidates, KvFormat, Place, Query, Scalar, Step};
+use riffle_model::{Capacity, Model, ModelSpec};
+use riffle_ops::{Backend, Candidates, KvFormat, LogitsRequest, Place, Scalar, Step};
 
-pub const CAPACITY: Capacity = Capacity { rows: 320, outputs: 320, pages: 30, slots: 3, tape_rows: 8 };
+pub const CAPACITY: Capacity = Capacity { rows: 320, outputs: 320, pages: 30, slots: 3, speculative_rows: 8 };
 
 /// The page table of each slot. They interleave, and one runs backwards.
 pub const PAGES: [[u32; 10]; 3] = [
@@ -19,12 +19,12 @@ pub fn cpu(threads: usize) -> Cpu {
     Cpu::new(Settings { threads, max_rows: CAPACITY.rows, ..Settings::default() }).unwrap()
 }
 
-pub fn load(blueprint: &Blueprint, backend: impl Backend) -> Box<dyn Model> {
-    blueprint.load(backend, CAPACITY, KvFormat::F32).unwrap()
+pub fn load(spec: &ModelSpec, backend: impl Backend) -> Box<dyn Model> {
+    spec.load(backend, CAPACITY, KvFormat::F32).unwrap()
 }
 
 pub fn place(slot: usize, past: usize) -> Place<'static> {
-    Place { past, pages: &PAGES[slot], slot, tentative: false }
+    Place { past, pages: &PAGES[slot], slot, speculative: false }
 }
 
 /// Ids below every fixture's vocabulary size, with no short period.
@@ -34,7 +34,7 @@ pub fn tokens(seed: u32, count: u32) -> Vec<u32> {
 
 pub fn forward(model: &mut dyn Model, step: &Step) -> Logits {
     let (vocabulary, outputs) = (model.vocabulary(), step.outputs().len());
-    let queries = vec![Query { keep: vocabulary, ..Query::default() }; outputs];
+    let queries = vec![LogitsRequest { keep: vocabulary, ..LogitsRequest::default() }; outputs];
     let mut answers = vec![Candidates::default(); outputs];
     model.forward(step, &queries, &mut answers).unwrap();
     let row = |mut answer: Candidates| {
@@ -52,8 +52,8 @@ pub fn feed(model: &mut dyn Model, tokens: &[u32], place: Place) -> Logits {
     forward(model, &step)
 }
 
-pub fn scalar_logits(blueprint: &Blueprint) -> Logits {
-    feed(&mut *load(blueprint, Scalar), &tokens(0, 12), place(0, 0))
+pub fn scalar_logits(spec: &ModelSpec) -> Logits {
+    feed(&mut *load(spec, Scalar), &tokens(0, 12), place(0, 0))
 }
 
 #[track_caller]

@@ -1,7 +1,7 @@
 //! On the CPU, a row's logits have the same bits however the work was scheduled.
 
 use riffle_formats::DType;
-use riffle_model::{Blueprint, Model};
+use riffle_model::{Model, ModelSpec};
 use riffle_ops::{KvFormat, PAGE_TOKENS, Place, Step};
 
 use crate::fixture;
@@ -12,7 +12,7 @@ const LENGTH: usize = 300;
 /// A model, a prompt, and its logits from one step on one thread.
 struct Case {
     name: String,
-    blueprint: Blueprint,
+    spec: ModelSpec,
     kv_format: KvFormat,
     tokens: Vec<u32>,
     logits: Logits,
@@ -20,7 +20,7 @@ struct Case {
 
 impl Case {
     fn load(&self, threads: usize) -> Box<dyn Model> {
-        self.blueprint.load(cpu(threads), CAPACITY, self.kv_format).unwrap()
+        self.spec.load(cpu(threads), CAPACITY, self.kv_format).unwrap()
     }
 
     #[track_caller]
@@ -32,15 +32,15 @@ impl Case {
 
 /// Every fixture with float and with Q8_0 weights. The KV formats take turns.
 fn cases() -> impl Iterator<Item = Case> {
-    let blueprints = fixture::NAMES.into_iter().flat_map(|name| {
+    let specs = fixture::NAMES.into_iter().flat_map(|name| {
         let quantized = fixture::read(&fixture::gguf(name)).unwrap().quantize(DType::Q8_0).unwrap();
         [(name, "float", fixture::read(&fixture::folder(name)).unwrap()), (name, "Q8_0", quantized)]
     });
     let formats = [KvFormat::Int8, KvFormat::Bf16, KvFormat::F32].into_iter().cycle();
-    blueprints.zip(formats).map(|((name, weights, blueprint), kv_format)| {
+    specs.zip(formats).map(|((name, weights, spec), kv_format)| {
         let tokens = run::tokens(0, LENGTH as u32);
-        let logits = feed(&mut *blueprint.load(cpu(1), CAPACITY, kv_format).unwrap(), &tokens, place(0, 0));
-        Case { name: format!("{name} {weights} {kv_format:?}"), blueprint, kv_format, tokens, logits }
+        let logits = feed(&mut *spec.load(cpu(1), CAPACITY, kv_format).unwrap(), &tokens, place(0, 0));
+        Case { name: format!("{name} {weights} {kv_format:?}"), spec, kv_format, tokens, logits }
     })
 }
 
@@ -118,18 +118,18 @@ fn export_and_import() {
 }
 
 #[test]
-fn tentative_rows_and_commits() {
+fn speculative_rows_and_commits() {
     for case in cases() {
         let mut model = case.load(2);
         let mut past = 0;
-        for accepted in (0..=CAPACITY.tape_rows).cycle().take(20) {
-            let mut draft = case.tokens[past..past + CAPACITY.tape_rows].to_vec();
+        for accepted in (0..=CAPACITY.speculative_rows).cycle().take(20) {
+            let mut draft = case.tokens[past..past + CAPACITY.speculative_rows].to_vec();
             draft[accepted..].iter_mut().for_each(|token| *token = (*token + 1) % 50);
-            let mut logits = feed(&mut *model, &draft, Place { tentative: true, ..place(2, past) });
+            let mut logits = feed(&mut *model, &draft, Place { speculative: true, ..place(2, past) });
             model.commit(2, accepted);
             if accepted > 0 {
                 logits.truncate(accepted);
-                case.check(&logits, past, "tentative");
+                case.check(&logits, past, "speculative");
             }
             past += accepted;
         }

@@ -1,7 +1,7 @@
-//! What a blueprint says before anything is loaded.
+//! What a spec says before anything is loaded.
 
 use riffle_formats::DType;
-use riffle_model::{Blueprint, Capacity, Repackable, Traffic};
+use riffle_model::{Capacity, ModelSpec, Repackable, Traffic};
 use riffle_ops::{KvFormat, PAGE_TOKENS, Scalar};
 
 use crate::run::{CAPACITY, assert_identical, cpu, feed, load, place, tokens};
@@ -14,37 +14,37 @@ const F32: usize = 4;
 fn both_sources_describe_the_same_model() {
     for name in fixture::NAMES {
         for path in [fixture::folder(name), fixture::gguf(name)] {
-            let blueprint = fixture::read(&path).unwrap();
-            assert_eq!(Some(blueprint.architecture()), name.split('-').next());
-            assert_eq!((blueprint.context(), blueprint.vocabulary()), (512, 50));
+            let spec = fixture::read(&path).unwrap();
+            assert_eq!(Some(spec.architecture()), name.split('-').next());
+            assert_eq!((spec.context(), spec.vocabulary()), (512, 50));
         }
     }
 }
 
 #[test]
 fn an_untied_embedding_is_resident_but_not_traffic() {
-    let blueprint = fixture::read(&fixture::folder("llama")).unwrap();
+    let spec = fixture::read(&fixture::folder("llama")).unwrap();
     let (table, norms) = (50 * 64, 5 * 64);
     let layers = 2 * (2 * 64 * 64 + 2 * 32 * 64 + 3 * 32 * 64);
-    assert_eq!(blueprint.weight_bytes(), (layers + 2 * table) * BF16 + norms * F32);
+    assert_eq!(spec.weight_bytes(), (layers + 2 * table) * BF16 + norms * F32);
     let weight_bytes = (layers + table) * BF16 + norms * F32;
-    assert_eq!(blueprint.traffic(), Traffic { weight_bytes, layer_macs: layers, output_macs: table });
+    assert_eq!(spec.traffic(), Traffic { weight_bytes, layer_macs: layers, output_macs: table });
 
-    let quantized = blueprint.quantize(DType::Q8_0).unwrap();
+    let quantized = spec.quantize(DType::Q8_0).unwrap();
     assert_eq!(quantized.weight_bytes(), (layers + 2 * table) / 32 * 34 + norms * F32);
 }
 
 #[test]
 fn a_tied_embedding_counts_once_and_only_used_experts_are_traffic() {
-    let blueprint = fixture::read(&fixture::folder("qwen35moe-multimodal")).unwrap();
+    let spec = fixture::read(&fixture::folder("qwen35moe-multimodal")).unwrap();
     let (table, expert) = (50 * 32, 3 * 12 * 32);
     let mixers = (160 + 96 + 6 + 6 + 96) * 32 + (128 + 32 + 32 + 64) * 32;
     let always = mixers + 2 * (5 + 1 + 3 * 20) * 32;
     let vectors = 5 * 32 + (160 * 4 + 6 + 6 + 16) + 2 * 16;
-    assert_eq!(blueprint.weight_bytes(), (table + always + 2 * 5 * expert) * BF16 + vectors * F32);
+    assert_eq!(spec.weight_bytes(), (table + always + 2 * 5 * expert) * BF16 + vectors * F32);
     let layer_macs = always + 2 * 2 * expert;
     let weight_bytes = (table + layer_macs) * BF16 + vectors * F32;
-    assert_eq!(blueprint.traffic(), Traffic { weight_bytes, layer_macs, output_macs: table });
+    assert_eq!(spec.traffic(), Traffic { weight_bytes, layer_macs, output_macs: table });
 }
 
 #[test]
@@ -58,11 +58,11 @@ fn state_is_counted_over_the_layers_that_have_it() {
 #[test]
 fn the_loaded_model_has_the_planned_sizes() {
     for name in fixture::NAMES {
-        let blueprint = fixture::read(&fixture::gguf(name)).unwrap();
+        let spec = fixture::read(&fixture::gguf(name)).unwrap();
         for format in [KvFormat::Int8, KvFormat::Bf16, KvFormat::F32] {
             let backend = cpu(1);
-            let planned = (blueprint.page_bytes(&backend, format), blueprint.state_bytes(&backend, format));
-            let model = blueprint.load(backend, CAPACITY, format).unwrap();
+            let planned = (spec.page_bytes(&backend, format), spec.state_bytes(&backend, format));
+            let model = spec.load(backend, CAPACITY, format).unwrap();
             assert_eq!((model.page_bytes(), model.state_len() * F32), planned, "{name} {format:?}");
             assert_eq!((model.capacity(), model.vocabulary()), (CAPACITY, 50));
         }
@@ -70,10 +70,10 @@ fn the_loaded_model_has_the_planned_sizes() {
 }
 
 #[test]
-fn a_blueprint_can_be_shared_between_threads() {
-    let blueprint = fixture::read(&fixture::gguf("llama")).unwrap();
-    let clone = std::thread::scope(|scope| scope.spawn(|| Blueprint::clone(&blueprint)).join().unwrap());
-    assert_eq!(clone.traffic(), blueprint.traffic());
+fn a_spec_can_be_shared_between_threads() {
+    let spec = fixture::read(&fixture::gguf("llama")).unwrap();
+    let clone = std::thread::scope(|scope| scope.spawn(|| ModelSpec::clone(&spec)).join().unwrap());
+    assert_eq!(clone.traffic(), spec.traffic());
 }
 
 #[test]
@@ -88,18 +88,18 @@ fn more_rows_than_the_back_end_takes_are_refused() {
 fn the_demand_has_padded_weights_and_grows_with_each_part_of_the_capacity() {
     for name in fixture::NAMES {
         let plain = fixture::read(&fixture::folder(name)).unwrap();
-        for blueprint in [plain.quantize(DType::Q8_0).unwrap(), plain] {
+        for spec in [plain.quantize(DType::Q8_0).unwrap(), plain] {
             let backend = cpu(2);
-            let demand = |capacity| blueprint.demand(&backend, capacity, KvFormat::Int8).unwrap();
+            let demand = |capacity| spec.estimate(&backend, capacity, KvFormat::Int8).unwrap();
             let base = demand(CAPACITY);
-            assert!(base.weights >= blueprint.weight_bytes() && base.loading > base.weights, "{name}");
+            assert!(base.weights >= spec.weight_bytes() && base.loading > base.weights, "{name}");
 
             let growth = |capacity| demand(capacity).working - base.working;
-            let page = blueprint.page_bytes(&backend, KvFormat::Int8);
+            let page = spec.page_bytes(&backend, KvFormat::Int8);
             assert_eq!(growth(Capacity { pages: CAPACITY.pages + 100_000, ..CAPACITY }), 100_000 * page);
             assert!(
                 growth(Capacity { slots: CAPACITY.slots + 1, ..CAPACITY })
-                    >= blueprint.state_bytes(&backend, KvFormat::F32)
+                    >= spec.state_bytes(&backend, KvFormat::F32)
             );
             assert!(growth(Capacity { outputs: CAPACITY.outputs + 1, ..CAPACITY }) >= 50 * F32);
             assert!(growth(Capacity { rows: 2 * CAPACITY.rows, ..CAPACITY }) >= CAPACITY.rows * 32 * F32);
@@ -109,13 +109,13 @@ fn the_demand_has_padded_weights_and_grows_with_each_part_of_the_capacity() {
 
 #[test]
 fn experts_are_repacked_last_and_what_is_converted_cannot_stay_mapped() {
-    let blueprint = fixture::read(&fixture::folder("qwen35moe-multimodal")).unwrap();
-    let mapped = |blueprint: Blueprint| blueprint.demand(&cpu(1), CAPACITY, KvFormat::Int8).unwrap().mapped;
-    let Repackable { all, dense } = blueprint.repackable();
+    let spec = fixture::read(&fixture::folder("qwen35moe-multimodal")).unwrap();
+    let mapped = |spec: ModelSpec| spec.estimate(&cpu(1), CAPACITY, KvFormat::Int8).unwrap().mapped;
+    let Repackable { all, dense } = spec.repackable();
     let (experts, vectors) = (2 * 5 * 3 * 12 * 32 * BF16, (5 * 32 + (160 * 4 + 6 + 6 + 16) + 2 * 16) * F32);
     assert_eq!(
-        [0, dense, all].map(|matrices| mapped(blueprint.repacking(matrices))),
-        [blueprint.weight_bytes() - vectors, experts, 0]
+        [0, dense, all].map(|matrices| mapped(spec.repacking(matrices))),
+        [spec.weight_bytes() - vectors, experts, 0]
     );
     let converted = fixture::read(&fixture::folder("llama")).unwrap().quantize(DType::Q8_0).unwrap();
     assert_eq!((converted.repackable().all, mapped(converted.repacking(0))), (0, 0));
@@ -124,10 +124,10 @@ fn experts_are_repacked_last_and_what_is_converted_cannot_stay_mapped() {
 #[test]
 fn logits_keep_their_bits_however_many_matrices_are_repacked() {
     for name in fixture::NAMES {
-        let blueprint = fixture::read(&fixture::gguf(name)).unwrap();
-        let logits = |blueprint: &Blueprint| feed(&mut *load(blueprint, cpu(2)), &tokens(0, 12), place(0, 0));
-        for matrices in [0, blueprint.repackable().all / 2] {
-            assert_identical(&logits(&blueprint.repacking(matrices)), &logits(&blueprint), name);
+        let spec = fixture::read(&fixture::gguf(name)).unwrap();
+        let logits = |spec: &ModelSpec| feed(&mut *load(spec, cpu(2)), &tokens(0, 12), place(0, 0));
+        for matrices in [0, spec.repackable().all / 2] {
+            assert_identical(&logits(&spec.repacking(matrices)), &logits(&spec), name);
         }
     }
 }
@@ -138,8 +138,5 @@ fn saved_rotary_frequencies_are_set_aside() {
         tensors.insert("model.layers.1.self_attn.rotary_emb.inv_freq".into(), edit::zeros(&[8]));
         tensors.insert("model.rotary_emb.inv_freq".into(), edit::zeros(&[8]));
     });
-    assert_eq!(
-        old.blueprint().weight_bytes(),
-        fixture::read(&fixture::folder("llama")).unwrap().weight_bytes()
-    );
+    assert_eq!(old.spec().weight_bytes(), fixture::read(&fixture::folder("llama")).unwrap().weight_bytes());
 }

@@ -21,7 +21,7 @@ fn any_tensor_may_be_quantized_in_the_file() {
         };
         let quantized = converted(|tensor| tensor);
         let decoded = converted(|tensor| Tensor::from_f32(tensor.shape(), &tensor.to_f32()));
-        assert_identical(&scalar_logits(quantized.blueprint()), &scalar_logits(decoded.blueprint()), name);
+        assert_identical(&scalar_logits(quantized.spec()), &scalar_logits(decoded.spec()), name);
     }
 }
 
@@ -40,9 +40,9 @@ fn quantizing_at_load_equals_a_file_with_all_matrices_but_routers_and_tables_qua
             }
         });
         let at_load = fixture::read(&fixture::gguf(name)).unwrap().quantize(DType::Q8_0).unwrap();
-        assert_identical(&scalar_logits(&at_load), &scalar_logits(file.blueprint()), name);
-        assert_eq!(at_load.weight_bytes(), file.blueprint().weight_bytes(), "{name}");
-        assert_eq!(at_load.traffic(), file.blueprint().traffic(), "{name}");
+        assert_identical(&scalar_logits(&at_load), &scalar_logits(file.spec()), name);
+        assert_eq!(at_load.weight_bytes(), file.spec().weight_bytes(), "{name}");
+        assert_eq!(at_load.traffic(), file.spec().traffic(), "{name}");
     }
 }
 
@@ -56,9 +56,9 @@ fn a_matrix_that_is_already_quantized_stays() {
             *tensor = Tensor::new(DType::Q5_1, tensor.shape(), bytes.collect());
         }
     });
-    let again = file.blueprint().quantize(DType::Q8_0).unwrap();
-    assert_eq!(again.weight_bytes(), file.blueprint().weight_bytes());
-    assert_identical(&scalar_logits(&again), &scalar_logits(file.blueprint()), "Q5_1");
+    let again = file.spec().quantize(DType::Q8_0).unwrap();
+    assert_eq!(again.weight_bytes(), file.spec().weight_bytes());
+    assert_identical(&scalar_logits(&again), &scalar_logits(file.spec()), "Q5_1");
 }
 
 #[test]

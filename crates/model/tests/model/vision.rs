@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use riffle_cpu::Cpu;
 use riffle_formats::{Checkpoint, DType, Gguf, Metadata, Value, write_gguf};
-use riffle_model::{Blueprint, Capacity, Encoding, Grid, Model, Result};
+use riffle_model::{Capacity, Encoding, Grid, Model, ModelSpec, Result};
 use riffle_ops::{KvFormat, Scalar};
 use serde_json::json;
 
@@ -18,16 +18,16 @@ const PIXELS: usize = 100 * 32 * 32;
 /// The largest embedding is about 3.
 const TOLERANCE: f32 = 2e-5;
 
-fn seeing(tower: &Path) -> Result<Blueprint> {
+fn seeing(tower: &Path) -> Result<ModelSpec> {
     let model = fixture::read(&fixture::gguf("vision"))?;
     Ok(model.with_vision(&Checkpoint::open(tower)?, PIXELS)?.expect("there is a tower"))
 }
 
-fn projector() -> Blueprint {
+fn projector() -> ModelSpec {
     seeing(&fixture::folder("vision").join("mmproj.gguf")).unwrap()
 }
 
-fn edited(edit: impl FnOnce(&mut Metadata, &mut Tensors)) -> Result<Blueprint> {
+fn edited(edit: impl FnOnce(&mut Metadata, &mut Tensors)) -> Result<ModelSpec> {
     let original = Gguf::open(&fixture::folder("vision").join("mmproj.gguf")).unwrap();
     let (mut metadata, mut tensors) = (original.metadata().clone(), original.tensors().clone());
     edit(&mut metadata, &mut tensors);
@@ -66,8 +66,8 @@ fn worst_error(mut model: Box<dyn Model>) -> f32 {
 #[test]
 fn the_tower_matches_transformers_from_a_projector_a_checkpoint_and_mlx() {
     let [checkpoint, mlx] = ["vision", "mlx-vision"].map(|name| seeing(&fixture::folder(name)).unwrap());
-    for blueprint in [projector(), checkpoint, mlx] {
-        let errors = [worst_error(load(&blueprint, Scalar)), worst_error(load(&blueprint, cpu(2)))];
+    for spec in [projector(), checkpoint, mlx] {
+        let errors = [worst_error(load(&spec, Scalar)), worst_error(load(&spec, cpu(2)))];
         println!("{errors:?}");
         assert!(errors.iter().all(|&error| error < TOLERANCE), "{errors:?}");
     }
@@ -139,8 +139,8 @@ fn memory_grows_in_step_with_the_pixels() {
         Checkpoint::open(&fixture::folder("vision")).unwrap(),
     );
     let [one, two, eight] = [1, 2, 8].map(|megapixels| {
-        let blueprint = model.with_vision(&tower, megapixels << 21).unwrap().unwrap();
-        blueprint.demand(&cpu(1), Capacity { rows: 256, ..CAPACITY }, KvFormat::F32).unwrap().working as f64
+        let spec = model.with_vision(&tower, megapixels << 21).unwrap().unwrap();
+        spec.estimate(&cpu(1), Capacity { rows: 256, ..CAPACITY }, KvFormat::F32).unwrap().working as f64
     });
     assert!((5.0..9.0).contains(&((eight - one) / (two - one))), "{one} {two} {eight}");
 }
@@ -173,6 +173,6 @@ fn a_tower_that_cannot_be_run_is_refused_by_name() {
 fn a_language_model_alone_has_no_tower() {
     for path in [fixture::gguf("vision"), fixture::folder("qwen35")] {
         let checkpoint = Checkpoint::open(&path).unwrap();
-        assert!(Blueprint::read(&checkpoint).unwrap().with_vision(&checkpoint, PIXELS).unwrap().is_none());
+        assert!(ModelSpec::read(&checkpoint).unwrap().with_vision(&checkpoint, PIXELS).unwrap().is_none());
     }
 }

@@ -2,15 +2,15 @@
 
 use std::sync::Arc;
 
-use riffle_formats::{Basis, DType, Regrouping, Tensor};
+use riffle_formats::{DType, HadamardRotation, Regrouping, Tensor};
 
 use super::products::{MANY_ROWS, check_products, looked_up, mixture, reference_product, tolerance};
 use super::{MAX_ROWS, Random, assert_close, buffer_of};
 use crate::{Backend, ExpertShape, Role, Scalar};
 
-fn basis(random: &mut Random, regrouping: Regrouping, block: usize) -> Arc<Basis> {
+fn basis(random: &mut Random, regrouping: Regrouping, block: usize) -> Arc<HadamardRotation> {
     let width = regrouping.groups * regrouping.rounds * regrouping.head_dim;
-    Basis { regrouping, scales: random.values(width, 1.0), block }.into()
+    HadamardRotation { regrouping, scales: random.values(width, 1.0), block }.into()
 }
 
 pub fn factors<B: Backend>(backend: &mut B) {

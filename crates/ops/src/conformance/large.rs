@@ -6,7 +6,8 @@ use super::mixers::ATTENTION_SUMS;
 use super::products::{reference_product, tolerance};
 use super::{Random, assert_close, assert_unmoved, buffer_of};
 use crate::{
-    AttentionShape, Backend, KvFormat, KvInputs, PAGE_TOKENS, Pairing, Place, Reach, Role, Scalar, Step,
+    AttentionMask, AttentionShape, Backend, KvFormat, KvInputs, PAGE_TOKENS, Pairing, Place, Role, Scalar,
+    Step,
 };
 
 /// The widest matrix of the 27B.
@@ -29,7 +30,7 @@ pub fn long_attention<B: Backend>(backend: &mut B) {
     const PAST: usize = 48 * STORED;
 
     fn run<B: Backend>(backend: &mut B, checked: usize) -> Vec<f32> {
-        let (pairing, reach) = (Pairing::Halves, Reach::CAUSAL);
+        let (pairing, mask) = (Pairing::Halves, AttentionMask::CAUSAL);
         let shape = AttentionShape {
             heads: 1,
             kv_heads: 1,
@@ -37,7 +38,7 @@ pub fn long_attention<B: Backend>(backend: &mut B) {
             rotary_pairs: 32,
             pairing,
             gated: false,
-            reach,
+            mask,
         };
         let table: Vec<_> = (0..((PAST + STORED) / PAGE_TOKENS) as u32).rev().collect();
         let mut pages = backend.kv_pages(shape, KvFormat::Int8, table.len()).unwrap();
@@ -50,7 +51,7 @@ pub fn long_attention<B: Backend>(backend: &mut B) {
                 });
             let (mut step, inputs) =
                 (Step::default(), KvInputs { entries: Some([keys, values]), rotations, norms: None });
-            step.push(&vec![0; rows], Place { past, pages: &table, slot: 0, tentative: false }, 0);
+            step.push(&vec![0; rows], Place { past, pages: &table, slot: 0, speculative: false }, 0);
             if past < PAST {
                 backend.store_kv(&step, inputs, &mut pages);
             } else {
@@ -98,7 +99,7 @@ pub fn head_sizes<B: Backend>(backend: &mut B) {
                 (Step::default(), KvInputs { entries: Some([keys, values]), rotations, norms: None });
             step.push(
                 &vec![0; tokens.len()],
-                Place { past: tokens.start, pages: &table, slot: 0, tentative: false },
+                Place { past: tokens.start, pages: &table, slot: 0, speculative: false },
                 0,
             );
             if tokens.start < past {
@@ -116,9 +117,9 @@ pub fn head_sizes<B: Backend>(backend: &mut B) {
         .flat_map(|dim| [KvFormat::Int8, KvFormat::Bf16].map(|format| ([6, 1], dim, format, 290)));
     for ([heads, kv_heads], head_dim, format, past) in published.chain([([22, 22], 8, KvFormat::Bf16, 2100)])
     {
-        let (pairing, reach) = (Pairing::Halves, Reach::CAUSAL);
+        let (pairing, mask) = (Pairing::Halves, AttentionMask::CAUSAL);
         let shape =
-            AttentionShape { heads, kv_heads, head_dim, rotary_pairs: 4, pairing, gated: false, reach };
+            AttentionShape { heads, kv_heads, head_dim, rotary_pairs: 4, pairing, gated: false, mask };
         let (case, together) = (format!("{shape:?} {format:?}"), run(backend, shape, format, past, ROWS));
         assert_close(&together, &run(&mut Scalar, shape, format, past, ROWS), 4e-3, &case);
         assert_unmoved(

@@ -4,13 +4,13 @@ use std::ops::Range;
 
 use super::{MAX_ROWS, Random, assert_close, assert_same_bits, assert_unmoved, buffer_of, full_or_brief};
 use crate::{
-    AttentionShape, Backend, DeltaInputs, DeltaShape, DeltaWeights, HeadNorms, HeadOrder, KvFormat, KvInputs,
-    PAGE_TOKENS, Pairing, Place, Reach, Scalar, Step,
+    AttentionMask, AttentionShape, Backend, DeltaInputs, DeltaShape, DeltaWeights, HeadNorms, HeadOrder,
+    KvFormat, KvInputs, PAGE_TOKENS, Pairing, Place, Scalar, Step,
 };
 
 const MAX_TOKENS: usize = 600;
 const TABLE_PAGES: u32 = MAX_TOKENS.div_ceil(PAGE_TOKENS) as u32;
-const TAPE_ROWS: usize = 8;
+const SPECULATIVE_ROWS: usize = 8;
 pub(super) const ATTENTION_SUMS: f32 = 1e-5;
 
 /// The tokens of two sequences. A brief run can afford a long one only where a token is `cheap`.
@@ -37,13 +37,13 @@ impl Inputs {
         backend: &mut B,
         ranges: &[Range<usize>; 2],
         homes: [usize; 2],
-        tentative: bool,
+        speculative: bool,
     ) -> (Step, [B::Buffer; 4]) {
         let mut step = Step::default();
         for (range, slot) in ranges.iter().zip(homes).filter(|(range, _)| !range.is_empty()) {
             step.push(
                 &vec![0; range.len()],
-                Place { past: range.start, pages: &table(slot), slot, tentative },
+                Place { past: range.start, pages: &table(slot), slot, speculative },
                 0,
             );
         }
@@ -151,8 +151,15 @@ pub fn attention_of<B: Backend>(backend: &mut B, formats: &[KvFormat]) {
     let arithmetic = backend.arithmetic();
     for (heads, kv_heads, head_dim, rotary_pairs, gated) in shapes {
         let pairing = if gated { Pairing::Halves } else { Pairing::Neighbours };
-        let shape =
-            AttentionShape { heads, kv_heads, head_dim, rotary_pairs, pairing, gated, reach: Reach::CAUSAL };
+        let shape = AttentionShape {
+            heads,
+            kv_heads,
+            head_dim,
+            rotary_pairs,
+            pairing,
+            gated,
+            mask: AttentionMask::CAUSAL,
+        };
         for &format in formats {
             // Two back ends may round a key to neighbouring steps: 1/127 of its group's peak, or 1/128 of itself.
             let tolerance = if format == KvFormat::F32 { ATTENTION_SUMS } else { 4e-3 };
@@ -177,7 +184,7 @@ pub fn attention_of<B: Backend>(backend: &mut B, formats: &[KvFormat]) {
         (false, usize::MAX, false),
         (false, 3, true),
     ] {
-        let (reach, pairing) = (Reach { causal, window, anchored }, Pairing::Halves);
+        let (mask, pairing) = (AttentionMask { causal, window, anchored }, Pairing::Halves);
         let shape = AttentionShape {
             heads: 4,
             kv_heads: 2,
@@ -185,9 +192,9 @@ pub fn attention_of<B: Backend>(backend: &mut B, formats: &[KvFormat]) {
             rotary_pairs: 8,
             pairing,
             gated: true,
-            reach,
+            mask,
         };
-        let (case, ragged) = (format!("{reach:?}"), run(backend, shape, KvFormat::F32, RAGGED, false));
+        let (case, ragged) = (format!("{mask:?}"), run(backend, shape, KvFormat::F32, RAGGED, false));
         assert_close(&ragged, &run(&mut Scalar, shape, KvFormat::F32, RAGGED, false), ATTENTION_SUMS, &case);
         if causal && !anchored {
             let whole = run(backend, shape, KvFormat::F32, WHOLE, false);
@@ -202,7 +209,7 @@ enum Way {
     /// The first sequence is exported and imported elsewhere before every step.
     Moving,
     /// Each step runs two rows too many on the tape, and commits the rest.
-    Tentative,
+    Speculative,
 }
 
 fn run_delta<B: Backend>(b: &mut B, shape: DeltaShape, sizes: &[usize], way: Way) -> Vec<f32> {
@@ -217,7 +224,7 @@ fn run_delta<B: Backend>(b: &mut B, shape: DeltaShape, sizes: &[usize], way: Way
         .map(|n| b.vector(&random.values(n, 1.0)).unwrap());
     let weights =
         DeltaWeights { conv, decay_rate: b.vector(&rates).unwrap(), alpha_bias, norm, epsilon: 1e-4 };
-    let mut states = b.delta_states(shape, 3, TAPE_ROWS).unwrap();
+    let mut states = b.delta_states(shape, 3, SPECULATIVE_ROWS).unwrap();
     let mut out = b.buffer(MAX_ROWS, width).unwrap();
     // Leftovers of an earlier sequence, which a start at 0 must forget.
     let mut values = random.values(b.state_len(shape), 1.0);
@@ -229,11 +236,12 @@ fn run_delta<B: Backend>(b: &mut B, shape: DeltaShape, sizes: &[usize], way: Way
             home = 2 - home;
             b.import_state(&values, &mut states, home);
         }
-        let tentative = way == Way::Tentative;
-        let run = [0, 1].map(|s| ranges[s].start..lengths[s].min(ranges[s].end + 2 * usize::from(tentative)));
-        let (step, [mixed, gate, alpha, beta]) = &inputs.step(b, &run, [home, 1], tentative);
+        let speculative = way == Way::Speculative;
+        let run =
+            [0, 1].map(|s| ranges[s].start..lengths[s].min(ranges[s].end + 2 * usize::from(speculative)));
+        let (step, [mixed, gate, alpha, beta]) = &inputs.step(b, &run, [home, 1], speculative);
         b.delta_net(step, DeltaInputs { mixed, gate, alpha, beta }, &weights, &mut states, &mut out);
-        for span in step.spans().iter().filter(|span| span.tentative) {
+        for span in step.spans().iter().filter(|span| span.speculative) {
             b.commit(&weights, &mut states, span.slot, ranges[span.slot].len());
         }
         let out = b.read(&out).unwrap();
@@ -270,7 +278,7 @@ pub fn delta_net<B: Backend>(backend: &mut B) {
 pub fn commit<B: Backend>(backend: &mut B) {
     for shape in delta_shapes() {
         let whole = run_delta(backend, shape, WHOLE, Way::Plain);
-        let committed = run_delta(backend, shape, &[6, 1, 0, 3, 2], Way::Tentative);
+        let committed = run_delta(backend, shape, &[6, 1, 0, 3, 2], Way::Speculative);
         assert_same_bits(&committed, &whole, &format!("{shape:?}"));
     }
 }

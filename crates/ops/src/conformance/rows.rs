@@ -1,7 +1,7 @@
 use super::{MAX_ROWS, Random, assert_close, buffer_of, full_or_brief};
 use crate::{
-    Activation, Adjustment, Backend, Candidate, Candidates, DynamicConv, LayerNorm, Map, Place, Query,
-    Rotary, Scalar, Step,
+    Activation, Adjustment, Backend, Candidate, Candidates, DynamicConv, LayerNorm, LogitsRequest, Map,
+    Place, Rotary, Scalar, Step,
 };
 
 pub fn row_operations<B: Backend>(backend: &mut B) {
@@ -24,7 +24,7 @@ pub fn row_operations<B: Backend>(backend: &mut B) {
         backend.copy_rows(&x, &[(rows - 1, 0), (0, rows / 2)], rows, &mut copied);
         let (mut step, mut convolved) = (Step::default(), backend.buffer(MAX_ROWS, width).unwrap());
         for (slot, tokens) in vec![0; rows].chunks(4).enumerate() {
-            step.push(tokens, Place { past: 3, pages: &[0], slot, tentative: false }, 0);
+            step.push(tokens, Place { past: 3, pages: &[0], slot, speculative: false }, 0);
         }
         for (column, adds) in [(0, false), (width, true)] {
             let base = backend.vector(&random.values(3 * width, 1.0)).unwrap();
@@ -107,8 +107,10 @@ pub fn selection<B: Backend>(backend: &mut B) {
         };
         let adjustments = (0..vocabulary as u32).step_by(7).map(adjust).collect();
         let mask = (0..vocabulary.div_ceil(32)).map(|_| random.below(1 << 32) as u32).collect();
-        let queries =
-            [Query { keep, ..Query::default() }, Query { keep, adjustments, mask, raw_top: Some(3) }];
+        let queries = [
+            LogitsRequest { keep, ..LogitsRequest::default() },
+            LogitsRequest { keep, adjustments, mask, raw_top: Some(3) },
+        ];
 
         let mut buffer = backend.buffer(2, vocabulary).unwrap();
         backend.write(&logits.repeat(2), &mut buffer);
@@ -118,13 +120,16 @@ pub fn selection<B: Backend>(backend: &mut B) {
             answer.best.sort_by(Candidate::best_first);
             assert_eq!(answer.best, by_sorting(query, &logits), "{vocabulary} tokens, keeping {keep}");
         }
-        assert_eq!(answers[1].raw_top, by_sorting(&Query { keep: 3, ..Query::default() }, &logits));
+        assert_eq!(
+            answers[1].raw_top,
+            by_sorting(&LogitsRequest { keep: 3, ..LogitsRequest::default() }, &logits)
+        );
         let total: f64 = logits.iter().map(|&logit| f64::from(logit).exp()).sum();
         assert_close(&[answers[1].log_total], &[total.ln() as f32], 1e-6, "log_total");
     }
 }
 
-fn by_sorting(query: &Query, logits: &[f32]) -> Vec<Candidate> {
+fn by_sorting(query: &LogitsRequest, logits: &[f32]) -> Vec<Candidate> {
     let mut all: Vec<_> =
         (0..).zip(logits).map(|(token, &raw)| Candidate { token, logit: raw, raw }).collect();
     for adjustment in &query.adjustments {

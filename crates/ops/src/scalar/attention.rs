@@ -27,7 +27,7 @@ impl Pages {
 
     pub(super) fn attend(&self, step: &Step, queries: &Buffer, inputs: &KvInputs<Scalar>) -> Vec<Vec<f32>> {
         let outputs = step.rows().map(|(span, row)| {
-            let (table, seen) = (step.pages(span), self.shape.reach.keys(span, row));
+            let (table, seen) = (step.pages(span), self.shape.mask.keys(span, row));
             let heads = queries.rows[row].chunks(self.shape.query_stride()).enumerate();
             heads
                 .flat_map(|(head, query)| self.head_output(inputs, row, (head, query), table, seen.clone()))

@@ -45,7 +45,7 @@ impl States {
             out.push(normed.zip(&inputs.gate.rows[index]).map(|(x, &gate)| x * silu(gate)).collect());
             tape.push(row);
         }
-        if span.tentative {
+        if span.speculative {
             self.tapes[span.slot] = tape;
         } else {
             self.slots[span.slot] = state;

@@ -10,8 +10,8 @@ use riffle_formats::Tensor;
 
 use crate::{
     Activation, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv,
-    ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, Map, Mlp, Query, Result, Role, Rotary, Step,
-    choose_experts,
+    ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, LogitsRequest, Map, Mlp, Result, Role, Rotary,
+    Step, choose_experts,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -92,7 +92,7 @@ impl Backend for Scalar {
         usize::MAX
     }
 
-    fn rehearsal(&self, _max_rows: usize) -> Result<Self> {
+    fn dry_run(&self, _max_rows: usize) -> Result<Self> {
         Ok(Self)
     }
 
@@ -294,7 +294,12 @@ impl Backend for Scalar {
         states.commit(weights, slot, rows);
     }
 
-    fn submit(&mut self, logits: &Buffer, queries: &[Query], answers: &mut [Candidates]) -> Result<()> {
+    fn submit(
+        &mut self,
+        logits: &Buffer,
+        queries: &[LogitsRequest],
+        answers: &mut [Candidates],
+    ) -> Result<()> {
         assert!(queries.len() == logits.rows.len() && answers.len() == queries.len());
         for ((query, logits), answer) in queries.iter().zip(&logits.rows).zip(answers) {
             query.answer(logits, answer);

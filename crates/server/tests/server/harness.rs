@@ -59,7 +59,7 @@ pub fn recite(text: &str) -> impl Fn(&[u32]) -> u32 + Send + use<> {
 
 /// Has an endless context, and continues a sequence with `next(sequence)`.
 pub fn fake_model(mut next: impl FnMut(&[u32]) -> u32 + Send + 'static) -> Box<dyn Model> {
-    let capacity = Capacity { rows: 64, outputs: 4, pages: ENDLESS / 16, slots: 4, tape_rows: 0 };
+    let capacity = Capacity { rows: 64, outputs: 4, pages: ENDLESS / 16, slots: 4, speculative_rows: 0 };
     Box::new(FakeModel::new(VOCABULARY, capacity, move |sequence, logits| {
         logits.fill(-40.0);
         logits[next(sequence) as usize] = 0.0;

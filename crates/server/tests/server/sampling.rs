@@ -20,7 +20,7 @@ fn assert_says(server: &Server, request: Value, expected: &str) {
 
 /// A model that always gives x, y and z the logits 3, 2.5 and 2, and nothing else a chance.
 fn undecided(header: &riffle_formats::Metadata) -> Server {
-    let capacity = Capacity { rows: 64, outputs: 1, pages: 16, slots: 1, tape_rows: 0 };
+    let capacity = Capacity { rows: 64, outputs: 1, pages: 16, slots: 1, speculative_rows: 0 };
     let model = FakeModel::new(VOCABULARY, capacity, |_: &[u32], logits: &mut [f32]| {
         logits.fill(-100.0);
         for (letter, logit) in [("x", 3.0), ("y", 2.5), ("z", 2.0)] {

@@ -21,7 +21,7 @@ const OF_TWO: [f64; 2] = [0.11920292, 0.88079708];
 fn server() -> (Server, Arc<Mutex<Vec<String>>>) {
     let prompts = Arc::new(Mutex::new(Vec::new()));
     let seen = Arc::clone(&prompts);
-    let capacity = Capacity { rows: 64, outputs: 4, pages: 512, slots: 4, tape_rows: 0 };
+    let capacity = Capacity { rows: 64, outputs: 4, pages: 512, slots: 4, speculative_rows: 0 };
     let model = FakeModel::new(VOCABULARY, capacity, move |sequence, logits| {
         seen.lock().unwrap().push(TOKENIZER.decode(sequence));
         logits.fill(50.0);

@@ -23,7 +23,7 @@ fn babbler(chat: &Chat) -> Engine {
     };
     let liked = ["\"", "]", "}", "\n", "@", ":", "é"].iter().chain(tags);
     let liked: Vec<_> = liked.map(|text| tokenizer.encode(text).unwrap()[0] as usize).collect();
-    let capacity = Capacity { rows: 512, outputs: 1, pages: 256, slots: 1, tape_rows: 0 };
+    let capacity = Capacity { rows: 512, outputs: 1, pages: 256, slots: 1, speculative_rows: 0 };
     let model = FakeModel::new(logits(chat), capacity, move |sequence, logits| {
         chaotic_logits(sequence, logits)?;
         liked.iter().for_each(|&token| logits[token] += 5.0);

@@ -10,7 +10,7 @@ use anyhow::{Context, Result, anyhow};
 use riffle_cpu::Cpu;
 use riffle_engine::DeviceRoom;
 use riffle_gpu::{Adapter, Device, Gpu, Offload, Split};
-use riffle_model::{Blueprint, Capacity, Demand, Model};
+use riffle_model::{Capacity, MemoryEstimate, Model, ModelSpec};
 use riffle_ops::{Backend, KvFormat};
 
 use super::{CudaFailed, STEP_ROWS};
@@ -71,14 +71,14 @@ impl Hardware {
     }
 
     /// Takes a GPU that is right for this model. Having none is an error if one was demanded.
-    pub fn try_gpu(&mut self, blueprint: &Blueprint, format: KvFormat) -> Result<()> {
+    pub fn try_gpu(&mut self, spec: &ModelSpec, format: KvFormat) -> Result<()> {
         if self.args.device == Choice::Cpu {
             return Ok(());
         }
         let (args, cpu) = (&self.args, self.cpu);
         let open = |adapter: &Adapter| -> Result<_> {
             let (room, mut device) = (choice::room(adapter, args)?, record::open(adapter, args.gpu_kernels)?);
-            record::check(&mut device, args, cpu, blueprint, format)?;
+            record::check(&mut device, args, cpu, spec, format)?;
             choice::ensure_faster(&device, args, cpu)?;
             Ok((device, room))
         };
@@ -100,7 +100,7 @@ impl Hardware {
 
     /// For a model with a draft or a tower that could be left out. If Vulkan could run it, the next
     /// [`check`](Self::check) fails too, so that it is not.
-    pub(super) fn ensure_kernels(&mut self, larger: &Blueprint, format: KvFormat) -> Result<()> {
+    pub(super) fn ensure_kernels(&mut self, larger: &ModelSpec, format: KvFormat) -> Result<()> {
         let Some(device) = self.gpu().filter(|device| device.adapter().backend() == "cuda") else {
             return Ok(());
         };
@@ -110,11 +110,11 @@ impl Hardware {
     }
 
     /// Checks those of the model's kernels that have not been checked.
-    pub(super) fn check(&mut self, blueprint: &Blueprint, format: KvFormat) -> Result<()> {
+    pub(super) fn check(&mut self, spec: &ModelSpec, format: KvFormat) -> Result<()> {
         let has_optional_cuda = self.has_optional_cuda();
         let outcome = match (&mut self.gpu, self.missing_kernel.take()) {
             (_, Some(cause)) if has_optional_cuda => Err(anyhow!(cause)),
-            (Some((device, _)), _) => record::check(device, &self.args, self.cpu, blueprint, format),
+            (Some((device, _)), _) => record::check(device, &self.args, self.cpu, spec, format),
             (None, _) => Ok(()),
         };
         if has_optional_cuda { outcome.context(CudaFailed) } else { outcome }
@@ -143,14 +143,14 @@ impl Hardware {
 
     /// Opens the GPU again if it has been lost. CUDA cannot be after a fault, so Vulkan takes over: its pages and
     /// states have the same layouts, and so the disk cache still holds.
-    pub(super) fn recover(&mut self, blueprint: &Blueprint, format: KvFormat) -> Result<()> {
+    pub(super) fn recover(&mut self, spec: &ModelSpec, format: KvFormat) -> Result<()> {
         let vulkan = self.instead_of_cuda();
         let Some((device, _)) = &mut self.gpu else { return Ok(()) };
         match (device.recovered(), vulkan) {
             (Err(error), Some(vulkan)) => {
                 tracing::warn!("{error}; going on with Vulkan");
                 let mut opened = record::open(&vulkan, Kernels::Auto)?;
-                record::check(&mut opened, &self.args, self.cpu, blueprint, format)?;
+                record::check(&mut opened, &self.args, self.cpu, spec, format)?;
                 *device = opened;
             }
             (recovered, _) => *device = recovered?,
@@ -186,23 +186,18 @@ impl Hardware {
     }
 
     /// The sizes of an exported page and of an exported slot.
-    pub(super) fn export_bytes(&self, blueprint: &Blueprint, format: KvFormat) -> Result<(usize, usize)> {
+    pub(super) fn export_bytes(&self, spec: &ModelSpec, format: KvFormat) -> Result<(usize, usize)> {
         with_backend!(self, STEP_ROWS, Gpu::empty, backend => {
-            Ok((blueprint.page_bytes(&backend, format), blueprint.state_bytes(&backend, format)))
+            Ok((spec.page_bytes(&backend, format), spec.state_bytes(&backend, format)))
         })
     }
 
-    pub fn demand(&self, blueprint: &Blueprint, capacity: Capacity, format: KvFormat) -> Result<Demand> {
-        with_backend!(self, capacity.rows, Gpu::empty, backend => Ok(blueprint.demand(&backend, capacity, format)?))
+    pub fn estimate(&self, spec: &ModelSpec, capacity: Capacity, format: KvFormat) -> Result<MemoryEstimate> {
+        with_backend!(self, capacity.rows, Gpu::empty, backend => Ok(spec.estimate(&backend, capacity, format)?))
     }
 
-    pub fn load(
-        &self,
-        blueprint: &Blueprint,
-        capacity: Capacity,
-        format: KvFormat,
-    ) -> Result<Box<dyn Model>> {
-        with_backend!(self, capacity.rows, Gpu::new, backend => Ok(blueprint.load(backend, capacity, format)?))
+    pub fn load(&self, spec: &ModelSpec, capacity: Capacity, format: KvFormat) -> Result<Box<dyn Model>> {
+        with_backend!(self, capacity.rows, Gpu::new, backend => Ok(spec.load(backend, capacity, format)?))
     }
 }
 

@@ -8,7 +8,7 @@ use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 use riffle_cpu::Cpu;
 use riffle_gpu::trial::{self, Verdicts};
 use riffle_gpu::{Adapter, Device, Gpu};
-use riffle_model::{Blueprint, Capacity};
+use riffle_model::{Capacity, ModelSpec};
 use riffle_ops::KvFormat;
 use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
@@ -19,7 +19,8 @@ use crate::machine;
 
 const VERSION: u32 = 1;
 /// Any will do: which kernels a model needs does not depend on it.
-const CAPACITY: Capacity = Capacity { rows: trial::ROWS, outputs: 16, pages: 1, slots: 1, tape_rows: 8 };
+const CAPACITY: Capacity =
+    Capacity { rows: trial::ROWS, outputs: 16, pages: 1, slots: 1, speculative_rows: 8 };
 
 /// It is derived data: one that is missing, damaged or for other conditions only means checking again.
 #[derive(Serialize, Deserialize)]
@@ -40,27 +41,26 @@ pub fn open(adapter: &Adapter, kernels: Kernels) -> Result<Device> {
 }
 
 /// Gives a back end that knows the model's workload, unless the device lacks a kernel for it.
-pub fn rehearse(device: &Device, blueprint: &Blueprint, format: KvFormat) -> Result<Gpu> {
-    let rehearsal = Gpu::empty(device, trial::ROWS)?;
-    blueprint.demand(&rehearsal, CAPACITY, format)?;
-    Ok(rehearsal)
+pub fn rehearse(device: &Device, spec: &ModelSpec, format: KvFormat) -> Result<Gpu> {
+    let dry_run = Gpu::empty(device, trial::ROWS)?;
+    spec.estimate(&dry_run, CAPACITY, format)?;
+    Ok(dry_run)
 }
 
 pub fn check(
     device: &mut Device,
     args: &HardwareArgs,
     cpu: riffle_cpu::Settings,
-    blueprint: &Blueprint,
+    spec: &ModelSpec,
     format: KvFormat,
 ) -> Result<()> {
-    let (rehearsal, before) = (rehearse(device, blueprint, format)?, device.verdicts().clone());
+    let (dry_run, before) = (rehearse(device, spec, format)?, device.verdicts().clone());
     let (adapter, mut cpu) =
         (device.adapter().clone(), Cpu::new(riffle_cpu::Settings { max_rows: trial::ROWS, ..cpu })?);
-    let outcome =
-        trial::check(device, &mut cpu, rehearsal.workload()).and_then(|()| match args.gpu_kernels {
-            Kernels::Auto => trial::choose_fastest(device, &mut cpu, rehearsal.workload()),
-            Kernels::Native | Kernels::Portable => Ok(()),
-        });
+    let outcome = trial::check(device, &mut cpu, dry_run.workload()).and_then(|()| match args.gpu_kernels {
+        Kernels::Auto => trial::choose_fastest(device, &mut cpu, dry_run.workload()),
+        Kernels::Native | Kernels::Portable => Ok(()),
+    });
     let verdicts = device.verdicts().clone();
     if verdicts != before
         && let Err(error) = write(&adapter, args.gpu_kernels, verdicts)

@@ -10,7 +10,7 @@ use riffle_formats::{DType, Gguf, write_gguf};
 use riffle_gpu::{Adapter, Device, Gpu};
 use riffle_model::Capacity;
 use riffle_ops::conformance::Random;
-use riffle_ops::{Candidates, KvFormat, PAGE_TOKENS, Place, Query, Step};
+use riffle_ops::{Candidates, KvFormat, LogitsRequest, PAGE_TOKENS, Place, Step};
 use serde_json::{Value, json};
 
 use super::commands::{assert_near, with_drivers};
@@ -218,14 +218,18 @@ fn the_manual_has_the_counts_of_a_step_of_each_geometry() {
         Device::open(&adapter, adapter.extras()).unwrap(),
         Vec::from_iter(0..((DEPTH + 512) / PAGE_TOKENS) as u32),
     );
-    let capacity = Capacity { rows: 512, outputs: 8, pages: pages.len(), slots: 1, tape_rows: 8 };
+    let capacity = Capacity { rows: 512, outputs: 8, pages: pages.len(), slots: 1, speculative_rows: 8 };
     let rows = Geometry::PUBLISHED.map(|geometry| {
-        let blueprint = Synthetic::new(geometry).blueprint();
-        let mut model = blueprint.load(Gpu::new(&device, 512).unwrap(), capacity, KvFormat::Int8).unwrap();
+        let spec = Synthetic::new(geometry).spec();
+        let mut model = spec.load(Gpu::new(&device, 512).unwrap(), capacity, KvFormat::Int8).unwrap();
         let mut count = |rows, past| {
             let (mut step, outputs) = (Step::default(), if rows > 8 { 1 } else { rows });
-            step.push(&vec![0; rows], Place { past, pages: &pages, slot: 0, tentative: rows == 8 }, outputs);
-            let queries = vec![Query { keep: 20, ..Query::default() }; outputs];
+            step.push(
+                &vec![0; rows],
+                Place { past, pages: &pages, slot: 0, speculative: rows == 8 },
+                outputs,
+            );
+            let queries = vec![LogitsRequest { keep: 20, ..LogitsRequest::default() }; outputs];
             device.take_activity(false);
             model.forward(&step, &queries, &mut vec![Candidates::default(); outputs]).unwrap();
             let activity = device.take_activity(false);

@@ -7,12 +7,12 @@ use std::time::Duration;
 use riffle_cpu::Cpu;
 use riffle_formats::{Checkpoint, Gguf, Tensor, write_gguf};
 use riffle_gpu::{Adapter, Device, Extras, Gpu, Offload, Split};
-use riffle_model::{Blueprint, Capacity, Encoding, Grid, Model};
-use riffle_ops::{Backend, Candidate, Candidates, Embedded, KvFormat, Place, Query, Scalar, Step};
+use riffle_model::{Capacity, Encoding, Grid, Model, ModelSpec};
+use riffle_ops::{Backend, Candidate, Candidates, Embedded, KvFormat, LogitsRequest, Place, Scalar, Step};
 
 use crate::models::fixture;
 
-const CAPACITY: Capacity = Capacity { rows: 64, outputs: 16, pages: 8, slots: 3, tape_rows: 8 };
+const CAPACITY: Capacity = Capacity { rows: 64, outputs: 16, pages: 8, slots: 3, speculative_rows: 8 };
 const PAGES: [[u32; 2]; 3] = [[0, 3], [4, 1], [5, 2]];
 
 /// Without F16, so that every type can be held to the precision of F32. No timing cuts its submissions.
@@ -50,12 +50,12 @@ fn exact(name: &str, device: &Device) -> Checkpoint {
     Checkpoint::open(&copy.into_temp_path()).unwrap()
 }
 
-fn read(model: &str, draft: &str) -> Blueprint {
+fn read(model: &str, draft: &str) -> ModelSpec {
     read_by(checkpoint, model, draft)
 }
 
-fn read_by(open: impl Fn(&str) -> Checkpoint, model: &str, draft: &str) -> Blueprint {
-    let target = Blueprint::read(&open(model)).unwrap().exact_draft();
+fn read_by(open: impl Fn(&str) -> Checkpoint, model: &str, draft: &str) -> ModelSpec {
+    let target = ModelSpec::read(&open(model)).unwrap().exact_draft();
     match draft {
         "" => target,
         "mtp" => target.with_mtp().unwrap().unwrap(),
@@ -63,16 +63,16 @@ fn read_by(open: impl Fn(&str) -> Checkpoint, model: &str, draft: &str) -> Bluep
     }
 }
 
-fn load(blueprint: &Blueprint, backend: impl Backend) -> Box<dyn Model> {
-    blueprint.load(backend, CAPACITY, KvFormat::F32).unwrap()
+fn load(spec: &ModelSpec, backend: impl Backend) -> Box<dyn Model> {
+    spec.load(backend, CAPACITY, KvFormat::F32).unwrap()
 }
 
-/// Each span is a slot, its past, its rows and whether they are tentative.
+/// Each span is a slot, its past, its rows and whether they are speculative.
 fn step_of(spans: &[(usize, usize, usize, bool)]) -> Step {
     let mut step = Step::default();
-    for &(slot, past, rows, tentative) in spans {
+    for &(slot, past, rows, speculative) in spans {
         let tokens: Vec<_> = (past..past + rows).map(|index| (index * index % 47) as u32).collect();
-        step.push(&tokens, Place { past, pages: &PAGES[slot], slot, tentative }, rows.min(5));
+        step.push(&tokens, Place { past, pages: &PAGES[slot], slot, speculative }, rows.min(5));
     }
     step
 }
@@ -80,7 +80,9 @@ fn step_of(spans: &[(usize, usize, usize, bool)]) -> Step {
 fn forward(model: &mut dyn Model, step: &Step, keep: usize) -> Vec<f32> {
     let outputs = step.outputs().len();
     let mut answers = vec![Candidates::default(); outputs];
-    model.forward(step, &vec![Query { keep, ..Query::default() }; outputs], &mut answers).unwrap();
+    model
+        .forward(step, &vec![LogitsRequest { keep, ..LogitsRequest::default() }; outputs], &mut answers)
+        .unwrap();
     answers.iter_mut().flat_map(|answer| sorted_logits(&mut answer.best)).collect()
 }
 
@@ -131,15 +133,15 @@ fn every_architecture_and_draft_follows_the_reference_whole_or_split() {
         ("gemma4-moe", "gemma4-moe-assistant"),
         ("gemma4-small", "gemma4-small-assistant"),
     ] {
-        let blueprint = read_by(|name| exact(name, &device), model, draft);
-        let expected = logits_of_a_life(&mut *load(&blueprint, Scalar));
+        let spec = read_by(|name| exact(name, &device), model, draft);
+        let expected = logits_of_a_life(&mut *load(&spec, Scalar));
         let limit = 1e-4 * expected.iter().fold(0f32, |peak, logit| peak.max(logit.abs()));
         let splits = [(1, 0), (0, 9), (2, 3), (9, 0)]
             .map(|(layers, expert_layers)| Some(Offload { layers, expert_layers }));
         for offload in [None].into_iter().chain(splits) {
             let logits = logits_of_a_life(&mut *match offload {
-                None => load(&blueprint, gpu()),
-                Some(offload) => load(&blueprint, Split::new(gpu(), cpu(), offload)),
+                None => load(&spec, gpu()),
+                Some(offload) => load(&spec, Split::new(gpu(), cpu(), offload)),
             });
             let is_close = logits.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= limit);
             assert!(is_close && logits.len() == expected.len(), "{model} {draft} {offload:?}");
@@ -152,9 +154,9 @@ fn every_architecture_and_draft_follows_the_reference_whole_or_split() {
 fn quantized_checkpoints_follow_the_reference() {
     let device = portable();
     for name in ["mlx-prism", "nvfp4-moe"] {
-        let (blueprint, step) = (read(name, ""), step_of(&[(0, 0, 1, false)]));
-        let expected = forward(&mut *load(&blueprint, Scalar), &step, 50);
-        let logits = forward(&mut *load(&blueprint, Gpu::new(&device, CAPACITY.rows).unwrap()), &step, 50);
+        let (spec, step) = (read(name, ""), step_of(&[(0, 0, 1, false)]));
+        let expected = forward(&mut *load(&spec, Scalar), &step, 50);
+        let logits = forward(&mut *load(&spec, Gpu::new(&device, CAPACITY.rows).unwrap()), &step, 50);
         assert!(
             logits.len() == 50 && logits.iter().zip(expected).all(|(a, b)| (a - b).abs() <= 3e-4),
             "{name}"
@@ -165,8 +167,8 @@ fn quantized_checkpoints_follow_the_reference() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_step_is_one_submission_that_makes_nothing_new_and_repeats_its_bits() {
-    let (device, blueprint) = (portable(), read("qwen35", ""));
-    let mut model = load(&blueprint, Gpu::new(&device, CAPACITY.rows).unwrap());
+    let (device, spec) = (portable(), read("qwen35", ""));
+    let mut model = load(&spec, Gpu::new(&device, CAPACITY.rows).unwrap());
     let first = forward(&mut *model, &step_of(&[(0, 0, 1, false)]), 20);
     for rows in [1, 5, 40] {
         device.take_activity(false);
@@ -186,10 +188,8 @@ fn a_round_of_dflash_waits_twice_whole_or_split() {
     let device = open();
     let gpu = || Gpu::new(&device, CAPACITY.rows).unwrap();
     for draft in ["dflash", "dflash2"] {
-        let blueprint = read("qwen35", draft);
-        for mut model in
-            [load(&blueprint, gpu()), load(&blueprint, Split::new(gpu(), Scalar, Offload::default()))]
-        {
+        let spec = read("qwen35", draft);
+        for mut model in [load(&spec, gpu()), load(&spec, Split::new(gpu(), Scalar, Offload::default()))] {
             forward(&mut *model, &step_of(&[(0, 0, 9, false)]), 1);
             device.take_activity(false);
             for past in [9, 11] {
@@ -219,9 +219,9 @@ fn a_page_of_every_layer_comes_in_one_trip() {
 #[test]
 #[ignore = "needs a GPU"]
 fn a_layer_with_its_experts_on_the_cpu_costs_one_more_wait() {
-    let (device, blueprint) = (open(), read("qwen35moe", ""));
+    let (device, spec) = (open(), read("qwen35moe", ""));
     let offload = Offload { layers: 0, expert_layers: 2 };
-    let mut model = load(&blueprint, Split::new(Gpu::new(&device, CAPACITY.rows).unwrap(), Scalar, offload));
+    let mut model = load(&spec, Split::new(Gpu::new(&device, CAPACITY.rows).unwrap(), Scalar, offload));
     device.take_activity(false);
     forward(&mut *model, &step_of(&[(0, 0, 1, false)]), 20);
     assert_eq!(device.take_activity(false).waits, 3);
@@ -245,11 +245,11 @@ fn an_image_and_the_logits_after_it_follow_the_reference_whole_or_split() {
 
     let device = open();
     let model = read_by(|name| exact(name, &device), "mtp", "mtp");
-    let blueprint = model.with_vision(&exact("vision/mmproj.gguf", &device), 1 << 16).unwrap().unwrap();
+    let spec = model.with_vision(&exact("vision/mmproj.gguf", &device), 1 << 16).unwrap().unwrap();
     let gpu = || Gpu::new(&device, CAPACITY.rows).unwrap();
-    let expected = see(&mut *load(&blueprint, Scalar));
+    let expected = see(&mut *load(&spec, Scalar));
     let split = Split::new(gpu(), Scalar, Offload { layers: 1, expert_layers: 0 });
-    for mut model in [load(&blueprint, gpu()), load(&blueprint, split)] {
+    for mut model in [load(&spec, gpu()), load(&spec, split)] {
         let found = see(&mut *model);
         let error = found.iter().zip(&expected).map(|(a, b)| (a - b).abs()).fold(0.0, f32::max);
         assert!(

@@ -3,13 +3,13 @@
 //! While it supposes them they count as its own for penalties and for its constraint, so the questions
 //! that it asks are the ones that it would ask if it had sampled them.
 
-use riffle_ops::{Candidate, Query};
+use riffle_ops::{Candidate, LogitsRequest};
 
 use super::{Ending, Sequence};
 
 impl Sequence {
     /// The draft's candidate that the sampler is likeliest to agree with, and the draft's confidence.
-    pub fn pick(&mut self, candidates: &[Candidate], query: &mut Query) -> Option<(u32, f64)> {
+    pub fn pick(&mut self, candidates: &[Candidate], query: &mut LogitsRequest) -> Option<(u32, f64)> {
         self.ask(query).ok()?;
         self.sampler.guess(candidates, query, self.lease.tokens().len())
     }
@@ -44,7 +44,7 @@ impl Sequence {
 
     /// Given the query for its next token, writes one to follow each guess. The guesses are cut short
     /// at the first that could not be sampled, or that would end the reply.
-    pub fn ask_ahead(&mut self, queries: &mut [Query]) {
+    pub fn ask_ahead(&mut self, queries: &mut [LogitsRequest]) {
         let (guesses, mut asked) = (self.guesses, 0);
         for &token in guesses.tokens() {
             let is_allowed = crate::sampling::permits(&queries[asked], token);

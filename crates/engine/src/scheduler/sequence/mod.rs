@@ -7,7 +7,7 @@ mod lookahead;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use riffle_ops::{Place, Query, Step};
+use riffle_ops::{LogitsRequest, Place, Step};
 
 use super::admission::Standing;
 use crate::cache::Lease;
@@ -128,9 +128,13 @@ impl Sequence {
     }
 
     /// Adds its next rows to a step.
-    pub(super) fn push(&self, step: &mut Step, tokens: &[u32], slot: u32, tentative: bool, outputs: usize) {
+    pub(super) fn push(&self, step: &mut Step, tokens: &[u32], slot: u32, speculative: bool, outputs: usize) {
         let (first, past) = (step.tokens().len(), self.lease.computed());
-        step.push(tokens, Place { past, pages: self.lease.pages(), slot: slot as usize, tentative }, outputs);
+        step.push(
+            tokens,
+            Place { past, pages: self.lease.pages(), slot: slot as usize, speculative },
+            outputs,
+        );
         for (position, index) in step.positions_mut()[first..].iter_mut().zip(past..) {
             *position = self.images.position(index);
         }
@@ -159,7 +163,7 @@ impl Sequence {
         self.report(Progress { cached, processed: cached, elapsed: Duration::ZERO });
     }
 
-    pub(super) fn ask(&mut self, query: &mut Query) -> Result<(), Failure> {
+    pub(super) fn ask(&mut self, query: &mut LogitsRequest) -> Result<(), Failure> {
         query.mask.clear();
         if self.labels.is_empty() {
             self.sampler.ask(query);

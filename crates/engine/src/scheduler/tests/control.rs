@@ -43,7 +43,7 @@ fn rewriting(sequence: &[u32], logits: &mut [f32]) -> Result<()> {
 
 fn plan(machine: Machine, draft: Option<(DraftShape, Script)>) -> Plan {
     let speculation = Speculation { ngrams: true, verify_all: false };
-    Plan { machine: Some(machine), draft, speculation, tape_rows: 16, ..Plan::default() }
+    Plan { machine: Some(machine), draft, speculation, speculative_rows: 16, ..Plan::default() }
 }
 
 /// The seconds that `lanes` replies take together, and those that the draft took.
@@ -57,13 +57,14 @@ fn seconds(plan: &Plan, lanes: usize, tokens: usize) -> (f64, f64) {
 }
 
 fn speed_up(plan: &Plan, lanes: usize, tokens: usize) -> f64 {
-    seconds(&Plan { tape_rows: 0, ..plan.clone() }, lanes, tokens).0 / seconds(plan, lanes, tokens).0
+    seconds(&Plan { speculative_rows: 0, ..plan.clone() }, lanes, tokens).0 / seconds(plan, lanes, tokens).0
 }
 
 /// The speed-up of always verifying whichever number of rows turns out best, from one source.
 fn best_fixed(plan: &Plan, lanes: usize, tokens: usize) -> f64 {
     let speculation = Speculation { ngrams: plan.draft.is_none(), verify_all: true };
-    let fixed = |tape_rows| speed_up(&Plan { tape_rows, speculation, ..plan.clone() }, lanes, tokens);
+    let fixed =
+        |speculative_rows| speed_up(&Plan { speculative_rows, speculation, ..plan.clone() }, lanes, tokens);
     [2, 3, 4, 6, 8, 12, 16].map(fixed).into_iter().fold(1.0, f64::max)
 }
 

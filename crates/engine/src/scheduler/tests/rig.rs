@@ -37,7 +37,7 @@ pub struct Plan {
     pub machine: Option<Machine>,
     pub script: Script,
     pub draft: Option<(DraftShape, Script)>,
-    pub tape_rows: usize,
+    pub speculative_rows: usize,
     pub speculation: Speculation,
 }
 
@@ -55,7 +55,7 @@ impl Default for Plan {
             machine: None,
             script: chaotic_logits,
             draft: None,
-            tape_rows: 0,
+            speculative_rows: 0,
             speculation: Speculation::default(),
         }
     }
@@ -109,8 +109,9 @@ impl Plan {
     }
 
     fn model(&self, worked: &Arc<Mutex<Duration>>) -> Box<dyn Model> {
-        let Self { rows, pages, slots, tape_rows, row_time, machine, .. } = *self;
-        let capacity = Capacity { rows, outputs: slots * tape_rows.clamp(1, 8), pages, slots, tape_rows };
+        let Self { rows, pages, slots, speculative_rows, row_time, machine, .. } = *self;
+        let capacity =
+            Capacity { rows, outputs: slots * speculative_rows.clamp(1, 8), pages, slots, speculative_rows };
         let (worked, mut dice) = (Arc::clone(worked), Dice::new(1));
         let meter = move |work| {
             let mut worked = worked.lock().unwrap();

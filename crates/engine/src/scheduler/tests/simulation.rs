@@ -122,7 +122,7 @@ fn every_request_ends_with_the_reply_it_gets_alone_and_nothing_leaks() {
             snapshots: dice.pick(&[0, 1, 2, 5, 200]),
             store: (dice.below(3) > 0).then(|| store.clone()),
             row_time: Duration::from_millis(dice.pick(&[0, 1, 20])),
-            tape_rows: dice.pick(&[0, 2, 5, 16, 16]),
+            speculative_rows: dice.pick(&[0, 2, 5, 16, 16]),
             draft: dice
                 .pick(&[None, Some(BLOCK_DRAFT), Some(SEQUENTIAL_DRAFT)])
                 .zip(Some(fair_draft as Script)),

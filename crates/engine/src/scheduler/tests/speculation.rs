@@ -10,7 +10,7 @@ use crate::{Constraint, Event, Failure, Request, Sampling, Speculation, allow};
 /// With a draft that is the model itself.
 fn perfect(shape: DraftShape) -> Plan {
     let speculation = Speculation { ngrams: false, verify_all: true };
-    Plan { tape_rows: 16, draft: Some((shape, chaotic_logits)), speculation, ..Plan::default() }
+    Plan { speculative_rows: 16, draft: Some((shape, chaotic_logits)), speculation, ..Plan::default() }
 }
 
 /// Allows a third of the tokens, which third depending on all so far. It errs beyond `longest`.

@@ -1,7 +1,7 @@
 //! A DFlash draft's geometry, in one form whichever kind of file it came from.
 
 use riffle_formats::{Checkpoint, Metadata};
-use riffle_ops::{AttentionShape, Pairing, Reach};
+use riffle_ops::{AttentionMask, AttentionShape, Pairing};
 
 use super::{gguf, hugging_face};
 use crate::config::{Config, Keys, Rope, Scaling, rotary_pairs};
@@ -55,7 +55,7 @@ impl DflashConfig {
         };
         if let Some(Self { variant: Variant::Dspark { .. }, attentions, .. }) = &mut config {
             // That is how it is trained.
-            attentions.iter_mut().for_each(|shape| shape.reach.anchored = true);
+            attentions.iter_mut().for_each(|shape| shape.mask.anchored = true);
         }
         Ok(config)
     }
@@ -117,7 +117,7 @@ impl Block {
 }
 
 /// The keys are those of the heads, the key and value heads, and a head's size.
-pub fn attentions(keys: &Keys, names: [&str; 3], reaches: Vec<Reach>) -> Result<Vec<AttentionShape>> {
+pub fn attentions(keys: &Keys, names: [&str; 3], masks: Vec<AttentionMask>) -> Result<Vec<AttentionShape>> {
     let (heads, head_dim) = (keys.size(names[0])?, keys.size(names[2])?);
     let shape = AttentionShape {
         heads,
@@ -126,15 +126,15 @@ pub fn attentions(keys: &Keys, names: [&str; 3], reaches: Vec<Reach>) -> Result<
         rotary_pairs: rotary_pairs(keys, names[2], head_dim, head_dim)?,
         pairing: Pairing::Halves,
         gated: false,
-        reach: Reach::CAUSAL,
+        mask: AttentionMask::CAUSAL,
     };
-    Ok(reaches.into_iter().map(|reach| AttentionShape { reach, ..shape }).collect())
+    Ok(masks.into_iter().map(|mask| AttentionShape { mask, ..shape }).collect())
 }
 
 /// Unless the file says which all layers are, those that slide are causal and the rest are not.
-pub fn reach(slides: bool, window: Option<usize>, causal: Option<bool>) -> Reach {
+pub fn mask(slides: bool, window: Option<usize>, causal: Option<bool>) -> AttentionMask {
     let window = window.filter(|_| slides).unwrap_or(usize::MAX);
-    Reach { causal: causal.unwrap_or(slides), window, anchored: false }
+    AttentionMask { causal: causal.unwrap_or(slides), window, anchored: false }
 }
 
 pub fn plain_rope(base: f32) -> Rope {

@@ -1,7 +1,7 @@
 //! A draft's geometry from GGUF metadata.
 
 use riffle_formats::{Gguf, Metadata, Tensor};
-use riffle_ops::Reach;
+use riffle_ops::AttentionMask;
 
 use super::config::{self, Block, DflashConfig, Variant, agree};
 use crate::config::{Config, DEFAULT_BASE, Keys, MAX_CONTEXT, MAX_LAYERS};
@@ -25,8 +25,8 @@ pub fn read(file: &Gguf, target: &Config) -> Result<Option<DflashConfig>> {
     config::refuse_scaling(&keys, ["embedding_scale", "logit_scale"])?;
 
     let (attention, rope) = (keys.group("attention"), keys.group("rope"));
-    let reaches = reaches(&attention, keys.within("block_count", 1..=MAX_LAYERS)?)?;
-    let attentions = config::attentions(&attention, HEADS, reaches)?;
+    let masks = masks(&attention, keys.within("block_count", 1..=MAX_LAYERS)?)?;
+    let attentions = config::attentions(&attention, HEADS, masks)?;
     attention.only("value_length", Metadata::integer, attentions[0].head_dim as i64)?;
     rope.only("dimension_count", Metadata::integer, attentions[0].head_dim as i64)?;
     rope.choice("scaling.type", &["none"])?;
@@ -55,7 +55,7 @@ fn agree_on_tokens(tokenizer: &Keys, target: &Config) -> Result<()> {
     }
 }
 
-fn reaches(keys: &Keys, layers: usize) -> Result<Vec<Reach>> {
+fn masks(keys: &Keys, layers: usize) -> Result<Vec<AttentionMask>> {
     const WINDOW: &str = "sliding_window";
     const PATTERN: &str = "sliding_window_pattern";
     let window = if keys.has(WINDOW) { keys.within(WINDOW, 0..=MAX_CONTEXT)? } else { 0 };
@@ -67,5 +67,5 @@ fn reaches(keys: &Keys, layers: usize) -> Result<Vec<Reach>> {
         return Err(keys.refuse(PATTERN, format!("has {} entries for {layers} layers", slides.len())));
     }
     let causal = keys.get("causal", Metadata::boolean)?;
-    Ok(slides.into_iter().map(|flag| config::reach(flag != 0, Some(window), causal)).collect())
+    Ok(slides.into_iter().map(|flag| config::mask(flag != 0, Some(window), causal)).collect())
 }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use riffle_ops::{Backend, Candidates, Query, Step};
+use riffle_ops::{Backend, Candidates, LogitsRequest, Step};
 
 use super::Plan;
 use super::config::{Block, Variant};
@@ -31,7 +31,7 @@ pub struct Head<B: Backend> {
     /// `[outputs, hidden]`
     asking: B::Buffer,
     normed: B::Buffer,
-    queries: Vec<Query>,
+    queries: Vec<LogitsRequest>,
     answers: Vec<Candidates>,
     walks: Vec<Walk>,
     rows: Vec<usize>,
@@ -69,7 +69,7 @@ impl<B: Backend> Head<B> {
             markov,
             asking: loader.outputs(hidden)?,
             normed: loader.outputs(hidden)?,
-            queries: vec![Query { keep, ..Query::default() }; outputs],
+            queries: vec![LogitsRequest { keep, ..LogitsRequest::default() }; outputs],
             answers: std::iter::repeat_with(answer).take(outputs).collect(),
             walks: Vec::with_capacity(outputs),
             rows: Vec::with_capacity(outputs),

@@ -4,7 +4,7 @@
 //! The second has the layers' keys in `transformer_layer_config` and the draft's own at the top.
 
 use riffle_formats::{Folder, Metadata, Tensor};
-use riffle_ops::Reach;
+use riffle_ops::AttentionMask;
 
 use super::config::{self, Block, DflashConfig, Variant, agree};
 use crate::Result;
@@ -43,7 +43,7 @@ pub fn read(folder: &Folder, target: &Config) -> Result<Option<DflashConfig>> {
         variant,
         ffn_width: layer.size("intermediate_size")?,
         epsilon: layer.positive_or("rms_norm_eps", 1e-6)?,
-        attentions: config::attentions(layer, HEADS, reaches(layer, causal)?)?,
+        attentions: config::attentions(layer, HEADS, masks(layer, causal)?)?,
         rope: config::plain_rope(rope_base(layer)?),
         taps,
         mask_token: config::mask_token(&own, target)?,
@@ -51,7 +51,7 @@ pub fn read(folder: &Folder, target: &Config) -> Result<Option<DflashConfig>> {
     }))
 }
 
-fn reaches(keys: &Keys, causal: Option<bool>) -> Result<Vec<Reach>> {
+fn masks(keys: &Keys, causal: Option<bool>) -> Result<Vec<AttentionMask>> {
     const KEY: &str = "layer_types";
     const TYPES: [&str; 2] = ["full_attention", "sliding_attention"];
     let layers = keys.within("num_hidden_layers", 1..=MAX_LAYERS)?;
@@ -68,7 +68,7 @@ fn reaches(keys: &Keys, causal: Option<bool>) -> Result<Vec<Reach>> {
     }
     match types.iter().find(|name| !TYPES.contains(name)) {
         Some(unknown) => Err(keys.unsupported(KEY, unknown, &TYPES)),
-        None => Ok(types.iter().map(|&name| config::reach(name == TYPES[1], window, causal)).collect()),
+        None => Ok(types.iter().map(|&name| config::mask(name == TYPES[1], window, causal)).collect()),
     }
 }
 

@@ -42,7 +42,7 @@ impl<B: Backend> Layer<B> {
     ) -> Result<Self> {
         Ok(Self {
             around_attention: Branch::load(loader, config, layer, Part::AROUND_ATTENTION)?,
-            query: loader.matrix(&layer[&Part::Query])?,
+            query: loader.matrix(&layer[&Part::LogitsRequest])?,
             key: loader.matrix(&layer[&Part::Key])?,
             value: loader.matrix(&layer[&Part::Value])?,
             norms: HeadNorms {

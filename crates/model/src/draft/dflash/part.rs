@@ -19,7 +19,7 @@ parts! {
     AttentionNorm:  Vector, "attn_norm.weight",            "input_layernorm.weight";
     AttentionBase:  Vector, "attn_conv_base",              "attention_conv.base_kernel";
     AttentionTuner: Matrix, "attn_conv_proj.weight",       "attention_conv.kernel_projection.weight";
-    Query:          Matrix, "attn_q.weight",               "self_attn.q_proj.weight";
+    LogitsRequest:          Matrix, "attn_q.weight",               "self_attn.q_proj.weight";
     Key:            Matrix, "attn_k.weight",               "self_attn.k_proj.weight";
     Value:          Matrix, "attn_v.weight",               "self_attn.v_proj.weight";
     QueryNorm:      Vector, "attn_q_norm.weight",          "self_attn.q_norm.weight";

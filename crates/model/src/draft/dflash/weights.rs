@@ -115,7 +115,7 @@ fn layer_shapes(config: &DflashConfig, hidden: usize) -> Shapes {
     let attention = config.attentions[0];
     let heads = attention.heads * attention.head_dim;
     let mut shapes = vec![
-        (Part::Query, vec![heads, hidden]),
+        (Part::LogitsRequest, vec![heads, hidden]),
         (Part::Key, vec![attention.kv_width(), hidden]),
         (Part::Value, vec![attention.kv_width(), hidden]),
         (Part::QueryNorm, vec![attention.head_dim]),

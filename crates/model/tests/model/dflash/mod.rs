@@ -8,7 +8,7 @@ mod sizes;
 use std::path::Path;
 
 use riffle_formats::{Checkpoint, Metadata};
-use riffle_model::{Blueprint, Model, Result};
+use riffle_model::{Model, ModelSpec, Result};
 use riffle_ops::{Place, Step};
 use serde_json::Value as Json;
 
@@ -18,15 +18,15 @@ use crate::run::Logits;
 
 const NAMES: [&str; 4] = ["dflash2", "dflash", "dspark", "dspark-masks"];
 
-fn target() -> Blueprint {
+fn target() -> ModelSpec {
     fixture::read(&fixture::gguf("qwen35")).unwrap()
 }
 
-fn with_draft(path: &Path) -> Result<Blueprint> {
+fn with_draft(path: &Path) -> Result<ModelSpec> {
     target().with_draft(&Checkpoint::open(path).unwrap())
 }
 
-fn drafted(name: &str) -> Blueprint {
+fn drafted(name: &str) -> ModelSpec {
     with_draft(&fixture::gguf(name)).unwrap()
 }
 

@@ -1,7 +1,7 @@
 //! Candidates, scores and proposals against those of `dflash` and `speculators`.
 
 use riffle_formats::{Gguf, Value};
-use riffle_model::Blueprint;
+use riffle_model::ModelSpec;
 use riffle_ops::{Backend, Place, Scalar};
 use serde_json::json;
 
@@ -15,19 +15,19 @@ const TOLERANCE: f32 = 5e-5;
 const MOST_CANDIDATES: usize = 32;
 
 /// Each round's scores beside upstream's. Between rounds the target checks eight rows, and keeps some.
-fn rounds(name: &str, blueprint: &Blueprint, backend: impl Backend) -> Vec<(Logits, Logits)> {
+fn rounds(name: &str, spec: &ModelSpec, backend: impl Backend) -> Vec<(Logits, Logits)> {
     let expected = Gguf::open(&fixture::folder(name).join("expected.gguf")).unwrap();
     let [tokens, anchors, rows] = ["tokens", "anchors", "rows"].map(|key| -> Vec<usize> {
         expected.metadata().integers(key).unwrap().unwrap().into_iter().map(|value| value as usize).collect()
     });
     let tokens: Vec<u32> = tokens.into_iter().map(|token| token as u32).collect();
-    let model = &mut *load(blueprint, backend);
+    let model = &mut *load(spec, backend);
     let mut past = anchors[0] - 2;
     feed(model, &tokens[..past], place(1, 0));
     let round = |(anchor, rows): (usize, usize)| {
         let mut checked = tokens[past..past + 8].to_vec();
         checked[anchor - past..].iter_mut().for_each(|rejected| *rejected = (*rejected + 1) % 50);
-        feed(model, &checked, Place { tentative: true, ..place(1, past) });
+        feed(model, &checked, Place { speculative: true, ..place(1, past) });
         model.commit(1, anchor - past);
         past = anchor;
         let found = propose(model, &[(tokens[anchor], rows, place(1, anchor))], usize::MAX).remove(0);
@@ -37,9 +37,9 @@ fn rounds(name: &str, blueprint: &Blueprint, backend: impl Backend) -> Vec<(Logi
 }
 
 #[track_caller]
-pub fn assert_matches(name: &str, blueprint: &Blueprint, backend: impl Backend) {
+pub fn assert_matches(name: &str, spec: &ModelSpec, backend: impl Backend) {
     let mut worst = 0f32;
-    for (round, (found, expected)) in rounds(name, &blueprint.exact_draft(), backend).iter().enumerate() {
+    for (round, (found, expected)) in rounds(name, &spec.exact_draft(), backend).iter().enumerate() {
         assert_eq!(found.len(), expected.len(), "{name}: proposals in round {round}");
         for (found, expected) in found.iter().zip(expected) {
             let mut best = ranking(expected);
@@ -83,11 +83,11 @@ fn quantizing_at_load_is_the_same_as_a_file_with_q8_0_matrices() {
                 }
             }
         });
-        let scores = |blueprint: &Blueprint| -> Logits {
-            rounds(name, blueprint, cpu(2)).into_iter().flat_map(|(found, _)| found).collect()
+        let scores = |spec: &ModelSpec| -> Logits {
+            rounds(name, spec, cpu(2)).into_iter().flat_map(|(found, _)| found).collect()
         };
         let at_load = scores(&drafted(name));
-        assert_identical(&at_load, &scores(&quantized.blueprint().exact_draft()), name);
+        assert_identical(&at_load, &scores(&quantized.spec().exact_draft()), name);
         assert_ne!(at_load, scores(&drafted(name).exact_draft()), "{name}");
     }
 }
@@ -109,7 +109,7 @@ fn in_the_schema_of_speculators(name: &str) -> Edited {
 #[test]
 fn dflash_may_come_in_the_schema_of_speculators() {
     for name in ["dflash2", "dflash"] {
-        assert_matches(name, in_the_schema_of_speculators(name).blueprint(), Scalar);
+        assert_matches(name, in_the_schema_of_speculators(name).spec(), Scalar);
     }
 }
 
@@ -119,7 +119,7 @@ fn dspark_may_come_in_the_schema_of_dflash() {
         *config = config["transformer_layer_config"].take();
         config["dflash_config"] = json!({"block_size": 4, "mask_token_id": 47, "target_layer_ids": [2, 0], "sample_from_anchor": false});
     });
-    assert_matches("dspark-masks", flat.blueprint(), Scalar);
+    assert_matches("dspark-masks", flat.spec(), Scalar);
 }
 
 #[test]
@@ -131,10 +131,10 @@ fn older_spellings_are_read() {
             tensors.insert(name + ".weight", codebook);
         }
     });
-    assert_matches("dflash2", folder.blueprint(), Scalar);
+    assert_matches("dflash2", folder.spec(), Scalar);
     let gguf = edited_gguf("dflash2", |keys, _| {
         keys.remove("tokenizer.ggml.mask_token_id");
         keys.insert("dflash.mask_token_id", Value::I64(47));
     });
-    assert_matches("dflash2", gguf.blueprint(), Scalar);
+    assert_matches("dflash2", gguf.spec(), Scalar);
 }

@@ -25,7 +25,7 @@ fn the_targets_logits_are_the_same_with_a_draft_at_work() {
         let model = &mut *load(&drafted(name), cpu(2));
         let mut found = Vec::new();
         for chunk in text.chunks(7) {
-            found.extend(feed(model, chunk, Place { tentative: true, ..place(0, found.len()) }));
+            found.extend(feed(model, chunk, Place { speculative: true, ..place(0, found.len()) }));
             model.commit(0, chunk.len());
             assert_eq!(alone(model, 0, found.len()).len(), model.draft().unwrap().depth);
         }
@@ -98,7 +98,7 @@ fn a_draft_that_computes_nan_proposes_nothing() {
     {
         let nan = riffle_formats::Tensor::from_f32(shape, &vec![f32::NAN; shape.iter().product()]);
         let broken = edited_folder("dflash2", |_, tensors| _ = tensors.insert(tensor.into(), nan));
-        let model = &mut *load(&broken.blueprint().exact_draft(), cpu(1));
+        let model = &mut *load(&broken.spec().exact_draft(), cpu(1));
         feed(model, &tokens(0, 9), place(0, 0));
         assert!(alone(model, 0, 9).is_empty(), "{tensor}");
     }

@@ -1,4 +1,4 @@
-//! What a blueprint says of its draft before anything is loaded.
+//! What a spec says of its draft before anything is loaded.
 
 use riffle_model::{Capacity, DraftShape, Geometry};
 use riffle_ops::{KvFormat, PAGE_TOKENS, Scalar};
@@ -30,22 +30,18 @@ fn matrices_are_quantized_and_codebooks_are_not() {
 #[test]
 fn the_draft_is_charged_to_the_plan() {
     let backend = cpu(2);
-    let plain = target().demand(&backend, CAPACITY, KvFormat::Int8).unwrap();
+    let plain = target().estimate(&backend, CAPACITY, KvFormat::Int8).unwrap();
     for name in NAMES {
-        let blueprint = drafted(name);
-        let added =
-            blueprint.page_bytes(&Scalar, KvFormat::F32) - target().page_bytes(&Scalar, KvFormat::F32);
+        let spec = drafted(name);
+        let added = spec.page_bytes(&Scalar, KvFormat::F32) - target().page_bytes(&Scalar, KvFormat::F32);
         assert_eq!(added, 2 * PAGE_TOKENS * 2 * 32 * size_of::<f32>());
-        assert_eq!(
-            blueprint.state_bytes(&backend, KvFormat::F32),
-            target().state_bytes(&backend, KvFormat::F32)
-        );
-        let page = blueprint.page_bytes(&backend, KvFormat::Int8);
-        assert_eq!(blueprint.load(cpu(1), CAPACITY, KvFormat::Int8).unwrap().page_bytes(), page);
+        assert_eq!(spec.state_bytes(&backend, KvFormat::F32), target().state_bytes(&backend, KvFormat::F32));
+        let page = spec.page_bytes(&backend, KvFormat::Int8);
+        assert_eq!(spec.load(cpu(1), CAPACITY, KvFormat::Int8).unwrap().page_bytes(), page);
 
-        let demand = |capacity| blueprint.demand(&backend, capacity, KvFormat::Int8).unwrap();
+        let demand = |capacity| spec.estimate(&backend, capacity, KvFormat::Int8).unwrap();
         let base = demand(CAPACITY);
-        assert!(base.weights - plain.weights >= blueprint.weight_bytes() - target().weight_bytes(), "{name}");
+        assert!(base.weights - plain.weights >= spec.weight_bytes() - target().weight_bytes(), "{name}");
         let larger = demand(Capacity { pages: CAPACITY.pages + 100_000, ..CAPACITY });
         assert_eq!(larger.working - base.working, 100_000 * page);
     }

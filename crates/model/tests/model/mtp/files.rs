@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 
 use riffle_formats::{Gguf, Metadata, Tensor, Value, write_gguf};
-use riffle_model::{Blueprint, Result};
+use riffle_model::{ModelSpec, Result};
 use riffle_ops::{KvFormat, Scalar};
 use tempfile::TempDir;
 
@@ -13,8 +13,8 @@ use crate::edit::{self, Tensors, zeros};
 use crate::fixture;
 use crate::run::{CAPACITY, cpu, load};
 
-/// With the files that the blueprint maps.
-type Drafted = (Result<Blueprint>, TempDir);
+/// With the files that the spec maps.
+type Drafted = (Result<ModelSpec>, TempDir);
 
 fn sidecar(edit: impl FnOnce(&mut Metadata, &mut Tensors)) -> Drafted {
     let original = Gguf::open(&fixture::folder("mtp").join("sidecar.gguf")).unwrap();
@@ -43,8 +43,8 @@ fn is_refused<T>(read: Result<T>, with: &str) {
     assert!(error.to_string().contains(with), "{error} should say {with:?}");
 }
 
-fn error(blueprint: &Blueprint) -> f32 {
-    let (golden, mut model) = (Golden::of("mtp", blueprint), load(blueprint, Scalar));
+fn error(spec: &ModelSpec) -> f32 {
+    let (golden, mut model) = (Golden::of("mtp", spec), load(spec, Scalar));
     golden.feed(&mut *model, 0, 0..7);
     golden.error(&mut *model, &[ask(0, 7)])
 }
@@ -52,14 +52,14 @@ fn error(blueprint: &Blueprint) -> f32 {
 #[test]
 fn a_sidecars_copies_are_not_loaded_and_a_trimmed_head_is() {
     let target = target("mtp");
-    let held = |blueprint: &Blueprint| blueprint.demand(&cpu(1), CAPACITY, KvFormat::F32).unwrap().weights;
+    let held = |spec: &ModelSpec| spec.estimate(&cpu(1), CAPACITY, KvFormat::F32).unwrap().weights;
     let [whole, fast] = ["sidecar.gguf", "fast.gguf"]
         .map(|file| beside(&target, &fixture::folder("mtp").join(file)).unwrap());
     assert_eq!(whole.weight_bytes(), inside(&target).weight_bytes());
     assert_eq!(fast.weight_bytes() - whole.weight_bytes(), 23 * 32 * 2);
     assert_eq!(held(&whole), held(&inside(&target)));
     assert!(held(&target) < held(&whole) && held(&whole) < held(&fast));
-    assert_eq!([whole, fast].map(|blueprint| blueprint.draft().unwrap().kind), ["mtp", "fastmtp"]);
+    assert_eq!([whole, fast].map(|spec| spec.draft().unwrap().kind), ["mtp", "fastmtp"]);
 }
 
 #[test]
@@ -100,8 +100,8 @@ fn a_sidecar_may_have_its_final_norm_outside_and_number_its_layer_zero() {
 #[test]
 fn a_whole_model_lends_its_layer_to_one_without() {
     let stripped = edit::gguf("mtp", |_, tensors| tensors.retain(|name, _| !name.starts_with("blk.2.")));
-    assert!(stripped.blueprint().with_mtp().unwrap().is_none());
-    assert!(error(&beside(stripped.blueprint(), &fixture::gguf("mtp")).unwrap()) < TOLERANCE);
+    assert!(stripped.spec().with_mtp().unwrap().is_none());
+    assert!(error(&beside(stripped.spec(), &fixture::gguf("mtp")).unwrap()) < TOLERANCE);
 }
 
 #[test]
@@ -110,9 +110,9 @@ fn a_model_without_the_layer_has_none_and_a_partial_one_is_refused() {
         assert!(fixture::read(&path).unwrap().with_mtp().unwrap().is_none());
     }
     let gguf = edit::gguf("mtp", |_, tensors| _ = tensors.remove("blk.2.attn_k.weight"));
-    is_refused(gguf.blueprint().with_mtp(), "tensor blk.2.attn_k.weight is missing");
+    is_refused(gguf.spec().with_mtp(), "tensor blk.2.attn_k.weight is missing");
     let folder = edit::folder("mtp", |_, tensors| _ = tensors.remove("mtp.norm.weight"));
-    is_refused(folder.blueprint().with_mtp(), "tensor mtp.norm.weight is missing");
+    is_refused(folder.spec().with_mtp(), "tensor mtp.norm.weight is missing");
 }
 
 #[test]

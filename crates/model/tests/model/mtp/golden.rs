@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use riffle_formats::Gguf;
-use riffle_model::{Blueprint, Model};
+use riffle_model::{Model, ModelSpec};
 use riffle_ops::{Candidate, Place, Step};
 
 use crate::fixture;
@@ -40,9 +40,9 @@ pub fn ask(slot: usize, anchor: usize) -> Ask {
 }
 
 impl Golden {
-    pub fn of(name: &str, blueprint: &Blueprint) -> Self {
+    pub fn of(name: &str, spec: &ModelSpec) -> Self {
         let file = Gguf::open(&fixture::folder(name).join("expected.gguf")).unwrap();
-        let head = if blueprint.draft().unwrap().kind == "fastmtp" { "trimmed" } else { "whole" };
+        let head = if spec.draft().unwrap().kind == "fastmtp" { "trimmed" } else { "whole" };
         let [tokens, positions, ids] = ["tokens", "positions", head].map(|key| -> Vec<u32> {
             file.metadata().integers(key).unwrap().unwrap().into_iter().map(|value| value as u32).collect()
         });

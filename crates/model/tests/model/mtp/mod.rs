@@ -8,27 +8,27 @@ mod state;
 use std::path::Path;
 
 use riffle_formats::Checkpoint;
-use riffle_model::{Blueprint, Result};
+use riffle_model::{ModelSpec, Result};
 
 use crate::fixture;
 
 /// FastMTP's `d2t` is I32 in the first and I64 in the second.
 const NAMES: [&str; 2] = ["mtp", "mtp-moe"];
 
-fn target(name: &str) -> Blueprint {
+fn target(name: &str) -> ModelSpec {
     fixture::read(&fixture::gguf(name)).unwrap()
 }
 
-fn inside(target: &Blueprint) -> Blueprint {
+fn inside(target: &ModelSpec) -> ModelSpec {
     target.with_mtp().unwrap().expect("the model has an MTP layer")
 }
 
-fn beside(target: &Blueprint, sidecar: &Path) -> Result<Blueprint> {
+fn beside(target: &ModelSpec, sidecar: &Path) -> Result<ModelSpec> {
     target.with_draft(&Checkpoint::open(sidecar).unwrap())
 }
 
 /// The layer from each place where it can be, with a target from each kind of file.
-fn sources(name: &str) -> Vec<(String, Blueprint)> {
+fn sources(name: &str) -> Vec<(String, ModelSpec)> {
     let folder = fixture::folder(name);
     let mut sources = Vec::new();
     for (kind, target) in [("GGUF", target(name)), ("safetensors", fixture::read(&folder).unwrap())] {

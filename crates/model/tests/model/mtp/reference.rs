@@ -25,7 +25,7 @@ pub fn worst_error(golden: &Golden, model: &mut dyn Model) -> f32 {
         drafted[kept..].iter_mut().for_each(|token| *token = (*token + 1) % 50);
         let mut step = Step::default();
         golden.push(&mut step, &golden.tokens[round..=round], place(0, round));
-        golden.push(&mut step, &drafted, Place { tentative: true, ..place(2, past) });
+        golden.push(&mut step, &drafted, Place { speculative: true, ..place(2, past) });
         run::forward(model, &step);
         model.commit(2, kept);
         past += kept;
@@ -36,8 +36,8 @@ pub fn worst_error(golden: &Golden, model: &mut dyn Model) -> f32 {
 
 fn matches_from_every_source<B: Backend>(backend: impl Fn() -> B) {
     for name in NAMES {
-        for (source, blueprint) in sources(name) {
-            let error = worst_error(&Golden::of(name, &blueprint), &mut *load(&blueprint, backend()));
+        for (source, spec) in sources(name) {
+            let error = worst_error(&Golden::of(name, &spec), &mut *load(&spec, backend()));
             println!("{error:.1e} {source}");
             assert!(error < TOLERANCE, "{source} is off by {error}");
         }
@@ -56,8 +56,8 @@ fn cpu_matches_speculators() {
 
 #[test]
 fn a_span_ends_when_told_or_out_of_rows_and_the_others_go_on() {
-    for (source, blueprint) in sources("mtp-moe") {
-        let (golden, mut model) = (Golden::of("mtp-moe", &blueprint), load(&blueprint, cpu(2)));
+    for (source, spec) in sources("mtp-moe") {
+        let (golden, mut model) = (Golden::of("mtp-moe", &spec), load(&spec, cpu(2)));
         let [a, b, c] = [ask(0, 31), ask(1, 5), ask(2, 17)];
         [a, b, c].iter().for_each(|ask| golden.feed(&mut *model, ask.slot, 0..ask.anchor));
         for asks in [
@@ -72,13 +72,13 @@ fn a_span_ends_when_told_or_out_of_rows_and_the_others_go_on() {
 }
 
 #[test]
-fn tentative_spans_of_one_step_are_committed_apart() {
-    let (_, blueprint) = &sources("mtp")[0];
-    let (golden, mut model) = (Golden::of("mtp", blueprint), load(blueprint, cpu(2)));
+fn speculative_spans_of_one_step_are_committed_apart() {
+    let (_, spec) = &sources("mtp")[0];
+    let (golden, mut model) = (Golden::of("mtp", spec), load(spec, cpu(2)));
     golden.feed(&mut *model, 0, 0..9);
     let mut step = Step::default();
-    golden.push(&mut step, &golden.tokens[..8], Place { tentative: true, ..place(1, 0) });
-    golden.push(&mut step, &golden.tokens[9..17], Place { tentative: true, ..place(0, 9) });
+    golden.push(&mut step, &golden.tokens[..8], Place { speculative: true, ..place(1, 0) });
+    golden.push(&mut step, &golden.tokens[9..17], Place { speculative: true, ..place(0, 9) });
     run::forward(&mut *model, &step);
     golden.feed(&mut *model, 2, 0..20);
     model.commit(0, 8);

@@ -41,11 +41,11 @@ fn the_targets_logits_are_the_same_with_and_without_it() {
 #[test]
 fn an_imported_sequence_proposes_what_the_exported_one_did() {
     for name in NAMES {
-        for (source, blueprint) in sources(name) {
-            let golden = Golden::of(name, &blueprint);
-            let [mut first, mut second] = [1, 2].map(|threads| load(&blueprint, cpu(threads)));
-            assert_eq!(first.page_bytes(), blueprint.page_bytes(&cpu(1), KvFormat::F32));
-            assert_eq!(first.state_len() * size_of::<f32>(), blueprint.state_bytes(&cpu(1), KvFormat::F32));
+        for (source, spec) in sources(name) {
+            let golden = Golden::of(name, &spec);
+            let [mut first, mut second] = [1, 2].map(|threads| load(&spec, cpu(threads)));
+            assert_eq!(first.page_bytes(), spec.page_bytes(&cpu(1), KvFormat::F32));
+            assert_eq!(first.state_len() * size_of::<f32>(), spec.state_bytes(&cpu(1), KvFormat::F32));
             golden.feed(&mut *first, 0, 0..35);
             let before = state(&mut *first, 0);
             let expected = golden.propose(&mut *first, &[ask(0, 35)]);
@@ -64,10 +64,10 @@ fn an_imported_sequence_proposes_what_the_exported_one_did() {
 
 #[test]
 fn a_page_depends_on_its_prefix_alone() {
-    let blueprint = inside(&target("mtp"));
-    let golden = Golden::of("mtp", &blueprint);
+    let spec = inside(&target("mtp"));
+    let golden = Golden::of("mtp", &spec);
     for format in [KvFormat::Int8, KvFormat::Bf16, KvFormat::F32] {
-        let mut model = blueprint.load(cpu(2), CAPACITY, format).unwrap();
+        let mut model = spec.load(cpu(2), CAPACITY, format).unwrap();
         golden.feed(&mut *model, 0, 0..40);
         golden.feed(&mut *model, 1, 0..30);
         golden.propose(&mut *model, &[ask(1, 30)]);

@@ -1,9 +1,9 @@
-//! Loads a blueprint, or rehearses that to learn what memory it takes.
+//! Loads a spec, or rehearses that to learn what memory it takes.
 
 use riffle_formats::Tensor;
 use riffle_ops::{Backend, Footprint, KvFormat, OnDevice};
 
-use super::Blueprint;
+use super::ModelSpec;
 use crate::decoder::Decoder;
 use crate::draft::Plan;
 use crate::gemma::Gemma;
@@ -19,7 +19,7 @@ type Join<B> = Box<dyn FnOnce(B) -> Box<dyn Model>>;
 
 /// Upper bounds on the memory that a model will occupy.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Demand {
+pub struct MemoryEstimate {
     /// As the back end holds them.
     pub weights: usize,
     /// The part of `weights` that stays in the files, and that the system can therefore page.
@@ -32,17 +32,22 @@ pub struct Demand {
     pub device: OnDevice,
 }
 
-impl Blueprint {
+impl ModelSpec {
     /// Rehearses [`load`](Self::load) on a back end like this one, with `capacity.rows` as its most rows.
     /// The code that allocates is the code that is measured. It takes milliseconds.
-    pub fn demand<B: Backend>(&self, backend: &B, capacity: Capacity, kv_format: KvFormat) -> Result<Demand> {
-        let (mut backend, mut tally) = (backend.rehearsal(capacity.rows)?, Tally::default());
+    pub fn estimate<B: Backend>(
+        &self,
+        backend: &B,
+        capacity: Capacity,
+        kv_format: KvFormat,
+    ) -> Result<MemoryEstimate> {
+        let (mut backend, mut tally) = (backend.dry_run(capacity.rows)?, Tally::default());
         let in_place = &self.in_place(&backend);
         let loader = self.loader(&mut backend, &mut tally, capacity, kv_format);
-        drop(self.load_parts(&mut Loader { is_rehearsal: true, in_place, ..loader })?);
+        drop(self.load_parts(&mut Loader { is_dry_run: true, in_place, ..loader })?);
         let Footprint { weights, total, device } = backend.footprint();
         let on_host = self.draft.as_deref().map_or(0, Plan::host_bytes);
-        Ok(Demand {
+        Ok(MemoryEstimate {
             weights: weights + on_host,
             mapped: tally.mapped + on_host,
             working: total - weights
@@ -102,6 +107,6 @@ impl Blueprint {
         kv_format: KvFormat,
     ) -> Loader<'a, B> {
         let (config, to_q8_0) = (&*self.config, self.to_q8_0);
-        Loader { backend, config, capacity, kv_format, to_q8_0, in_place: &[], is_rehearsal: false, tally }
+        Loader { backend, config, capacity, kv_format, to_q8_0, in_place: &[], is_dry_run: false, tally }
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use riffle_formats::{Checkpoint, DType, Tensor};
 use riffle_ops::{Backend, KvFormat};
 
-pub use load::Demand;
+pub use load::MemoryEstimate;
 
 use crate::config::{Config, MixerKind};
 use crate::draft::Plan;
@@ -19,7 +19,7 @@ use crate::{DraftShape, Error, Result, VisionShape};
 
 /// A checkpoint that is known to be runnable. It is cheap to clone, and can be loaded more than once.
 #[derive(Clone, Debug)]
-pub struct Blueprint {
+pub struct ModelSpec {
     /// Where an MTP layer is looked for.
     tensors: Arc<BTreeMap<String, Tensor>>,
     config: Arc<Config>,
@@ -63,7 +63,7 @@ pub struct Repackable {
     pub dense: usize,
 }
 
-impl Blueprint {
+impl ModelSpec {
     /// Checks every key and every tensor's shape, without touching a weight.
     pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
         Self::check(checkpoint).map_err(|mut faults| faults.swap_remove(0))
@@ -130,7 +130,7 @@ impl Blueprint {
             return Ok(None);
         };
         if !self.can_see() {
-            return Err(Error::Sightless(self.config.architecture.name()));
+            return Err(Error::VisionUnsupported(self.config.architecture.name()));
         }
         Ok(Some(Self { tower: Some(plan.into()), ..self.clone() }))
     }
