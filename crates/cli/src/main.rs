@@ -1,5 +1,5 @@
-//! The `riffle` command. `args` reads the command line, `load` turns a model's name into something
-//! that runs, and each subcommand has a module.
+//! The `riffle` command. `args` reads the command line, `flags` maps it to the options of the `riffle` crate,
+//! and each subcommand has a module that calls that crate and prints.
 
 mod args;
 mod bench;
@@ -7,11 +7,12 @@ mod completions;
 mod devices;
 mod doctor;
 mod external;
+mod flags;
+#[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
+mod gpu;
 mod inspect;
 mod launch;
 mod library;
-mod load;
-mod machine;
 mod quantize;
 mod run;
 mod screen;
@@ -26,26 +27,19 @@ use args::{Cli, Command};
 
 /// `EX_UNAVAILABLE`, which tells a supervisor that starting again may help.
 const ENGINE_GAVE_UP: u8 = 69;
-/// The command that runs templates and schemas in a process of its own.
-const SANDBOX: &str = "sandbox-worker";
 
 fn main() -> ExitCode {
-    let command = std::env::args_os().nth(1);
-    // The sandbox reuses its large blocks for every job, and would spend half its time on page faults.
-    if command.as_ref().is_some_and(|word| word == SANDBOX) {
-        return riffle_chat::sandbox_worker();
+    if let Some(code) = riffle::process::run_worker() {
+        return code;
     }
-    machine::return_large_blocks();
-    match command {
-        Some(word) if word == load::MEDIA_WORKER => return riffle_chat::media_worker(),
-        Some(word) if word == external::WATCHDOG => return external::watchdog(),
-        _ => {}
+    riffle::process::return_large_blocks();
+    if std::env::args_os().nth(1).is_some_and(|word| word == external::WATCHDOG) {
+        return external::watchdog();
     }
     // SAFETY: no thread has been started yet.
     unsafe { args::variables::trim() };
     let cli = Cli::read();
-    // If there is no such path, the first template says that its process cannot be started.
-    riffle_chat::use_sandbox(riffle_chat::Worker::new(load::executable().unwrap_or_default(), [SANDBOX]));
+    riffle::process::use_sandbox();
     // With nobody reading standard error, reporting a lost line there would panic.
     let log = tracing_subscriber::fmt().with_writer(io::stderr).log_internal_errors(false);
     log.with_max_level(cli.log_level).with_target(false).init();

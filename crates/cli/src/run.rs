@@ -2,12 +2,11 @@
 
 use std::io::{self, IsTerminal};
 
-use anyhow::{Context, Result, bail};
-use riffle_chat::{Answer, Chat, Conversation, Ending, Generation, Message, Role, Summary, Update};
-use riffle_engine::{Engine, Settings};
+use anyhow::{Context, Result};
+use riffle::{Completion, Ending, Event, GenerateOptions, Llm, LoadPlan, MAX_CONTEXT, Message, Role};
 
 use crate::args::values;
-use crate::load::{ChatArgs, Check, EngineArgs, LoadArgs};
+use crate::flags::{ChatArgs, EngineArgs, LoadArgs};
 use crate::screen::Screen;
 use crate::text;
 
@@ -27,7 +26,7 @@ pub struct Args {
     #[arg(long, value_parser = values::number(i128::from(i64::MIN)..=i128::from(u64::MAX)))]
     seed: Option<i128>,
     /// The longest reply
-    #[arg(long, value_name = "TOKENS", value_parser = values::tokens(1..=values::MAX_CONTEXT))]
+    #[arg(long, value_name = "TOKENS", value_parser = values::tokens(1..=MAX_CONTEXT))]
     max_tokens: Option<usize>,
     #[command(flatten)]
     load: LoadArgs,
@@ -39,31 +38,39 @@ pub struct Args {
 
 struct Session<'a> {
     args: &'a Args,
-    chat: Chat,
-    engine: Engine,
+    llm: Llm,
     /// The turns that have been answered.
     history: Vec<Message>,
 }
 
-fn load(args: &Args) -> Result<(Chat, Engine)> {
-    let chat_settings = args.chat.settings()?;
-    // A turn may arrive before the engine has let go of the last.
-    let settings = Settings { max_running: 1, queue_size: 2, ..Settings::default() };
-    Check { load: &args.load, engine: &args.engine, chat: &chat_settings, settings: &settings }
-        .before_download(&args.model)?;
-    args.load.start(&args.model, |mut plan| {
-        let chat = plan.chat(chat_settings.clone())?;
+impl Args {
+    fn load(&self) -> Result<Llm> {
+        let mut options = self.engine.options(&self.load);
+        options.chat = self.chat.settings()?;
+        options.vision.language_only = true;
+        // A turn may arrive before the engine has released the previous one.
+        (options.scheduler.max_concurrent_requests, options.scheduler.queue_size) = (1, Some(2));
+        let plan = LoadPlan::new(&self.model, &options)?;
         // A model that cannot chat should say so before its weights load.
-        chat.prompt(&Conversation::new(vec![Message::new(Role::User, "Hello")]))?;
-        plan.arrange(&args.engine, &settings)?;
-        Ok((chat, plan.start(&args.engine, settings.clone())?.engine))
-    })
+        plan.check_chat()?;
+        Ok(plan.load()?)
+    }
+
+    fn generate_options(&self) -> GenerateOptions {
+        // As in a request, any negative seed but -1 wraps round.
+        let seed = self.seed.filter(|&seed| seed != -1).map(|seed| seed as u64);
+        GenerateOptions {
+            max_tokens: self.max_tokens,
+            temperature: self.temperature,
+            seed,
+            ..Default::default()
+        }
+    }
 }
 
 pub fn run(args: Args) -> Result<()> {
-    riffle_formats::survive_truncation();
-    let (chat, engine) = load(&args)?;
-    let mut session = Session { args: &args, chat, engine, history: Vec::new() };
+    riffle::process::survive_truncation();
+    let mut session = Session { args: &args, llm: args.load()?, history: Vec::new() };
     let is_interactive = io::stdin().is_terminal();
     match args.prompt.as_deref() {
         Some("-") => session.answer(&all_input()?),
@@ -107,48 +114,29 @@ impl Session<'_> {
     }
 
     fn answer(&mut self, text: &str) -> Result<()> {
-        if let Some(Err(change)) = self.engine.files().map(|files| files.check()) {
+        if let Err(change) = self.llm.check_files() {
             tracing::warn!("{change}; loading the model again");
-            self.engine.shut_down();
-            (self.chat, self.engine) = load(self.args)?;
+            self.llm.shut_down();
+            self.llm = self.args.load()?;
         }
         let question = Message::new(Role::User, text);
-        let (mut answer, mut screen) = (Answer::default(), Screen::standard());
-        for update in self.chat.generate(&self.engine, self.generation(&question)?)? {
-            let deltas = match &update {
-                Update::Progress(_) => continue,
-                Update::Piece(piece) => &piece.deltas,
-                Update::Finished(summary) => &summary.deltas,
-                Update::Failed(failure) => bail!("{failure}"),
-            };
-            for delta in deltas {
-                answer.push(delta);
-                screen.show(delta)?;
-            }
-            if let Update::Finished(summary) = &update {
-                screen.finish()?;
-                log(summary);
+        let system = self.args.system.iter().map(|text| Message::new(Role::System, text));
+        let messages = Vec::from_iter(system.chain(self.history.iter().chain([&question]).cloned()));
+        let (mut reply, mut screen) =
+            (self.llm.chat(&messages, &self.args.generate_options())?, Screen::standard());
+        for event in &mut reply {
+            let event = event?;
+            screen.show(&event)?;
+            if let Event::Finished(completion) = &event {
+                log(completion);
             }
         }
-        self.history.extend([question, answer.into_message()]);
+        self.history.extend([question, reply.into_message()?]);
         Ok(())
-    }
-
-    fn generation(&self, question: &Message) -> Result<Generation> {
-        let Args { system, temperature, seed, max_tokens, .. } = self.args;
-        let system = system.iter().map(|text| Message::new(Role::System, text));
-        let messages = system.chain(self.history.iter().chain([question]).cloned()).collect();
-        let mut generation = self.chat.generation(self.chat.prompt(&Conversation::new(messages))?);
-        generation.max_tokens = max_tokens.unwrap_or(generation.max_tokens);
-        generation.sampling.temperature = temperature.unwrap_or(generation.sampling.temperature);
-        // As in a request, any other negative seed wraps round.
-        generation.sampling.seed =
-            seed.filter(|&seed| seed != -1).map_or(generation.sampling.seed, |seed| seed as u64);
-        Ok(generation)
     }
 }
 
-fn log(Summary { ending, timings, .. }: &Summary) {
+fn log(Completion { ending, timings, .. }: &Completion) {
     tracing::info!(
         "prompt {} tokens at {:.1} tok/s, reply {} tokens at {:.1} tok/s{}",
         timings.prompt_tokens,

@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal, Stderr, Stdout, Write};
 
 use clap::builder::styling::Style;
-use riffle_chat::Delta;
+use riffle::Event;
 
 pub struct Screen<A, T> {
     answers: A,
@@ -21,22 +21,19 @@ impl Screen<Stdout, Stderr> {
 }
 
 impl<A: Write, T: Write> Screen<A, T> {
-    pub fn show(&mut self, delta: &Delta) -> io::Result<()> {
-        match delta {
-            Delta::Reasoning(text) => {
+    pub fn show(&mut self, event: &Event) -> io::Result<()> {
+        match event {
+            Event::Reasoning(text) => {
                 self.is_thinking = true;
                 // Styled piece by piece, so that Ctrl-C cannot leave the terminal dim.
                 self.note(&format!("{0}{text}{0:#}", self.style));
                 Ok(())
             }
-            Delta::Content(text) => self.answer(text),
+            Event::Text(text) => self.answer(text),
+            Event::Finished(_) => self.answer("\n"),
             // A terminal chat offers no tools.
-            Delta::CallStart { .. } | Delta::CallArguments { .. } | Delta::CallEnd { .. } => Ok(()),
+            _ => Ok(()),
         }
-    }
-
-    pub fn finish(&mut self) -> io::Result<()> {
-        self.answer("\n")
     }
 
     fn answer(&mut self, text: &str) -> io::Result<()> {
@@ -57,9 +54,9 @@ impl<A: Write, T: Write> Screen<A, T> {
 fn thinking_is_dim_and_ends_before_the_answer() {
     let style = Style::new().dimmed();
     let mut screen = Screen { answers: Vec::new(), thoughts: Vec::new(), style, is_thinking: false };
-    for delta in [Delta::Reasoning("Hm".into()), Delta::Content("Ye".into()), Delta::Content("s".into())] {
-        screen.show(&delta).unwrap();
+    for event in [Event::Reasoning("Hm".into()), Event::Text("Ye".into()), Event::Text("s".into())] {
+        screen.show(&event).unwrap();
     }
-    screen.finish().unwrap();
+    screen.answer("\n").unwrap();
     assert_eq!((&*screen.thoughts, &*screen.answers), (&b"\x1b[2mHm\x1b[0m\n\n"[..], &b"Yes\n"[..]));
 }

@@ -6,19 +6,16 @@ use std::thread;
 
 use riffle_cpu::{Cpu, Settings};
 use riffle_formats::DType;
-use riffle_gpu::{Adapter, Device, Gpu, NATIVE_TYPES, trial};
+use riffle_ops::Backend;
 use riffle_ops::conformance::{self, MAX_ROWS};
-use riffle_ops::{Backend, KvFormat};
 
+use crate::conversation;
+use crate::gpu::{self, Adapter};
 use crate::synthetic::tiny;
-use crate::{Geometry, Synthetic, conversation};
-
-/// Most of a GPU's checks are spent compiling kernels, which this many threads share.
-const MOST_GPU_WORKERS: usize = 8;
 
 /// It panics if it fails, as the conformance suite does.
-type Run<D> = dyn Fn(&D) + Sync;
-type Check<D> = (String, Box<Run<D>>);
+pub type Run<D> = dyn Fn(&D) + Sync;
+pub type Check<D> = (String, Box<Run<D>>);
 
 pub enum Subject {
     Cpu(Settings),
@@ -34,7 +31,7 @@ impl Subject {
     pub fn check_names(&self) -> Vec<String> {
         match self {
             Self::Cpu(_) => cpu_checks().into_iter().map(|(name, _)| name).collect(),
-            Self::Gpu(adapter) => gpu_checks(adapter).into_iter().map(|(name, _)| name).collect(),
+            Self::Gpu(adapter) => gpu::check_names(adapter),
         }
     }
 
@@ -51,19 +48,7 @@ impl Subject {
                 let attempt = |settings: &mut Settings, check: &Run<_>| caught(|| check(settings));
                 run(cpu_checks(), is_wanted, &mut [*settings], progress, attempt)
             }
-            Self::Gpu(adapter) => {
-                // They are opened and closed by one thread, since some drivers crash otherwise.
-                let workers = thread::available_parallelism().map_or(1, usize::from).min(MOST_GPU_WORKERS);
-                match (0..workers)
-                    .map(|_| Device::open(adapter, adapter.extras()).map(Device::with_only_native_types))
-                    .collect::<Result<Vec<_>, _>>()
-                {
-                    Ok(mut devices) => run(gpu_checks(adapter), is_wanted, &mut devices, progress, on_gpu),
-                    Err(error) => {
-                        vec![Outcome { name: "opening the GPU".into(), failure: Some(error.to_string()) }]
-                    }
-                }
-            }
+            Self::Gpu(adapter) => gpu::check(adapter, is_wanted, progress),
         };
         panic::set_hook(hook);
         outcomes
@@ -71,7 +56,7 @@ impl Subject {
 }
 
 /// `open` makes a back end on a device.
-fn common_checks<D: 'static, B: Backend>(open: fn(&D) -> B, types: &[DType]) -> Vec<Check<D>> {
+pub fn common_checks<D: 'static, B: Backend>(open: fn(&D) -> B, types: &[DType]) -> Vec<Check<D>> {
     let suite = conformance::suite(types)
         .into_iter()
         .map(|(name, check)| -> Check<D> { (name, Box::new(move |device| check(&mut open(device)))) });
@@ -87,42 +72,8 @@ fn cpu_checks() -> Vec<Check<Settings>> {
     common_checks(|&settings| Cpu::new(Settings { max_rows: MAX_ROWS, ..settings }).unwrap(), DType::ALL)
 }
 
-/// The start-up checks are the ones that have the published models' own shapes. The types that have no native
-/// kernel are left to the adapter's fallback.
-fn gpu_checks(adapter: &Adapter) -> Vec<Check<Device>> {
-    let start_up = |geometry: Geometry| -> Check<Device> {
-        let check = move |device: &Device| {
-            let dry_run = Gpu::empty(device, trial::ROWS).unwrap();
-            Synthetic::new(geometry)
-                .spec()
-                .estimate(&dry_run, conversation::CAPACITY, KvFormat::Int8)
-                .unwrap();
-            let mut cpu = Cpu::new(Settings { threads: 1, max_rows: trial::ROWS, isa: None }).unwrap();
-            trial::check(&mut device.clone(), &mut cpu, dry_run.workload())
-                .unwrap_or_else(|error| panic!("{error}"));
-        };
-        (format!("start-up of {}", geometry.name), Box::new(check))
-    };
-    let types = if adapter.extras().native.is_some() { &NATIVE_TYPES } else { DType::ALL };
-    let common = common_checks(|device| Gpu::new(device, MAX_ROWS).unwrap(), types);
-    Geometry::SAMPLES.map(start_up).into_iter().chain(common).collect()
-}
-
-/// A check does not inherit an earlier one's loss of the device, or its verdicts.
-fn on_gpu(device: &mut Device, check: &Run<Device>) -> Result<(), String> {
-    *device = device.recovered().map_err(|error| error.to_string())?;
-    *device.verdicts() = trial::Verdicts::default();
-    caught(|| check(device)).map_err(|cause| match &device.last_kernels()[..] {
-        [] => cause,
-        kernels => format!("{cause} (last ran: {})", kernels.join(", ")),
-    })?;
-    // A server would work round these, but they are still faults.
-    let refusals = device.verdicts().warnings();
-    if refusals.is_empty() { Ok(()) } else { Err(refusals.join("; ")) }
-}
-
 /// Gives a panic's message as one line of a length fit for a report.
-fn caught(check: impl FnOnce()) -> Result<(), String> {
+pub fn caught(check: impl FnOnce()) -> Result<(), String> {
     panic::catch_unwind(AssertUnwindSafe(check)).map_err(|panic| {
         let message =
             panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
@@ -132,7 +83,7 @@ fn caught(check: impl FnOnce()) -> Result<(), String> {
 }
 
 /// Each of `devices` gets a thread, which takes the next check until there are none.
-fn run<D: Send + 'static>(
+pub fn run<D: Send + 'static>(
     mut checks: Vec<Check<D>>,
     is_wanted: impl Fn(&str) -> bool,
     devices: &mut [D],

@@ -5,7 +5,10 @@
 
 mod checks;
 mod conversation;
+#[cfg_attr(not(feature = "gpu"), path = "no_gpu.rs")]
+mod gpu;
 mod synthetic;
 
 pub use checks::{Outcome, Subject};
+pub use gpu::Adapter;
 pub use synthetic::{Builder, Cost, Fill, Geometry, Synthetic};

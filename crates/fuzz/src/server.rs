@@ -59,7 +59,7 @@ fn chat(vocabulary: &str, template: &str) -> Chat {
     let mut chat = Chat::from_gguf(&header).unwrap();
     if chat.check_vision().is_ok() {
         // Small images are decoded in place. The worker's decoders are other projects', so here it just exits.
-        let worker = Worker::new("false", [""; 0]);
+        let worker = Some(Worker::new("false", [""; 0]));
         chat.enable_vision(VisionSettings { token_edge: TOKEN_EDGE, max_pixels: 1 << 12, worker }).unwrap();
     }
     chat

@@ -21,7 +21,7 @@ pub struct Adapter {
 pub struct Info {
     pub name: String,
     pub kind: Kind,
-    pub backend: &'static str,
+    pub api: Api,
     pub driver: String,
     pub pci_address: String,
     pub subgroup_widths: [u32; 2],
@@ -30,6 +30,14 @@ pub struct Info {
     /// If not, every kernel must be native.
     pub runs_wgsl: bool,
     pub lack: Option<&'static str>,
+}
+
+/// What an adapter's commands go through.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Api {
+    Cuda,
+    Wgpu(wgpu::Backend),
+    Emulator,
 }
 
 /// From the most to the least wanted.
@@ -88,7 +96,16 @@ impl Adapter {
 
     /// `cuda`, `vulkan`, `metal` or `dx12`.
     pub fn backend(&self) -> &'static str {
-        self.info.backend
+        match self.info.api {
+            Api::Cuda => "cuda",
+            Api::Wgpu(backend) => backend.to_str(),
+            Api::Emulator => "emulator",
+        }
+    }
+
+    /// Whether it goes through NVIDIA's driver, which runs native kernels alone.
+    pub fn is_cuda(&self) -> bool {
+        self.info.api == Api::Cuda
     }
 
     /// The interface, and the driver's name and version.
@@ -181,7 +198,10 @@ mod tests {
         let info = Info {
             name: pci_address.to_lowercase(),
             kind: Kind::Discrete,
-            backend,
+            api: wgpu::Backend::ALL
+                .into_iter()
+                .find(|api| api.to_str() == backend)
+                .map_or(Api::Cuda, Api::Wgpu),
             driver: String::new(),
             pci_address: pci_address.into(),
             subgroup_widths: [32; 2],

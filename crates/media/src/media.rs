@@ -7,7 +7,7 @@ use crate::limits::{IMAGE_BYTES, KEPT_FACTS, KEPT_PIXEL_BYTES, MIB, PDF_BYTES};
 use crate::lru::Lru;
 use crate::scale::Scale;
 use crate::turn::Turn;
-use crate::worker::{Job, Stop, Task};
+use crate::worker::{self, Job, Stop, Task};
 use crate::{Batch, Cost, Digest, File, Permit, Size, Worker, decode};
 
 /// The least that a remembered PDF weighs, which limits how many there are.
@@ -19,13 +19,14 @@ pub struct Settings {
     pub token_edge: usize,
     /// No image is given to the model with more.
     pub max_pixels: usize,
-    pub worker: Worker,
+    /// Decodes PDFs and large images. With `None` they are decoded here, with no limit on time or memory.
+    pub worker: Option<Worker>,
 }
 
 /// Its methods block. Nothing that it remembers under one salt is found under another.
 pub struct Media {
     scale: Scale,
-    worker: Worker,
+    worker: Option<Worker>,
     /// For headers and small images.
     small_turn: Turn,
     large_turn: Turn,
@@ -91,7 +92,8 @@ impl Media {
         check_length(file, PDF_BYTES)?;
         self.recall(&self.pdfs, key(file, salt), Cost::LargeFile, Some(permit), |stop| {
             let job = Job { task: Task::Pdf { room }, scale: self.scale };
-            let mut pieces = self.worker.run(job, file.bytes(), PDF_BYTES, stop)?.into_iter();
+            let mut pieces =
+                worker::run(self.worker.as_ref(), job, file.bytes(), PDF_BYTES, stop)?.into_iter();
             let sheet = || {
                 let (text, png) = (pieces.next()?, pieces.next()?);
                 Some((String::from_utf8_lossy(&text).into_owned(), File::new(png)))
@@ -163,8 +165,13 @@ impl Picture {
             let rgb = if decode::is_bounded(bytes, self.original) {
                 decode::rgb(bytes, size)?
             } else {
-                let mut pieces =
-                    media.worker.run(Job { task: Task::Image, scale: media.scale }, bytes, length, stop)?;
+                let mut pieces = worker::run(
+                    media.worker.as_ref(),
+                    Job { task: Task::Image, scale: media.scale },
+                    bytes,
+                    length,
+                    stop,
+                )?;
                 let whole = pieces.pop().filter(|rgb| rgb.len() == length);
                 whole.ok_or_else(|| Error::NoWorker("it is another version".into()))?
             };

@@ -7,12 +7,8 @@ use std::str::FromStr;
 use std::time::Duration;
 
 use clap::builder::{PathBufValueParser, PossibleValue, PossibleValuesParser, TypedValueParser};
-use riffle_engine::StateFormat;
-use riffle_ops::KvFormat;
+use riffle::{KvFormat, StateFormat};
 use tracing::level_filters::LevelFilter;
-
-/// The longest context, whatever a file or a flag says. Tables are sized by it before any is used.
-pub const MAX_CONTEXT: usize = 1 << 20;
 
 type Result<T> = std::result::Result<T, String>;
 
@@ -23,20 +19,6 @@ pub struct Auto(pub Option<usize>);
 /// A length of time, or `None` for never.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Time(pub Option<Duration>);
-
-/// Bytes, shown as a flag would take them.
-#[derive(Clone, Copy)]
-pub struct Size(pub usize);
-
-impl fmt::Display for Size {
-    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        match self.0 as f64 / f64::from(1 << 20) {
-            mebibytes @ 10_240.0.. => write!(f, "{:.1}GiB", mebibytes / 1024.0),
-            mebibytes @ 10.0.. => write!(f, "{mebibytes:.0}MiB"),
-            mebibytes => write!(f, "{mebibytes:.1}MiB"),
-        }
-    }
-}
 
 pub fn count(range: RangeInclusive<usize>) -> impl Fn(&str) -> Result<usize> + Clone {
     move |text| within(text.trim().parse().ok(), &range, "a whole number")
@@ -185,7 +167,7 @@ mod tests {
 
     #[test]
     fn token_counts_take_suffixes_or_auto() {
-        let context = auto_or(tokens(2..=MAX_CONTEXT));
+        let context = auto_or(tokens(2..=riffle::MAX_CONTEXT));
         for (text, count) in
             [("100", 100), ("32K", 32768), ("1.5 k", 1536), ("1M", 1_000_000), ("1.01m", 1_010_000)]
         {

@@ -18,7 +18,7 @@ pub struct Driver {
     random: Random,
     pages: Vec<u32>,
     step: Step,
-    queries: Vec<LogitsRequest>,
+    requests: Vec<LogitsRequest>,
     answers: Vec<Candidates>,
 }
 
@@ -30,7 +30,7 @@ impl Driver {
             random: Random::new(0),
             pages: (0..pages as u32).collect(),
             step: Step::default(),
-            queries: vec![LogitsRequest { keep: TOP_K, ..LogitsRequest::default() }; outputs],
+            requests: vec![LogitsRequest { keep: TOP_K, ..LogitsRequest::default() }; outputs],
             answers: vec![Candidates::default(); outputs],
         }
     }
@@ -44,7 +44,7 @@ impl Driver {
             self.step.clear();
             self.step.push(&tokens, Place { past, pages: &self.pages, slot: 0, speculative }, outputs);
             let began = Instant::now();
-            self.model.forward(&self.step, &self.queries[..outputs], &mut self.answers[..outputs])?;
+            self.model.forward(&self.step, &self.requests[..outputs], &mut self.answers[..outputs])?;
             if speculative {
                 self.model.commit(0, rows);
             }

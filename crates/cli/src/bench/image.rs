@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use riffle_model::{Encoding, Grid, Model, VisionShape};
 use riffle_ops::conformance::Random;
 
-use crate::load::MOST_PIXELS;
+const MOST_PIXELS: usize = *riffle::IMAGE_PIXELS.end();
 
 #[derive(Clone, Copy)]
 pub struct Size {

@@ -4,6 +4,7 @@ use std::fmt;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
+use riffle::hardware::STEP_ROWS;
 use riffle_doctor::{Cost, Synthetic};
 use riffle_model::{Capacity, Model};
 use riffle_ops::{Ceilings, KvFormat, PAGE_TOKENS};
@@ -11,7 +12,6 @@ use serde::Serialize;
 
 use super::driver::Driver;
 use super::work::Work;
-use crate::load::STEP_ROWS;
 
 pub const DEPTHS: [usize; 2] = [0, 32 << 10];
 /// Straight after loading, steps are slower.
@@ -77,9 +77,9 @@ pub struct Line {
     pub tok_s: f64,
     pub gb_s: f64,
     pub gmac_s: f64,
-    /// Of the ceiling that is nearer.
+    /// The share that was reached of the nearer ceiling.
     pub share: f64,
-    /// Which that is: `memory` or `arithmetic`.
+    /// The nearer ceiling: `memory` or `arithmetic`.
     pub bound: &'static str,
 }
 

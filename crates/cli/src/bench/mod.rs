@@ -2,7 +2,6 @@
 
 mod driver;
 mod image;
-mod kernels;
 pub mod lines;
 mod synthetic;
 mod work;
@@ -13,12 +12,16 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Result;
+use riffle::MAX_CONTEXT;
+use riffle::bench::BareModel;
+use riffle::hardware::STEP_ROWS;
 use riffle_doctor::Geometry;
 use riffle_model::Capacity;
 use riffle_ops::PAGE_TOKENS;
 
-use crate::args::values::{self, MAX_CONTEXT};
-use crate::load::{LoadArgs, Plan, STEP_ROWS};
+use crate::args::values;
+use crate::flags::LoadArgs;
+use crate::gpu;
 use driver::Driver;
 use work::Work;
 
@@ -87,25 +90,18 @@ fn bench_file(model: &str, args: &Args) -> Result<()> {
     let table: Vec<_> = prefill.into_iter().chain(decodes).collect();
     let outputs = row_counts.iter().copied().fold(1, usize::max);
 
-    let mut plan = args.load.start(model, |mut plan: Plan| {
-        if let Some(name) = &args.draft_model {
-            plan.spec = plan.read_draft(name)?;
-        }
-        if let Some(path) = &args.mmproj {
-            plan.spec = plan.read_projector(path, &[args.image.pixels()])?.remove(0);
-        }
-        plan.check_gpu().map(|()| plan)
-    })?;
+    let mut options = args.load.options();
+    options.draft.model.clone_from(&args.draft_model);
+    let mut bare =
+        BareModel::open(model, &options, args.mmproj.as_deref().map(|path| (path, args.image.pixels())))?;
     let (draft, grid) =
-        (plan.spec.draft(), plan.spec.vision().map(|shape| args.image.grid(shape)).transpose()?);
+        (bare.spec().draft(), bare.spec().vision().map(|shape| args.image.grid(shape)).transpose()?);
     let outputs = outputs.max(draft.map_or(0, |draft| draft.rows));
     let pages = (depth + args.prompt_tokens.max(outputs * args.steps)).div_ceil(PAGE_TOKENS);
     let speculative_rows = if draft.is_some() { outputs } else { 0 };
     let capacity = Capacity { rows: STEP_ROWS, outputs, pages, slots: 1, speculative_rows };
-    plan.make_room(capacity)?;
-    plan.hardware.log();
-    let (description, traffic) = (plan.describe(), plan.spec.traffic());
-    let mut driver = Driver::new(plan.load(capacity, plan.repackable().all)?);
+    let mut driver = Driver::new(bare.load(capacity)?);
+    let (description, traffic) = (bare.describe(), bare.spec().traffic());
     let mut out = io::stdout();
     writeln!(out, "{description}\ndepth {depth}, median of {} rounds\n", args.rounds)?;
     writeln!(out, "{:<16}{:>12}{:>12}{:>12}{:>12}", "test", "ms/step", "tok/s", "GB/s", "GMAC/s")?;
@@ -145,14 +141,13 @@ fn bench_file(model: &str, args: &Args) -> Result<()> {
         let name = format!("image {}x{}", args.image.width, args.image.height);
         writeln!(out, "{name:<16}{milliseconds:>12.2}{tokens:>12.2}{gigamacs:>24.2}")?;
     }
-    let Some(device) = plan.hardware.gpu() else { return Ok(()) };
     // Prefill, and the first and last counts of rows.
     let detailed = usize::from(prefill.is_some());
     for (_, &work) in
         table.iter().enumerate().filter(|&(line, _)| line <= detailed || line + 1 == table.len())
     {
         let run = || driver.time(work, depth).map(drop);
-        kernels::report(&mut out, device, &work.name(), work.steps().len(), run)?;
+        gpu::profile(&mut out, bare.hardware(), &work.name(), work.steps().len(), run)?;
     }
     Ok(())
 }

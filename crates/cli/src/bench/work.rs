@@ -2,9 +2,8 @@
 
 use std::time::Duration;
 
+use riffle::hardware::STEP_ROWS;
 use riffle_model::Traffic;
-
-use crate::load::STEP_ROWS;
 
 /// One round of a line of the table.
 #[derive(Clone, Copy)]

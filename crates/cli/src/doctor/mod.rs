@@ -5,26 +5,27 @@ mod timings;
 
 use std::io::{self, Write};
 
-use anyhow::{Context, Result, ensure};
-use riffle_cpu::{Cpu, Isa};
+use anyhow::{Result, ensure};
+use riffle::{DeviceChoice, GpuKernels, Isa};
+use riffle_cpu::Cpu;
 use riffle_doctor::{Outcome, Subject};
-use riffle_gpu::{Adapter, Kind};
 
 use crate::args::values::{self, Auto};
-use crate::load::{Choice, Kernels};
+use crate::flags::hardware;
+use crate::gpu;
 use report::{DeviceReport, Report};
 
 #[derive(clap::Args)]
 pub struct Args {
     /// What to examine; auto is the CPU and every GPU that is not software
-    #[arg(long, default_value = "auto")]
-    device: Choice,
+    #[arg(long, default_value = "auto", value_parser = hardware::device())]
+    device: DeviceChoice,
     /// Only this GPU, by its number in `riffle devices`
     #[arg(long, value_name = "N", default_value = "auto", value_parser = values::auto_or_count)]
     gpu: Auto,
     /// Which of a GPU's kernels to examine; auto is each kind in turn
-    #[arg(long, value_name = "KERNELS", default_value = "auto")]
-    gpu_kernels: Kernels,
+    #[arg(long, value_name = "KERNELS", default_value = "auto", value_parser = hardware::kernels())]
+    gpu_kernels: GpuKernels,
     /// Time no layers
     #[arg(long)]
     checks_only: bool,
@@ -48,11 +49,13 @@ pub fn doctor(args: Args) -> Result<()> {
     let cpu =
         riffle_cpu::Settings { threads: args.threads.0.unwrap_or(usual.threads), isa: args.cpu_isa, ..usual };
     Cpu::new(cpu)?;
-    let (adapters, left_out) = if args.device == Choice::Cpu { Default::default() } else { adapters(&args)? };
-    let subjects = (args.device != Choice::Gpu).then_some(Subject::Cpu(cpu)).into_iter();
-    let ways = adapters.iter().flat_map(Adapter::with_fallbacks).filter(|way| args.gpu_kernels.allow(way));
-    ensure!(adapters.is_empty() || ways.clone().next().is_some(), "--gpu-kernels: no GPU has those kernels");
-    let subjects: Vec<_> = subjects.chain(ways.map(Subject::Gpu)).collect();
+    let (gpus, left_out) = match args.device {
+        DeviceChoice::Cpu => Default::default(),
+        device => gpu::subjects(device, args.gpu.0, args.gpu_kernels)?,
+    };
+    let subjects = Vec::from_iter(
+        (args.device != DeviceChoice::Gpu).then_some(Subject::Cpu(cpu)).into_iter().chain(gpus),
+    );
     let words: Vec<_> = args.only.iter().map(|word| word.trim().to_lowercase()).collect();
     let has = |name: &str, word: &String| name.to_lowercase().contains(word);
     for word in &words {
@@ -85,38 +88,4 @@ pub fn doctor(args: Args) -> Result<()> {
     let failed: Vec<_> = report.devices.iter().filter_map(DeviceReport::failed).collect();
     ensure!(failed.is_empty(), "{}", failed.join("; "));
     Ok(())
-}
-
-/// The GPUs to examine, and a line for each that is left out.
-fn adapters(args: &Args) -> Result<(Vec<Adapter>, Vec<String>)> {
-    let all = Adapter::all();
-    if let Some(index) = args.gpu.0 {
-        let adapter = all
-            .get(index)
-            .with_context(|| format!("there is no GPU {index}; `riffle devices` lists them"))?;
-        ensure!(adapter.lack().is_none(), "{} lacks {}", adapter.name(), adapter.lack().unwrap_or_default());
-        return Ok((vec![adapter.clone()], Vec::new()));
-    }
-    let (mut chosen, mut left_out) = (Vec::<Adapter>::new(), Vec::new());
-    let mut all = Vec::from_iter(all.into_iter().enumerate());
-    all.sort_by_key(|(_, adapter)| adapter.kind());
-    for (index, adapter) in all {
-        // Software comes last, and takes minutes.
-        let is_needless =
-            adapter.kind() == Kind::Software && (args.device == Choice::Auto || !chosen.is_empty());
-        let name = adapter.name();
-        // Windows lists a GPU once for each interface.
-        let is_same = |other: &Adapter| other.name() == name && other.backend() != adapter.backend();
-        if let Some(need) = adapter.lack() {
-            left_out.push(format!("{name} lacks {need}"));
-        } else if is_needless || chosen.iter().any(is_same) {
-            let what = if is_needless { "is a GPU only in software" } else { "is listed again" };
-            left_out.push(format!("{name} {what}; --gpu {index} examines it"));
-        } else {
-            chosen.push(adapter);
-        }
-    }
-    left_out.extend((chosen.is_empty() && left_out.is_empty()).then(|| "no GPU was found".into()));
-    ensure!(!chosen.is_empty() || args.device == Choice::Auto, "--device gpu: {}", left_out.join("; "));
-    Ok((chosen, left_out))
 }

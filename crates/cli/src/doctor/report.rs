@@ -4,16 +4,16 @@
 use std::fmt;
 
 use anyhow::Result;
+use riffle::{ByteSize, machine};
 use riffle_cpu::Cpu;
 use riffle_doctor::{Outcome, Subject};
 use riffle_ops::Backend;
 use serde::Serialize;
 
 use super::timings::Measurements;
-use crate::args::values::Size;
-use crate::machine;
+use crate::gpu;
 
-/// Its text is the report's heading. Each device's follows as it becomes known.
+/// It displays as the heading alone, since each device is printed as soon as it has been checked.
 #[derive(Serialize)]
 pub struct Report {
     version: u32,
@@ -26,7 +26,7 @@ pub struct Report {
     pub devices: Vec<DeviceReport>,
 }
 
-/// Its text is all but the measurements.
+/// It displays without the measurements, which are taken later.
 #[derive(Serialize)]
 pub struct DeviceReport {
     pub name: String,
@@ -72,15 +72,7 @@ impl DeviceReport {
                 let details = format!("{}, threads {}", Cpu::new(*settings)?.describe(), settings.threads);
                 (machine::cpu_name(), "cpu", details)
             }
-            Subject::Gpu(adapter) => {
-                let memory = adapter.memory().map_or("unknown".into(), |bytes| Size(bytes).to_string());
-                let (kind, driver, extras, [narrowest, widest]) =
-                    (adapter.kind(), adapter.driver(), adapter.extras(), adapter.subgroup_widths());
-                let details = format!(
-                    "{kind}; {driver}; {extras}; subgroups of {narrowest} to {widest}; memory {memory}"
-                );
-                (adapter.name().into(), adapter.backend(), details)
-            }
+            Subject::Gpu(adapter) => gpu::describe(adapter),
         };
         Ok(Self { name, backend, details, checks: Checks::default(), measurements: Measurements::default() })
     }
@@ -105,7 +97,7 @@ impl Checks {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { riffle, system, architecture, ram_bytes, left_out, .. } = self;
-        writeln!(f, "riffle {riffle} on {system}, {architecture}, with {} of RAM", Size(*ram_bytes))?;
+        writeln!(f, "riffle {riffle} on {system}, {architecture}, with {} of RAM", ByteSize(*ram_bytes))?;
         left_out.iter().try_for_each(|line| writeln!(f, "{line}"))
     }
 }

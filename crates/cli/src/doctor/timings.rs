@@ -4,16 +4,15 @@ use std::fmt;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use riffle::hardware::STEP_ROWS;
+use riffle::{ByteSize, machine};
 use riffle_cpu::Cpu;
 use riffle_doctor::{Geometry, Subject, Synthetic};
-use riffle_gpu::{Device, Gpu};
 use riffle_ops::{Ceilings, KvFormat};
 use serde::Serialize;
 
-use crate::args::values::Size;
 use crate::bench::lines::{self, DEPTHS, Line, Test, Timer};
-use crate::load::STEP_ROWS;
-use crate::machine;
+use crate::gpu;
 
 /// Every row has logits, so that the last layer skips none of them.
 const TESTS: [Test; 3] = [Test::Rows(1), Test::Rows(Synthetic::BLOCK), Test::Rows(STEP_ROWS)];
@@ -21,7 +20,7 @@ const FORMAT: KvFormat = KvFormat::Int8;
 const ROUNDS: usize = 3;
 /// A test is left out if the one before it suggests that it would take longer.
 const PATIENCE: Duration = Duration::from_secs(15);
-/// Of the host's memory, for the larger of the two models.
+/// The host memory that the larger of the two models takes.
 const MODEL_BYTES: usize = 3 << 30;
 
 #[derive(Default, Serialize)]
@@ -68,21 +67,19 @@ pub fn measure(subject: &Subject, times_layers: bool) -> Measurements {
 fn ceilings(subject: &Subject) -> Result<Ceilings> {
     Ok(match subject {
         Subject::Cpu(settings) => Cpu::new(*settings)?.ceilings(machine::memory().bytes / 2)?,
-        Subject::Gpu(adapter) => Device::open(adapter, adapter.extras())?.ceilings()?,
+        Subject::Gpu(adapter) => gpu::ceilings(adapter)?,
     })
 }
 
 impl Measurements {
     fn time(&mut self, subject: &Subject, geometry: Geometry, ceilings: Ceilings) -> Result<()> {
         let limit = machine::memory();
-        ensure!(limit.bytes >= MODEL_BYTES, "it takes {}, more than {limit}", Size(MODEL_BYTES));
+        ensure!(limit.bytes >= MODEL_BYTES, "it takes {}, more than {limit}", ByteSize(MODEL_BYTES));
         let synthetic = Synthetic::new(geometry);
         let (spec, capacity) = (synthetic.spec(), lines::capacity(&synthetic, &TESTS, DEPTHS[1]));
         let model = match subject {
             Subject::Cpu(settings) => spec.load(Cpu::new(*settings)?, capacity, FORMAT)?,
-            Subject::Gpu(adapter) => {
-                spec.load(Gpu::new(&Device::open(adapter, adapter.extras())?, STEP_ROWS)?, capacity, FORMAT)?
-            }
+            Subject::Gpu(adapter) => gpu::load(adapter, &spec, capacity, FORMAT)?,
         };
         let (mut timer, Geometry { name: model, layers, .. }) =
             (Timer::new(model, &synthetic, FORMAT, ceilings)?, geometry);

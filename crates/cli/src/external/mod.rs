@@ -42,7 +42,7 @@ impl ExternalArgs {
         Ok(Launch {
             kind,
             program: self.program(kind)?,
-            watchdog: crate::load::executable().context("cannot find riffle's own program")?,
+            watchdog: riffle::process::executable().context("cannot find riffle's own program")?,
             name: name.to_owned(),
             model: std::path::absolute(model)?,
             projector: None,

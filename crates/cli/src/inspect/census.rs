@@ -3,17 +3,16 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use riffle::inspect::Inspection;
 use riffle_formats::Checkpoint;
 use serde::Serialize;
-
-use crate::load::Findings;
 
 pub const MTP: &str = "MTP layer";
 const VISION: &str = "vision";
 const AUDIO: &str = "audio";
 const VECTORS: &str = "norms and vectors";
 
-/// The first with a mark that is in the name, which is given a leading dot.
+/// A tensor has the first role with a substring that is in its name, once the name is given a leading dot.
 const ROLES: [(&str, &[&str]); 13] = [
     (VISION, &[".v.", ".mm.", ".visual.", "vision"]),
     (AUDIO, &[".a.", "audio"]),
@@ -41,8 +40,8 @@ pub struct Row {
     pub verdict: &'static str,
 }
 
-pub fn take(checkpoint: &Checkpoint, findings: &Findings) -> Vec<Row> {
-    let faulty = BTreeSet::from_iter(findings.faults.iter().filter_map(|fault| match fault {
+pub fn take(checkpoint: &Checkpoint, inspection: &Inspection) -> Vec<Row> {
+    let faulty = BTreeSet::from_iter(inspection.faults.iter().filter_map(|fault| match fault {
         riffle_model::Error::Tensor { name, .. } => Some(name),
         _ => None,
     }));
@@ -56,10 +55,11 @@ pub fn take(checkpoint: &Checkpoint, findings: &Findings) -> Vec<Row> {
         _ if is_vector => VECTORS,
         role => role,
     };
+    let companions = inspection.companions();
     let is_used = |role| {
-        findings.plan.as_ref().map(|plan| match role {
-            VISION => plan.spec.vision().is_some() && plan.projector.is_none(),
-            MTP => plan.spec.draft().is_some() && plan.draft.is_none(),
+        companions.as_ref().map(|chosen| match role {
+            VISION => chosen.has_vision && chosen.projector.is_none(),
+            MTP => chosen.draft_kind.is_some() && chosen.draft.is_none(),
             _ => role != AUDIO,
         })
     };

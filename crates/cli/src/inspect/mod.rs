@@ -4,18 +4,15 @@ mod census;
 mod digests;
 mod report;
 mod text;
-mod variants;
 
 use std::io::{self, Write};
-use std::sync::Arc;
 
 use anyhow::{Result, ensure};
-use riffle_engine::Settings;
-use riffle_hub::Catalog;
+use riffle::LoadOptions;
+use riffle::inspect::Inspector;
 
-use crate::load::{ChatArgs, Check, EngineArgs, LoadArgs, VisionArgs};
-use crate::serve::DEFAULT_LANES;
-use report::Report;
+use crate::flags::{ChatArgs, EngineArgs, LoadArgs, VisionArgs};
+use report::{Report, Variant};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -55,15 +52,13 @@ pub fn inspect(args: Args) -> Result<()> {
 }
 
 fn examine(args: &Args) -> Result<Report> {
-    let chat = args.chat.settings()?;
-    let settings = Settings { max_running: DEFAULT_LANES, ..Settings::default() };
-    let check = Check { load: &args.load, engine: &args.engine, chat: &chat, settings: &settings };
-    let catalog = Arc::new(Catalog::open(&args.model, &args.load.hub())?);
-    let preview = catalog.preview()?;
-    let findings = check.run(&catalog, &preview.model, Some(&args.vision))?;
+    let (chat, vision) = (args.chat.settings()?, args.vision.options());
+    let inspector =
+        Inspector::open(&args.model, &LoadOptions { chat, vision, ..args.engine.options(&args.load) })?;
+    let (catalog, preview, inspection) = (inspector.catalog(), inspector.preview(), inspector.inspect()?);
 
-    let mut report = Report::new(&preview, &findings);
-    report.variants = variants::judge(&check, &catalog, findings)?;
+    let mut report = Report::new(preview, &inspection);
+    report.variants = inspector.variants(inspection)?.into_iter().map(Variant::from).collect();
     report.largest_that_fits =
         report.variants.iter().find(|variant| variant.context.is_some()).map(|variant| variant.name.clone());
     if args.sha256 {

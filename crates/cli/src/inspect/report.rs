@@ -1,15 +1,14 @@
-//! All that is said of a model. Its fields are those of `--json`.
+//! What `riffle inspect` says of a model. Its fields are those of `--json`.
 
-use riffle_chat::{Chat, Conversation, Effort, Message, Role};
-use riffle_engine::Placement;
+use riffle::inspect::{Fit, Inspection, Preview, VariantFit};
+use riffle::{Companions, Effort, LoadPlan, Placement, published_draft};
+use riffle_chat::Chat;
 use riffle_formats::Checkpoint;
-use riffle_hub::Preview;
 use riffle_model::ModelSpec;
 use riffle_ops::PAGE_TOKENS;
 use serde::Serialize;
 
-use super::{census, variants};
-use crate::load::{Budget, Findings, Plan, published_draft};
+use super::census;
 
 #[derive(Default, Serialize)]
 pub struct Report {
@@ -30,7 +29,7 @@ pub struct Report {
     pub template: Option<Template>,
     pub sampling: Option<Sampling>,
     pub memory: Option<Memory>,
-    pub variants: Vec<variants::Row>,
+    pub variants: Vec<Variant>,
     pub largest_that_fits: Option<String>,
 }
 
@@ -102,8 +101,18 @@ pub struct Memory {
     pub cached_tokens: usize,
 }
 
+#[derive(Serialize)]
+pub struct Variant {
+    pub name: String,
+    pub bytes: u64,
+    pub inspected: bool,
+    pub verdict: &'static str,
+    /// Only if it fits.
+    pub context: Option<usize>,
+}
+
 impl Report {
-    pub fn new(preview: &Preview, findings: &Findings) -> Self {
+    pub fn new(preview: &Preview, inspection: &Inspection) -> Self {
         let file = |file: &riffle_hub::ModelFile| File {
             name: file.name.clone(),
             bytes: file.bytes,
@@ -112,26 +121,29 @@ impl Report {
         };
         let mut report = Self {
             model: preview.model.name.clone(),
-            reasons: findings.reasons.clone(),
-            warnings: findings.warnings.clone(),
+            reasons: inspection.reasons.clone(),
+            warnings: inspection.warnings.clone(),
             files: preview.files.iter().map(file).collect(),
-            accessory: findings.accessory(),
+            accessory: inspection.accessory(),
             ..Self::default()
         };
-        // The check has let go of its own, so as to plan as a start does. If this fails, that has said why.
+        // The inspection dropped its checkpoint, as a load does. If this fails, the reasons already say why.
         if let Ok(checkpoint) = Checkpoint::survey(&preview.model.path) {
             report.add_declared(&checkpoint);
-            report.tensors = census::take(&checkpoint, findings);
+            report.tensors = census::take(&checkpoint, inspection);
         }
-        if let Some((spec, plan)) = findings.spec.as_ref().zip(findings.plan.as_ref()) {
-            report.add_checked(spec, plan);
-            report.memory = findings.budget.as_ref().map(|budget| Memory::new(plan, budget));
+        if let Some((spec, companions)) = inspection.spec.as_ref().zip(inspection.companions()) {
+            report.add_checked(spec, companions);
         }
-        findings.chat.iter().for_each(|chat| report.add_chat(chat));
+        report.memory = inspection.plan().map(Memory::from);
+        inspection.chat.iter().for_each(|chat| report.add_chat(chat));
+        if let Err(error) = inspection.check_chat() {
+            report.warnings.push(format!("it cannot chat without --chat-template-file: {error}"));
+        }
         report
     }
 
-    /// What the keys claim, which a model that is refused has too.
+    /// Adds what the metadata claims, which is known even for a model that is refused.
     fn add_declared(&mut self, checkpoint: &Checkpoint) {
         let (format, family) = match checkpoint {
             Checkpoint::Gguf(file) => {
@@ -168,7 +180,7 @@ impl Report {
         (self.format, self.family) = (Some(format), family.map(String::from));
     }
 
-    fn add_checked(&mut self, spec: &ModelSpec, plan: &Plan) {
+    fn add_checked(&mut self, spec: &ModelSpec, companions: Companions) {
         let checked = spec.geometry();
         self.family = Some(checked.architecture.into());
         self.geometry = Geometry {
@@ -186,24 +198,20 @@ impl Report {
             Ok(None) => "none".into(),
             Err(error) => format!("unusable: {error}"),
         };
-        let projector = plan.projector.as_ref().and_then(|path| path.file_name());
+        let projector = companions.projector.as_ref().and_then(|path| path.file_name());
         self.pairing = Some(Pairing {
             mtp_layer,
             published_draft: published_draft(checked),
-            draft_kind: plan.spec.draft().map(|draft| draft.kind),
-            draft: plan.draft.clone(),
-            vision: plan.spec.vision().is_some(),
+            draft_kind: companions.draft_kind,
+            draft: companions.draft,
+            vision: companions.has_vision,
             projector: projector.map(|name| name.to_string_lossy().into_owned()),
         });
     }
 
     fn add_chat(&mut self, chat: &Chat) {
-        let riffle_engine::Sampling { temperature, top_k, top_p, min_p, repetition_penalty, .. } =
-            chat.sampling;
+        let riffle::Sampling { temperature, top_k, top_p, min_p, repetition_penalty, .. } = chat.sampling;
         self.sampling = Some(Sampling { temperature, top_k, top_p, min_p, repetition_penalty });
-        if let Err(error) = chat.prompt(&Conversation::new(vec![Message::new(Role::User, "Hello")])) {
-            self.warnings.push(format!("it cannot chat without --chat-template-file: {error}"));
-        }
         let abilities = chat.abilities();
         self.template = abilities.template.is_some().then(|| Template {
             thinks: abilities.thinks,
@@ -216,11 +224,25 @@ impl Report {
     }
 }
 
-impl Memory {
-    fn new(model: &Plan, Budget { limit, plan, .. }: &Budget) -> Self {
+impl From<VariantFit> for Variant {
+    fn from(VariantFit { name, bytes, is_inspected, fit }: VariantFit) -> Self {
+        let verdict = match fit {
+            Fit::Checked(_) => "fits",
+            Fit::BySize(_) => "fits by size",
+            Fit::TooLarge => "too large",
+            Fit::Unsupported => "cannot be served",
+            Fit::Unknown => "not checked",
+        };
+        Self { name, bytes, inspected: is_inspected, verdict, context: fit.context() }
+    }
+}
+
+impl From<&LoadPlan> for Memory {
+    fn from(load: &LoadPlan) -> Self {
+        let plan = load.memory();
         Self {
-            device: model.hardware.to_string(),
-            limit: limit.bytes,
+            device: load.hardware().to_string(),
+            limit: load.memory_limit(),
             peak: plan.bytes.peak,
             weights: plan.bytes.weights,
             working: plan.bytes.working,

@@ -2,9 +2,10 @@
 
 use std::fmt::{self, Display};
 
+use riffle::ByteSize;
+use riffle::inspect::fold_reasons;
+
 use super::report::{Geometry, Memory, Pairing, Report, Sampling, Template};
-use crate::args::values::Size;
-use crate::load::folded;
 
 /// Headings, each with a table.
 #[derive(Default)]
@@ -88,7 +89,7 @@ impl Display for Report {
         page.section("Warnings");
         self.warnings.iter().for_each(|warning| page.row(&[warning]));
         page.section("It cannot be served");
-        folded(&self.reasons).iter().for_each(|reason| page.row(&[reason]));
+        fold_reasons(&self.reasons).iter().for_each(|reason| page.row(&[reason]));
         write!(f, "{page}{}", if self.servable { "\nIt can be served.\n" } else { "" })
     }
 }
@@ -96,7 +97,7 @@ impl Display for Report {
 fn size(bytes: u64) -> String {
     match bytes {
         ..100_000 => format!("{:.1}KiB", bytes as f64 / 1024.0),
-        _ => Size(bytes as usize).to_string(),
+        _ => ByteSize(bytes as usize).to_string(),
     }
 }
 
@@ -151,16 +152,16 @@ fn sampling(Sampling { temperature, top_k, top_p, min_p, repetition_penalty }: &
 
 fn memory(page: &mut Page, memory: &Memory) {
     page.section(format!("Memory on {}", memory.device));
-    page.row(&[&"at most", &format!("{} of {}", Size(memory.peak), Size(memory.limit))]);
-    page.row(&[&"weights", &format!("{}, {}", Size(memory.weights), memory.placement)]);
-    page.row(&[&"working", &Size(memory.working)]);
-    page.row(&[&"process", &Size(memory.process)]);
+    page.row(&[&"at most", &format!("{} of {}", ByteSize(memory.peak), ByteSize(memory.limit))]);
+    page.row(&[&"weights", &format!("{}, {}", ByteSize(memory.weights), memory.placement)]);
+    page.row(&[&"working", &ByteSize(memory.working)]);
+    page.row(&[&"process", &ByteSize(memory.process)]);
     page.row(&[
         &"keys and values",
-        &format!("{}, for {} tokens", Size(memory.keys_and_values), memory.cached_tokens),
+        &format!("{}, for {} tokens", ByteSize(memory.keys_and_values), memory.cached_tokens),
     ]);
-    page.row(&[&"snapshots", &Size(memory.snapshots)]);
-    page.field("on the GPU", (memory.gpu > 0).then_some(Size(memory.gpu)));
+    page.row(&[&"snapshots", &ByteSize(memory.snapshots)]);
+    page.field("on the GPU", (memory.gpu > 0).then_some(ByteSize(memory.gpu)));
     page.row(&[&"context", &memory.context]);
     page.row(&[&"concurrent requests", &memory.concurrent_requests]);
 }

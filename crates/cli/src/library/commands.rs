@@ -4,13 +4,11 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 
 use anyhow::{Result, ensure};
+use riffle::{ByteSize, Pull, machine};
 use riffle_hub::{Extra, Options, Role, Transfer};
-use riffle_server::library::DownloadRequest;
 
-use super::pull::Pull;
 use super::{open, suggestion};
-use crate::args::values::Size;
-use crate::{machine, text};
+use crate::text;
 
 #[derive(clap::Args)]
 pub struct PullArgs {
@@ -44,8 +42,9 @@ pub struct RemoveArgs {
 
 pub fn pull(args: PullArgs) -> Result<()> {
     let options = Options { revision: args.revision, ..Options::from_env() };
-    let request = DownloadRequest { repo: args.model, files: Vec::new(), is_unchecked: args.unchecked };
-    let path = Pull { request, transfer: Transfer::new(options.progress), options }.fetch()?;
+    let transfer = Transfer::new(options.progress);
+    let path = Pull { repo: args.model, files: Vec::new(), is_unchecked: args.unchecked, options, transfer }
+        .run()?;
     Ok(writeln!(io::stdout(), "{}", path.display())?)
 }
 
@@ -78,14 +77,14 @@ fn describe(extra: &Extra) -> &'static str {
 fn print_rows(rows: Vec<(String, u64, String)>) -> Result<()> {
     let width = rows.iter().map(|(id, ..)| id.chars().count()).max().unwrap_or(0);
     for (id, bytes, note) in rows {
-        writeln!(io::stdout(), "{id:width$}  {:>8}  {note}", Size(bytes as usize).to_string())?;
+        writeln!(io::stdout(), "{id:width$}  {:>8}  {note}", ByteSize(bytes as usize).to_string())?;
     }
     Ok(())
 }
 
 pub fn remove(args: RemoveArgs) -> Result<()> {
     let removal = open(args.library.model_dir.as_deref())?.removal(&args.model)?;
-    let (mut out, size) = (io::stdout(), Size(removal.bytes() as usize));
+    let (mut out, size) = (io::stdout(), ByteSize(removal.bytes() as usize));
     writeln!(out, "Removing {} deletes {size}:", args.model)?;
     for path in &removal.paths {
         writeln!(out, "  {}", path.display())?;

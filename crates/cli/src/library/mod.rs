@@ -1,7 +1,7 @@
 //! The models on this machine: the commands that manage them, and the shelf that a server takes them from.
 
 mod commands;
-mod pull;
+mod download;
 mod shelf;
 mod suggest;
 
@@ -11,7 +11,7 @@ use anyhow::{Result, ensure};
 pub use commands::{ListArgs, PullArgs, RemoveArgs, list, pull, remove};
 use etcetera::base_strategy::{BaseStrategy, choose_base_strategy};
 use riffle_hub::{Library, Options};
-pub use shelf::Local;
+pub use shelf::LocalModels;
 pub use suggest::suggestion;
 
 pub fn open(folder: Option<&Path>) -> Result<Library> {

@@ -1,44 +1,40 @@
 //! Finds, loads and downloads models for a server's library.
 
 use anyhow::{Context, Error, Result};
-use riffle_chat::ChatSettings;
+use riffle::sharing::{AvailableMemory, SharedMemory};
+use riffle::{ChatSettings, Llm, LoadOptions, Pull, machine};
 use riffle_hub::{Library, Stored, Transfer};
 use riffle_server::external::Kind;
 use riffle_server::hosted::Hosted;
 use riffle_server::library::{Compatibility, Download, DownloadRequest, Listed, Loaded, Order, Room, Shelf};
 
-use super::pull::Pull;
-use crate::load::Plan;
-use crate::machine;
-use crate::serve::{Args, Prepared};
+use super::download::ServerPull;
+use crate::flags::draft_mode;
+use crate::serve::{Args, one_line, served};
 
-/// For a model's headers and tokenizer, which have to be read before it can be planned.
-const LEAST_READING: u64 = 32 << 20;
-const MOST_READING: u64 = 128 << 20;
-
-pub struct Local {
+pub struct LocalModels {
     pub library: Library,
     pub args: Args,
     pub chat: ChatSettings,
 }
 
-impl Local {
+impl LocalModels {
     fn try_load(&self, order: &Order, room: &Room) -> Result<Loaded> {
         let stored = self.library.scan().into_iter().find(|stored| stored.model.name == order.id);
         let stored = stored.context("its files are gone")?;
         match order.settings.external_engine() {
-            Some(kind) => self.load_outside(kind, &stored, order, room),
-            None => self.load_here(&stored, order, room),
+            Some(kind) => self.load_external(kind, &stored, order, room),
+            None => self.load_local(&stored, order, room),
         }
     }
 
-    fn load_outside(&self, kind: Kind, stored: &Stored, order: &Order, room: &Room) -> Result<Loaded> {
-        let args = &self.args;
-        let mut launch = args.external.launch(kind, order.id, &stored.model.path)?;
-        if !args.vision.language_only {
+    fn load_external(&self, kind: Kind, stored: &Stored, order: &Order, room: &Room) -> Result<Loaded> {
+        let options = self.args.load_options();
+        let mut launch = self.args.external.launch(kind, order.id, &stored.model.path)?;
+        if !options.vision.language_only {
             let warn = |error: &_| tracing::warn!("serving {} without vision: {error}", order.id);
             launch.projector =
-                riffle_hub::projector(&stored.model, &args.load.hub()).inspect_err(warn).ok().flatten();
+                riffle_hub::projector(&stored.model, &options.hub).inspect_err(warn).ok().flatten();
         }
         if let Some(path) = &launch.projector {
             tracing::info!("Using the projector {}", path.display());
@@ -50,38 +46,27 @@ impl Local {
         room.clear_card();
         room.claim((files + files / 4).min(most).max(files)).map_err(Error::msg)?;
 
-        launch.max_context = order.settings.max_context_window.or(args.engine.max_context.0);
-        launch.max_memory = args.engine.max_memory.0.map(|_| most);
-        launch.threads = args.load.hardware.threads.0;
+        launch.max_context = order.settings.max_context_window.or(options.max_context);
+        launch.max_memory = options.max_memory.map(|_| most);
+        launch.threads = options.hardware.threads;
         let hosted = Hosted::external(order.shared, launch)?;
         Ok(Loaded { hosted, aliases: Vec::new(), unload: Box::new(|hosted| hosted.shut_down()) })
     }
 
     fn compatibility(&self, engine: Kind, stored: &Stored) -> Compatibility {
         let launch = self.args.external.launch(engine, &stored.model.name, &stored.model.path);
-        Compatibility { engine, obstacle: launch.err().map(|error| format!("{error:#}")) }
+        Compatibility { engine, obstacle: launch.err().map(one_line) }
     }
 
-    fn load_here(&self, stored: &Stored, order: &Order, room: &Room) -> Result<Loaded> {
-        let (args, own) = (&self.args, order.settings);
-        let engine = args.engine.overridden(own.max_context_window, own.draft.as_deref())?;
-        let mut settings = args.engine_settings();
-        settings.idle_release = settings.idle_release.filter(|_| !own.is_pinned);
+    fn load_local(&self, stored: &Stored, order: &Order, room: &Room) -> Result<Loaded> {
+        let (mut options, own) =
+            (LoadOptions { chat: self.chat.clone(), ..self.args.load_options() }, order.settings);
+        options.max_context = own.max_context_window.or(options.max_context);
+        options.draft.mode = own.draft.as_deref().map_or(Ok(options.draft.mode), draft_mode)?;
+        options.scheduler.idle_release.take_if(|_| own.is_pinned);
 
-        room.clear_card();
-        let reading = stored.bytes.clamp(LEAST_READING, MOST_READING);
-        room.claim(reading.min(room.space().most)).map_err(Error::msg)?;
-        let space = room.space();
-        let load = if space.card_is_taken { args.load.without_gpu() } else { args.load.clone() };
-        let start = |mut plan: Plan| {
-            plan.allow(space, engine.limit());
-            let mut prepared = Prepared::new(plan, args, &engine, self.chat.clone(), settings.clone())?;
-            prepared.budget =
-                prepared.plan.claim(prepared.budget, room, space, &engine, &prepared.settings)?;
-            prepared.start(&engine)
-        };
-        let mut served = load.start_found(&stored.model, start)?;
-        served.memory_limit = engine.limit().bytes as u64;
+        let mut served = served(Llm::load_shared(stored, &options, &Reservation(room))?);
+        served.memory_limit = options.memory_limit().bytes as u64;
         let unload = |hosted: Hosted| {
             hosted.shut_down();
             drop(hosted);
@@ -95,7 +80,7 @@ impl Local {
     }
 }
 
-impl Shelf for Local {
+impl Shelf for LocalModels {
     fn scan(&self) -> Vec<Listed> {
         let listed = |stored: Stored| Listed {
             external_engines: Kind::ALL.map(|engine| self.compatibility(engine, &stored)).into(),
@@ -109,7 +94,7 @@ impl Shelf for Local {
     fn load(&self, order: &Order, room: &Room) -> Result<Loaded, String> {
         let outcome = self.try_load(order, room);
         machine::trim_heap();
-        outcome.map_err(|error| format!("{error:#}"))
+        outcome.map_err(one_line)
     }
 
     fn download_obstacle(&self) -> Option<String> {
@@ -122,6 +107,35 @@ impl Shelf for Local {
 
     fn download(&self, request: DownloadRequest) -> Result<Box<dyn Download>, String> {
         riffle_hub::check_id(&request.repo).map_err(|error| error.to_string())?;
-        Ok(Box::new(Pull { request, options: self.args.load.hub(), transfer: Transfer::new(false) }))
+        let DownloadRequest { repo, files, is_unchecked } = request;
+        let (options, transfer) = (self.args.load.hub(), Transfer::new(false));
+        Ok(Box::new(ServerPull(Pull { repo, files, is_unchecked, options, transfer })))
+    }
+}
+
+/// The server's memory budget, as the `riffle` crate uses it.
+struct Reservation<'a>(&'a Room<'a>);
+
+impl SharedMemory for Reservation<'_> {
+    fn available(&self) -> AvailableMemory {
+        let space = self.0.space();
+        AvailableMemory {
+            process_bytes: space.base,
+            model_bytes: space.most,
+            is_alone: space.is_alone,
+            gpu_is_taken: space.card_is_taken,
+        }
+    }
+
+    fn reserve(&self, bytes: u64) -> Result<u64, String> {
+        self.0.claim(bytes)
+    }
+
+    fn vacate_gpu(&self) {
+        self.0.clear_card();
+    }
+
+    fn hold_gpu(&self) {
+        self.0.hold_card();
     }
 }

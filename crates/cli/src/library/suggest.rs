@@ -1,6 +1,6 @@
 //! What to download first.
 
-use crate::machine::Limit;
+use riffle::machine::MemoryLimit;
 
 /// The best first, with the MiB in which its weights leave room for a useful context.
 const MODELS: [(usize, &str); 6] = [
@@ -12,7 +12,7 @@ const MODELS: [(usize, &str); 6] = [
     (0, "HuggingFaceTB/SmolLM2-135M-Instruct"),
 ];
 
-pub fn suggestion(limit: Limit) -> String {
+pub fn suggestion(limit: MemoryLimit) -> String {
     let (_, model) = MODELS.iter().find(|(least, _)| limit.bytes >> 20 >= *least).expect("the last is 0");
     format!("there are no models yet; to get the best one for {limit}, run: riffle pull {model}")
 }

@@ -7,15 +7,15 @@ use clap::builder::TypedValueParser;
 use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
+use riffle::{LoadOptions, SchedulerOptions};
 use riffle_server::Settings;
 
 use crate::args::network;
 use crate::args::values::{self, Auto, Time};
 use crate::external::ExternalArgs;
-use crate::load::{ChatArgs, DiskArgs, EngineArgs, LoadArgs, VisionArgs};
+use crate::flags::{ChatArgs, DiskArgs, EngineArgs, LoadArgs, VisionArgs};
 
 pub const DEFAULT_PORT: u16 = 8000;
-pub const DEFAULT_LANES: usize = 4;
 
 const MODELS: &str = "Models";
 const ACCESS: &str = "Address and access";
@@ -67,7 +67,8 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", default_value = "128M", value_parser = values::bytes)]
     max_request_size: usize,
     /// Requests that run at once; the rest wait
-    #[arg(long, visible_alias = "parallel", value_name = "N", default_value = DEFAULT_LANES.to_string())]
+    #[arg(long, visible_alias = "parallel", value_name = "N")]
+    #[arg(default_value = SchedulerOptions::default().max_concurrent_requests.to_string())]
     #[arg(value_parser = values::auto_or(values::count(1..=256)))]
     max_concurrent_requests: Auto,
     /// Requests running and waiting; more are refused [default: as many as fit in memory]
@@ -88,11 +89,11 @@ pub struct Args {
     #[command(flatten)]
     pub load: LoadArgs,
     #[command(flatten)]
-    pub engine: EngineArgs,
+    engine: EngineArgs,
     #[command(flatten)]
-    pub vision: VisionArgs,
+    vision: VisionArgs,
     #[command(flatten)]
-    pub(super) disk: DiskArgs,
+    disk: DiskArgs,
     #[command(flatten)]
     pub(super) chat: ChatArgs,
     #[command(flatten)]
@@ -114,17 +115,18 @@ impl Args {
         }
     }
 
-    pub fn engine_settings(&self) -> riffle_engine::Settings {
-        let lanes = self.max_concurrent_requests.0.unwrap_or(DEFAULT_LANES);
-        let queue_size = self.queue_size.unwrap_or(usize::MAX);
-        riffle_engine::Settings {
-            max_running: lanes.min(queue_size),
-            queue_size,
+    /// Without the chat settings, which may have to be read from a file.
+    pub fn load_options(&self) -> LoadOptions {
+        let usual = SchedulerOptions::default();
+        let scheduler = SchedulerOptions {
+            max_concurrent_requests: self.max_concurrent_requests.0.unwrap_or(usual.max_concurrent_requests),
+            queue_size: self.queue_size,
             request_timeout: self.request_timeout.0,
             decode_share: self.decode_share,
             idle_release: self.idle_release.0,
-            ..Default::default()
-        }
+        };
+        let (vision, disk_cache) = (self.vision.options(), Some(self.disk.options()));
+        LoadOptions { scheduler, vision, disk_cache, ..self.engine.options(&self.load) }
     }
 
     pub(super) fn server_settings(&self) -> Settings {
@@ -141,8 +143,7 @@ impl Args {
     }
 
     /// The name that the one model is served under, and its aliases.
-    pub(super) fn names(&self, own: String) -> (String, Vec<String>) {
-        let mut name = self.model.clone().filter(|_| self.model_dir.is_some()).unwrap_or(own);
+    pub(super) fn names(&self, mut name: String) -> (String, Vec<String>) {
         let mut aliases = self.served_model_name.clone();
         if let Some(first) = aliases.first_mut().filter(|_| self.announce_served_name) {
             std::mem::swap(&mut name, first);
@@ -152,10 +153,11 @@ impl Args {
 
     /// A flag that was given and cannot hold for every model of a library.
     pub(super) fn one_model_flag(&self) -> Option<&'static str> {
+        let options = self.load_options();
         let flags = [
-            ("--mmproj", self.vision.names_a_projector()),
-            ("--draft-model", self.engine.names_a_draft()),
-            ("--revision", self.load.hub().revision.is_some()),
+            ("--mmproj", options.vision.mmproj.is_some()),
+            ("--draft-model", options.draft.model.is_some()),
+            ("--revision", options.hub.revision.is_some()),
         ];
         flags.into_iter().find_map(|(flag, is_given)| is_given.then_some(flag))
     }

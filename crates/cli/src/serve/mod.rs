@@ -3,7 +3,6 @@
 mod args;
 mod listen;
 mod one;
-mod prepared;
 
 use std::net::TcpListener;
 use std::path::Path;
@@ -12,14 +11,15 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
-pub use args::{Args, DEFAULT_LANES, DEFAULT_PORT};
-pub use prepared::Prepared;
+pub use args::{Args, DEFAULT_PORT};
+use riffle::Llm;
+use riffle_server::Served;
 use riffle_server::hosted::Shared;
 use riffle_server::library::{Library, Only, Options};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
-use crate::library::{self, Local};
+use crate::library::{self, LocalModels};
 
 /// How often to look for a reason to stop.
 const WATCH: Duration = Duration::from_millis(100);
@@ -37,7 +37,7 @@ pub fn serve(args: Args, ignored: &[String]) -> Result<()> {
         flag::register(signal, Arc::clone(&signalled))?;
     }
 
-    riffle_formats::survive_truncation();
+    riffle::process::survive_truncation();
 
     // First, so that a port in use is not found out after minutes of loading.
     let listener = listen::listen(&args.host, args.port)?;
@@ -60,17 +60,30 @@ pub fn serve(args: Args, ignored: &[String]) -> Result<()> {
     listening.serve_one(only)
 }
 
+/// Hands a loaded model over to the server.
+pub fn served(llm: Llm) -> Served {
+    let (info, (chat, engine)) = (llm.info().clone(), llm.into_parts());
+    let (device, memory_limit) = (if info.uses_gpu { "gpu" } else { "cpu" }.into(), info.memory_limit as u64);
+    Served { name: info.name, aliases: Vec::new(), chat, engine, device, memory_limit }
+}
+
+/// An error with its causes, as the server's traits take it.
+pub fn one_line(error: impl Into<anyhow::Error>) -> String {
+    format!("{:#}", error.into())
+}
+
 fn open_library(args: Args, shared: &Arc<Shared>) -> Result<Library> {
     if let Some(flag) = args.one_model_flag() {
         bail!("{flag} is for one model, so it needs --model");
     }
-    let (limit, has_folder) = (args.engine.limit(), args.model_dir.is_some());
+    let load = args.load_options();
+    let (limit, has_folder) = (load.memory_limit(), args.model_dir.is_some());
     let options = Options {
         limit_bytes: limit.bytes as u64,
-        queue_size: args.engine_settings().queue_size,
+        queue_size: load.scheduler.queue_size.unwrap_or(usize::MAX),
         settings_file: args.model_settings.clone().or_else(library::usual_settings_file),
     };
-    let shelf = Local {
+    let shelf = LocalModels {
         library: library::open(args.model_dir.as_deref().map(Path::new))?,
         chat: args.chat.settings()?,
         args,

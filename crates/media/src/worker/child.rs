@@ -34,18 +34,25 @@ pub fn work() -> ExitCode {
     }
 }
 
-fn answer(Job { task, scale }: Job, file: Vec<u8>) -> io::Result<()> {
-    let mut output = io::stdout().lock();
-    output.write_all(&[GREETING])?;
-    // A write fails only once the server has gone, which ends the process.
-    let mut send = |piece: &[u8]| drop(Frame::Piece.write(piece, &mut output));
-    let outcome = match task {
+/// Gives `send` each piece of the answer.
+pub fn perform(
+    Job { task, scale }: Job,
+    file: Vec<u8>,
+    mut send: impl FnMut(&[u8]),
+) -> crate::error::Result<()> {
+    match task {
         Task::Pdf { room } => pdf::render(file, scale, room, send),
         Task::Image => {
             decode::measure(&file).and_then(|size| decode::rgb(&file, scale.fit(size))).map(|rgb| send(&rgb))
         }
-    };
-    match outcome {
+    }
+}
+
+fn answer(job: Job, file: Vec<u8>) -> io::Result<()> {
+    let mut output = io::stdout().lock();
+    output.write_all(&[GREETING])?;
+    // A write fails only once the server has gone, which ends the process.
+    match perform(job, file, |piece| drop(Frame::Piece.write(piece, &mut output))) {
         Ok(()) => Frame::End.write(&[], &mut output),
         // The JPEG decoder outlives a failed allocation, and has only its words to say so.
         Err(error) if error.to_string().contains("Could not allocate") => run_out_of_memory(),

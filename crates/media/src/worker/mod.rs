@@ -44,6 +44,22 @@ enum Failure {
     Stopped,
 }
 
+/// Does `job` in the worker's process, or in this one if there is no worker.
+pub(crate) fn run(
+    worker: Option<&Worker>,
+    job: Job,
+    file: &[u8],
+    room: usize,
+    stop: Stop,
+) -> Result<Vec<Vec<u8>>> {
+    if let Some(worker) = worker {
+        return worker.run(job, file, room, stop);
+    }
+    let mut pieces = Vec::new();
+    child::perform(job, file.to_vec(), |piece| pieces.push(piece.to_vec()))?;
+    Ok(pieces)
+}
+
 impl Worker {
     pub fn new(program: impl Into<PathBuf>, arguments: impl IntoIterator<Item: Into<OsString>>) -> Self {
         let arguments = arguments.into_iter().map(Into::into).collect();
@@ -60,7 +76,7 @@ impl Worker {
     }
 
     /// The pieces of the answer, which may have `room` bytes together.
-    pub(crate) fn run(&self, job: Job, file: &[u8], room: usize, stop: Stop) -> Result<Vec<Vec<u8>>> {
+    fn run(&self, job: Job, file: &[u8], room: usize, stop: Stop) -> Result<Vec<Vec<u8>>> {
         let started =
             self.command().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child =

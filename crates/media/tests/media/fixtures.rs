@@ -13,7 +13,11 @@ pub fn fixture(name: &str) -> Vec<u8> {
 pub fn settings(max_pixels: usize) -> Settings {
     let (_program, module) = module_path!().split_once("::").unwrap();
     let arguments = ["--ignored", "--exact", &format!("{module}::worker")];
-    Settings { token_edge: 32, max_pixels, worker: Worker::new(std::env::current_exe().unwrap(), arguments) }
+    Settings {
+        token_edge: 32,
+        max_pixels,
+        worker: Some(Worker::new(std::env::current_exe().unwrap(), arguments)),
+    }
 }
 
 #[test]

@@ -60,7 +60,8 @@ fn pixels_are_shared_only_under_one_salt() {
 
 #[test]
 fn a_worker_that_cannot_start_is_not_the_files_fault() {
-    let media = Media::new(Settings { worker: Worker::new("no/such/program", ["x"]), ..settings(1 << 16) });
+    let media =
+        Media::new(Settings { worker: Some(Worker::new("no/such/program", ["x"])), ..settings(1 << 16) });
     let check = |name| picture(&media, "", fixture(name)).unwrap().check(&Permit::default());
     assert!(matches!(check("lossy.webp"), Err(Error::NoWorker(why)) if why.starts_with("no/such/program")));
     assert_eq!(check("noise.png"), Ok(()));

@@ -37,7 +37,8 @@ mod endless_workers {
             let script = ["-c", r#"echo $$ >> "$0"; exec sleep 10000"#, ids.to_str().unwrap()];
             let worker = Worker { patience: 100 * PATIENCE, ..Worker::new("sh", script) };
             let mut chat = Chat::from_gguf(&header()).unwrap();
-            chat.enable_vision(VisionSettings { token_edge: 32, max_pixels: 1 << 16, worker }).unwrap();
+            chat.enable_vision(VisionSettings { token_edge: 32, max_pixels: 1 << 16, worker: Some(worker) })
+                .unwrap();
             let settings = riffle_engine::Settings { request_timeout, ..Default::default() };
             let engine = Engine::start(fake_model(recite("Hello")), settings);
             Self { server: Server::serving(chat, engine, Settings::default()), ids, _folder: folder }

@@ -83,7 +83,7 @@ fn adapter(index: i32, version: i32) -> Outcome<Adapter> {
     let info = Info {
         name: text(&name),
         kind: if is_integrated { Kind::Integrated } else { Kind::Discrete },
-        backend: "cuda",
+        api: crate::Api::Cuda,
         driver: format!("cuda {}.{} sm_{capability}", version / 1000, version % 1000 / 10),
         pci_address: text(&address),
         subgroup_widths: [32; 2],

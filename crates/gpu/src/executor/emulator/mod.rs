@@ -40,7 +40,7 @@ pub fn instead_of(found: Vec<Adapter>) -> Vec<Adapter> {
     let info = Info {
         name: "emulator".into(),
         kind: Kind::Software,
-        backend: "emulator",
+        api: crate::Api::Emulator,
         driver: format!("emulator {mode}"),
         pci_address: String::new(),
         subgroup_widths: [32; 2],

@@ -57,7 +57,7 @@ impl Found {
         Info {
             name: self.info.name.clone(),
             kind: self.kind(),
-            backend: backend.to_str(),
+            api: crate::Api::Wgpu(*backend),
             driver: format!("{backend} {driver} {driver_info}").trim_end().into(),
             pci_address: self.info.device_pci_bus_id.clone(),
             subgroup_widths: [self.info.subgroup_min_size, self.info.subgroup_max_size],

@@ -1,0 +1,195 @@
+//! A plan in the making, and the order of its decisions. The sibling modules each add one decision.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Error, Result, ensure};
+use riffle_chat::Chat;
+use riffle_engine::{Disk, Shape};
+use riffle_formats::{Checkpoint, DType};
+use riffle_hub::{Catalog, Resolved};
+use riffle_model::{Capacity, Model, ModelSpec, Repackable};
+use riffle_ops::PAGE_TOKENS;
+
+use super::identity::WeightFiles;
+use super::{Budget, DiskCache, Sources, fallback, finished};
+use crate::hardware::Hardware;
+use crate::sharing::Allowance;
+use crate::{LoadOptions, Placement, Quantization, StateFormat, machine};
+
+/// Layers leave the GPU rather than have an automatic context fall below this. Together with `LEAST_SHAPE`, it is
+/// the memory plan's second tier.
+pub const LEAST_CONTEXT: usize = 16 << 10;
+const LEAST_SHAPE: Shape = Shape { lanes: 4, rows: 256, speculative_rows: 8 };
+/// When weights are paged, half of the memory is planned. This much of that half is for the process and its
+/// snapshots.
+const PAGED_PROCESS_BYTES: usize = 2 << 30;
+
+/// A model that is known to be runnable, with its hardware and the decisions taken so far.
+pub struct Planner {
+    pub options: LoadOptions,
+    pub name: String,
+    /// With the draft and the tower, once they are chosen.
+    pub spec: ModelSpec,
+    pub hardware: Hardware,
+    pub sources: Sources,
+    /// Logged only once the load is sure to go ahead.
+    pub warnings: Vec<String>,
+    /// Set if the model shares the process with others, or replaces one.
+    pub allowance: Option<Allowance>,
+    /// Dropped before the budget is made.
+    checkpoint: Option<Checkpoint>,
+    pub(super) files: WeightFiles,
+    /// The size of the model's own files.
+    pub(super) file_bytes: u64,
+    /// The draft and the tower that were chosen, unless they are the model's own.
+    pub(super) draft: Option<String>,
+    pub(super) projector: Option<PathBuf>,
+    /// In an inspection, keeps alive the stand-in files of a draft that is not on disk.
+    pub(super) draft_stand_ins: Option<Catalog>,
+    /// Ways to make room for a draft: the model with lower limits on pixels, then without an automatic tower.
+    pub(super) cheaper_vision: Vec<ModelSpec>,
+    /// A disk cache other than the default one, whose index the budget must allow for.
+    pub(super) planned_disk: Option<Disk>,
+    /// The size of the process when the budget was made.
+    pub(super) resident: usize,
+}
+
+/// Whether a draft and a vision tower are chosen too.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Scope {
+    ModelAlone,
+    WithCompanions,
+}
+
+impl Planner {
+    /// `find` may download the model, so the hardware options are checked first.
+    pub fn open(find: &dyn Fn() -> Result<Resolved>, options: &LoadOptions) -> Result<Self> {
+        let (hardware, model) = (Hardware::new(&options.hardware)?, find()?);
+        let checkpoint = finished::open(&model.path)?;
+        let spec = ModelSpec::read(&checkpoint).with_context(|| model.path.display().to_string())?;
+        Self::new(model.name.clone(), checkpoint, spec, hardware, Sources::Downloads(model), options.clone())
+    }
+
+    pub fn new(
+        name: String,
+        checkpoint: Checkpoint,
+        spec: ModelSpec,
+        hardware: Hardware,
+        sources: Sources,
+        options: LoadOptions,
+    ) -> Result<Self> {
+        let files = WeightFiles::of(&checkpoint);
+        let spec = match options.quantize {
+            Some(Quantization::Q8_0) => spec.quantize(DType::Q8_0)?,
+            None => spec,
+        };
+        Ok(Self {
+            name: options.name.clone().unwrap_or(name),
+            hardware: hardware.with_gpu(&spec, options.kv_format)?,
+            options,
+            spec,
+            sources,
+            warnings: Vec::new(),
+            allowance: None,
+            checkpoint: Some(checkpoint),
+            file_bytes: files.bytes(),
+            files,
+            draft: None,
+            projector: None,
+            draft_stand_ins: None,
+            cheaper_vision: Vec::new(),
+            planned_disk: None,
+            resident: 0,
+        })
+    }
+
+    /// Takes every decision, for a load and for an inspection alike. A fault that planning can go on after is
+    /// given to `on_fault`, which returns it to stop or keeps it to go on.
+    pub fn decide(
+        &mut self,
+        chat: Option<&Chat>,
+        scope: Scope,
+        on_fault: &mut dyn FnMut(Error) -> Result<()>,
+    ) -> Result<(Budget, DiskCache)> {
+        // The tower goes first, so a draft gets what memory the tower leaves.
+        if let Some(chat) = chat.filter(|_| scope == Scope::WithCompanions) {
+            self.choose_tower(chat).or_else(&mut *on_fault)?;
+        }
+        self.check_state_format().or_else(on_fault)?;
+        self.choose_offload().map_err(|error| self.blame(error))?;
+        if scope == Scope::WithCompanions {
+            self.choose_draft();
+        }
+        self.check_gpu().map_err(|error| self.blame(error))?;
+        // What is cached depends on the offload and on the draft.
+        let cache = DiskCache::open(self);
+        self.planned_disk = cache.disk.clone().filter(|_| !cache.is_default);
+        self.drop_headers();
+        self.resident = machine::resident();
+        Ok((Budget::plan(self).map_err(|error| self.blame(error))?, cache))
+    }
+
+    fn check_state_format(&self) -> Result<()> {
+        ensure!(
+            self.options.state_format == StateFormat::Fp32 || !self.spec.has_windows(),
+            "--state-format bf16 is for recurrent state, and {} has sliding windows; --kv-format sets their size",
+            self.name
+        );
+        Ok(())
+    }
+
+    /// Keeps enough of the model on the CPU that the GPU has room for a useful context and batch.
+    pub(super) fn choose_offload(&mut self) -> Result<()> {
+        let LoadOptions { max_context, kv_format, scheduler, draft, .. } = &self.options;
+        let context = max_context.unwrap_or(self.spec.context().min(LEAST_CONTEXT));
+        let shape = Shape {
+            lanes: LEAST_SHAPE.lanes.min(scheduler.max_running()),
+            speculative_rows: if draft.speculation().ngrams { LEAST_SHAPE.speculative_rows } else { 0 },
+            ..LEAST_SHAPE
+        };
+        let (capacity, room) = (shape.capacity(context.div_ceil(PAGE_TOKENS)), self.hardware.gpu_memory());
+        self.hardware.fit(&self.spec, capacity, *kv_format)?;
+        // If the CPU's weights must be paged in from the file, a GPU that shares RAM leaves half of it for that.
+        let is_paged = || Budget::plan(self).is_ok_and(|budget| budget.plan.placement == Placement::Paged);
+        if room.is_shared() && self.hardware.is_split() && is_paged() {
+            let limit = room.dedicated + (machine::memory().bytes / 2).saturating_sub(PAGED_PROCESS_BYTES);
+            self.hardware.fit_within(&self.spec, capacity, *kv_format, limit.min(room.limit))?;
+        }
+        Ok(())
+    }
+
+    /// A draft or a tower may need kernels that the model alone does not.
+    pub fn check_gpu(&mut self) -> Result<()> {
+        self.hardware.check(&self.spec, self.options.kv_format)
+    }
+
+    pub(super) fn blame(&self, error: Error) -> Error {
+        fallback::blame(&self.hardware, error)
+    }
+
+    pub fn describe(&self) -> String {
+        let (architecture, megabytes) = (self.spec.architecture(), self.spec.weight_bytes() as f64 / 1e6);
+        format!("{} ({architecture}, {megabytes:.0} MB) on {}", self.name, self.hardware)
+    }
+
+    /// The matrices to repack if there is room.
+    pub fn repackable(&self) -> Repackable {
+        if self.options.repack { self.spec.repackable() } else { Repackable::default() }
+    }
+
+    pub fn load_weights(&self, capacity: Capacity, repacked: usize) -> Result<Box<dyn Model>> {
+        let loaded = self.hardware.load(&self.spec.repacking(repacked), capacity, self.options.kv_format);
+        loaded.with_context(|| format!("cannot load {}", self.name))
+    }
+
+    /// A header holds a whole vocabulary as strings, which the budget should not be charged for.
+    fn drop_headers(&mut self) {
+        self.checkpoint = None;
+        self.cheaper_vision.clear();
+        machine::trim_heap();
+    }
+
+    pub(super) fn checkpoint(&self) -> &Checkpoint {
+        self.checkpoint.as_ref().expect("kept until the budget is made")
+    }
+}
