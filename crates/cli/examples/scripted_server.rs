@@ -15,7 +15,7 @@ use riffle_engine::testing::FakeModel;
 use riffle_formats::Gguf;
 use riffle_model::Capacity;
 use riffle_ops::PAGE_TOKENS;
-use riffle_server::{Served, Settings, serve_until};
+use riffle_server::{LocalGenerator, ServerSettings, serve_until};
 use serde_json::Value;
 
 /// The fixture's vocabulary is small, so a prompt has nearly as many tokens as it has bytes.
@@ -42,18 +42,12 @@ fn main() -> Result<()> {
         Box::new(model),
         riffle_engine::Settings { max_context: CONTEXT, ..Default::default() },
     );
-    let served = Served {
-        name: "riffle/scripted".into(),
-        aliases: Vec::new(),
-        chat,
-        engine: Arc::new(engine),
-        device: "cpu".into(),
-        memory_limit: 0,
-    };
-    let settings = Settings { api_key: std::env::var("RIFFLE_API_KEY").ok(), ..Settings::default() };
+    let generator = LocalGenerator { chat, engine: Arc::new(engine), device: "cpu".into(), memory_limit: 0 };
+    let settings =
+        ServerSettings { api_key: std::env::var("RIFFLE_API_KEY").ok(), ..ServerSettings::default() };
     let listener = TcpListener::bind("127.0.0.1:0")?;
     println!("{}", listener.local_addr()?.port());
-    Ok(serve_until(listener, served, settings, std::future::pending())?)
+    Ok(serve_until(listener, "riffle/scripted".into(), generator, settings, std::future::pending())?)
 }
 
 /// Qwen's tokenizer, cut down, with Qwen3.8's published template.

@@ -12,7 +12,7 @@ use riffle_engine::testing::FakeModel;
 use riffle_formats::{Gguf, Value};
 use riffle_model::Capacity;
 use riffle_ops::PAGE_TOKENS;
-use riffle_server::{Served, Settings, serve_until};
+use riffle_server::{LocalGenerator, ServerSettings, serve_until};
 
 use crate::fixtures;
 
@@ -28,11 +28,13 @@ impl Server {
     pub fn start(vocabulary: &str, template: &str, reply: &str) -> Self {
         let chat = chat(vocabulary, template);
         let engine = Arc::new(engine(&chat.tokenizer, reply));
-        let (name, device) = ("model".into(), "cpu".into());
-        let served = Served { name, aliases: Vec::new(), chat, engine, device, memory_limit: 1 << 30 };
+        let generator = LocalGenerator { chat, engine, device: "cpu".into(), memory_limit: 1 << 30 };
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
-        thread::spawn(|| serve_until(listener, served, Settings::default(), future::pending()).unwrap());
+        thread::spawn(|| {
+            serve_until(listener, "model".into(), generator, ServerSettings::default(), future::pending())
+                .unwrap()
+        });
         Self(address)
     }
 

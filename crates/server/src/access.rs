@@ -9,26 +9,23 @@ use axum::http::{HeaderMap, HeaderValue, Method, StatusCode, Uri, header};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 
-use crate::app::Settings;
 use crate::connections::Addresses;
 use crate::error::{ApiError, Result};
-use crate::hosted::Shared;
-use crate::pages;
+use crate::routes::needs_key;
+use crate::state::{ServerSettings, ServerState};
 
-/// Supervisors poll these without a key.
-const OPEN_ROUTES: [&str; 2] = ["/health", "/ready"];
-/// Routes under this fetch files onto the machine, or delete them.
+/// Routes under this prefix download files onto the machine, or delete them.
 const DOWNLOADS: &str = "/admin/api/hf/";
 /// A reverse proxy on this machine adds one of these for a client that is elsewhere.
 const FORWARDED: [&str; 3] = ["forwarded", "x-forwarded-for", "x-real-ip"];
 
 pub async fn guard(
-    State(shared): State<Arc<Shared>>,
+    State(server): State<Arc<ServerState>>,
     Extension(addresses): Extension<Addresses>,
     request: Request,
     next: Next,
 ) -> Result<Response> {
-    let (settings, headers) = (&shared.settings, request.headers());
+    let (settings, headers) = (&server.settings, request.headers());
     let host = headers.get(header::HOST).map(text).unwrap_or_default();
     check_host(settings, host, addresses.local)?;
     let origin = headers.get(header::ORIGIN).cloned();
@@ -45,7 +42,7 @@ pub async fn guard(
 
     let mut response = if request.method() == Method::OPTIONS {
         preflight(headers)
-    } else if is_open(request.uri().path()) || has_key(settings, headers) {
+    } else if !needs_key(request.uri().path()) || has_key(settings, headers) {
         next.run(request).await
     } else {
         let message = "the API key is missing or wrong: send it as a Bearer token or in x-api-key";
@@ -56,31 +53,30 @@ pub async fn guard(
     Ok(response)
 }
 
-fn is_open(path: &str) -> bool {
-    OPEN_ROUTES.contains(&path) || pages::is_page(path)
-}
-
 fn text(value: &HeaderValue) -> &str {
     value.to_str().unwrap_or_default()
 }
 
-/// A page that points its own domain at this machine still sends that domain as the host.
-fn check_host(settings: &Settings, host: &str, local: Option<IpAddr>) -> Result<()> {
+/// Stops DNS rebinding: a page that points its own domain at this machine still sends that domain as the
+/// host.
+fn check_host(settings: &ServerSettings, host: &str, local: Option<IpAddr>) -> Result<()> {
     let authority = host.parse::<Authority>().ok();
     let name = authority.as_ref().map_or(host, Authority::host);
     let is_ours = match name.trim_matches(['[', ']']).parse::<IpAddr>().map(|ip| ip.to_canonical()) {
         Ok(ip) => ip.is_loopback() || ip.is_unspecified() || Some(ip) == local,
         Err(_) => name.eq_ignore_ascii_case("localhost"),
     };
-    if is_ours || lists(&settings.allowed_hosts, name) || lists(&settings.allowed_hosts, host) {
+    if is_ours || is_listed(&settings.allowed_hosts, name) || is_listed(&settings.allowed_hosts, host) {
         return Ok(());
     }
     Err(forbidden(format!("Host {host:?} is not allowed: start the server with --allowed-host {name}")))
 }
 
-fn check_origin(settings: &Settings, origin: &str, host: &str) -> Result<()> {
+fn check_origin(settings: &ServerSettings, origin: &str, host: &str) -> Result<()> {
     let site = origin.strip_prefix("http://").or(origin.strip_prefix("https://"));
-    if site.is_some_and(|site| site.eq_ignore_ascii_case(host)) || lists(&settings.allowed_origins, origin) {
+    if site.is_some_and(|site| site.eq_ignore_ascii_case(host))
+        || is_listed(&settings.allowed_origins, origin)
+    {
         return Ok(());
     }
     Err(forbidden(format!(
@@ -95,8 +91,8 @@ fn check_loopback(peer: IpAddr, headers: &HeaderMap) -> Result<()> {
     Err(forbidden("downloads are managed only from this machine: start the server with --api-key".into()))
 }
 
-/// Whether a page of another site could have had a browser send this GET. It needs no `Origin` for an
-/// image, a script or a link, and a browser says `Sec-Fetch-Site` only to loopback and over HTTPS.
+/// Whether a page of another site could have had a browser send this GET. A browser sends no `Origin`
+/// for an image, a script or a link, and sends `Sec-Fetch-Site` only to loopback and over HTTPS.
 pub fn may_be_cross_site(headers: &HeaderMap) -> bool {
     let value = |name: &str| headers.get(name).map(text);
     // The guard has passed any `Origin`, and the keys cannot be sent across sites without one.
@@ -110,11 +106,11 @@ pub fn may_be_cross_site(headers: &HeaderMap) -> bool {
     }
     let referrer = value("referer").and_then(|page| page.parse::<Uri>().ok());
     let is_own_page = referrer.is_some_and(|page| page.authority().map(Authority::as_str) == value("host"));
-    // Every browser has this word, and no HTTP library does.
+    // Every browser's user agent has this word, and no HTTP library's does.
     value("user-agent").is_some_and(|agent| agent.contains("Gecko")) && !is_own_page
 }
 
-fn lists(allowed: &[String], name: &str) -> bool {
+fn is_listed(allowed: &[String], name: &str) -> bool {
     allowed.iter().any(|entry| entry == "*" || entry.eq_ignore_ascii_case(name))
 }
 
@@ -129,13 +125,13 @@ fn preflight(headers: &HeaderMap) -> Response {
         (header::ACCESS_CONTROL_MAX_AGE, "600"),
     ];
     let mut response = (StatusCode::NO_CONTENT, allowed).into_response();
-    let asked = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
-    response.headers_mut().extend(asked.map(|names| (header::ACCESS_CONTROL_ALLOW_HEADERS, names)));
+    let requested = headers.get(header::ACCESS_CONTROL_REQUEST_HEADERS).cloned();
+    response.headers_mut().extend(requested.map(|names| (header::ACCESS_CONTROL_ALLOW_HEADERS, names)));
     response
 }
 
 /// Every key that was sent must be right.
-fn has_key(settings: &Settings, headers: &HeaderMap) -> bool {
+fn has_key(settings: &ServerSettings, headers: &HeaderMap) -> bool {
     let Some(key) = &settings.api_key else { return true };
     let bearers = headers.get_all(header::AUTHORIZATION).into_iter().map(|value| {
         let (scheme, token) = value.as_bytes().split_at_checked("Bearer ".len())?;
@@ -146,7 +142,7 @@ fn has_key(settings: &Settings, headers: &HeaderMap) -> bool {
     sent.peek().is_some() && sent.all(|sent| sent.is_some_and(|sent| same_secret(sent, key.as_bytes())))
 }
 
-/// Takes as long wherever the first difference is.
+/// A constant-time comparison.
 fn same_secret(a: &[u8], b: &[u8]) -> bool {
     let difference = a.iter().zip(b).fold(0, |difference, (x, y)| std::hint::black_box(difference | (x ^ y)));
     a.len() == b.len() && difference == 0

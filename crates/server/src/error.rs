@@ -51,7 +51,7 @@ impl ApiError {
         Self { overflow: Some(overflow), ..Self::in_field("context_length_exceeded", field, problem) }
     }
 
-    fn in_field(code: &'static str, field: &str, problem: impl Display) -> Self {
+    pub fn in_field(code: &'static str, field: &str, problem: impl Display) -> Self {
         Self::new(StatusCode::BAD_REQUEST, code, format!("{field}: {problem}")).at(field)
     }
 

@@ -1,15 +1,6 @@
-//! What the process holds in RAM, and the route that gives the model's share back.
+//! The process's resident memory.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
-
-use axum::Json;
-use axum::extract::State;
-use axum::http::StatusCode;
-use serde_json::{Value, json};
-
-use crate::app::App;
-use crate::error::{ApiError, Result};
 
 pub struct Resident {
     pub current_bytes: u64,
@@ -28,14 +19,4 @@ fn linux_peak() -> Option<u64> {
     let status = std::fs::read_to_string("/proc/self/status").ok()?;
     let line = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
     Some(line.split_whitespace().next()?.parse::<u64>().ok()? << 10)
-}
-
-pub async fn release(State(app): State<Arc<App>>) -> Result<Json<Value>> {
-    let engine = Arc::clone(&app.served_for("memory_release")?.engine);
-    // It waits for the engine's thread, which no stream should.
-    let outcome = tokio::task::spawn_blocking(move || engine.release_memory()).await;
-    match outcome.map_err(ApiError::internal)? {
-        Ok(()) => Ok(Json(json!({ "status": "ok" }))),
-        Err(busy) => Err(ApiError::new(StatusCode::CONFLICT, "engine_busy", busy.to_string())),
-    }
 }

@@ -11,7 +11,7 @@ use axum::response::Response;
 
 use crate::error::{ApiError, Result};
 
-/// Without this the client would only see its connection close.
+/// Answers a panic with a 500. Without this layer the client would only see its connection close.
 pub async fn answer(request: Request, next: Next) -> Result<Response> {
     contain(next.run(request)).await
 }

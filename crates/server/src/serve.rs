@@ -1,19 +1,17 @@
-//! The server's life: a runtime, a listener, and a prompt end.
+//! Runs the server: its runtime, its listener, and a graceful shutdown.
 
 use std::io;
 use std::net::TcpListener;
 use std::sync::Arc;
 use std::time::Duration;
 
-use axum::{Router, middleware};
 use tokio::runtime::{Builder, Runtime};
 
-use crate::app::{Served, Settings};
-use crate::dialect::anthropic::reshape_errors;
-use crate::hosted::Shared;
-use crate::hosted::routes::unknown_method;
-use crate::library::{Library, Only, OnlyModel};
-use crate::{access, connections, live, pages, panics, paths};
+use crate::generator::LocalGenerator;
+use crate::library::{Library, SingleModel, SizedGenerator};
+use crate::model_handle::ModelNames;
+use crate::state::{ServerSettings, ServerState};
+use crate::{connections, routes};
 
 /// How long clients have to take their last bytes once the server is stopping.
 const GRACE: Duration = Duration::from_secs(1);
@@ -22,66 +20,58 @@ const QUIET_DRAIN: Duration = Duration::from_millis(200);
 const BLOCKING_THREADS: usize = 16;
 
 /// Serves one model until `stop` completes, then lets the open requests drain. Those that outlast
-/// `Settings::drain_timeout` end with an error.
+/// `ServerSettings::drain_timeout` end with an error.
 pub fn serve_until(
     listener: TcpListener,
-    served: Served,
-    settings: Settings,
+    names: ModelNames,
+    generator: LocalGenerator,
+    settings: ServerSettings,
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    let shared = Shared::new(settings);
-    let only = Only::new(&shared, OnlyModel { planned_bytes: served.memory_limit, size_bytes: 0, served });
-    serve_library(listener, Library::of_one(shared, only), true, stop)
+    let sized = SizedGenerator { planned_bytes: generator.memory_limit, size_bytes: 0, generator };
+    let single = SingleModel::new(&ServerState::new(settings), names, sized);
+    serve_library(listener, Library::single(single), true, stop)
 }
 
-/// The same for a library, whose models it unloads at the end.
+/// Like [`serve_until`] for a library, whose models are unloaded at the end.
 pub fn serve_library(
     listener: TcpListener,
     library: Library,
     has_pages: bool,
     stop: impl Future<Output = ()>,
 ) -> io::Result<()> {
-    let (runtime, shared) = (runtime()?, Arc::clone(library.shared()));
+    let (runtime, server) = (runtime()?, Arc::clone(library.server()));
     let address = listener.local_addr()?;
-    if !address.ip().is_loopback() && shared.settings.api_key.is_none() {
+    if !address.ip().is_loopback() && server.settings.api_key.is_none() {
         tracing::warn!("anyone who can reach {address} can use the model: set --api-key");
     }
     let library = Arc::new(library);
-    let routes = library
-        .router()
-        .merge(live::router(&shared))
-        .merge(if has_pages { pages::router() } else { Router::new() })
-        .method_not_allowed_fallback(unknown_method)
-        .layer(middleware::from_fn_with_state(Arc::clone(&shared), access::guard))
-        .layer(middleware::from_fn(panics::answer))
-        .layer(middleware::from_fn(reshape_errors));
-    // A router's own layers run only once it has chosen a route.
-    let service = Router::new().fallback_service(routes).layer(middleware::map_request(paths::tidy));
+    let router = routes::router(&library, has_pages);
 
     let close = library.start()?;
     let result = runtime.block_on(async {
-        let server = connections::serve(listener, service, shared.draining.subscribe());
+        let serving = connections::serve(listener, router, server.draining.subscribe());
         let deadline = async {
             stop.await;
-            shared.draining.send_replace(true);
-            drain(shared.settings.drain_timeout).await;
-            shared.stopping.send_replace(true);
+            server.draining.send_replace(true);
+            drain(server.settings.drain_timeout).await;
+            server.stopping.send_replace(true);
             tokio::time::sleep(GRACE).await;
         };
         tracing::info!("Ready at http://{address}");
         tokio::select! {
-            result = server => result,
+            result = serving => result,
             () = deadline => Ok(()),
         }
     });
-    shared.stopping.send_replace(true);
+    server.stopping.send_replace(true);
     // A worker may be deep in a long prompt that nobody waits for any more.
     runtime.shutdown_timeout(GRACE);
     close();
     result
 }
 
-/// Is dropped when the last connection closes, so it says nothing if none was busy.
+/// The future is dropped when the last connection closes, so nothing is logged if no request was open.
 async fn drain(timeout: Duration) {
     let quiet = timeout.min(QUIET_DRAIN);
     tokio::time::sleep(quiet).await;

@@ -1,4 +1,4 @@
-//! The threads that prepare requests. Each kind of work has its own, so that a request waits only
+//! The threads that prepare requests. Each cost class has its own threads, so that a request waits only
 //! behind others that are as costly.
 
 use std::collections::BTreeMap;
@@ -11,7 +11,8 @@ use tokio::sync::Semaphore;
 
 use crate::error::{ApiError, Result};
 
-/// Few, since the kernels want the cores. Files are decoded one at a time anyway.
+/// Threads for each class. They are few, since the kernels need the cores. Files are decoded one at a time
+/// anyway.
 const THREADS: [(Cost, usize); 6] = [
     (Cost::ShortText, 2),
     (Cost::Text, 2),
@@ -32,8 +33,8 @@ impl Default for Workers {
 }
 
 impl Workers {
-    /// Runs `work` on a thread for `cost`. Work that finds it needs more starts again on a thread for
-    /// that, and holds none while it waits. Dropping the future cancels its permit.
+    /// Runs `work` on a thread for `cost`. Work that turns out to be costlier restarts on a thread for
+    /// that class, and holds no thread while it waits. Dropping the future cancels the work's permit.
     ///
     /// `expiry` ends all but the cheapest work, which is over too soon to be worth a second way to time out.
     pub async fn run<T: Send + 'static>(

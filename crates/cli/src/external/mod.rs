@@ -2,12 +2,12 @@
 //!
 //! `main` calls [`watchdog`] before it reads any flag, if the first argument is [`WATCHDOG`]. `serve`
 //! flattens [`ExternalArgs`] into its own, and loads a model whose `external_engine` parses as a
-//! [`Kind`] by giving [`ExternalArgs::launch`]'s result to `Hosted::external`.
+//! [`ExternalEngine`] by giving [`ExternalArgs::launch`]'s result to `ModelHandle::external`.
 
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
-use riffle_server::external::{Kind, Launch};
+use riffle_server::external::{ExternalEngine, Launch};
 pub use riffle_server::external::{WATCHDOG, watchdog};
 
 #[derive(Clone, clap::Args)]
@@ -23,10 +23,10 @@ pub struct ExternalArgs {
 
 impl ExternalArgs {
     /// The error says how to supply it.
-    pub fn program(&self, kind: Kind) -> Result<PathBuf> {
+    pub fn program(&self, kind: ExternalEngine) -> Result<PathBuf> {
         let (name, given) = match kind {
-            Kind::LlamaServer => (kind.name(), &self.llama_server),
-            Kind::Splash => (kind.name(), &self.splash),
+            ExternalEngine::LlamaServer => (kind.name(), &self.llama_server),
+            ExternalEngine::Splash => (kind.name(), &self.splash),
         };
         let found = which::which(given.as_deref().unwrap_or(name.as_ref())).ok();
         found.with_context(|| match given {
@@ -37,10 +37,10 @@ impl ExternalArgs {
 
     /// With no projector, draft or limits, which the caller may add. An error is also the reason why
     /// this engine is not compatible with the model.
-    pub fn launch(&self, kind: Kind, name: &str, model: &Path) -> Result<Launch> {
-        ensure!(kind != Kind::LlamaServer || !model.is_dir(), "llama-server reads only GGUF files");
+    pub fn launch(&self, kind: ExternalEngine, name: &str, model: &Path) -> Result<Launch> {
+        ensure!(kind != ExternalEngine::LlamaServer || !model.is_dir(), "llama-server reads only GGUF files");
         Ok(Launch {
-            kind,
+            engine: kind,
             program: self.program(kind)?,
             watchdog: riffle::process::executable().context("cannot find riffle's own program")?,
             name: name.to_owned(),

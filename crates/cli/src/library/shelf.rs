@@ -1,16 +1,20 @@
 //! Finds, loads and downloads models for a server's library.
 
+use std::sync::Arc;
+
 use anyhow::{Context, Error, Result};
 use riffle::sharing::{AvailableMemory, SharedMemory};
 use riffle::{ChatSettings, Llm, LoadOptions, Pull, machine};
 use riffle_hub::{Library, Stored, Transfer};
-use riffle_server::external::Kind;
-use riffle_server::hosted::Hosted;
-use riffle_server::library::{Compatibility, Download, DownloadRequest, Listed, Loaded, Order, Room, Shelf};
+use riffle_server::ModelHandle;
+use riffle_server::external::ExternalEngine;
+use riffle_server::library::{
+    Compatibility, Download, DownloadRequest, ListedModel, LoadRequest, MemoryReservation, ModelLoader,
+};
 
 use super::download::ServerPull;
 use crate::flags::draft_mode;
-use crate::serve::{Args, one_line, served};
+use crate::serve::{Args, local_generator, one_line};
 
 pub struct LocalModels {
     pub library: Library,
@@ -19,20 +23,26 @@ pub struct LocalModels {
 }
 
 impl LocalModels {
-    fn try_load(&self, order: &Order, room: &Room) -> Result<Loaded> {
-        let stored = self.library.scan().into_iter().find(|stored| stored.model.name == order.id);
+    fn try_load(&self, request: &LoadRequest, memory: &MemoryReservation) -> Result<Arc<ModelHandle>> {
+        let stored = self.library.scan().into_iter().find(|stored| stored.model.name == request.id);
         let stored = stored.context("its files are gone")?;
-        match order.settings.external_engine() {
-            Some(kind) => self.load_external(kind, &stored, order, room),
-            None => self.load_local(&stored, order, room),
+        match request.settings.external_engine() {
+            Some(kind) => self.load_external(kind, &stored, request, memory),
+            None => self.load_local(&stored, request, memory),
         }
     }
 
-    fn load_external(&self, kind: Kind, stored: &Stored, order: &Order, room: &Room) -> Result<Loaded> {
+    fn load_external(
+        &self,
+        kind: ExternalEngine,
+        stored: &Stored,
+        request: &LoadRequest,
+        memory: &MemoryReservation,
+    ) -> Result<Arc<ModelHandle>> {
         let options = self.args.load_options();
-        let mut launch = self.args.external.launch(kind, order.id, &stored.model.path)?;
+        let mut launch = self.args.external.launch(kind, request.id, &stored.model.path)?;
         if !options.vision.language_only {
-            let warn = |error: &_| tracing::warn!("serving {} without vision: {error}", order.id);
+            let warn = |error: &_| tracing::warn!("serving {} without vision: {error}", request.id);
             launch.projector =
                 riffle_hub::projector(&stored.model, &options.hub).inspect_err(warn).ok().flatten();
         }
@@ -42,48 +52,43 @@ impl LocalModels {
         let projector = launch.projector.as_ref().and_then(|path| path.metadata().ok());
         let files = stored.bytes + projector.map_or(0, |metadata| metadata.len());
         // The other program makes its own plan, so this is an estimate.
-        let most = room.space().most;
-        room.clear_card();
-        room.claim((files + files / 4).min(most).max(files)).map_err(Error::msg)?;
+        let most = memory.available().usable;
+        memory.evict_from_gpu();
+        memory.reserve((files + files / 4).min(most).max(files)).map_err(Error::msg)?;
 
-        launch.max_context = order.settings.max_context_window.or(options.max_context);
+        launch.max_context = request.settings.max_context_window.or(options.max_context);
         launch.max_memory = options.max_memory.map(|_| most);
         launch.threads = options.hardware.threads;
-        let hosted = Hosted::external(order.shared, launch)?;
-        Ok(Loaded { hosted, aliases: Vec::new(), unload: Box::new(|hosted| hosted.shut_down()) })
+        Ok(ModelHandle::external(request.server, launch)?)
     }
 
-    fn compatibility(&self, engine: Kind, stored: &Stored) -> Compatibility {
+    fn compatibility(&self, engine: ExternalEngine, stored: &Stored) -> Compatibility {
         let launch = self.args.external.launch(engine, &stored.model.name, &stored.model.path);
         Compatibility { engine, obstacle: launch.err().map(one_line) }
     }
 
-    fn load_local(&self, stored: &Stored, order: &Order, room: &Room) -> Result<Loaded> {
+    fn load_local(
+        &self,
+        stored: &Stored,
+        request: &LoadRequest,
+        memory: &MemoryReservation,
+    ) -> Result<Arc<ModelHandle>> {
         let (mut options, own) =
-            (LoadOptions { chat: self.chat.clone(), ..self.args.load_options() }, order.settings);
+            (LoadOptions { chat: self.chat.clone(), ..self.args.load_options() }, request.settings);
         options.max_context = own.max_context_window.or(options.max_context);
         options.draft.mode = own.draft.as_deref().map_or(Ok(options.draft.mode), draft_mode)?;
         options.scheduler.idle_release.take_if(|_| own.is_pinned);
 
-        let mut served = served(Llm::load_shared(stored, &options, &Reservation(room))?);
-        served.memory_limit = options.memory_limit().bytes as u64;
-        let unload = |hosted: Hosted| {
-            hosted.shut_down();
-            drop(hosted);
-            machine::trim_heap();
-        };
-        Ok(Loaded {
-            hosted: Hosted::new(order.shared, served),
-            aliases: Vec::new(),
-            unload: Box::new(unload),
-        })
+        let mut generator = local_generator(Llm::load_shared(stored, &options, &Reservation(memory))?);
+        generator.memory_limit = options.memory_limit().bytes as u64;
+        Ok(ModelHandle::local(request.server, request.id.into(), generator))
     }
 }
 
-impl Shelf for LocalModels {
-    fn scan(&self) -> Vec<Listed> {
-        let listed = |stored: Stored| Listed {
-            external_engines: Kind::ALL.map(|engine| self.compatibility(engine, &stored)).into(),
+impl ModelLoader for LocalModels {
+    fn scan(&self) -> Vec<ListedModel> {
+        let listed = |stored: Stored| ListedModel {
+            external_engines: ExternalEngine::ALL.map(|engine| self.compatibility(engine, &stored)).into(),
             size_bytes: stored.bytes,
             id: stored.model.name,
             other_names: stored.other_names,
@@ -91,10 +96,16 @@ impl Shelf for LocalModels {
         self.library.scan().into_iter().map(listed).collect()
     }
 
-    fn load(&self, order: &Order, room: &Room) -> Result<Loaded, String> {
-        let outcome = self.try_load(order, room);
+    fn load(&self, request: &LoadRequest, memory: &MemoryReservation) -> Result<Arc<ModelHandle>, String> {
+        let outcome = self.try_load(request, memory);
         machine::trim_heap();
         outcome.map_err(one_line)
+    }
+
+    fn unload(&self, model: Arc<ModelHandle>) {
+        model.shut_down();
+        drop(model);
+        machine::trim_heap();
     }
 
     fn download_obstacle(&self) -> Option<String> {
@@ -114,28 +125,28 @@ impl Shelf for LocalModels {
 }
 
 /// The server's memory budget, as the `riffle` crate uses it.
-struct Reservation<'a>(&'a Room<'a>);
+struct Reservation<'a>(&'a MemoryReservation<'a>);
 
 impl SharedMemory for Reservation<'_> {
     fn available(&self) -> AvailableMemory {
-        let space = self.0.space();
+        let space = self.0.available();
         AvailableMemory {
             process_bytes: space.base,
-            model_bytes: space.most,
+            model_bytes: space.usable,
             is_alone: space.is_alone,
-            gpu_is_taken: space.card_is_taken,
+            gpu_is_taken: space.gpu_is_taken,
         }
     }
 
     fn reserve(&self, bytes: u64) -> Result<u64, String> {
-        self.0.claim(bytes)
+        self.0.reserve(bytes)
     }
 
     fn vacate_gpu(&self) {
-        self.0.clear_card();
+        self.0.evict_from_gpu();
     }
 
     fn hold_gpu(&self) {
-        self.0.hold_card();
+        self.0.hold_gpu();
     }
 }

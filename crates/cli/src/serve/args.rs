@@ -8,7 +8,7 @@ use clap::error::ErrorKind;
 use clap::parser::ValueSource;
 use etcetera::base_strategy::{BaseStrategy, choose_native_strategy};
 use riffle::{LoadOptions, SchedulerOptions};
-use riffle_server::Settings;
+use riffle_server::ServerSettings;
 
 use crate::args::network;
 use crate::args::values::{self, Auto, Time};
@@ -129,8 +129,8 @@ impl Args {
         LoadOptions { scheduler, vision, disk_cache, ..self.engine.options(&self.load) }
     }
 
-    pub(super) fn server_settings(&self) -> Settings {
-        Settings {
+    pub(super) fn server_settings(&self) -> ServerSettings {
+        ServerSettings {
             api_key: self.api_key.clone(),
             allowed_hosts: self.allowed_host.iter().chain([&self.host]).cloned().collect(),
             allowed_origins: self.allowed_origin.clone(),

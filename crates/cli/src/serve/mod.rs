@@ -13,9 +13,8 @@ use std::time::Duration;
 use anyhow::{Context, Result, bail, ensure};
 pub use args::{Args, DEFAULT_PORT};
 use riffle::Llm;
-use riffle_server::Served;
-use riffle_server::hosted::Shared;
-use riffle_server::library::{Library, Only, Options};
+use riffle_server::library::{Library, LibraryOptions, SingleModel};
+use riffle_server::{LocalGenerator, ServerState};
 use signal_hook::consts::{SIGINT, SIGTERM};
 use signal_hook::flag;
 
@@ -41,8 +40,8 @@ pub fn serve(args: Args, ignored: &[String]) -> Result<()> {
 
     // First, so that a port in use is not found out after minutes of loading.
     let listener = listen::listen(&args.host, args.port)?;
-    let shared = Shared::new(args.server_settings());
-    let listening = Listening { listener, shared, has_pages: !args.no_webui, signalled: &signalled };
+    let server = ServerState::new(args.server_settings());
+    let listening = Listening { listener, has_pages: !args.no_webui, signalled: &signalled };
     let have_started = || {
         if !ignored.is_empty() {
             tracing::warn!("ignoring flags that mean nothing to riffle: {}", ignored.join(" "));
@@ -51,20 +50,20 @@ pub fn serve(args: Args, ignored: &[String]) -> Result<()> {
     };
 
     let Some(model) = args.model.clone() else {
-        let library = open_library(args, &listening.shared)?;
+        let library = open_library(args, &server)?;
         have_started();
         return listening.serve(library, || true);
     };
-    let only = one::load(&model, args, &listening.shared)?;
+    let only = one::load(&model, args, &server)?;
     have_started();
     listening.serve_one(only)
 }
 
 /// Hands a loaded model over to the server.
-pub fn served(llm: Llm) -> Served {
+pub fn local_generator(llm: Llm) -> LocalGenerator {
     let (info, (chat, engine)) = (llm.info().clone(), llm.into_parts());
     let (device, memory_limit) = (if info.uses_gpu { "gpu" } else { "cpu" }.into(), info.memory_limit as u64);
-    Served { name: info.name, aliases: Vec::new(), chat, engine, device, memory_limit }
+    LocalGenerator { chat, engine, device, memory_limit }
 }
 
 /// An error with its causes, as the server's traits take it.
@@ -72,23 +71,23 @@ pub fn one_line(error: impl Into<anyhow::Error>) -> String {
     format!("{:#}", error.into())
 }
 
-fn open_library(args: Args, shared: &Arc<Shared>) -> Result<Library> {
+fn open_library(args: Args, server: &Arc<ServerState>) -> Result<Library> {
     if let Some(flag) = args.one_model_flag() {
         bail!("{flag} is for one model, so it needs --model");
     }
     let load = args.load_options();
     let (limit, has_folder) = (load.memory_limit(), args.model_dir.is_some());
-    let options = Options {
+    let options = LibraryOptions {
         limit_bytes: limit.bytes as u64,
         queue_size: load.scheduler.queue_size.unwrap_or(usize::MAX),
         settings_file: args.model_settings.clone().or_else(library::usual_settings_file),
     };
-    let shelf = LocalModels {
+    let loader = LocalModels {
         library: library::open(args.model_dir.as_deref().map(Path::new))?,
         chat: args.chat.settings()?,
         args,
     };
-    let library = Library::new(Arc::clone(shared), Box::new(shelf), options);
+    let library = Library::new(Arc::clone(server), Box::new(loader), options);
     match library.count() {
         0 if has_folder => tracing::warn!("{}", library::suggestion(limit)),
         0 => bail!(library::suggestion(limit)),
@@ -99,7 +98,6 @@ fn open_library(args: Args, shared: &Arc<Shared>) -> Result<Library> {
 
 struct Listening<'a> {
     listener: TcpListener,
-    shared: Arc<Shared>,
     has_pages: bool,
     signalled: &'a AtomicBool,
 }
@@ -115,13 +113,13 @@ impl Listening<'_> {
             .context("the server failed")
     }
 
-    fn serve_one(self, only: Only) -> Result<()> {
+    fn serve_one(self, only: SingleModel) -> Result<()> {
         // Never dropped: that would hold up the exit until a step ends, which can take a minute.
         let kept = std::mem::ManuallyDrop::new(only.clone());
-        let library = Library::of_one(Arc::clone(&self.shared), only);
+        let library = Library::single(only);
         let outcome = self.serve(library, || !kept.has_given_up());
         let has_given_up = kept.has_given_up();
-        kept.hosted().shut_down();
+        kept.model().shut_down();
         outcome?;
         ensure!(!has_given_up, EngineGaveUp);
         Ok(())
@@ -137,13 +135,15 @@ fn the_server_exits_69_when_its_engine_gives_up() {
         riffle_chat::Chat::load(&riffle_formats::Checkpoint::open(vocabulary.as_ref()).unwrap()).unwrap();
     let engine = Arc::new(testing::scripted(10, 10, |_| panic!("the model is broken")));
     let _tickets: Vec<_> = (0..20).map(|_| engine.submit(Request::new(vec![0], 1), drop)).collect();
-    let (name, device) = ("broken".into(), "cpu".into());
-    let served = riffle_server::Served { name, aliases: Vec::new(), chat, engine, device, memory_limit: 0 };
+    let generator = LocalGenerator { chat, engine, device: "cpu".into(), memory_limit: 0 };
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let shared = Shared::new(riffle_server::Settings::default());
-    let only =
-        Only::new(&shared, riffle_server::library::OnlyModel { served, size_bytes: 0, planned_bytes: 0 });
+    let server = ServerState::new(riffle_server::ServerSettings::default());
+    let only = SingleModel::new(
+        &server,
+        "broken".into(),
+        riffle_server::library::SizedGenerator { generator, size_bytes: 0, planned_bytes: 0 },
+    );
     let outcome =
-        Listening { listener, shared, has_pages: false, signalled: &AtomicBool::new(false) }.serve_one(only);
+        Listening { listener, has_pages: false, signalled: &AtomicBool::new(false) }.serve_one(only);
     assert_eq!(crate::report(&outcome.unwrap_err()), 69.into());
 }

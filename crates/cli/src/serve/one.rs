@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use anyhow::{Result, ensure};
 use riffle::{Llm, LoadOptions};
-use riffle_server::hosted::Shared;
-use riffle_server::library::{Only, OnlyModel};
+use riffle_server::library::{SingleModel, SizedGenerator};
+use riffle_server::{ModelNames, ServerState};
 
-use super::{Args, served};
+use super::{Args, local_generator};
 
-pub fn load(model: &str, args: Args, shared: &Arc<Shared>) -> Result<Only> {
+pub fn load(model: &str, args: Args, server: &Arc<ServerState>) -> Result<SingleModel> {
     if let Some(folder) = &args.model_dir {
         // Or else a mistyped `models/qwen` would be looked for on the Hub.
         ensure!(Path::new(folder).is_dir(), "--model-dir {folder} is not a folder");
@@ -20,15 +20,13 @@ pub fn load(model: &str, args: Args, shared: &Arc<Shared>) -> Result<Only> {
         args.model_dir.as_deref().map_or((model, None), |folder| (folder, Some(model.into())));
     let options = LoadOptions { name, chat: args.chat.settings()?, ..args.load_options() };
     let llm = Llm::load(place, &options)?;
-    let (baseline, first) = (llm.baseline(), named(llm, &args));
-    let reload =
-        move || Llm::reload(&baseline, &options).map(|llm| named(llm, &args)).map_err(super::one_line);
-    Ok(Only::new(shared, first).reloading(reload))
+    let (id, aliases) = args.names(llm.info().name.clone());
+    let (baseline, first) = (llm.baseline(), sized(llm));
+    let reload = move || Llm::reload(&baseline, &options).map(sized).map_err(super::one_line);
+    Ok(SingleModel::new(server, ModelNames { id, aliases }, first).reloading(reload))
 }
 
-fn named(llm: Llm, args: &Args) -> OnlyModel {
+fn sized(llm: Llm) -> SizedGenerator {
     let (size_bytes, planned_bytes) = (llm.info().file_bytes, llm.info().planned_bytes as u64);
-    let mut served = served(llm);
-    (served.name, served.aliases) = args.names(served.name);
-    OnlyModel { served, size_bytes, planned_bytes }
+    SizedGenerator { generator: local_generator(llm), size_bytes, planned_bytes }
 }

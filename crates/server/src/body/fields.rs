@@ -17,7 +17,7 @@ pub struct Fields {
     /// The path to this object, ending in a dot unless it is the body.
     prefix: String,
     map: Map<String, Value>,
-    /// Only the body itself has one.
+    /// Only the top-level object has a permit.
     permit: Option<Permit>,
 }
 
@@ -26,7 +26,7 @@ impl Fields {
         Self { permit: Some(permit), ..Self::new(String::new(), map) }
     }
 
-    /// For the work on this body.
+    /// The permit under which this body is prepared.
     pub fn permit(&self) -> Permit {
         self.permit.clone().unwrap_or_default()
     }
@@ -124,7 +124,8 @@ impl Fields {
         if self.peek(name).is_some() { self.objects(name) } else { Ok(Vec::new()) }
     }
 
-    /// Refuses another server's way to ask for something, which would otherwise go unnoticed.
+    /// Refuses a field from another server's API, which would otherwise be ignored. `advice` names riffle's
+    /// own.
     pub fn redirect(&self, name: &str, advice: &str) -> Result<()> {
         match self.peek(name) {
             Some(value) if value != "" && *value != Value::Array(Vec::new()) => {

@@ -27,8 +27,8 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
         return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message));
     }
     serde_json::from_str(&text).or_else(|_| {
-        let mended = without_lone_surrogates(&text);
-        serde_json::from_str(&mended).map_err(|error| fault(&mended, &error))
+        let repaired = without_lone_surrogates(&text);
+        serde_json::from_str(&repaired).map_err(|error| fault(&repaired, &error))
     })
 }
 
@@ -55,7 +55,7 @@ fn count_values(text: &[u8]) -> usize {
 /// that half with every later request.
 fn without_lone_surrogates(text: &str) -> String {
     let unit = |escape: &str| u16::from_str_radix(escape.strip_prefix("\\u")?.get(..4)?, 16).ok();
-    let (mut mended, mut rest) = (String::with_capacity(text.len()), text);
+    let (mut repaired, mut rest) = (String::with_capacity(text.len()), text);
     while let Some(at) = rest.find('\\') {
         let (before, escape) = rest.split_at(at);
         let (length, replacement) = match unit(escape) {
@@ -63,10 +63,10 @@ fn without_lone_surrogates(text: &str) -> String {
             Some(0xD800..0xE000) => (6, Some("\\ufffd")),
             _ => (if escape.starts_with("\\\\") { 2 } else { 1 }, None),
         };
-        mended.extend([before, replacement.unwrap_or(&escape[..length])]);
+        repaired.extend([before, replacement.unwrap_or(&escape[..length])]);
         rest = &escape[length..];
     }
-    mended + rest
+    repaired + rest
 }
 
 fn fault(text: &str, error: &serde_json::Error) -> ApiError {
@@ -85,7 +85,7 @@ fn fault(text: &str, error: &serde_json::Error) -> ApiError {
     }
 }
 
-/// Parses again, since keeping track of the path would slow down every sound body.
+/// Parses again, since keeping track of the path would slow down every valid body.
 fn place_of_fault(text: &str) -> Option<String> {
     let mut parser = serde_json::Deserializer::from_str(text);
     let error = serde_path_to_error::deserialize::<_, Map<String, Value>>(&mut parser).err()?;

@@ -14,39 +14,41 @@ use serde_json::{Map, Value};
 use tokio::sync::watch;
 use tokio::time::{Instant, sleep};
 
-use crate::app::{App, Served};
 use crate::dialect::scheduling;
 use crate::error::{ApiError, Result};
-use crate::hosted::Shared;
+use crate::generator::{Feature, LocalGenerator};
+use crate::model_handle::ModelHandle;
+use crate::state::ServerState;
 pub use fields::Fields;
 
-/// For a route that works on the model's tokens.
-pub async fn receive<T: Send + 'static>(
-    app: &Arc<App>,
+/// Like `receive`, for a route that works on tokens and so needs a local generator.
+pub async fn receive_local<T: Send + 'static>(
+    model: &Arc<ModelHandle>,
     body: Body,
-    read: fn(&Served, Fields) -> Result<T>,
+    read: fn(&LocalGenerator, Fields) -> Result<T>,
 ) -> Result<T> {
-    receive_for(app, body, move |app, fields| read(app.served()?, fields)).await
+    receive(model, body, move |model, fields| read(model.require_local(Feature::TokenRoutes)?, fields)).await
 }
 
 /// Receives a body, whatever its content type, and prepares it.
-pub async fn receive_for<T: Send + 'static>(
-    app: &Arc<App>,
+pub async fn receive<T: Send + 'static>(
+    model: &Arc<ModelHandle>,
     body: Body,
-    read: impl Fn(&App, Fields) -> Result<T> + Send + Sync + 'static,
+    read: impl Fn(&ModelHandle, Fields) -> Result<T> + Send + Sync + 'static,
 ) -> Result<T> {
-    prepare(app, upload::collect(&app.shared, body).await?, read).await
+    prepare(model, upload::collect(&model.server, body).await?, read).await
 }
 
 /// Hands a body to `read` on a worker thread, since parsing and tokenizing a long prompt would stall
 /// every stream. `read` may be called again, so it must change nothing. It is cancelled when the
 /// request's time is up, when the server stops, and when the future is dropped.
 pub async fn prepare<T: Send + 'static>(
-    app: &Arc<App>,
+    model: &Arc<ModelHandle>,
     bytes: Bytes,
-    read: impl Fn(&App, Fields) -> Result<T> + Send + Sync + 'static,
+    read: impl Fn(&ModelHandle, Fields) -> Result<T> + Send + Sync + 'static,
 ) -> Result<T> {
-    let (arrival, model, mut stopping) = (Instant::now(), Arc::clone(app), app.shared.stopping.subscribe());
+    let (arrival, for_worker, mut stopping) =
+        (Instant::now(), Arc::clone(model), model.server.stopping.subscribe());
     let (found_timeout, mut own_timeout) = watch::channel(None);
     let own_expiry = async {
         let timeout = own_timeout.wait_for(Option::is_some).await.ok().and_then(|timeout| *timeout);
@@ -55,13 +57,13 @@ pub async fn prepare<T: Send + 'static>(
     let either_expiry = async {
         tokio::select! {
             () = own_expiry => {}
-            () = expiry(arrival, app.request_timeout()) => {}
+            () = expiry(arrival, model.generator.request_timeout()) => {}
         }
     };
-    let work = app.shared.workers.run(Cost::of_text(bytes.len()), either_expiry, move |permit| {
+    let work = model.server.workers.run(Cost::of_text(bytes.len()), either_expiry, move |permit| {
         let fields = Fields::of_body(json::parse(&bytes)?, permit);
         found_timeout.send_replace(scheduling::peek_timeout(&fields));
-        read(&model, fields)
+        read(&for_worker, fields)
     });
     tokio::select! {
         biased;
@@ -78,7 +80,7 @@ async fn expiry(start: Instant, timeout: Option<Duration>) {
 }
 
 /// For a route that needs no model.
-pub async fn receive_object(shared: &Shared, body: Body) -> Result<Map<String, Value>> {
-    let bytes = upload::collect(shared, body).await?;
-    shared.workers.run(Cost::of_text(bytes.len()), pending(), move |_| json::parse(&bytes)).await
+pub async fn receive_object(server: &ServerState, body: Body) -> Result<Map<String, Value>> {
+    let bytes = upload::collect(server, body).await?;
+    server.workers.run(Cost::of_text(bytes.len()), pending(), move |_| json::parse(&bytes)).await
 }

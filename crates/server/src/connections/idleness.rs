@@ -3,12 +3,14 @@
 
 use std::pin::Pin;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll};
 
 use axum::body::{Body, Bytes, HttpBody};
 use hyper::body::{Frame, Incoming, SizeHint};
 use tokio::time::Instant;
+
+use crate::lock;
 
 pub struct Idleness {
     since: Mutex<Option<Instant>>,
@@ -21,9 +23,9 @@ impl Idleness {
         Arc::new(Self { since: Mutex::new(Some(Instant::now())), has_unsent: AtomicBool::new(false) })
     }
 
-    /// `None` while the server has work to do for it.
+    /// When the connection became idle. `None` while the server has work to do for it.
     pub fn since(&self) -> Option<Instant> {
-        self.since.lock().unwrap_or_else(PoisonError::into_inner).filter(|_| !self.has_unsent.load(Relaxed))
+        lock(&self.since).filter(|_| !self.has_unsent.load(Relaxed))
     }
 
     pub fn set_has_unsent(&self, has_unsent: bool) {
@@ -31,7 +33,7 @@ impl Idleness {
     }
 
     fn set_since(&self, since: Option<Instant>) {
-        *self.since.lock().unwrap_or_else(PoisonError::into_inner) = since;
+        *lock(&self.since) = since;
     }
 
     /// Called when a request's head has arrived.

@@ -28,7 +28,7 @@ use tower::ServiceExt;
 use idleness::Idleness;
 use socket::Socket;
 
-/// For a request's head, counted from the connection's start or its last reply.
+/// How long a request's head may take, counted from the connection's start or its last reply.
 const LONGEST_IDLE: Duration = Duration::from_secs(30);
 /// A connection that has been idle for less probably has a request on its way.
 const SHORTEST_IDLE: Duration = Duration::from_millis(250);
@@ -47,7 +47,7 @@ pub struct Addresses {
 }
 
 #[derive(Default)]
-struct Open {
+struct OpenConnections {
     tasks: JoinSet<()>,
     connections: HashMap<Id, (AbortHandle, Arc<Idleness>)>,
 }
@@ -60,7 +60,7 @@ pub async fn serve(
 ) -> io::Result<()> {
     listener.set_nonblocking(true)?;
     let (mut listener, mut open, most) =
-        (TcpListener::from_std(listener)?, Open::default(), most_connections()?);
+        (TcpListener::from_std(listener)?, OpenConnections::default(), most_connections()?);
     let for_tasks = draining.clone();
     let accepting = async {
         loop {
@@ -70,7 +70,8 @@ pub async fn serve(
                 open.close_idlest(SHORTEST_IDLE).await;
             }
             let idleness = Idleness::new();
-            let task = converse(stream, peer, router.clone(), Arc::clone(&idleness), for_tasks.clone());
+            let task =
+                serve_connection(stream, peer, router.clone(), Arc::clone(&idleness), for_tasks.clone());
             let task = open.tasks.spawn(task);
             open.connections.insert(task.id(), (task, idleness));
         }
@@ -92,14 +93,14 @@ fn most_connections() -> io::Result<usize> {
     Ok((descriptors - RESERVED_DESCRIPTORS.min(descriptors / 4)).min(MAX_CONNECTIONS) as usize)
 }
 
-impl Open {
+impl OpenConnections {
     fn forget_closed(&mut self) {
         while let Some(ended) = self.tasks.try_join_next_with_id() {
             self.connections.remove(&ended.map_or_else(|error| error.id(), |(id, ())| id));
         }
     }
 
-    /// Closes the one that has been idle longest, if that is `least` or more. Either way it waits a
+    /// Closes the connection that has been idle longest, if that is `least` or more. Either way waits a
     /// moment for a connection to close.
     async fn close_idlest(&mut self, least: Duration) {
         let idle = self.connections.values().filter_map(|(task, idleness)| Some((idleness.since()?, task)));
@@ -114,7 +115,7 @@ impl Open {
     }
 }
 
-async fn converse(
+async fn serve_connection(
     stream: TcpStream,
     peer: SocketAddr,
     router: Router,

@@ -17,7 +17,7 @@ const LONGEST_STALL: Duration = Duration::from_secs(120);
 
 pub struct Socket {
     stream: TcpStream,
-    patience: Duration,
+    stall_timeout: Duration,
     /// Runs while a write has to wait.
     stall: Option<Pin<Box<Sleep>>>,
     idleness: Arc<Idleness>,
@@ -27,7 +27,7 @@ impl Socket {
     pub fn new(stream: TcpStream, idleness: Arc<Idleness>) -> Self {
         // Nagle's algorithm would hold tokens back. This fails only if the peer has already gone.
         stream.set_nodelay(true).ok();
-        Self { stream, patience: LONGEST_STALL, stall: None, idleness }
+        Self { stream, stall_timeout: LONGEST_STALL, stall: None, idleness }
     }
 }
 
@@ -39,14 +39,14 @@ impl AsyncRead for Socket {
 
 impl AsyncWrite for Socket {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let Self { stream, patience, stall, idleness } = &mut *self;
+        let Self { stream, stall_timeout, stall, idleness } = &mut *self;
         let written = Pin::new(stream).poll_write(context, bytes);
         idleness.set_has_unsent(written.is_pending());
         if written.is_ready() {
             *stall = None;
             return written;
         }
-        let stall = stall.get_or_insert_with(|| Box::pin(sleep(*patience)));
+        let stall = stall.get_or_insert_with(|| Box::pin(sleep(*stall_timeout)));
         stall.as_mut().poll(context).map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 
@@ -77,7 +77,7 @@ mod tests {
     #[tokio::test]
     async fn a_client_that_stops_reading_is_dropped_but_is_not_idle() {
         let (mut socket, _client) = pair().await;
-        socket.patience = Duration::from_millis(20);
+        socket.stall_timeout = Duration::from_millis(20);
         let error = loop {
             let write = std::future::poll_fn(|context| Pin::new(&mut socket).poll_write(context, &[0; 4096]));
             if let Err(error) = write.await {

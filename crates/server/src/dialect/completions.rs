@@ -5,14 +5,15 @@ use std::sync::Arc;
 use riffle_chat::{Ending, Piece, Summary, Tokenizer};
 use serde_json::{Map, Value, json};
 
-use super::logprobs::Listing;
+use super::logprobs::LogprobsList;
 use super::openai::{Envelope, Names};
-use super::{Dialect, Frame, Job, logprobs, prompt, sampling, scheduling, whole_text};
-use crate::app::App;
+use super::{Dialect, Frame, full_text, logprobs, prompt, sampling, scheduling};
 use crate::body::Fields;
 use crate::error::Result;
+use crate::generator::{Feature, PreparedRequest};
+use crate::model_handle::ModelHandle;
 
-const NAMES: Names = Names { id: "cmpl-", whole: "text_completion", chunk: "text_completion" };
+const NAMES: Names = Names { id: "cmpl-", full_response: "text_completion", chunk: "text_completion" };
 const DEFAULT_MAX_TOKENS: usize = 16;
 
 pub struct Completions {
@@ -24,15 +25,13 @@ pub struct Completions {
 }
 
 impl Dialect for Completions {
-    const PROMPT: &str = prompt::FIELD;
-
-    fn read(app: &App, mut fields: Fields) -> Result<(Self, Job)> {
-        let served = app.served()?;
+    fn read(model: &ModelHandle, mut fields: Fields) -> Result<(Self, PreparedRequest)> {
+        let local = model.require_local(Feature::TokenRoutes)?;
         fields.refuse("suffix", &[json!("")])?;
         fields.refuse("echo", &[json!(false)])?;
-        let envelope = Envelope::read(NAMES, app, &mut fields)?;
-        let tokenizer = Arc::clone(&served.chat.tokenizer);
-        let mut generation = served.chat.generation(prompt::read(&served.chat, &mut fields)?);
+        let envelope = Envelope::read(NAMES, model, &mut fields)?;
+        let tokenizer = Arc::clone(&local.chat.tokenizer);
+        let mut generation = local.chat.generation(prompt::read(&local.chat, &mut fields)?);
         generation.max_tokens = DEFAULT_MAX_TOKENS;
         generation.logprobs = fields.within("logprobs", 0..=logprobs::MAX_ALTERNATIVES)?;
         sampling::read(Some(&tokenizer), &mut fields, &mut generation)?;
@@ -43,18 +42,22 @@ impl Dialect for Completions {
         ))
     }
 
+    fn prompt_field(&self) -> &'static str {
+        prompt::FIELD
+    }
+
     fn id(&self) -> String {
         self.envelope.id.clone()
     }
 
-    fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value {
-        let choice = json!({ "text": whole_text(pieces, summary), "logprobs": self.logprobs(pieces, &[]) });
-        self.envelope.whole(choice, finish_reason(summary), summary)
+    fn full_response(&mut self, pieces: &[Piece], summary: &Summary) -> Value {
+        let choice = json!({ "text": full_text(pieces, summary), "logprobs": self.logprobs(pieces, &[]) });
+        self.envelope.full_response(choice, finish_reason(summary), summary)
     }
 
-    fn listing(&self) -> Option<Listing> {
+    fn logprobs_list(&self) -> Option<LogprobsList> {
         let (pointer, tokenizer) = ("/choices/0/logprobs/top_logprobs", Arc::clone(&self.tokenizer));
-        self.wants_logprobs.then_some(Listing { pointer, tokenizer, write: alternatives })
+        self.wants_logprobs.then_some(LogprobsList { pointer, tokenizer, write: alternatives })
     }
 
     fn heartbeat(&mut self) -> Vec<Frame> {
@@ -83,7 +86,7 @@ fn finish_reason(summary: &Summary) -> &'static str {
     if summary.ending == Ending::Length { "length" } else { "stop" }
 }
 
-/// The chosen token is always among them.
+/// One entry of `top_logprobs`, which always includes the chosen token.
 fn alternatives(tokenizer: &Tokenizer, piece: &Piece) -> Option<Value> {
     let (position, mut alternatives) = (logprobs::of_content(tokenizer, piece)?, Map::new());
     for candidate in position.top_logprobs.iter().chain([&position.chosen]) {

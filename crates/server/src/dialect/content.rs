@@ -3,10 +3,10 @@
 use riffle_chat::{Message, Part, Role};
 use serde_json::Value;
 
-use super::files::{self, Kind};
-use crate::app::App;
+use super::files::{self, FileKind};
 use crate::body::Fields;
 use crate::error::{ApiError, Result};
+use crate::model_handle::ModelHandle;
 
 /// What becomes of a message's parts that are not text.
 #[derive(Clone, Copy)]
@@ -19,9 +19,9 @@ pub struct Media {
 
 impl Media {
     /// Agents put a tool's image in its result, or in a user's message right after it.
-    pub fn for_message(app: &App, role: Role, history: &[Message]) -> Self {
+    pub fn for_message(model: &ModelHandle, role: Role, history: &[Message]) -> Self {
         let follows_tool = history.last().is_some_and(|last| last.role == Role::Tool);
-        Self { has_vision: app.has_vision(), is_from_tool: role == Role::Tool || follows_tool }
+        Self { has_vision: model.generator.has_vision(), is_from_tool: role == Role::Tool || follows_tool }
     }
 
     pub fn part(self, fields: Fields, kind: &str) -> Result<Part> {
@@ -29,7 +29,7 @@ impl Media {
         let note = || Ok(Part::Text(format!("[{kind} left out: this model reads only {taken}]")));
         match files::reader(kind).filter(|_| self.has_vision) {
             Some((holds, read)) => match read(fields)? {
-                other if self.is_from_tool && holds == Kind::Document && !other.file.is_known() => note(),
+                other if self.is_from_tool && holds == FileKind::Document && !other.file.is_known() => note(),
                 attachment => Ok(Part::File(attachment)),
             },
             None if self.is_from_tool => note(),

@@ -12,7 +12,7 @@ const NEVER_FETCHED: &str = "the server never fetches a URL: send the file itsel
 const NOT_STORED: &str = "the server stores no files: send the file itself, in base64";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
+pub enum FileKind {
     Image,
     Document,
 }
@@ -20,18 +20,18 @@ pub enum Kind {
 pub type Reader = fn(Fields) -> Result<Attachment>;
 
 /// What a part of this type holds, and how to read it. `None` if it is neither an image nor a document.
-pub fn reader(kind: &str) -> Option<(Kind, Reader)> {
+pub fn reader(kind: &str) -> Option<(FileKind, Reader)> {
     Some(match kind {
-        "image_url" | "input_image" => (Kind::Image, openai_image),
-        "file" => (Kind::Document, |mut part| openai_file(part.object("file")?)),
-        "input_file" => (Kind::Document, openai_file),
-        "image" => (Kind::Image, anthropic_source),
-        "document" => (Kind::Document, anthropic_source),
+        "image_url" | "input_image" => (FileKind::Image, openai_image),
+        "file" => (FileKind::Document, |mut part| openai_file(part.object("file")?)),
+        "input_file" => (FileKind::Document, openai_file),
+        "image" => (FileKind::Image, anthropic_source),
+        "document" => (FileKind::Document, anthropic_source),
         _ => return None,
     })
 }
 
-/// Clients give either of OpenAI's dialects either form.
+/// `image_url` may be a string or an object, in both of OpenAI's dialects.
 fn openai_image(mut part: Fields) -> Result<Attachment> {
     refuse(&part, "file_id", NOT_STORED)?;
     match part.peek("image_url") {

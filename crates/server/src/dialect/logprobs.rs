@@ -27,15 +27,15 @@ pub struct Position {
     pub top_logprobs: Vec<Candidate>,
 }
 
-/// The list in a whole reply that has an entry for each token, with its alternatives.
-pub struct Listing {
-    /// Where it is in the reply.
+/// The list in a non-streaming response that has an entry for each token, with its alternatives.
+pub struct LogprobsList {
+    /// A JSON pointer to the list.
     pub pointer: &'static str,
     pub tokenizer: Arc<Tokenizer>,
     pub write: fn(&Tokenizer, &Piece) -> Option<Value>,
 }
 
-impl Listing {
+impl LogprobsList {
     pub fn entry(&self, piece: &Piece) -> Option<Value> {
         (self.write)(&self.tokenizer, piece)
     }

@@ -1,63 +1,65 @@
-//! One module for each API that generates text, and the fields that they share.
+//! One module for each API that generates text, and the request fields that they share.
+//!
+//! To add an API, implement [`Dialect`] in a new module and give it a row in `routes/table.rs`.
 
 pub mod anthropic;
-mod asked;
 mod blocks;
 pub mod chat;
-mod completions;
+pub mod chat_request;
+pub mod completions;
 mod content;
 mod files;
-mod job;
-mod llama;
 pub mod logprobs;
 mod openai;
-mod prompt;
+pub mod prompt;
 pub mod responses;
-mod sampling;
+pub mod sampling;
 pub mod scheduling;
 
 use riffle_chat::{Delta, Piece, Summary, Timings};
-use serde_json::{Value, json};
+use serde_json::Value;
 
-use crate::app::App;
 use crate::body::Fields;
 use crate::error::{ApiError, Result};
+use crate::generator::PreparedRequest;
+use crate::model_handle::ModelHandle;
 
-pub use completions::Completions;
-pub use job::{Job, fill_numbers};
-pub use llama::LlamaCompletion;
+/// Reads one request, and then writes its reply, as one response or as a stream.
+pub trait Dialect: Send + 'static {
+    /// Parses the body, whose sampling defaults are already merged in. Runs on a worker thread.
+    fn read(model: &ModelHandle, fields: Fields) -> Result<(Self, PreparedRequest)>
+    where
+        Self: Sized;
 
-/// Reads one request, and then writes its reply, either whole or as a stream.
-pub trait Dialect: Sized + Send + 'static {
     /// The field to blame when the engine refuses the prompt.
-    const PROMPT: &str;
-
-    fn read(app: &App, fields: Fields) -> Result<(Self, Job)>;
+    fn prompt_field(&self) -> &'static str;
 
     /// What the request is listed and cancelled under. Every client can read it.
     fn id(&self) -> String;
 
-    /// The pieces lack their alternatives, so the list that `listing` fills is left empty.
-    fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value;
+    /// The non-streaming response. The pieces lack their top log-probabilities, so the list that
+    /// `logprobs_list` describes is left empty.
+    fn full_response(&mut self, pieces: &[Piece], summary: &Summary) -> Value;
 
     /// `None` unless log-probabilities were asked for.
-    fn listing(&self) -> Option<logprobs::Listing> {
+    fn logprobs_list(&self) -> Option<logprobs::LogprobsList> {
         None
     }
 
+    /// Sent before any work is done.
     fn opening(&mut self) -> Vec<Frame> {
         Vec::new()
     }
 
-    /// Called as the prompt is worked through.
+    /// Called during prefill.
     fn running(&mut self, _prompt_tokens: usize, _cached_tokens: usize) -> Vec<Frame> {
         Vec::new()
     }
 
-    /// Breaks a silence. Some clients do not count a comment as a sign of life.
+    /// Sent when the stream has been silent. Some clients time out even if they receive comments.
     fn heartbeat(&mut self) -> Vec<Frame>;
 
-    /// The last of these carries `prompt_progress`.
+    /// For a client that asked for prefill progress. The last of these frames is given `prompt_progress`.
     fn progress(&mut self) -> Vec<Frame> {
         self.heartbeat()
     }
@@ -66,7 +68,7 @@ pub trait Dialect: Sized + Send + 'static {
 
     fn closing(&mut self, summary: &Summary) -> Vec<Frame>;
 
-    /// Called now and then while the reply is written.
+    /// Reports the decode speed at intervals, in a dialect that has a place for it.
     fn speed(&mut self, _timings: &Timings) -> Option<Frame> {
         None
     }
@@ -91,13 +93,13 @@ pub enum Frame {
     Comment,
 }
 
-/// The name to reply under. Whatever name is asked for, the only model answers.
-fn model_name(app: &App, fields: &mut Fields) -> Result<String> {
-    let asked: Option<String> = fields.optional("model")?;
-    Ok(asked.filter(|asked| app.names().contains(asked)).unwrap_or_else(|| app.name()))
+/// The name to reply under: the one requested if it is the model's, or else the model's id.
+pub fn model_name(model: &ModelHandle, fields: &mut Fields) -> Result<String> {
+    let requested: Option<String> = fields.optional("model")?;
+    Ok(requested.filter(|name| model.has_name(name)).unwrap_or_else(|| model.id().to_owned()))
 }
 
-/// 128 bits that no other client can guess.
+/// An id with 128 random bits, so that no other client can guess it.
 pub fn random_id(prefix: &str) -> String {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes).expect("the system has a random source");
@@ -108,24 +110,6 @@ fn all_deltas<'a>(pieces: &'a [Piece], summary: &'a Summary) -> impl Iterator<It
     pieces.iter().flat_map(|piece| &piece.deltas).chain(&summary.deltas)
 }
 
-fn whole_text(pieces: &[Piece], summary: &Summary) -> String {
+pub fn full_text(pieces: &[Piece], summary: &Summary) -> String {
     pieces.iter().map(|piece| &piece.text).chain([&summary.tail]).map(String::as_str).collect()
-}
-
-/// llama-server's `timings`, which its clients look for in the OpenAI routes too.
-fn timings(timings: &Timings) -> Value {
-    let per_token_ms = |rate: f64| if rate > 0.0 { 1000.0 / rate } else { 0.0 };
-    json!({
-        "cache_n": timings.cached_tokens,
-        "prompt_n": timings.computed_tokens(),
-        "prompt_ms": timings.prefill.as_secs_f64() * 1000.0,
-        "prompt_per_token_ms": per_token_ms(timings.prefill_rate()),
-        "prompt_per_second": timings.prefill_rate(),
-        "predicted_n": timings.reply_tokens,
-        "predicted_ms": timings.decode.as_secs_f64() * 1000.0,
-        "predicted_per_token_ms": per_token_ms(timings.decode_rate()),
-        "predicted_per_second": timings.decode_rate(),
-        "draft_n": timings.drafted_tokens,
-        "draft_n_accepted": timings.accepted_tokens,
-    })
 }

@@ -3,15 +3,17 @@
 use riffle_chat::Summary;
 use serde_json::{Value, json};
 
-use super::{Frame, model_name, random_id, timings};
-use crate::app::{App, unix_time};
+use super::{Frame, model_name, random_id};
 use crate::body::Fields;
+use crate::compat::llama_server::timings;
 use crate::error::Result;
+use crate::model_handle::ModelHandle;
+use crate::state::unix_time;
 
-/// The id's prefix, and the `object` of a whole reply and of a chunk.
+/// The id's prefix, and the `object` of a non-streaming response and of a chunk.
 pub struct Names {
     pub id: &'static str,
-    pub whole: &'static str,
+    pub full_response: &'static str,
     pub chunk: &'static str,
 }
 
@@ -24,20 +26,20 @@ pub struct Envelope {
 }
 
 impl Envelope {
-    pub fn read(names: Names, app: &App, fields: &mut Fields) -> Result<Self> {
+    pub fn read(names: Names, model: &ModelHandle, fields: &mut Fields) -> Result<Self> {
         Ok(Self {
             id: random_id(names.id),
             names,
             created: unix_time(),
-            model: model_name(app, fields)?,
+            model: model_name(model, fields)?,
             include_usage: fields.object("stream_options")?.flag("include_usage")?,
         })
     }
 
-    pub fn whole(&self, choice: Value, reason: &str, summary: &Summary) -> Value {
-        let mut whole = self.last(self.names.whole, choice, reason, summary);
-        whole["usage"] = usage(summary);
-        whole
+    pub fn full_response(&self, choice: Value, reason: &str, summary: &Summary) -> Value {
+        let mut full_response = self.last(self.names.full_response, choice, reason, summary);
+        full_response["usage"] = usage(summary);
+        full_response
     }
 
     pub fn chunk(&self, choice: Value) -> Frame {

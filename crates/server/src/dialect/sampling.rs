@@ -6,6 +6,9 @@ use serde_json::{Number, Value, json};
 
 use super::prompt::token_id;
 use crate::body::Fields;
+use crate::defaults::{
+    FREQUENCY_PENALTY, MIN_P, PRESENCE_PENALTY, Parameter, REPETITION_PENALTY, TEMPERATURE, TOP_P,
+};
 use crate::error::Result;
 
 /// Every token is checked against the stop strings, on the thread that writes all streams.
@@ -14,7 +17,8 @@ const MAX_STOP_BYTES: usize = 1024;
 /// llama-server's default for `repeat_last_n`.
 const REPEAT_WINDOW: usize = 64;
 
-/// Overwrites whatever the request mentions. Without a tokenizer there is no bias.
+/// Overwrites the model's own defaults with what `fields` holds. Without a tokenizer `logit_bias` is not
+/// read.
 pub fn read(tokenizer: Option<&Tokenizer>, fields: &mut Fields, generation: &mut Generation) -> Result<()> {
     refuse_missing_features(fields)?;
     // Of several, the last in this list counts.
@@ -25,10 +29,10 @@ pub fn read(tokenizer: Option<&Tokenizer>, fields: &mut Fields, generation: &mut
     generation.ignore_eos = fields.flag("ignore_eos")?;
 
     let sampling = &mut generation.sampling;
-    set(&mut sampling.temperature, fields.within("temperature", 0.0..=2.0)?);
+    set(&mut sampling.temperature, real(fields, &TEMPERATURE)?);
     set(&mut sampling.top_k, fields.limit("top_k")?.map(|k| if k == usize::MAX { 0 } else { k }));
-    set(&mut sampling.top_p, fields.within("top_p", 0.0..=1.0)?);
-    set(&mut sampling.min_p, fields.within("min_p", 0.0..=1.0)?);
+    set(&mut sampling.top_p, real(fields, &TOP_P)?);
+    set(&mut sampling.min_p, real(fields, &MIN_P)?);
     set(&mut sampling.seed, seed(fields)?);
     set(&mut sampling.logit_bias, tokenizer.map(|tokenizer| logit_bias(tokenizer, fields)).transpose()?);
     read_penalties(fields, sampling)
@@ -40,11 +44,15 @@ fn set<T>(setting: &mut T, value: Option<T>) {
     }
 }
 
+fn real(fields: &mut Fields, Parameter { name, range, .. }: &Parameter) -> Result<Option<f32>> {
+    fields.within(name, *range.start() as f32..=*range.end() as f32)
+}
+
 fn read_penalties(fields: &mut Fields, sampling: &mut Sampling) -> Result<()> {
-    set(&mut sampling.presence_penalty, fields.within("presence_penalty", -2.0..=2.0)?);
-    set(&mut sampling.frequency_penalty, fields.within("frequency_penalty", -2.0..=2.0)?);
-    set(&mut sampling.repetition_penalty, fields.within("repetition_penalty", 0.01..=100.0)?);
-    if let Some(penalty) = fields.within("repeat_penalty", 0.01..=100.0)? {
+    set(&mut sampling.presence_penalty, real(fields, &PRESENCE_PENALTY)?);
+    set(&mut sampling.frequency_penalty, real(fields, &FREQUENCY_PENALTY)?);
+    set(&mut sampling.repetition_penalty, real(fields, &REPETITION_PENALTY)?);
+    if let Some(penalty) = real(fields, &Parameter { name: "repeat_penalty", ..REPETITION_PENALTY })? {
         sampling.repetition_penalty = penalty;
         sampling.repetition_window.get_or_insert(REPEAT_WINDOW);
     }
@@ -55,7 +63,7 @@ fn read_penalties(fields: &mut Fields, sampling: &mut Sampling) -> Result<()> {
     Ok(())
 }
 
-/// -1 asks for a random one, as leaving it out does.
+/// -1 asks for a random seed, as leaving it out does.
 fn seed(fields: &mut Fields) -> Result<Option<u64>> {
     let Some(seed) = fields.optional::<Number>("seed")? else { return Ok(None) };
     match (seed.as_i64(), seed.as_u64()) {
@@ -112,7 +120,7 @@ fn logit_bias(tokenizer: &Tokenizer, fields: &mut Fields) -> Result<Vec<(u32, f3
     Ok(biases)
 }
 
-/// A dialect that enforces one of these has taken it by now.
+/// A dialect that supports one of these fields has already taken it out of `fields`.
 fn refuse_missing_features(fields: &Fields) -> Result<()> {
     fields.refuse("response_format", &[json!({ "type": "text" })])?;
     fields.refuse("json_schema", &[])?;

@@ -34,7 +34,7 @@ pub fn peek_timeout(fields: &Fields) -> Option<Duration> {
     Some(Duration::from_secs_f64(seconds.min(LONGEST_TIMEOUT_SECONDS)))
 }
 
-/// Read with the prompt, because the tokenizer's memory is kept apart by it too.
+/// Read with the prompt, because the salt partitions the tokenizer's cache too.
 pub fn cache_salt(fields: &mut Fields) -> Result<Vec<u8>> {
     let salt: String = fields.optional("cache_salt")?.unwrap_or_default();
     if salt.len() > MAX_SALT_BYTES {

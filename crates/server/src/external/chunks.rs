@@ -34,7 +34,7 @@ impl Chunks {
         }
     }
 
-    /// Takes one event's data. The error says what the engine did.
+    /// Takes one event's data. The error completes a sentence that begins with the engine's name.
     pub fn read(&mut self, data: &[u8]) -> Result<Vec<Update>, String> {
         if data == b"[DONE]" {
             let reason = self.finish_reason.take().ok_or("ended its stream before the reply")?;

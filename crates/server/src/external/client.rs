@@ -5,8 +5,6 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 
 use axum::body::{Body, Bytes};
 use axum::http::{Method, Request, StatusCode, header};
-use chacha20poly1305::XChaCha20Poly1305;
-use chacha20poly1305::aead::{Generate, Key};
 use http_body_util::{BodyExt, Limited};
 use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
@@ -14,8 +12,10 @@ use serde_json::Value;
 use tokio::net::TcpStream;
 use tokio::task::AbortHandle;
 
-/// For a reply that is held whole, or one line of a stream.
-pub const MOST_BYTES: usize = 64 << 20;
+use crate::dialect::random_id;
+
+/// The limit on a buffered response, or on one line of a stream.
+pub const MAX_BYTES: usize = 64 << 20;
 
 #[derive(Clone)]
 pub struct Endpoint {
@@ -23,8 +23,8 @@ pub struct Endpoint {
     pub key: String,
 }
 
-/// Dropping it disconnects, which is how an engine learns that a request is cancelled.
-pub struct Answer {
+/// Dropping the response disconnects, which is how an engine learns that a request is cancelled.
+pub struct UpstreamResponse {
     pub status: StatusCode,
     body: Incoming,
     _connection: Connection,
@@ -36,13 +36,12 @@ impl Endpoint {
     /// If another program takes the port before the engine does, the engine fails to start.
     pub fn random() -> io::Result<Self> {
         let address = TcpListener::bind((Ipv4Addr::LOCALHOST, 0))?.local_addr()?;
-        let key =
-            Key::<XChaCha20Poly1305>::generate().into_iter().map(|byte| format!("{byte:02x}")).collect();
+        let key = random_id("") + &random_id("");
         Ok(Self { address, key })
     }
 
     /// A POST if there is a body, else a GET.
-    pub async fn send(&self, route: &str, body: Option<Bytes>) -> io::Result<Answer> {
+    pub async fn send(&self, route: &str, body: Option<Bytes>) -> io::Result<UpstreamResponse> {
         let socket = TokioIo::new(TcpStream::connect(self.address).await?);
         let (mut sender, connection) =
             hyper::client::conn::http1::handshake(socket).await.map_err(io::Error::other)?;
@@ -56,18 +55,18 @@ impl Endpoint {
             .body(Body::from(body.unwrap_or_default()))
             .map_err(io::Error::other)?;
         let (head, body) = sender.send_request(request).await.map_err(io::Error::other)?.into_parts();
-        Ok(Answer { status: head.status, body, _connection: connection })
+        Ok(UpstreamResponse { status: head.status, body, _connection: connection })
     }
 
     pub async fn get(&self, route: &str) -> Option<Value> {
-        let answer = self.send(route, None).await.ok().filter(|answer| answer.status.is_success())?;
-        answer.json().await.ok()
+        let response = self.send(route, None).await.ok().filter(|response| response.status.is_success())?;
+        response.json().await.ok()
     }
 }
 
-impl Answer {
+impl UpstreamResponse {
     pub async fn json(self) -> io::Result<Value> {
-        let bytes = Limited::new(self.body, MOST_BYTES).collect().await.map_err(io::Error::other)?;
+        let bytes = Limited::new(self.body, MAX_BYTES).collect().await.map_err(io::Error::other)?;
         Ok(serde_json::from_slice(&bytes.to_bytes())?)
     }
 

@@ -8,7 +8,7 @@ use std::process::Command;
 use tempfile::TempDir;
 
 use super::client::Endpoint;
-use super::{Kind, Launch};
+use super::{ExternalEngine, Launch};
 
 /// What the engine calls its model. Splash wants the form of a repository's id.
 pub const MODEL_ID: &str = "riffle/model";
@@ -19,14 +19,14 @@ pub fn command(launch: &Launch, endpoint: &Endpoint) -> io::Result<(Command, Opt
     // The server's own key is not the engine's business. A command line is public, so no key goes there.
     command.env_remove("RIFFLE_API_KEY").env_remove("SPLASH_API_KEY");
     let mut private = None;
-    match launch.kind {
-        Kind::LlamaServer => {
+    match launch.engine {
+        ExternalEngine::LlamaServer => {
             command.env("LLAMA_API_KEY", &endpoint.key);
             command.arg("--model").arg(&launch.model).args(["--alias", MODEL_ID, "--jinja"]);
             option(&mut command, "--ctx-size", launch.max_context);
             option(&mut command, "--threads", launch.threads);
         }
-        Kind::Splash => {
+        ExternalEngine::Splash => {
             command.env("SPLASH_API_KEY", &endpoint.key).env("HF_HUB_OFFLINE", "1");
             command.args(["serve", "--model", MODEL_ID, "--offline", "--no-webui", "--idle-release", "off"]);
             private = launch.model.is_file().then(|| folder_of_one(&launch.model)).transpose()?;

@@ -5,14 +5,14 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum ExternalEngine {
     LlamaServer,
     Splash,
 }
 
 #[derive(Clone, Debug)]
 pub struct Launch {
-    pub kind: Kind,
+    pub engine: ExternalEngine,
     pub program: PathBuf,
     /// An executable that calls [`watchdog`](super::watchdog) when its first argument is
     /// [`WATCHDOG`](super::WATCHDOG).
@@ -34,7 +34,7 @@ pub struct Launch {
 #[derive(Clone, Debug)]
 pub struct StartError(pub(crate) String);
 
-impl Kind {
+impl ExternalEngine {
     pub const ALL: [Self; 2] = [Self::LlamaServer, Self::Splash];
 
     /// The program's name, and the value of the setting `external_engine`.
@@ -46,11 +46,11 @@ impl Kind {
     }
 }
 
-impl FromStr for Kind {
+impl FromStr for ExternalEngine {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {
-        let known = Self::ALL.into_iter().find(|kind| kind.name() == name);
+        let known = Self::ALL.into_iter().find(|engine| engine.name() == name);
         known.ok_or_else(|| format!("must be llama-server or splash, not {name:?}"))
     }
 }

@@ -6,11 +6,13 @@ use riffle_chat::{Attachment, Conversation, Effort, Format, Message, Part, Role,
 use serde_json::{Map, Value, json};
 
 use super::command::MODEL_ID;
-use super::{External, Kind};
+use super::{ExternalEngine, ExternalGenerator};
 use crate::body::Fields;
 use crate::error::{ApiError, Result};
+use crate::generator::{Feature, Generator};
 
-/// Passed on only where a request or a default has them, so that the engine's own defaults hold.
+/// Passed on only if present after `defaults::merge_sampling`, so that the engine's own defaults apply
+/// otherwise.
 const PASSED_ON: [&str; 13] = [
     "temperature",
     "top_k",
@@ -27,20 +29,19 @@ const PASSED_ON: [&str; 13] = [
     "priority",
 ];
 
-impl External {
+impl ExternalGenerator {
     /// `fields` is the client's request, with its sampling fields yet to be taken.
-    pub(crate) fn request(&self, conversation: &Conversation, fields: &Fields) -> Result<Value> {
+    pub(super) fn upstream_body(&self, conversation: &Conversation, fields: &Fields) -> Result<Value> {
         let asks =
             |name, harmless: &[Value]| fields.peek(name).is_some_and(|value| !harmless.contains(value));
-        let wishes = [
-            ("logit_bias", asks("logit_bias", &[json!({}), json!([])])),
-            ("priority", asks("priority", &[json!("normal")])),
-            ("cache_salt", !conversation.cache_salt.is_empty()),
+        let features = [
+            (Feature::LogitBias, asks("logit_bias", &[json!({}), json!([])])),
+            (Feature::Priority, asks("priority", &[json!("normal")])),
+            (Feature::CacheSalt, !conversation.cache_salt.is_empty()),
         ];
-        wishes
-            .into_iter()
-            .filter(|(_, is_asked)| *is_asked)
-            .try_for_each(|(name, _)| self.check(name, name))?;
+        for (feature, _) in features.into_iter().filter(|&(_, is_requested)| is_requested) {
+            self.require(feature, Some(feature.name()))?;
+        }
 
         let messages = conversation.messages.iter().map(|message| self.message(message));
         let mut body = json!({ "model": MODEL_ID, "messages": messages.collect::<Result<Value>>()? });
@@ -64,10 +65,10 @@ impl External {
     }
 
     fn spelling<'a>(&self, field: &'a str) -> &'a str {
-        match (self.kind, field) {
-            (Kind::LlamaServer, "repetition_penalty") => "repeat_penalty",
-            (Kind::LlamaServer, "thinking_token_budget") => "thinking_budget_tokens",
-            (Kind::Splash, "repeat_penalty") => "repetition_penalty",
+        match (self.engine, field) {
+            (ExternalEngine::LlamaServer, "repetition_penalty") => "repeat_penalty",
+            (ExternalEngine::LlamaServer, "thinking_token_budget") => "thinking_budget_tokens",
+            (ExternalEngine::Splash, "repeat_penalty") => "repetition_penalty",
             _ => field,
         }
     }
@@ -108,7 +109,7 @@ impl External {
         if kind.starts_with("image") {
             return Ok(json!({ "type": "image_url", "image_url": { "url": url } }));
         }
-        match self.check("pdf", field) {
+        match self.require(Feature::Pdf, Some(field)) {
             Ok(()) => Ok(json!({ "type": "file", "file": { "file_data": url } })),
             // An agent would resend it with every later request.
             Err(_) if role == Role::Tool => Ok(text("[PDF left out: this model reads only text and images]")),
@@ -116,7 +117,7 @@ impl External {
         }
     }
 
-    /// A named choice becomes `required` of that tool alone, since llama-server takes only the words.
+    /// A named choice becomes `required` of that tool alone, since llama-server takes only string choices.
     fn add_tools(&self, conversation: &Conversation, body: &mut Value) -> Result<()> {
         let parts = || conversation.messages.iter().flat_map(|message| &message.content);
         let is_shown = |tool: &&Tool| match &conversation.tool_choice {
@@ -146,24 +147,24 @@ impl External {
 
     /// llama-server knows the effort only as variables of the template.
     fn add_thinking(&self, conversation: &Conversation, body: &mut Value) {
-        let mut asked = Map::new();
+        let mut fields = Map::new();
         if let Some(effort) = conversation.effort {
-            asked.insert("reasoning_effort".into(), effort.name().into());
+            fields.insert("reasoning_effort".into(), effort.name().into());
         }
-        asked.extend(conversation.preserve_thinking.map(|keep| ("preserve_thinking".into(), keep.into())));
+        fields.extend(conversation.preserve_thinking.map(|keep| ("preserve_thinking".into(), keep.into())));
         let mut variables = Map::new();
-        if self.kind == Kind::LlamaServer {
-            variables.append(&mut asked);
+        if self.engine == ExternalEngine::LlamaServer {
+            variables.append(&mut fields);
             variables.extend(
                 conversation.effort.map(|effort| ("enable_thinking".into(), (effort != Effort::None).into())),
             );
         }
         variables.extend(conversation.template_variables.clone());
-        asked.extend((!variables.is_empty()).then(|| ("chat_template_kwargs".into(), variables.into())));
-        if let Some(budget) = conversation.thinking_budget.filter(|&budget| budget < self.facts.context) {
-            asked.insert(self.spelling("thinking_token_budget").into(), budget.into());
+        fields.extend((!variables.is_empty()).then(|| ("chat_template_kwargs".into(), variables.into())));
+        if let Some(budget) = conversation.thinking_budget.filter(|&budget| budget < self.info.context) {
+            fields.insert(self.spelling("thinking_token_budget").into(), budget.into());
         }
-        asked.into_iter().for_each(|(name, value)| body[name] = value);
+        fields.into_iter().for_each(|(name, value)| body[name] = value);
     }
 }
 

@@ -1,8 +1,8 @@
-//! Keeps an engine running, on a thread of its own, and sends requests to whichever run is up.
+//! Keeps an engine running, on a thread of its own, and sends requests to its current process.
 
 use std::io::ErrorKind;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, PoisonError, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -11,32 +11,32 @@ use axum::http::StatusCode;
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::client::{Answer, Endpoint};
-use super::facts::Facts;
+use super::client::{Endpoint, UpstreamResponse};
+use super::model_info::ModelInfo;
 use super::process::{POLL, Process};
-use super::{Kind, Launch, StartError};
+use super::{ExternalEngine, Launch, StartError};
 use crate::error::{ApiError, Result};
+use crate::lock;
 
-const START_PATIENCE: Duration = Duration::from_secs(600);
-const PROBE_PATIENCE: Duration = Duration::from_secs(2);
-/// The pause before a restart doubles from the first to the second.
-const PAUSES: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(30)];
-/// A run this long starts the pauses afresh.
-const STEADY: Duration = Duration::from_secs(60);
-/// How long a request waits for the death of an engine that refused its connection to be noticed.
-const NOTICE_PATIENCE: Duration = Duration::from_secs(5);
+const START_TIMEOUT: Duration = Duration::from_secs(600);
+const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
+/// The pause before a restart starts at the first value, and doubles up to the second.
+const BACKOFF: [Duration; 2] = [Duration::from_millis(250), Duration::from_secs(30)];
+/// A process that has run this long resets the backoff.
+const BACKOFF_RESET: Duration = Duration::from_secs(60);
+/// After a refused connection, how long a request waits for the supervisor to notice the engine's exit.
+const EXIT_NOTICE_TIMEOUT: Duration = Duration::from_secs(5);
 
-/// Dropping it stops the engine.
-pub struct External {
-    pub kind: Kind,
-    pub facts: Facts,
-    state: watch::Receiver<State>,
+/// Dropping the supervisor stops the engine.
+pub struct Supervisor {
+    engine: ExternalEngine,
+    state: watch::Receiver<ProcessState>,
     stop: Arc<AtomicBool>,
     thread: Mutex<Option<JoinHandle<()>>>,
 }
 
 #[derive(Clone)]
-enum State {
+enum ProcessState {
     Starting,
     Ready {
         endpoint: Endpoint,
@@ -48,155 +48,155 @@ enum State {
     Stopped,
 }
 
-struct Supervisor {
+struct SupervisorThread {
     launch: Launch,
-    state: watch::Sender<State>,
+    state: watch::Sender<ProcessState>,
     stop: Arc<AtomicBool>,
     server_stopping: watch::Receiver<bool>,
 }
 
-impl External {
+impl Supervisor {
     pub fn start(
         launch: Launch,
         server_stopping: watch::Receiver<bool>,
-    ) -> std::result::Result<Self, StartError> {
-        let (kind, stop) = (launch.kind, Arc::new(AtomicBool::new(false)));
-        let ((sender, state), (report, outcome)) = (watch::channel(State::Starting), mpsc::channel());
-        let supervisor = Supervisor { launch, state: sender, stop: Arc::clone(&stop), server_stopping };
+    ) -> std::result::Result<(Self, ModelInfo), StartError> {
+        let (engine, stop) = (launch.engine, Arc::new(AtomicBool::new(false)));
+        let ((sender, state), (report, outcome)) = (watch::channel(ProcessState::Starting), mpsc::channel());
+        let supervisor = SupervisorThread { launch, state: sender, stop: Arc::clone(&stop), server_stopping };
         let thread = thread::spawn(move || supervisor.run(&report));
-        let facts = outcome.recv().unwrap_or_else(|error| Err(error.to_string()));
-        let facts = facts.map_err(|reason| StartError(format!("{} did not start: {reason}", kind.name())))?;
-        Ok(Self { kind, facts, state, stop, thread: Mutex::new(Some(thread)) })
+        let info = outcome.recv().unwrap_or_else(|error| Err(error.to_string()));
+        let info = info.map_err(|reason| StartError(format!("{} did not start: {reason}", engine.name())))?;
+        Ok((Self { engine, state, stop, thread: Mutex::new(Some(thread)) }, info))
     }
 
     pub fn is_running(&self) -> bool {
-        !matches!(*self.state.borrow(), State::Stopped)
+        !matches!(*self.state.borrow(), ProcessState::Stopped)
     }
 
     pub fn shut_down(&self) {
         self.stop.store(true, Ordering::Relaxed);
         // Held while joining, so that a second caller waits too.
-        let mut thread = self.thread.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut thread = lock(&self.thread);
         drop(thread.take().map(JoinHandle::join));
     }
 
     pub fn status(&self) -> Value {
-        let name = self.kind.name();
+        let name = self.engine.name();
         match &*self.state.borrow() {
-            State::Starting => json!({ "name": name, "state": "starting" }),
-            State::Ready { pid, restarts, .. } => {
+            ProcessState::Starting => json!({ "name": name, "state": "starting" }),
+            ProcessState::Ready { pid, restarts, .. } => {
                 json!({ "name": name, "state": "ready", "pid": pid, "restarts": restarts })
             }
-            State::Failed(reason) => json!({ "name": name, "state": "failed", "reason": reason }),
-            State::Stopped => json!({ "name": name, "state": "stopped" }),
+            ProcessState::Failed(reason) => json!({ "name": name, "state": "failed", "reason": reason }),
+            ProcessState::Stopped => json!({ "name": name, "state": "stopped" }),
         }
     }
 
-    /// The error is why it cannot take a request at this moment.
-    pub(crate) fn endpoint(&self) -> Result<Endpoint> {
+    /// The error is why the engine cannot take a request at this moment.
+    pub fn endpoint(&self) -> Result<Endpoint> {
         let why = match &*self.state.borrow() {
-            State::Ready { endpoint, .. } => return Ok(endpoint.clone()),
-            State::Stopped => return Err(ApiError::engine_stopped()),
-            State::Starting => "is starting again".to_owned(),
-            State::Failed(reason) => format!("did not start again, and will be retried: {reason}"),
+            ProcessState::Ready { endpoint, .. } => return Ok(endpoint.clone()),
+            ProcessState::Stopped => return Err(ApiError::engine_stopped()),
+            ProcessState::Starting => "is starting again".to_owned(),
+            ProcessState::Failed(reason) => format!("did not start again, and will be retried: {reason}"),
         };
-        let message = format!("{} {why}", self.kind.name());
+        let message = format!("{} {why}", self.engine.name());
         Err(ApiError::new(StatusCode::SERVICE_UNAVAILABLE, "engine_recovering", message))
     }
 
     /// Waits out a restart. A request that reached the engine is never sent again: it may be what killed it.
-    pub(super) async fn post(&self, route: &str, body: Bytes) -> Result<Answer> {
+    pub async fn post(&self, route: &str, body: Bytes) -> Result<UpstreamResponse> {
         let mut state = self.state.clone();
         loop {
-            drop(state.wait_for(|state| !matches!(state, State::Starting)).await);
+            drop(state.wait_for(|state| !matches!(state, ProcessState::Starting)).await);
             let error = match self.endpoint()?.send(route, Some(body.clone())).await {
-                Ok(answer) => return Ok(answer),
+                Ok(response) => return Ok(response),
                 Err(error) => error,
             };
             let is_unsent = error.kind() == ErrorKind::ConnectionRefused;
             if !is_unsent
-                || !matches!(tokio::time::timeout(NOTICE_PATIENCE, state.changed()).await, Ok(Ok(())))
+                || !matches!(tokio::time::timeout(EXIT_NOTICE_TIMEOUT, state.changed()).await, Ok(Ok(())))
             {
-                return Err(riffle_engine::Failure::Engine(format!("{}: {error}", self.kind.name())).into());
+                return Err(riffle_engine::Failure::Engine(format!("{}: {error}", self.engine.name())).into());
             }
         }
     }
 }
 
-impl Drop for External {
+impl Drop for Supervisor {
     fn drop(&mut self) {
         self.shut_down();
     }
 }
 
-impl Supervisor {
-    fn run(self, report: &mpsc::Sender<std::result::Result<Facts, String>>) {
+impl SupervisorThread {
+    fn run(self, report: &mpsc::Sender<std::result::Result<ModelInfo, String>>) {
         match self.start(0) {
-            Ok((process, facts)) => {
-                drop(report.send(Ok(facts)));
+            Ok((process, info)) => {
+                drop(report.send(Ok(info)));
                 self.keep_running(process);
             }
             Err(reason) => drop(report.send(Err(reason))),
         }
-        self.state.send_replace(State::Stopped);
+        self.state.send_replace(ProcessState::Stopped);
     }
 
     fn keep_running(&self, first: Process) {
-        let (engine, model) = (self.launch.kind.name(), &self.launch.name);
-        let (mut outcome, mut pause) = (Ok(first), PAUSES[0]);
+        let (engine, model) = (self.launch.engine.name(), &self.launch.name);
+        let (mut outcome, mut pause) = (Ok(first), BACKOFF[0]);
         for restarts in 1.. {
             let since = Instant::now();
             let (reason, state) = match outcome {
                 Ok(mut process) => match self.wait_for(|| process.ending()) {
-                    Some(ending) => (format!("ended ({ending})"), State::Starting),
-                    None => return drop(self.state.send_replace(State::Stopped)),
+                    Some(ending) => (format!("ended ({ending})"), ProcessState::Starting),
+                    None => return drop(self.state.send_replace(ProcessState::Stopped)),
                 },
                 Err(_) if self.is_stopping() => return,
-                Err(reason) => (format!("did not start: {reason}"), State::Failed(reason)),
+                Err(reason) => (format!("did not start: {reason}"), ProcessState::Failed(reason)),
             };
             self.state.send_replace(state);
-            if since.elapsed() >= STEADY {
-                pause = PAUSES[0];
+            if since.elapsed() >= BACKOFF_RESET {
+                pause = BACKOFF[0];
             }
             tracing::warn!("{model}: {engine} {reason}; starting it again in {pause:?}");
             let due = Instant::now() + pause;
             if self.wait_for(|| (Instant::now() >= due).then_some(())).is_none() {
                 return;
             }
-            pause = (pause * 2).min(PAUSES[1]);
+            pause = (pause * 2).min(BACKOFF[1]);
             outcome = self.start(restarts).map(|(process, _)| process);
         }
     }
 
-    fn start(&self, restarts: usize) -> std::result::Result<(Process, Facts), String> {
-        self.state.send_replace(State::Starting);
+    fn start(&self, restarts: usize) -> std::result::Result<(Process, ModelInfo), String> {
+        self.state.send_replace(ProcessState::Starting);
         let failed = |error| format!("{}: {error}", self.launch.program.display());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
         let endpoint = Endpoint::random().map_err(failed)?;
         let mut process = Process::spawn(&self.launch, &endpoint).map_err(failed)?;
         let started = Instant::now();
-        let facts = self.wait_for(|| match process.ending() {
+        let info = self.wait_for(|| match process.ending() {
             Some(ending) => Some(Err(ending)),
-            None if started.elapsed() > START_PATIENCE => {
-                Some(Err(format!("not ready after {START_PATIENCE:?}")))
+            None if started.elapsed() > START_TIMEOUT => {
+                Some(Err(format!("not ready after {START_TIMEOUT:?}")))
             }
             None => runtime
-                .block_on(async { tokio::time::timeout(PROBE_PATIENCE, Facts::ask(&endpoint)).await })
+                .block_on(async { tokio::time::timeout(PROBE_TIMEOUT, ModelInfo::fetch(&endpoint)).await })
                 .ok()?
                 .map(Ok),
         });
-        let facts = facts.ok_or("the server is stopping")??;
-        let (engine, pid) = (self.launch.kind.name(), process.id());
+        let info = info.ok_or("the server is stopping")??;
+        let (engine, pid) = (self.launch.engine.name(), process.id());
         tracing::info!("{}: running in {engine}, process {pid}", self.launch.name);
-        self.state.send_replace(State::Ready { endpoint, pid, restarts });
-        Ok((process, facts))
+        self.state.send_replace(ProcessState::Ready { endpoint, pid, restarts });
+        Ok((process, info))
     }
 
     fn is_stopping(&self) -> bool {
         self.stop.load(Ordering::Relaxed) || *self.server_stopping.borrow()
     }
 
-    /// `None` if told to stop first.
+    /// Polls `look` until it returns a value. `None` if the supervisor is told to stop first.
     fn wait_for<T>(&self, mut look: impl FnMut() -> Option<T>) -> Option<T> {
         while !self.is_stopping() {
             if let Some(found) = look() {

@@ -1,4 +1,4 @@
-//! Ends an engine whose riffle has died without the chance to.
+//! Stops an external engine when riffle has died without stopping it.
 //!
 //! The watchdog leads the process group that the engine is then started in, and reads a pipe that
 //! only riffle can write to. However riffle ends, the system closes the pipe.
@@ -9,7 +9,7 @@ use std::time::Duration;
 
 /// The command that runs [`watchdog`].
 pub const WATCHDOG: &str = "engine-watchdog";
-/// Between asking the engine to stop and making it.
+/// The time between SIGTERM and SIGKILL.
 const GRACE: Duration = Duration::from_secs(1);
 
 #[derive(Clone, Copy)]

@@ -6,12 +6,13 @@ use std::thread;
 use axum::http::StatusCode;
 use serde_json::{Value, json};
 
-use super::{Download, DownloadRequest, lock};
+use super::{Download, DownloadRequest};
 use crate::error::{ApiError, Result};
+use crate::lock;
 
-const MOST_RUNNING: usize = 8;
-/// Beyond this the oldest that has ended is forgotten.
-const MOST_KEPT: usize = 100;
+const MAX_RUNNING: usize = 8;
+/// Beyond this many tasks, the oldest one that has ended is forgotten.
+const MAX_KEPT: usize = 100;
 
 #[derive(Default)]
 pub struct Downloads(Mutex<Vec<Arc<Task>>>);
@@ -42,8 +43,8 @@ impl Downloads {
         if let Some(same) = running().find(|task| task.request == request) {
             return Ok(same.json());
         }
-        if running().count() >= MOST_RUNNING {
-            let message = format!("{MOST_RUNNING} downloads are running; wait for one, or cancel it");
+        if running().count() >= MAX_RUNNING {
+            let message = format!("{MAX_RUNNING} downloads are running; wait for one, or cancel it");
             return Err(ApiError::new(StatusCode::TOO_MANY_REQUESTS, "too_many_downloads", message));
         }
         let id = tasks.last().map_or(1, |last| last.id + 1);
@@ -54,7 +55,7 @@ impl Downloads {
             lock(&own.end).get_or_insert(outcome.map_or_else(End::Failed, |()| End::Completed));
         };
         thread::Builder::new().name("riffle-download".into()).spawn(work).map_err(ApiError::internal)?;
-        if let Some(oldest) = tasks.iter().position(|task| !task.is_running() && tasks.len() >= MOST_KEPT) {
+        if let Some(oldest) = tasks.iter().position(|task| !task.is_running() && tasks.len() >= MAX_KEPT) {
             tasks.remove(oldest);
         }
         tasks.push(Arc::clone(&task));

@@ -1,38 +1,35 @@
-//! The models that a server offers: their names and settings, which are in memory, and the routes to them.
+//! The models that a server offers: their names and settings, and which of them are in memory.
 
-mod admin;
-mod dispatch;
 mod downloads;
-mod listing;
+mod loader;
+mod manage;
 mod names;
-mod only;
 mod pool;
 mod settings;
-mod shelf;
+mod single;
 mod store;
 
 use std::io;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
-use axum::Router;
-pub(crate) use dispatch::named_in;
 use downloads::Downloads;
-pub use only::{Only, OnlyModel};
-use pool::Pool;
-pub use pool::{Room, Space};
+pub use loader::{Compatibility, Download, DownloadRequest, ListedModel, LoadRequest, ModelLoader};
+use pool::ModelPool;
+pub use pool::{AvailableMemory, MemoryReservation};
 pub use settings::ModelSettings;
-pub use shelf::{Compatibility, Download, DownloadRequest, Listed, Loaded, Order, Shelf};
-use store::Store;
+pub use single::{SingleModel, SizedGenerator};
+use store::SettingsStore;
 
 use crate::error::{ApiError, Result};
-use crate::hosted::Shared;
+use crate::lock;
+use crate::state::ServerState;
 
-/// A dashboard lists the models more often than they change.
-const SCAN_LIFE: Duration = Duration::from_secs(2);
+/// A dashboard lists the models more often than they change, so a scan is reused for this long.
+pub(crate) const SCAN_MAX_AGE: Duration = Duration::from_secs(2);
 
-pub struct Options {
+pub struct LibraryOptions {
     pub limit_bytes: u64,
     /// How many requests may wait for one model to load.
     pub queue_size: usize,
@@ -40,58 +37,55 @@ pub struct Options {
 }
 
 pub struct Library {
-    pool: Arc<Pool>,
-    /// It answers to any name.
-    only: Option<Only>,
+    pub(crate) pool: Arc<ModelPool>,
+    /// Set for a server of one model, which answers a request whatever model that names.
+    pub(crate) single: Option<SingleModel>,
+    pub(crate) downloads: Downloads,
     scan: Mutex<Scan>,
-    downloads: Downloads,
     /// Held from checking a change of settings until it has taken effect.
-    changing: Mutex<()>,
+    changing_settings: Mutex<()>,
 }
 
 struct Scan {
-    models: Vec<Listed>,
+    models: Vec<ListedModel>,
     began: Instant,
 }
 
 impl Library {
-    pub fn new(shared: Arc<Shared>, shelf: Box<dyn Shelf>, options: Options) -> Self {
-        let (scan, store) =
-            (Scan { began: Instant::now(), models: shelf.scan() }, Store::open(options.settings_file));
+    pub fn new(server: Arc<ServerState>, loader: Box<dyn ModelLoader>, options: LibraryOptions) -> Self {
+        let scan = Scan { began: Instant::now(), models: loader.scan() };
+        let store = SettingsStore::open(options.settings_file);
         store.set_models(&scan.models);
-        let pool = Pool::new(shelf, store, shared, options.limit_bytes, options.queue_size);
         Self {
-            pool: Arc::new(pool),
-            only: None,
-            scan: Mutex::new(scan),
+            pool: Arc::new(ModelPool::new(loader, store, server, options.limit_bytes, options.queue_size)),
+            single: None,
             downloads: Downloads::default(),
-            changing: Mutex::new(()),
+            scan: Mutex::new(scan),
+            changing_settings: Mutex::new(()),
         }
     }
 
-    pub fn of_one(shared: Arc<Shared>, only: Only) -> Self {
-        let loaded = only.loaded(&shared);
-        let options = Options { limit_bytes: only.limit_bytes, queue_size: usize::MAX, settings_file: None };
-        let library = Self::new(shared, Box::new(only.clone()), options);
-        library.pool.admit(&only.id, loaded, only.planned_bytes());
-        Self { only: Some(only), ..library }
+    /// The library of a server of one model, which is already loaded.
+    pub fn single(single: SingleModel) -> Self {
+        let model = single.model();
+        let options =
+            LibraryOptions { limit_bytes: single.limit_bytes, queue_size: usize::MAX, settings_file: None };
+        let library = Self::new(Arc::clone(&model.server), Box::new(single.clone()), options);
+        library.pool.insert_loaded(model, single.planned_bytes());
+        Self { single: Some(single), ..library }
     }
 
     pub fn count(&self) -> usize {
         lock(&self.scan).models.len()
     }
 
-    pub(crate) fn shared(&self) -> &Arc<Shared> {
-        &self.pool.shared
+    pub(crate) fn server(&self) -> &Arc<ServerState> {
+        &self.pool.server
     }
 
-    pub(crate) fn router(self: &Arc<Self>) -> Router {
-        dispatch::router(self).merge(listing::router().merge(admin::router()).with_state(Arc::clone(self)))
-    }
-
-    /// Begins to load the pinned models. What it returns unloads them all.
+    /// Begins to load the pinned models. The closure that it returns unloads every model.
     pub(crate) fn start(&self) -> io::Result<impl FnOnce()> {
-        if self.only.is_none() {
+        if self.single.is_none() {
             self.pool.measure_base();
         }
         let unloader = self.pool.start()?;
@@ -100,16 +94,16 @@ impl Library {
         Ok(|| self.pool.close(unloader))
     }
 
-    fn models(&self) -> Vec<Listed> {
+    pub(crate) fn models(&self) -> Vec<ListedModel> {
         lock(&self.scan).models.clone()
     }
 
-    /// Reads folders, so it is not for the server's own thread.
+    /// Reads folders, so it must not run on the thread that serves connections.
     fn rescan(&self) {
-        let (began, mut models) = (Instant::now(), self.pool.shelf.scan());
+        let (began, mut models) = (Instant::now(), self.pool.loader.scan());
         let (present, mut scan) = (self.pool.ids(), lock(&self.scan));
         if began >= scan.began {
-            // A model in memory outlasts its files.
+            // A model in memory stays listed even if its files are gone.
             scan.models.retain(|old| present.contains(&old.id) && models.iter().all(|new| new.id != old.id));
             models.append(&mut scan.models);
             self.pool.store.set_models(&models);
@@ -117,16 +111,11 @@ impl Library {
         }
     }
 
-    async fn rescan_if_older(self: &Arc<Self>, age: Duration) -> Result<()> {
-        if self.only.is_some() || lock(&self.scan).began.elapsed() < age {
+    pub(crate) async fn rescan_if_older(self: &Arc<Self>, age: Duration) -> Result<()> {
+        if self.single.is_some() || lock(&self.scan).began.elapsed() < age {
             return Ok(());
         }
         let library = Arc::clone(self);
         tokio::task::spawn_blocking(move || library.rescan()).await.map_err(ApiError::internal)
     }
-}
-
-/// No update of the library's is left half done by a panic.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use axum::http::StatusCode;
 
-use super::{Library, Listed};
+use super::{Library, ListedModel};
 use crate::error::{ApiError, Result};
 
 impl Library {
-    /// Its id, and then its aliases.
-    pub(super) fn names(&self, id: &str) -> Vec<String> {
+    /// The model's id, and then its aliases.
+    pub(crate) fn names(&self, id: &str) -> Vec<String> {
         let mut names = vec![id.to_owned()];
-        let given = self.only.iter().flat_map(|only| only.aliases.clone());
+        let given = self.single.iter().flat_map(|single| single.names.aliases.clone());
         for alias in given.chain(self.pool.store.get(id).model_alias) {
             if !names.contains(&alias) {
                 names.push(alias);
@@ -21,14 +21,14 @@ impl Library {
         names
     }
 
-    pub(super) fn default_model(&self) -> Option<Listed> {
+    pub(crate) fn default_model(&self) -> Option<ListedModel> {
         let models = self.models();
         models.iter().find(|model| self.pool.store.get(&model.id).is_default).or(models.first()).cloned()
     }
 
     /// The models with that id or alias; else with that other name; else the variants of that repository.
-    fn named(&self, name: &str) -> Vec<Listed> {
-        let closeness = |model: &Listed| {
+    fn named(&self, name: &str) -> Vec<ListedModel> {
+        let closeness = |model: &ListedModel| {
             let is_variant = model.id.rsplit_once(':').is_some_and(|(repo, _)| repo == name);
             let has = |names: &[String]| names.iter().any(|own| own == name);
             [is_variant, has(&model.other_names), has(&self.names(&model.id))]
@@ -41,18 +41,18 @@ impl Library {
         models
     }
 
-    /// The model of that name, or with none the default.
-    pub(super) async fn find(self: &Arc<Self>, name: Option<&str>) -> Result<Listed> {
+    /// The model of that name, or the default model if no name is given.
+    pub(crate) async fn find(self: &Arc<Self>, name: Option<&str>) -> Result<ListedModel> {
         let look = || name.map_or_else(|| Vec::from_iter(self.default_model()), |name| self.named(name));
-        if let Ok([only]) = <[Listed; 1]>::try_from(look()) {
+        if let Ok([only]) = <[ListedModel; 1]>::try_from(look()) {
             return Ok(only);
         }
         self.rescan_if_older(Duration::ZERO).await?;
-        let message = match (&look()[..], name, &self.only) {
+        let message = match (&look()[..], name, &self.single) {
             ([only], ..) => return Ok(only.clone()),
             (_, None, _) => "the library has no models; get one with `riffle pull`".into(),
-            ([], Some(name), Some(only)) => {
-                format!("there is no model {name:?}; this server has {:?}", only.id)
+            ([], Some(name), Some(single)) => {
+                format!("there is no model {name:?}; this server has {:?}", single.names.id)
             }
             ([], Some(name), None) => {
                 format!("there is no model {name:?}; /v1/models lists those that there are")
@@ -66,7 +66,7 @@ impl Library {
     }
 }
 
-/// A name of `model` besides the one that it shares.
-fn own_name<'a>(model: &'a Listed, shared: &str) -> &'a str {
+/// A name of `model` other than the ambiguous one.
+fn own_name<'a>(model: &'a ListedModel, shared: &str) -> &'a str {
     [&model.id].into_iter().chain(&model.other_names).find(|name| *name != shared).unwrap_or(&model.id)
 }

@@ -1,15 +1,15 @@
-//! One model's settings, under oMLX's names. None is a path.
+//! One model's settings, under oMLX's names. No setting is a path, since a client can change them.
 
 use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Loaded;
 use crate::body::Fields;
+use crate::defaults::{MAX_TOKENS, ModelDefaults, PARAMETERS, TOP_K};
 use crate::error::{ApiError, Result};
-use crate::external::Kind;
-use crate::hosted::Defaults;
+use crate::external::ExternalEngine;
+use crate::model_handle::ModelHandle;
 
 const DRAFTS: [&str; 5] = ["auto", "off", "ngram", "mtp", "dflash"];
 const LONGEST_CONTEXT: usize = 1 << 20;
@@ -24,14 +24,14 @@ pub struct ModelSettings {
     pub max_context_window: Option<usize>,
     /// A value of `--draft`.
     pub draft: Option<String>,
-    /// The name of a [`Kind`].
+    /// The name of an [`ExternalEngine`].
     external_engine: Option<String>,
     #[serde(flatten)]
-    defaults: Defaults,
+    defaults: ModelDefaults,
 }
 
 impl ModelSettings {
-    /// Leaves out what this version cannot use, which another may have written.
+    /// Skips settings that this version cannot use, which another version may have written.
     pub(super) fn from_stored(id: &str, stored: &Value) -> Self {
         let mut settings = Self::default();
         for (key, value) in stored.as_object().into_iter().flatten() {
@@ -42,7 +42,7 @@ impl ModelSettings {
         settings
     }
 
-    /// `null` clears it.
+    /// `null` clears the setting.
     pub(super) fn set(&mut self, key: &str, value: &Value) -> Result<()> {
         let (mut field, defaults) = (Fields::with(key, value.clone()), &mut self.defaults);
         let mut text = |check: fn(&str) -> std::result::Result<(), String>| -> Result<Option<String>> {
@@ -53,28 +53,29 @@ impl ModelSettings {
         match key {
             "model_alias" => self.model_alias = text(check_alias)?,
             "draft" => self.draft = text(check_draft)?,
-            "external_engine" => self.external_engine = text(|name| name.parse::<Kind>().map(drop))?,
+            "external_engine" => {
+                self.external_engine = text(|name| name.parse::<ExternalEngine>().map(drop))?
+            }
             "is_pinned" => self.is_pinned = field.flag(key)?,
             "is_default" => self.is_default = field.flag(key)?,
             "ttl_seconds" => self.ttl_seconds = field.optional(key)?,
             "max_context_window" => self.max_context_window = field.within(key, 2..=LONGEST_CONTEXT)?,
-            "max_tokens" => defaults.max_tokens = field.within(key, 1..=LONGEST_CONTEXT)?,
-            "temperature" => defaults.temperature = field.within(key, 0.0..=2.0)?,
-            "top_p" => defaults.top_p = field.within(key, 0.0..=1.0)?,
-            "top_k" => defaults.top_k = field.within(key, 0..=i32::MAX as usize)?,
-            "min_p" => defaults.min_p = field.within(key, 0.0..=1.0)?,
-            "presence_penalty" => defaults.presence_penalty = field.within(key, -2.0..=2.0)?,
-            "frequency_penalty" => defaults.frequency_penalty = field.within(key, -2.0..=2.0)?,
-            "repetition_penalty" => defaults.repetition_penalty = field.within(key, 0.01..=100.0)?,
+            "max_tokens" => defaults.sampling.set(&MAX_TOKENS, field.within(key, 1..=LONGEST_CONTEXT)?),
+            "top_k" => defaults.sampling.set(&TOP_K, field.within(key, 0..=i32::MAX as usize)?),
             "chat_template_kwargs" => {
                 defaults.chat_template_kwargs = field.optional(key)?.unwrap_or_default()
             }
-            _ => return Err(ApiError::unsupported(key, "is not a setting of a model")),
+            _ => match PARAMETERS.iter().find(|parameter| parameter.name == key) {
+                Some(parameter) => {
+                    defaults.sampling.set(parameter, field.within(key, parameter.range.clone())?)
+                }
+                None => return Err(ApiError::unsupported(key, "is not a setting of a model")),
+            },
         }
         Ok(())
     }
 
-    pub fn external_engine(&self) -> Option<Kind> {
+    pub fn external_engine(&self) -> Option<ExternalEngine> {
         self.external_engine.as_ref()?.parse().ok()
     }
 
@@ -82,22 +83,21 @@ impl ModelSettings {
         self.ttl_seconds.filter(|&seconds| seconds > 0).map(Duration::from_secs)
     }
 
-    /// Whether a model that was loaded with these can go on under `other`.
-    pub(super) fn loads_like(&self, other: &Self) -> bool {
+    /// Whether a model that was loaded with `old` must be loaded again for these settings to take effect.
+    pub(super) fn needs_reload_from(&self, old: &Self) -> bool {
         (self.max_context_window, &self.draft, &self.external_engine)
-            == (other.max_context_window, &other.draft, &other.external_engine)
+            != (old.max_context_window, &old.draft, &old.external_engine)
     }
 
-    pub(super) fn apply(self, id: &str, Loaded { hosted, aliases, .. }: &Loaded) {
-        hosted.set_names(id.to_owned(), aliases.iter().cloned().chain(self.model_alias).collect());
-        hosted.set_defaults(self.defaults);
+    pub(super) fn apply(self, model: &ModelHandle) {
+        model.configure(self.model_alias, self.defaults);
     }
 }
 
 fn check_alias(alias: &str) -> std::result::Result<(), String> {
-    let is_sound =
+    let is_valid =
         !alias.trim().is_empty() && alias.len() <= LONGEST_ALIAS && !alias.contains(char::is_control);
-    if is_sound { Ok(()) } else { Err(format!("must be one line of 1 to {LONGEST_ALIAS} bytes, or null")) }
+    if is_valid { Ok(()) } else { Err(format!("must be one line of 1 to {LONGEST_ALIAS} bytes, or null")) }
 }
 
 fn check_draft(draft: &str) -> std::result::Result<(), String> {

@@ -8,28 +8,29 @@ use std::sync::Mutex;
 
 use serde_json::{Map, Value, json};
 
-use super::{Listed, ModelSettings, lock};
+use super::{ListedModel, ModelSettings};
+use crate::lock;
 
 const VERSION: u64 = 1;
 
-pub struct Store {
-    /// Without one, the settings last as long as the process.
+pub struct SettingsStore {
+    /// Without a file, the settings last as long as the process.
     path: Option<PathBuf>,
     /// Locked while the file is written, which no reader should wait for.
     document: Mutex<Value>,
     settings: Mutex<BTreeMap<String, ModelSettings>>,
-    names: Mutex<Names>,
+    names: Mutex<OtherNames>,
 }
 
 #[derive(Default)]
-struct Names {
+struct OtherNames {
     /// By id, the other names that only this model has. Its settings may be under one of them.
     own: BTreeMap<String, Vec<String>>,
-    /// Those that several models have, and none as its id.
+    /// The names that several models share, and that are no model's id.
     shared: BTreeSet<String>,
 }
 
-impl Store {
+impl SettingsStore {
     pub fn open(path: Option<PathBuf>) -> Self {
         let read = |path: &Path| {
             let warn = |error: &io::Error| tracing::warn!("cannot read {}: {error}", path.display());
@@ -48,7 +49,7 @@ impl Store {
         }
     }
 
-    pub fn set_models(&self, models: &[Listed]) {
+    pub fn set_models(&self, models: &[ListedModel]) {
         let (ids, mut owners) =
             (BTreeSet::from_iter(models.iter().map(|model| &model.id)), BTreeMap::<_, Vec<_>>::new());
         for model in models {
@@ -56,15 +57,15 @@ impl Store {
                 owners.entry(name).or_default().push(&*model.id);
             }
         }
-        let mut names = Names::default();
+        let mut names = OtherNames::default();
         for (name, owners) in owners {
             if let [only] = owners[..] {
                 names.own.entry(only.to_owned()).or_default().push(name.clone());
                 continue;
             }
             names.shared.insert(name.clone());
-            let is_news = !lock(&self.names).shared.contains(name);
-            if is_news && lock(&self.settings).contains_key(name) {
+            let is_new = !lock(&self.names).shared.contains(name);
+            if is_new && lock(&self.settings).contains_key(name) {
                 let owners = owners.join(", ");
                 tracing::warn!(
                     "the settings of {name:?} could be for any of {owners}, and are not used; rename their key to one"
@@ -123,7 +124,7 @@ fn edited(mut document: Value, id: &str, changes: &Map<String, Value>) -> Value 
     document
 }
 
-/// `None` if there is no file, or a damaged one, which is moved aside.
+/// `None` if the file is missing or damaged. A damaged file is moved aside.
 fn read(path: &Path) -> io::Result<Option<Value>> {
     let bytes = match fs::read(path) {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
@@ -151,9 +152,9 @@ fn rewrite(path: &Path, edit: impl FnOnce(Option<Value>) -> Value) -> io::Result
     let folder = path.parent().unwrap_or(&path);
     fs::create_dir_all(folder)?;
     // Windows locks no file that is open only for appending.
-    let turn =
+    let lock_file =
         File::options().create(true).read(true).append(true).open(path.with_added_extension("lock"))?;
-    turn.lock()?;
+    lock_file.lock()?;
     let document = edit(read(&path)?);
     let mut staged = tempfile::NamedTempFile::new_in(folder)?;
     staged.write_all(format!("{document:#}\n").as_bytes())?;

@@ -12,15 +12,15 @@ pub struct Latencies {
     queue: Histogram,
     first_token: Histogram,
     between_tokens: Histogram,
-    whole: Histogram,
+    request: Histogram,
 }
 
 impl Default for Latencies {
     fn default() -> Self {
         // From 1 ms to 17 minutes: a cached prompt and a long cold one both have to land inside.
-        let [queue, first_token, between_tokens, whole] =
+        let [queue, first_token, between_tokens, request] =
             [(); 4].map(|()| Histogram::new(exponential_buckets(0.001, 2.0, 21)));
-        Self { queue, first_token, between_tokens, whole }
+        Self { queue, first_token, between_tokens, request }
     }
 }
 
@@ -33,7 +33,7 @@ impl Latencies {
         registry.register("queue_seconds", "From submission to the start of work", self.queue);
         registry.register("first_token_seconds", "From submission to the first token", self.first_token);
         registry.register("token_gap_seconds", "From one token to the next", self.between_tokens);
-        registry.register("request_seconds", "From submission to the end of a complete reply", self.whole);
+        registry.register("request_seconds", "From submission to the end of a complete reply", self.request);
     }
 }
 
@@ -54,7 +54,7 @@ impl Stopwatch {
                 Some(previous) => (&latencies.between_tokens, previous),
                 None => (&latencies.first_token, self.submitted),
             },
-            Update::Finished(_) => (&latencies.whole, self.submitted),
+            Update::Finished(_) => (&latencies.request, self.submitted),
             Update::Progress(_) | Update::Failed(_) => return,
         };
         histogram.observe((now - since).as_secs_f64());

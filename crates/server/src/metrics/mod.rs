@@ -4,7 +4,7 @@ mod latency;
 
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::Extension;
 use axum::http::header;
 use axum::response::IntoResponse;
 use prometheus_client::encoding::text;
@@ -13,27 +13,27 @@ use prometheus_client::metrics::gauge::ConstGauge;
 use prometheus_client::registry::Registry;
 use riffle_engine::{DiskStats, Stats};
 
-use crate::app::{App, Backend};
 use crate::error::{ApiError, Result};
 use crate::memory;
+use crate::model_handle::ModelHandle;
 pub use latency::{Latencies, Stopwatch};
 
 const CONTENT_TYPE: &str = "application/openmetrics-text; version=1.0.0; charset=utf-8";
 
-pub async fn metrics(State(app): State<Arc<App>>) -> Result<impl IntoResponse> {
+pub async fn metrics(Extension(model): Extension<Arc<ModelHandle>>) -> Result<impl IntoResponse> {
     let mut scrape = Scrape(Registry::with_prefix("riffle"));
     // An external engine keeps its counts to itself.
-    if let Backend::Own(served) = &app.backend {
-        let stats = served.engine.stats();
+    if let Some(local) = model.generator.as_local() {
+        let stats = local.engine.stats();
         scrape.requests(&stats);
         scrape.work(&stats);
         scrape.cache(&stats);
-        scrape.memory(&stats, served.memory_limit);
+        scrape.memory(&stats, local.memory_limit);
         if let Some(disk) = &stats.disk {
             scrape.disk(disk);
         }
     }
-    app.latencies.clone().register(&mut scrape.0);
+    model.latencies.clone().register(&mut scrape.0);
 
     let mut body = String::new();
     text::encode(&mut body, &scrape.0).map_err(ApiError::internal)?;

@@ -4,6 +4,8 @@ use axum::Router;
 use axum::http::header;
 use axum::routing::get;
 
+use crate::routes::RouterState;
+
 /// The pages run only their own scripts and reach only this server. Trusted Types make the browser
 /// refuse `innerHTML` and its kin, so no string can become markup.
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self' data:; \
@@ -70,12 +72,12 @@ fn files() -> impl Iterator<Item = &'static File> {
     PAGES.iter().chain(ASSETS)
 }
 
-/// Whether `path` is one of the pages' files. They hold no secrets, and so need no API key.
+/// Whether `path` is one of the pages' files.
 pub fn is_page(path: &str) -> bool {
     files().any(|file| file.route == path)
 }
 
-pub fn router() -> Router {
+pub fn router() -> Router<RouterState> {
     files().fold(Router::new(), |router, file| {
         let headers = [
             (header::CONTENT_TYPE, content_type(file.name)),

@@ -1,4 +1,4 @@
-use riffle_server::Settings;
+use riffle_server::ServerSettings;
 
 use crate::harness::{ROUTES, Server};
 use crate::http::Headers;
@@ -7,13 +7,16 @@ fn status(server: &Server, headers: &Headers) -> u16 {
     server.call("GET /v1/models", headers, b"").status
 }
 
-fn with_key() -> Settings {
-    Settings { api_key: Some("secret".into()), ..Settings::default() }
+fn with_key() -> ServerSettings {
+    ServerSettings { api_key: Some("secret".into()), ..ServerSettings::default() }
 }
 
 #[test]
 fn without_a_key_set_any_key_passes() {
-    assert_eq!(status(&Server::with_settings(Settings::default()), &[("authorization", "Bearer any")]), 200);
+    assert_eq!(
+        status(&Server::with_settings(ServerSettings::default()), &[("authorization", "Bearer any")]),
+        200
+    );
 }
 
 #[test]
@@ -43,8 +46,10 @@ fn only_health_and_ready_need_no_key() {
 
 #[test]
 fn a_host_must_be_local_or_allowed() {
-    let server =
-        Server::with_settings(Settings { allowed_hosts: vec!["box.test".into()], ..Settings::default() });
+    let server = Server::with_settings(ServerSettings {
+        allowed_hosts: vec!["box.test".into()],
+        ..ServerSettings::default()
+    });
     for host in ["localhost", "LOCALHOST:8000", "127.0.0.1:1", "[::1]:8000", "box.test:8000"] {
         assert_eq!(status(&server, &[("host", host)]), 200, "{host}");
     }
@@ -57,7 +62,7 @@ fn a_host_must_be_local_or_allowed() {
 #[test]
 fn an_origin_must_be_the_servers_own_or_allowed() {
     let allowed_origins = vec!["https://app.test".into()];
-    let server = Server::with_settings(Settings { allowed_origins, ..Settings::default() });
+    let server = Server::with_settings(ServerSettings { allowed_origins, ..ServerSettings::default() });
     for origin in [&format!("http://{}", server.address), "https://app.test"] {
         let response = server.call("GET /v1/models", &[("origin", origin)], b"");
         assert_eq!((response.status, response.header("access-control-allow-origin")), (200, Some(origin)));
@@ -72,7 +77,8 @@ fn an_origin_must_be_the_servers_own_or_allowed() {
 #[test]
 fn a_star_allows_anything() {
     let any = vec!["*".to_owned()];
-    let settings = Settings { allowed_hosts: any.clone(), allowed_origins: any, ..Settings::default() };
+    let settings =
+        ServerSettings { allowed_hosts: any.clone(), allowed_origins: any, ..ServerSettings::default() };
     assert_eq!(
         status(&Server::with_settings(settings), &[("host", "a.test"), ("origin", "https://b.test")]),
         200
@@ -81,8 +87,10 @@ fn a_star_allows_anything() {
 
 #[test]
 fn a_preflight_needs_an_allowed_origin_but_no_key() {
-    let server =
-        Server::with_settings(Settings { allowed_origins: vec!["https://app.test".into()], ..with_key() });
+    let server = Server::with_settings(ServerSettings {
+        allowed_origins: vec!["https://app.test".into()],
+        ..with_key()
+    });
     let preflight = |origin| {
         let headers = [("origin", origin), ("access-control-request-headers", "authorization")];
         server.call("OPTIONS /v1/chat/completions", &headers, b"")

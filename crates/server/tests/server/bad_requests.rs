@@ -1,5 +1,5 @@
 use riffle_engine::testing::scripted;
-use riffle_server::Settings;
+use riffle_server::ServerSettings;
 use serde_json::{Value, json};
 
 use crate::harness::{
@@ -150,7 +150,7 @@ fn a_body_that_is_no_json_object_is_refused() {
 
 #[test]
 fn an_oversized_body_is_refused_whether_or_not_it_is_announced() {
-    let server = Server::with_settings(Settings { max_request_bytes: 16, ..Settings::default() });
+    let server = Server::with_settings(ServerSettings { max_request_bytes: 16, ..ServerSettings::default() });
     assert_eq!(server.call("POST /tokenize", &[], br#"{"content":"ab"}"#).status, 200);
     let announced = server.call("POST /tokenize", &[("content-length", "17")], b"");
     let chunked = server.call(
@@ -167,7 +167,8 @@ fn an_oversized_body_is_refused_whether_or_not_it_is_announced() {
 fn a_model_without_a_template_only_completes() {
     let mut header = header();
     header.remove("tokenizer.chat_template");
-    let server = Server::start(&header, scripted(VOCABULARY, CONTEXT, recite("Hello")), Settings::default());
+    let server =
+        Server::start(&header, scripted(VOCABULARY, CONTEXT, recite("Hello")), ServerSettings::default());
     assert_blames(&server, CHAT, json!({}), "messages");
     assert_eq!(text(&server.whole(COMPLETIONS, json!({}))), "Hello");
 }

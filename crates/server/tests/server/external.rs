@@ -3,13 +3,12 @@
 
 use std::path::Path;
 
-use riffle_server::Settings;
-use riffle_server::external::{Kind, Launch};
-use riffle_server::hosted::{Hosted, Shared};
+use riffle_server::external::{ExternalEngine, Launch};
+use riffle_server::{ModelHandle, ServerSettings, ServerState};
 
 fn failure(program: &str, model: &Path) -> String {
     let launch = Launch {
-        kind: Kind::Splash,
+        engine: ExternalEngine::Splash,
         program: program.into(),
         // Any program that lasts can lead the group.
         watchdog: "yes".into(),
@@ -21,7 +20,7 @@ fn failure(program: &str, model: &Path) -> String {
         max_memory: None,
         threads: None,
     };
-    Hosted::external(&Shared::new(Settings::default()), launch).err().unwrap().to_string()
+    ModelHandle::external(&ServerState::new(ServerSettings::default()), launch).err().unwrap().to_string()
 }
 
 #[test]

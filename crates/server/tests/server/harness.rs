@@ -9,7 +9,7 @@ use riffle_engine::Engine;
 use riffle_engine::testing::{FakeModel, scripted};
 use riffle_formats::{Gguf, Metadata};
 use riffle_model::{Capacity, Model};
-use riffle_server::{Served, Settings, serve_until};
+use riffle_server::{LocalGenerator, ModelNames, ServerSettings, serve_until};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
@@ -109,14 +109,13 @@ pub struct Server {
 }
 
 impl Server {
-    pub fn start(header: &Metadata, engine: Engine, settings: Settings) -> Self {
+    pub fn start(header: &Metadata, engine: Engine, settings: ServerSettings) -> Self {
         Self::serving(Chat::from_gguf(header).unwrap(), engine, settings)
     }
 
-    pub fn serving(chat: Chat, engine: Engine, settings: Settings) -> Self {
-        let served = Served {
-            name: "owner/model".into(),
-            aliases: vec!["alias".into()],
+    pub fn serving(chat: Chat, engine: Engine, settings: ServerSettings) -> Self {
+        let names = ModelNames { id: "owner/model".into(), aliases: vec!["alias".into()] };
+        let generator = LocalGenerator {
             chat,
             engine: Arc::new(engine),
             device: "cpu".into(),
@@ -125,22 +124,24 @@ impl Server {
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         let (stop, stopped) = oneshot::channel();
-        let thread = thread::spawn(|| serve_until(listener, served, settings, async { drop(stopped.await) }));
+        let thread = thread::spawn(|| {
+            serve_until(listener, names, generator, settings, async { drop(stopped.await) })
+        });
         Self { address, sequences: Arc::default(), stop: Some(stop), thread: Some(thread) }
     }
 
     pub fn scripted(context: usize, next: impl Fn(&[u32]) -> u32 + Send + 'static) -> Self {
-        Self::start(&header(), scripted(VOCABULARY, context, next), Settings::default())
+        Self::start(&header(), scripted(VOCABULARY, context, next), ServerSettings::default())
     }
 
     pub fn with_engine(
         settings: riffle_engine::Settings,
         next: impl FnMut(&[u32]) -> u32 + Send + 'static,
     ) -> Self {
-        Self::start(&header(), Engine::start(fake_model(next), settings), Settings::default())
+        Self::start(&header(), Engine::start(fake_model(next), settings), ServerSettings::default())
     }
 
-    pub fn with_settings(settings: Settings) -> Self {
+    pub fn with_settings(settings: ServerSettings) -> Self {
         Self::start(&header(), scripted(VOCABULARY, CONTEXT, recite("Hello")), settings)
     }
 
@@ -166,7 +167,7 @@ impl Server {
             seen.lock().unwrap().push(sequence.to_vec());
             next(sequence)
         });
-        let mut server = Self::serving(chat, engine, Settings::default());
+        let mut server = Self::serving(chat, engine, ServerSettings::default());
         server.sequences = sequences;
         server
     }

@@ -3,7 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
-use riffle_server::Settings;
+use riffle_server::ServerSettings;
 use serde_json::{Value, json};
 
 use crate::harness::{CHAT, COMPLETIONS, ENDLESS, LLAMA, Server, body, text};
@@ -41,7 +41,7 @@ mod endless_workers {
                 .unwrap();
             let settings = riffle_engine::Settings { request_timeout, ..Default::default() };
             let engine = Engine::start(fake_model(recite("Hello")), settings);
-            Self { server: Server::serving(chat, engine, Settings::default()), ids, _folder: folder }
+            Self { server: Server::serving(chat, engine, ServerSettings::default()), ids, _folder: folder }
         }
 
         fn wait_for_workers(&self, count: usize) {
@@ -110,7 +110,8 @@ mod endless_workers {
 #[test]
 fn half_sent_requests_do_not_hold_a_stopping_server() {
     // Longer than the test may take.
-    let mut server = Server::with_settings(Settings { drain_timeout: 100 * PATIENCE, ..Settings::default() });
+    let mut server =
+        Server::with_settings(ServerSettings { drain_timeout: 100 * PATIENCE, ..ServerSettings::default() });
     let head = format!("POST {CHAT} HTTP/1.1\r\nHost: localhost\r\nContent-Length: 99\r\n");
     let clients = [head.clone(), head + "\r\n{"].map(|sent| {
         let mut client = TcpStream::connect(server.address).unwrap();

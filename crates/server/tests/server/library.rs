@@ -7,11 +7,11 @@ use std::thread;
 use riffle_chat::Chat;
 use riffle_engine::Engine;
 use riffle_engine::testing::scripted;
-use riffle_server::hosted::{Hosted, Shared};
 use riffle_server::library::{
-    Download, DownloadRequest, Library, Listed, Loaded, Options, Order, Room, Shelf,
+    Download, DownloadRequest, Library, LibraryOptions, ListedModel, LoadRequest, MemoryReservation,
+    ModelLoader,
 };
-use riffle_server::{Served, Settings, serve_library};
+use riffle_server::{LocalGenerator, ModelHandle, ServerSettings, ServerState, serve_library};
 use serde_json::{Value, json};
 use tokio::sync::oneshot;
 
@@ -23,19 +23,17 @@ const QUEUE: usize = 3;
 /// Each load waits to be handed its engine, and panics if it is handed none.
 struct OnCue(Mutex<mpsc::Receiver<Option<Arc<Engine>>>>);
 
-impl Shelf for OnCue {
-    fn scan(&self) -> Vec<Listed> {
-        vec![Listed { id: "a".into(), ..Listed::default() }]
+impl ModelLoader for OnCue {
+    fn scan(&self) -> Vec<ListedModel> {
+        vec![ListedModel { id: "a".into(), ..ListedModel::default() }]
     }
 
-    fn load(&self, order: &Order, room: &Room) -> Result<Loaded, String> {
-        room.claim(1)?;
+    fn load(&self, request: &LoadRequest, memory: &MemoryReservation) -> Result<Arc<ModelHandle>, String> {
+        memory.reserve(1)?;
         let cue = self.0.lock().unwrap().recv().map_err(|error| error.to_string())?;
         let (chat, engine) = (Chat::from_gguf(&header()).unwrap(), cue.expect("the loader is broken"));
-        let (name, device) = (order.id.into(), "cpu".into());
-        let served = Served { name, aliases: Vec::new(), chat, engine, device, memory_limit: 0 };
-        let hosted = Hosted::new(order.shared, served);
-        Ok(Loaded { hosted, aliases: Vec::new(), unload: Box::new(|hosted| hosted.shut_down()) })
+        let generator = LocalGenerator { chat, engine, device: "cpu".into(), memory_limit: 0 };
+        Ok(ModelHandle::local(request.server, request.id.into(), generator))
     }
 
     fn download_obstacle(&self) -> Option<String> {
@@ -56,8 +54,9 @@ struct Server {
 impl Server {
     fn start() -> Self {
         let ((cues, cued), (stop, stopped)) = (mpsc::channel(), oneshot::channel());
-        let options = Options { limit_bytes: 1 << 40, queue_size: QUEUE, settings_file: None };
-        let library = Library::new(Shared::new(Settings::default()), Box::new(OnCue(cued.into())), options);
+        let options = LibraryOptions { limit_bytes: 1 << 40, queue_size: QUEUE, settings_file: None };
+        let library =
+            Library::new(ServerState::new(ServerSettings::default()), Box::new(OnCue(cued.into())), options);
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let address = listener.local_addr().unwrap();
         thread::spawn(|| serve_library(listener, library, false, async { drop(stopped.await) }));
@@ -149,5 +148,22 @@ fn without_a_key_a_forwarded_client_cannot_manage_downloads() {
         let refusal = post(&[("x-forwarded-for", "192.0.2.1")]).json(403);
         assert!(refusal["error"]["message"].as_str().unwrap().contains("--api-key"));
         assert_ne!(post(&[]).status, 403);
+    }
+}
+
+/// No engine is cued, so a request that started a load would never be answered.
+#[test]
+fn wrong_methods_and_monitoring_load_no_model() {
+    let server = Server::start();
+    let call = |line| http::send(server.address, line, &[], b"").response();
+    for line in ["GET /v1/chat/completions", "PUT /tokenize", "POST /props", "POST /v1/models/a"] {
+        assert_eq!(call(line).json(405)["error"]["code"], "method_not_allowed", "{line}");
+    }
+    assert_eq!(call("GET /messages").json(405)["type"], "error");
+    assert_eq!(call("POST /v1/messages/batches").json(404)["error"]["type"], "not_found_error");
+    assert_eq!(call("GET /v1/ready").json(200)["status"], "ok");
+    assert_eq!(call("GET /metrics").json(409)["error"]["code"], "model_not_loaded");
+    for line in ["GET /status", "POST /v1/memory/release"] {
+        assert_eq!(call(line).json(200), json!({ "model": "a", "loaded": false }), "{line}");
     }
 }

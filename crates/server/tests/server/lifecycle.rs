@@ -6,7 +6,7 @@ use std::sync::mpsc;
 
 use riffle_engine::Engine;
 use riffle_engine::testing::scripted;
-use riffle_server::Settings;
+use riffle_server::ServerSettings;
 use serde_json::json;
 
 use crate::harness::{
@@ -110,7 +110,7 @@ fn a_failed_engine_answers_503_until_it_has_restarted() {
     let broken = fake_model(|_| panic!("a fault that the test asks for"));
     let engine =
         Engine::start_reloadable(broken, Box::new(move || Ok(next.recv().unwrap())), Default::default());
-    let server = Server::start(&header(), engine, Settings::default());
+    let server = Server::start(&header(), engine, ServerSettings::default());
     let ask = || server.post(CHAT, &body(CHAT, json!({})));
     assert_eq!([(); 3].map(|()| ask().status), [500; 3]);
     for refused in [ask(), server.get("/ready")] {
@@ -132,8 +132,11 @@ fn draining_takes_no_new_request_and_lets_open_ones_finish() {
         next(sequence)
     });
     // Longer than the test may take, so that only the end of the last request can stop the server.
-    let mut server =
-        Server::start(&header(), engine, Settings { drain_timeout: 100 * PATIENCE, ..Settings::default() });
+    let mut server = Server::start(
+        &header(),
+        engine,
+        ServerSettings { drain_timeout: 100 * PATIENCE, ..ServerSettings::default() },
+    );
     let _idle = TcpStream::connect(server.address).unwrap();
     let dashboard = server.get("/v1/mtplx/metrics/stream");
     assert_eq!(dashboard.status, 200);

@@ -3,7 +3,7 @@
 use std::fs;
 use std::path::Path;
 
-use riffle_server::Settings;
+use riffle_server::ServerSettings;
 
 use crate::harness::Server;
 
@@ -24,7 +24,8 @@ fn files(folder: &Path, prefix: &str) -> Vec<(String, String)> {
 
 #[test]
 fn every_file_is_embedded_and_served_under_the_policy_without_the_key() {
-    let server = Server::with_settings(Settings { api_key: Some("secret".into()), ..Settings::default() });
+    let server =
+        Server::with_settings(ServerSettings { api_key: Some("secret".into()), ..ServerSettings::default() });
     let files = files(&Path::new(env!("CARGO_MANIFEST_DIR")).join("web"), "/assets");
     assert!(files.iter().any(|(route, _)| route == "/"));
     for (route, text) in files {

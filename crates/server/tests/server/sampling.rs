@@ -3,7 +3,7 @@
 use riffle_engine::Engine;
 use riffle_engine::testing::{FakeModel, scripted};
 use riffle_model::Capacity;
-use riffle_server::Settings;
+use riffle_server::ServerSettings;
 use serde_json::{Value, json};
 
 use crate::harness::{CONTEXT, LLAMA, ROUTES, Server, VOCABULARY, header, ids, text};
@@ -28,7 +28,7 @@ fn undecided(header: &riffle_formats::Metadata) -> Server {
         }
         Ok(())
     });
-    Server::start(header, Engine::start(Box::new(model), Default::default()), Settings::default())
+    Server::start(header, Engine::start(Box::new(model), Default::default()), ServerSettings::default())
 }
 
 #[test]
@@ -135,7 +135,7 @@ fn text_prompts_start_with_bos_if_the_model_wants_one() {
     let mut header = header();
     header.insert("tokenizer.ggml.add_bos_token", riffle_formats::Value::Bool(true));
     let echo_first = scripted(VOCABULARY, CONTEXT, |sequence| sequence[0]);
-    let server = Server::start(&header, echo_first, Settings::default());
+    let server = Server::start(&header, echo_first, ServerSettings::default());
     let first =
         |prompt| server.whole(LLAMA, json!({ "prompt": prompt, "n_predict": 1, "return_tokens": true }));
     assert_eq!(first(json!("Hi"))["tokens"], json!(ids("<|endoftext|>")));

@@ -3,7 +3,7 @@ use std::sync::{Arc, Mutex, mpsc};
 use riffle_engine::Engine;
 use riffle_engine::testing::FakeModel;
 use riffle_model::Capacity;
-use riffle_server::Settings;
+use riffle_server::ServerSettings;
 use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
@@ -32,7 +32,7 @@ fn server() -> (Server, Arc<Mutex<Vec<String>>>) {
         Ok(())
     });
     let settings = riffle_engine::Settings { max_context: 4096, ..Default::default() };
-    (Server::start(&header(), Engine::start(Box::new(model), settings), Settings::default()), prompts)
+    (Server::start(&header(), Engine::start(Box::new(model), settings), ServerSettings::default()), prompts)
 }
 
 fn judgment(more: Value) -> Value {

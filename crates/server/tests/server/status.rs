@@ -64,7 +64,7 @@ fn metrics_have_the_same_counts_and_the_latencies() {
 fn memory_is_released_until_the_next_request_but_not_during_one() {
     let load = || fake_model(|_| 0);
     let engine = Engine::start_reloadable(load(), Box::new(move || Ok(load())), Settings::default());
-    let server = Server::start(&header(), engine, riffle_server::Settings::default());
+    let server = Server::start(&header(), engine, riffle_server::ServerSettings::default());
     assert_eq!(server.call(RELEASE, &[], b"").json(200), json!({ "status": "ok" }));
     server.await_status("/loaded", false);
     assert_eq!(server.get("/ready").status, 200);
@@ -78,8 +78,10 @@ fn memory_is_released_until_the_next_request_but_not_during_one() {
 
 #[test]
 fn all_three_need_the_key() {
-    let server =
-        Server::with_settings(riffle_server::Settings { api_key: Some("key".into()), ..Default::default() });
+    let server = Server::with_settings(riffle_server::ServerSettings {
+        api_key: Some("key".into()),
+        ..Default::default()
+    });
     for line in ["GET /status", "GET /metrics", RELEASE] {
         assert_eq!(server.call(line, &[], b"").status, 401);
         assert_eq!(server.call(line, &[("x-api-key", "key")], b"").status, 200);

@@ -1,27 +1,11 @@
 //! Errors in Anthropic's shape.
 
-use axum::body::Body;
-use axum::extract::Request;
-use axum::http::{StatusCode, header};
-use axum::middleware::Next;
-use axum::response::Response;
+use axum::http::StatusCode;
 use serde_json::{Value, json};
 
 use crate::error::{ApiError, Overflow};
 
-/// Wraps every other layer, since the guard and the router fail before any dialect is chosen.
-pub async fn reshape_errors(request: Request, next: Next) -> Response {
-    let rest = request.uri().path().strip_prefix("/v1/messages");
-    let is_ours = rest.is_some_and(|rest| rest.is_empty() || rest.starts_with('/'));
-    let mut response = next.run(request).await;
-    if is_ours && let Some(error) = response.extensions_mut().remove::<ApiError>() {
-        response.headers_mut().remove(header::CONTENT_LENGTH);
-        *response.body_mut() = Body::from(json(&error).to_string());
-    }
-    response
-}
-
-pub fn json(error: &ApiError) -> Value {
+pub fn error_json(error: &ApiError) -> Value {
     let kind = match error.status {
         StatusCode::UNAUTHORIZED => "authentication_error",
         StatusCode::FORBIDDEN => "permission_error",

@@ -3,16 +3,16 @@
 use riffle_chat::{Message, Part, Role, ToolCall};
 use serde_json::Value;
 
-use crate::app::App;
 use crate::body::Fields;
 use crate::dialect::content::{Media, assistant_turn, tool_result, typed_parts};
 use crate::error::Result;
+use crate::model_handle::ModelHandle;
 
 pub const MESSAGES: &str = "messages";
 
-pub fn read(app: &App, fields: &mut Fields) -> Result<Vec<Message>> {
+pub fn read(model: &ModelHandle, fields: &mut Fields) -> Result<Vec<Message>> {
     let mut history = Vec::new();
-    let in_system = Media::for_message(app, Role::System, &[]);
+    let in_system = Media::for_message(model, Role::System, &[]);
     if fields.peek("system").is_some() {
         let content = parts(fields, "system", in_system)?;
         history.extend((!content.is_empty()).then(|| Message::of_parts(Role::System, content)));
@@ -23,8 +23,8 @@ pub fn read(app: &App, fields: &mut Fields) -> Result<Vec<Message>> {
     }
     for mut message in messages {
         match message.required::<String>("role")?.as_str() {
-            "user" => read_user(app, &mut message, &mut history)?,
-            "assistant" => read_assistant(app, &mut message, assistant_turn(&mut history))?,
+            "user" => read_user(model, &mut message, &mut history)?,
+            "assistant" => read_assistant(model, &mut message, assistant_turn(&mut history))?,
             "system" | "developer" => {
                 history.push(Message::of_parts(Role::System, parts(&mut message, "content", in_system)?))
             }
@@ -35,15 +35,15 @@ pub fn read(app: &App, fields: &mut Fields) -> Result<Vec<Message>> {
 }
 
 /// Tools' results become messages of their own, ahead of whatever the user adds.
-fn read_user(app: &App, message: &mut Fields, history: &mut Vec<Message>) -> Result<()> {
+fn read_user(model: &ModelHandle, message: &mut Fields, history: &mut Vec<Message>) -> Result<()> {
     let (results, others): (Vec<_>, Vec<_>) =
         typed_parts(message, "content")?.into_iter().partition(|(kind, _)| kind == "tool_result");
     let has_own_turn = results.is_empty() || !others.is_empty();
     for (_, block) in results {
-        history.push(result(block, Media::for_message(app, Role::Tool, history))?);
+        history.push(result(block, Media::for_message(model, Role::Tool, history))?);
     }
     if has_own_turn {
-        let media = Media::for_message(app, Role::User, history);
+        let media = Media::for_message(model, Role::User, history);
         history.push(Message::of_parts(Role::User, from_blocks(others, media)?));
     }
     Ok(())
@@ -58,12 +58,12 @@ fn result(mut block: Fields, media: Media) -> Result<Message> {
     Ok(tool_result(Some(block.required("tool_use_id")?), content))
 }
 
-fn read_assistant(app: &App, message: &mut Fields, turn: &mut Message) -> Result<()> {
-    let media = Media::for_message(app, Role::Assistant, &[]);
+fn read_assistant(model: &ModelHandle, message: &mut Fields, turn: &mut Message) -> Result<()> {
+    let media = Media::for_message(model, Role::Assistant, &[]);
     for (kind, mut block) in typed_parts(message, "content")? {
         match kind.as_str() {
             "thinking" => {
-                let text = thinking(app, &mut block)?;
+                let text = thinking(model, &mut block)?;
                 if !text.is_empty() {
                     turn.reasoning.get_or_insert_default().push_str(&text);
                 }
@@ -83,10 +83,10 @@ fn read_assistant(app: &App, message: &mut Fields, turn: &mut Message) -> Result
 }
 
 /// Thinking that was hidden under another key is lost, and the conversation goes on without it.
-fn thinking(app: &App, block: &mut Fields) -> Result<String> {
+fn thinking(model: &ModelHandle, block: &mut Fields) -> Result<String> {
     let shown: String = block.optional("thinking")?.unwrap_or_default();
     Ok(match block.optional::<String>("signature")? {
-        Some(signature) if shown.is_empty() => app.shared.seal().open(&signature).unwrap_or_default(),
+        Some(signature) if shown.is_empty() => model.server.cipher().decrypt(&signature).unwrap_or_default(),
         _ => shown,
     })
 }

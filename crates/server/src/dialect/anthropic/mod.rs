@@ -7,19 +7,21 @@ mod request;
 
 use std::sync::Arc;
 
+use axum::Extension;
 use axum::Json;
 use axum::body::Body;
-use axum::extract::State;
 use riffle_chat::{Delta, Ending, Piece, Summary, Timings};
 use serde_json::{Value, json};
 
-use super::{Dialect, Frame, Job, all_deltas, model_name, random_id, sampling, timings};
-use crate::app::App;
-use crate::body::{Fields, receive_for};
+use super::{Dialect, Frame, all_deltas, model_name, random_id, sampling};
+use crate::body::{Fields, receive};
+use crate::compat::llama_server::timings;
 use crate::error::{ApiError, Result};
+use crate::generator::PreparedRequest;
+use crate::model_handle::ModelHandle;
 use content::Content;
-pub use errors::reshape_errors;
-use request::Request;
+pub use errors::error_json;
+use request::MessagesRequest;
 
 pub struct Messages {
     id: String,
@@ -31,47 +33,46 @@ pub struct Messages {
     content: Content,
 }
 
-pub async fn count_tokens(State(app): State<Arc<App>>, body: Body) -> Result<Json<Value>> {
-    let mut tokens =
-        receive_for(&app, body, |app, mut fields| request::read(app, &mut fields)?.asked.count(app, &fields))
-            .await?;
-    if let Some(engine) = app.external() {
-        tokens = engine.count(&tokens).await?.into();
-    }
-    Ok(Json(json!({ "input_tokens": tokens })))
+pub async fn count_tokens(Extension(model): Extension<Arc<ModelHandle>>, body: Body) -> Result<Json<Value>> {
+    let tokens = receive(&model, body, |model, mut fields| {
+        request::read(model, &mut fields)?.request.count_tokens(model, &fields)
+    });
+    Ok(Json(json!({ "input_tokens": tokens.await?.await? })))
 }
 
 impl Dialect for Messages {
-    const PROMPT: &str = history::MESSAGES;
-
-    fn read(app: &App, mut fields: Fields) -> Result<(Self, Job)> {
+    fn read(model: &ModelHandle, mut fields: Fields) -> Result<(Self, PreparedRequest)> {
         let max_tokens = fields.required("max_tokens")?;
-        let Request { asked, hides_thinking } = request::read(app, &mut fields)?;
-        let mut job = asked.job(app, &mut fields)?;
-        let generation = &mut job.generation;
+        let MessagesRequest { request, hides_thinking } = request::read(model, &mut fields)?;
+        let mut prepared = request.prepare(model, &mut fields)?;
+        let generation = &mut prepared.generation;
         generation.max_tokens = max_tokens;
         generation.stop_strings.extend(sampling::stop_strings(&mut fields, "stop_sequences")?);
         let prompt_tokens = generation.prompt.tokens.len();
         let dialect = Self {
             id: random_id("msg_"),
-            model: model_name(app, &mut fields)?,
-            context: app.max_context(),
+            model: model_name(model, &mut fields)?,
+            context: model.generator.max_context(),
             max_tokens,
             prompt_tokens,
             has_started: false,
-            content: Content::new(hides_thinking.then(|| app.shared.seal().clone())),
+            content: Content::new(hides_thinking.then(|| model.server.cipher().clone())),
         };
-        Ok((dialect, job))
+        Ok((dialect, prepared))
+    }
+
+    fn prompt_field(&self) -> &'static str {
+        history::MESSAGES
     }
 
     fn id(&self) -> String {
         self.id.clone()
     }
 
-    fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value {
+    fn full_response(&mut self, pieces: &[Piece], summary: &Summary) -> Value {
         all_deltas(pieces, summary).for_each(|delta| drop(self.content.push(delta)));
         let (reason, sequence) = self.stop(summary);
-        // `input` is an object, which half a call cannot be.
+        // `input` is an object, so a call that was cut short is left out.
         if !self.content.is_in_call() {
             self.content.close();
         }
@@ -111,13 +112,13 @@ impl Dialect for Messages {
     }
 
     fn failure(&mut self, error: &ApiError) -> Vec<Frame> {
-        vec![Frame::Named(errors::json(error))]
+        vec![Frame::Named(error_json(error))]
     }
 }
 
 impl Messages {
-    /// Put off until the cache has been consulted, because some clients take the input's usage
-    /// from this event alone. A request that has to queue gets it with the first heartbeat.
+    /// `message_start`. Delayed until the cache has been consulted, because some clients take the input's
+    /// usage from this event alone. A request that has to queue gets it with the first heartbeat.
     fn start(&mut self, cached_tokens: usize) -> Option<Frame> {
         if std::mem::replace(&mut self.has_started, true) {
             return None;

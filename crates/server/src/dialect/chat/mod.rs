@@ -1,23 +1,22 @@
-//! OpenAI's `/v1/chat/completions`, and `/apply-template`, which takes the same body.
+//! OpenAI's `/v1/chat/completions`.
 
-mod request;
+pub mod request;
 
 use std::sync::Arc;
 
-use axum::Json;
-use axum::body::Body;
-use axum::extract::State;
 use riffle_chat::{Answer, Delta, Ending, Piece, Summary, Timings, Tokenizer, ToolCall};
 use serde_json::{Value, json};
 
-use super::logprobs::Listing;
+use super::logprobs::LogprobsList;
 use super::openai::{Envelope, Names, usage};
-use super::{Dialect, Frame, Job, all_deltas, logprobs};
-use crate::app::App;
-use crate::body::{Fields, receive_for};
+use super::{Dialect, Frame, all_deltas, logprobs};
+use crate::body::Fields;
 use crate::error::Result;
+use crate::generator::{Feature, PreparedRequest};
+use crate::model_handle::ModelHandle;
 
-const NAMES: Names = Names { id: "chatcmpl-", whole: "chat.completion", chunk: "chat.completion.chunk" };
+const NAMES: Names =
+    Names { id: "chatcmpl-", full_response: "chat.completion", chunk: "chat.completion.chunk" };
 
 pub struct ChatCompletions {
     envelope: Envelope,
@@ -26,40 +25,33 @@ pub struct ChatCompletions {
     is_in_call: bool,
 }
 
-pub async fn apply_template(State(app): State<Arc<App>>, body: Body) -> Result<Json<Value>> {
-    let mut prompt =
-        receive_for(&app, body, |app, mut fields| request::read(app, &mut fields)?.render(app, &fields))
-            .await?;
-    if let Some(engine) = app.external() {
-        prompt = engine.render(&prompt).await?;
-    }
-    Ok(Json(json!({ "prompt": prompt })))
-}
-
 impl Dialect for ChatCompletions {
-    const PROMPT: &str = request::MESSAGES;
-
-    fn read(app: &App, mut fields: Fields) -> Result<(Self, Job)> {
-        let envelope = Envelope::read(NAMES, app, &mut fields)?;
+    fn read(model: &ModelHandle, mut fields: Fields) -> Result<(Self, PreparedRequest)> {
+        let envelope = Envelope::read(NAMES, model, &mut fields)?;
         let wants_logprobs = fields.flag("logprobs")?;
         let alternatives = fields.within("top_logprobs", 0..=logprobs::MAX_ALTERNATIVES)?.unwrap_or(0);
         if alternatives > 0 && !wants_logprobs {
             return Err(fields.invalid("top_logprobs", "needs logprobs to be true"));
         }
-        if let Some(engine) = app.external().filter(|_| wants_logprobs) {
-            engine.check("logprobs", "logprobs")?;
+        let mut tokenizer = None;
+        if wants_logprobs {
+            model.generator.require(Feature::Logprobs, Some("logprobs"))?;
+            tokenizer = Some(Arc::clone(&model.require_local(Feature::Logprobs)?.chat.tokenizer));
         }
-        let tokenizer = if wants_logprobs { Some(Arc::clone(&app.served()?.chat.tokenizer)) } else { None };
-        let mut job = request::read(app, &mut fields)?.job(app, &mut fields)?;
-        job.generation.logprobs = wants_logprobs.then_some(alternatives);
-        Ok((Self { envelope, tokenizer, is_in_call: false }, job))
+        let mut prepared = request::read(model, &mut fields)?.prepare(model, &mut fields)?;
+        prepared.generation.logprobs = wants_logprobs.then_some(alternatives);
+        Ok((Self { envelope, tokenizer, is_in_call: false }, prepared))
+    }
+
+    fn prompt_field(&self) -> &'static str {
+        request::MESSAGES
     }
 
     fn id(&self) -> String {
         self.envelope.id.clone()
     }
 
-    fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value {
+    fn full_response(&mut self, pieces: &[Piece], summary: &Summary) -> Value {
         let answer: Answer = all_deltas(pieces, summary).collect();
         let calls: Vec<Value> = answer.calls.iter().chain(&answer.cut_call).map(call).collect();
         let content = Some(answer.content).filter(|content| !content.is_empty() || calls.is_empty());
@@ -71,11 +63,11 @@ impl Dialect for ChatCompletions {
             message["tool_calls"] = calls.into();
         }
         let choice = json!({ "message": message, "logprobs": self.logprobs(&[]) });
-        self.envelope.whole(choice, finish_reason(summary, answer.cut_call.is_some()), summary)
+        self.envelope.full_response(choice, finish_reason(summary, answer.cut_call.is_some()), summary)
     }
 
-    fn listing(&self) -> Option<Listing> {
-        Some(Listing {
+    fn logprobs_list(&self) -> Option<LogprobsList> {
+        Some(LogprobsList {
             pointer: "/choices/0/logprobs/content",
             tokenizer: self.tokenizer.clone()?,
             write: |tokenizer, piece| logprobs::of_content(tokenizer, piece).map(|position| json!(position)),
@@ -114,7 +106,8 @@ impl Dialect for ChatCompletions {
         Some(Frame::Json(chunk))
     }
 
-    /// The finish chunk has the usage unless a chunk of its own follows: some clients add them up.
+    /// The finish chunk has the usage unless a chunk of its own follows: some clients add up every usage they
+    /// see.
     fn closing_with_stats(&mut self, summary: &Summary, stats: Value) -> Vec<Frame> {
         let mut frames = self.closing(summary);
         let finish = frames.iter_mut().find_map(|frame| match frame {

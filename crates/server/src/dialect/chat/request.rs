@@ -3,48 +3,48 @@
 use riffle_chat::{Effort, Message, Role, ToolCall, ToolChoice};
 use serde_json::{Value, json};
 
-use crate::app::App;
 use crate::body::Fields;
-use crate::dialect::asked::{self, Asked};
+use crate::dialect::chat_request::{self, ChatRequest};
 use crate::dialect::content::{Media, openai_parts};
 use crate::error::{ApiError, Result};
+use crate::model_handle::ModelHandle;
 
 pub const MESSAGES: &str = "messages";
 
-pub fn read(app: &App, fields: &mut Fields) -> Result<Asked> {
+pub fn read(model: &ModelHandle, fields: &mut Fields) -> Result<ChatRequest> {
     refuse_missing_features(fields)?;
     let mut history = Vec::new();
     for fields in fields.objects(MESSAGES)? {
-        history.push(message(app, fields, &history)?);
+        history.push(message(model, fields, &history)?);
     }
-    let mut asked = Asked::read(fields, MESSAGES, history)?;
-    asked.conversation.effort = effort(fields)?;
-    read_thinking_switch(fields, &mut asked);
-    read_tools(fields, &mut asked)?;
-    read_format(fields, &mut asked)?;
-    Ok(asked)
+    let mut request = ChatRequest::read(fields, MESSAGES, history)?;
+    request.conversation.effort = effort(fields)?;
+    read_thinking_switch(fields, &mut request);
+    read_tools(fields, &mut request)?;
+    read_format(fields, &mut request)?;
+    Ok(request)
 }
 
-/// The second place is OpenRouter's.
+/// `reasoning.effort` is OpenRouter's spelling.
 fn effort(fields: &mut Fields) -> Result<Option<Effort>> {
-    match asked::effort(fields, "reasoning_effort")? {
+    match chat_request::effort(fields, "reasoning_effort")? {
         None if fields.peek("reasoning").is_some_and(Value::is_object) => {
-            asked::effort(&mut fields.object("reasoning")?, "effort")
+            chat_request::effort(&mut fields.object("reasoning")?, "effort")
         }
         effort => Ok(effort),
     }
 }
 
 /// As Qwen's own service and Ollama spell it.
-fn read_thinking_switch(fields: &Fields, asked: &mut Asked) {
+fn read_thinking_switch(fields: &Fields, request: &mut ChatRequest) {
     for name in ["enable_thinking", "think"] {
         if let Some(thinks @ Value::Bool(_)) = fields.peek(name) {
-            asked.conversation.template_variables.entry("enable_thinking").or_insert(thinks.clone());
+            request.conversation.template_variables.entry("enable_thinking").or_insert(thinks.clone());
         }
     }
 }
 
-fn message(app: &App, mut fields: Fields, history: &[Message]) -> Result<Message> {
+fn message(model: &ModelHandle, mut fields: Fields, history: &[Message]) -> Result<Message> {
     let role = match fields.required::<String>("role")?.as_str() {
         "system" | "developer" => Role::System,
         "user" => Role::User,
@@ -56,14 +56,14 @@ fn message(app: &App, mut fields: Fields, history: &[Message]) -> Result<Message
     fields.redirect("images", "send each as a content part of type image_url")?;
     let content = match fields.peek("content") {
         None if matches!(role, Role::Assistant | Role::Tool) => Vec::new(),
-        _ => openai_parts(&mut fields, "content", Media::for_message(app, role, history))?,
+        _ => openai_parts(&mut fields, "content", Media::for_message(model, role, history))?,
     };
     let mut message = Message::of_parts(role, content);
     if role == Role::Tool {
         message.call_id = fields.optional("tool_call_id")?;
     }
     if role == Role::Assistant {
-        // The second name is vLLM's and OpenRouter's.
+        // The name `reasoning` is vLLM's and OpenRouter's.
         let other_name = fields.peek("reasoning").and_then(Value::as_str).map(str::to_owned);
         message.reasoning = fields.optional("reasoning_content")?.or(other_name);
         message.calls = fields.list("tool_calls")?.into_iter().map(call).collect::<Result<_>>()?;
@@ -84,17 +84,17 @@ fn call(mut fields: Fields) -> Result<ToolCall> {
     })
 }
 
-fn read_tools(fields: &mut Fields, asked: &mut Asked) -> Result<()> {
+fn read_tools(fields: &mut Fields, request: &mut ChatRequest) -> Result<()> {
     for tool in fields.list("tools")? {
         let mut function = function_in(tool)?;
-        asked.add_tool(asked::function(&mut function, "parameters")?, &function, "parameters")?;
+        request.add_tool(chat_request::function(&mut function, "parameters")?, &function, "parameters")?;
     }
-    asked.conversation.parallel_calls = fields.optional("parallel_tool_calls")?.unwrap_or(true);
-    asked.conversation.tool_choice = match fields.peek("tool_choice") {
+    request.conversation.parallel_calls = fields.optional("parallel_tool_calls")?.unwrap_or(true);
+    request.conversation.tool_choice = match fields.peek("tool_choice") {
         Some(Value::Object(_)) => {
             ToolChoice::Named(function_in(fields.object("tool_choice")?)?.required("name")?)
         }
-        _ => asked::choice_word(fields)?,
+        _ => chat_request::choice_word(fields)?,
     };
     Ok(())
 }
@@ -107,10 +107,10 @@ fn function_in(mut wrapper: Fields) -> Result<Fields> {
 }
 
 /// llama-server also takes a schema beside `json_object`, or as a field of the body.
-fn read_format(fields: &mut Fields, asked: &mut Asked) -> Result<()> {
+fn read_format(fields: &mut Fields, request: &mut ChatRequest) -> Result<()> {
     if fields.peek("response_format").is_none() {
         return match fields.peek("json_schema") {
-            Some(_) => asked.require_schema(fields, "json_schema"),
+            Some(_) => request.require_schema(fields, "json_schema"),
             None => Ok(()),
         };
     }
@@ -118,10 +118,10 @@ fn read_format(fields: &mut Fields, asked: &mut Asked) -> Result<()> {
     match format.required::<String>("type")?.as_str() {
         "text" => {}
         "json_object" | "json_schema" if format.peek("schema").is_some() => {
-            asked.require_schema(&mut format, "schema")?
+            request.require_schema(&mut format, "schema")?
         }
-        "json_object" => asked.require_object(&format),
-        "json_schema" => asked.require_schema(&mut format.object("json_schema")?, "schema")?,
+        "json_object" => request.require_object(&format),
+        "json_schema" => request.require_schema(&mut format.object("json_schema")?, "schema")?,
         _ => return Err(format.invalid("type", "must be text, json_object or json_schema")),
     }
     Ok(())

@@ -4,12 +4,12 @@ use riffle_chat::{Message, Part, Role, ToolCall};
 use serde_json::{Value, json};
 
 use super::output::response_of_item;
-use super::store::{self, Store};
+use super::store::{self, ResponseStore};
 use super::tools::flat_name;
-use crate::app::App;
 use crate::body::Fields;
 use crate::dialect::content::{Media, assistant_turn, openai_parts, tool_result};
 use crate::error::{ApiError, Result};
+use crate::model_handle::ModelHandle;
 
 pub const INPUT: &str = "input";
 const PREVIOUS: &str = "previous_response_id";
@@ -20,13 +20,14 @@ pub struct Input {
     pub items: Vec<Value>,
 }
 
-pub fn read(app: &App, fields: &mut Fields) -> Result<Input> {
+pub fn read(model: &ModelHandle, fields: &mut Fields) -> Result<Input> {
     let instructions = fields.optional::<String>("instructions")?.filter(|text| !text.is_empty());
     let mut messages = Vec::from_iter(instructions.map(|text| Message::new(Role::System, text)));
-    let (inherited, own) = (inherited(&app.shared.responses, fields)?, own(&app.shared.responses, fields)?);
+    let (inherited, own) =
+        (inherited(&model.server.responses, fields)?, own(&model.server.responses, fields)?);
     for (name, items) in [(PREVIOUS, &inherited), (INPUT, &own)] {
         for item in Fields::with(name, items.clone().into()).objects(name)? {
-            read_item(app, item, &mut messages)?;
+            read_item(model, item, &mut messages)?;
         }
     }
     let items = inherited.into_iter().chain(own).collect::<Vec<_>>();
@@ -36,12 +37,12 @@ pub fn read(app: &App, fields: &mut Fields) -> Result<Input> {
     Ok(Input { messages, items })
 }
 
-fn inherited(store: &Store, fields: &mut Fields) -> Result<Vec<Value>> {
+fn inherited(store: &ResponseStore, fields: &mut Fields) -> Result<Vec<Value>> {
     let Some(id) = fields.optional::<String>(PREVIOUS)? else { return Ok(Vec::new()) };
     store.get(&id).ok_or_else(|| store::missing("previous_response_not_found", &id).at(PREVIOUS))?.items()
 }
 
-fn own(store: &Store, fields: &mut Fields) -> Result<Vec<Value>> {
+fn own(store: &ResponseStore, fields: &mut Fields) -> Result<Vec<Value>> {
     match fields.required(INPUT)? {
         Value::String(text) => Ok(vec![json!({ "role": "user", "content": text })]),
         Value::Array(items) => {
@@ -52,7 +53,7 @@ fn own(store: &Store, fields: &mut Fields) -> Result<Vec<Value>> {
 }
 
 /// Replaces a reference with the stored item that it names.
-fn resolve(store: &Store, index: usize, item: Value) -> Result<Value> {
+fn resolve(store: &ResponseStore, index: usize, item: Value) -> Result<Value> {
     let is_bare_id = item["type"].is_null() && item["role"].is_null() && item["id"].is_string();
     if item["type"] != "item_reference" && !is_bare_id {
         return Ok(item);
@@ -65,11 +66,11 @@ fn resolve(store: &Store, index: usize, item: Value) -> Result<Value> {
 }
 
 /// An assistant's reasoning, text and calls are separate items, but one turn.
-fn read_item(app: &App, mut item: Fields, history: &mut Vec<Message>) -> Result<()> {
+fn read_item(model: &ModelHandle, mut item: Fields, history: &mut Vec<Message>) -> Result<()> {
     match item.optional::<String>("type")?.as_deref().unwrap_or("message") {
-        "message" => read_message(app, item, history)?,
+        "message" => read_message(model, item, history)?,
         "reasoning" => {
-            if let Some(text) = reasoning(app, &mut item)? {
+            if let Some(text) = reasoning(model, &mut item)? {
                 history.push(Message {
                     reasoning: Some(text),
                     ..Message::of_parts(Role::Assistant, Vec::new())
@@ -85,7 +86,7 @@ fn read_item(app: &App, mut item: Fields, history: &mut Vec<Message>) -> Result<
             assistant_turn(history).calls.push(call(item, arguments)?);
         }
         "function_call_output" | "custom_tool_call_output" => {
-            let media = Media::for_message(app, Role::Tool, history);
+            let media = Media::for_message(model, Role::Tool, history);
             let content = openai_parts(&mut item, "output", media)?;
             history.push(tool_result(item.optional("call_id")?, content));
         }
@@ -98,14 +99,14 @@ fn read_item(app: &App, mut item: Fields, history: &mut Vec<Message>) -> Result<
     Ok(())
 }
 
-fn read_message(app: &App, mut item: Fields, history: &mut Vec<Message>) -> Result<()> {
+fn read_message(model: &ModelHandle, mut item: Fields, history: &mut Vec<Message>) -> Result<()> {
     let role = match item.required::<String>("role")?.as_str() {
         "system" | "developer" => Role::System,
         "user" => Role::User,
         "assistant" => Role::Assistant,
         _ => return Err(item.invalid("role", "must be system, developer, user or assistant")),
     };
-    let content: Vec<Part> = openai_parts(&mut item, "content", Media::for_message(app, role, history))?;
+    let content: Vec<Part> = openai_parts(&mut item, "content", Media::for_message(model, role, history))?;
     match role {
         Role::Assistant => assistant_turn(history).content.extend(content),
         _ => history.push(Message::of_parts(role, content)),
@@ -118,12 +119,12 @@ fn call(mut item: Fields, arguments: String) -> Result<ToolCall> {
 }
 
 /// Clients keep different parts of the item, so any one of them will do.
-fn reasoning(app: &App, item: &mut Fields) -> Result<Option<String>> {
+fn reasoning(model: &ModelHandle, item: &mut Fields) -> Result<Option<String>> {
     let mut joined = |name| -> Result<Option<String>> {
         let texts = item.list(name)?.into_iter().map(|mut part| part.required::<String>("text"));
         Ok(Some(texts.collect::<Result<Vec<_>>>()?.join("\n\n")).filter(|text| !text.is_empty()))
     };
     let (content, summary) = (joined("content")?, joined("summary")?);
-    let sealed: Option<String> = item.optional("encrypted_content")?;
-    Ok(content.or_else(|| app.shared.seal().open(&sealed?)).or(summary))
+    let encrypted: Option<String> = item.optional("encrypted_content")?;
+    Ok(content.or_else(|| model.server.cipher().decrypt(&encrypted?)).or(summary))
 }

@@ -10,66 +10,72 @@ mod tools;
 use riffle_chat::{Delta, Ending, Piece, Summary};
 use serde_json::{Value, json};
 
-use super::asked::Asked;
-use super::{Dialect, Frame, Job, model_name, random_id, timings};
-use crate::app::{App, unix_time};
+use super::chat_request::ChatRequest;
+use super::{Dialect, Frame, model_name, random_id};
 use crate::body::Fields;
+use crate::compat::llama_server::timings;
+use crate::compat::mtplx::public_id;
 use crate::error::{ApiError, Result};
-use crate::live::alias;
+use crate::generator::PreparedRequest;
+use crate::model_handle::ModelHandle;
+use crate::state::unix_time;
 use input::{INPUT, Input};
 use output::Output;
-use store::{Store, Stored};
+use store::{ResponseStore, StoredResponse};
 use tools::Origins;
 
 pub struct Responses {
     id: String,
-    /// The response, but for its output so far.
+    /// The response object without its `output`.
     response: Value,
     output: Output,
-    /// Where to keep it, and the input to keep with it.
-    keep: Option<(Store, String)>,
+    /// Where to store the response, and the input to store with it. `None` for `"store": false`.
+    keep: Option<(ResponseStore, String)>,
     events_sent: usize,
 }
 
 impl Dialect for Responses {
-    const PROMPT: &str = INPUT;
-
-    fn read(app: &App, mut fields: Fields) -> Result<(Self, Job)> {
+    fn read(model: &ModelHandle, mut fields: Fields) -> Result<(Self, PreparedRequest)> {
         request::refuse_missing_features(&fields)?;
         let mut response = request::echo(&fields);
-        let Input { messages, items } = input::read(app, &mut fields)?;
-        let mut asked = Asked::read(&mut fields, INPUT, messages)?;
-        let origins = Origins::read(&mut fields, &mut asked)?;
-        request::read_answer_settings(&mut fields, &mut asked)?;
+        let Input { messages, items } = input::read(model, &mut fields)?;
+        let mut request = ChatRequest::read(&mut fields, INPUT, messages)?;
+        let origins = Origins::read(&mut fields, &mut request)?;
+        request::read_answer_settings(&mut fields, &mut request)?;
 
-        let mut job = asked.job(app, &mut fields)?;
-        job.generation.max_tokens = fields.limit("max_output_tokens")?.unwrap_or(job.generation.max_tokens);
+        let mut prepared = request.prepare(model, &mut fields)?;
+        prepared.generation.max_tokens =
+            fields.limit("max_output_tokens")?.unwrap_or(prepared.generation.max_tokens);
 
-        let seal = request::wants_encrypted_reasoning(&mut fields)?.then(|| app.shared.seal().clone());
+        let cipher = request::wants_encrypted_reasoning(&mut fields)?.then(|| model.server.cipher().clone());
         let is_kept = fields.optional("store")?.unwrap_or(true);
-        let keep = is_kept.then(|| (app.shared.responses.clone(), Value::from(items).to_string()));
+        let keep = is_kept.then(|| (model.server.responses.clone(), Value::from(items).to_string()));
         let key = random_id("");
         let id = format!("resp_{key}");
         let fresh = json!({
             "id": id,
             "object": "response",
             "created_at": unix_time(),
-            "model": model_name(app, &mut fields)?,
+            "model": model_name(model, &mut fields)?,
             "status": "in_progress",
             "error": null,
             "incomplete_details": null,
             "usage": null,
         });
         response = merged(fresh, response);
-        Ok((Self { id, response, output: Output::new(key, origins, seal), keep, events_sent: 0 }, job))
+        Ok((Self { id, response, output: Output::new(key, origins, cipher), keep, events_sent: 0 }, prepared))
+    }
+
+    fn prompt_field(&self) -> &'static str {
+        INPUT
     }
 
     /// The response's own id lets its holder read, continue and delete it, so it is never listed.
     fn id(&self) -> String {
-        alias(&self.id)
+        public_id(&self.id)
     }
 
-    fn whole(&mut self, pieces: &[Piece], summary: &Summary) -> Value {
+    fn full_response(&mut self, pieces: &[Piece], summary: &Summary) -> Value {
         pieces.iter().for_each(|piece| drop(self.events(&piece.deltas)));
         self.finish(summary);
         self.snapshot()
@@ -108,7 +114,7 @@ impl Responses {
         deltas.iter().flat_map(|delta| self.output.push(delta)).collect()
     }
 
-    /// Stores the response before the client hears of its end, and so can ask for it.
+    /// Stores the response before the final event is sent, since the client may then ask for it.
     fn finish(&mut self, summary: &Summary) -> Vec<Value> {
         let mut events = self.events(&summary.deltas);
         let is_complete = summary.ending != Ending::Length && !self.output.is_in_call();
@@ -120,7 +126,7 @@ impl Responses {
         self.response["usage"] = usage(summary);
         self.response["timings"] = timings(&summary.timings);
         if let Some((store, input)) = self.keep.take() {
-            store.insert(&self.id, Stored { input, response: self.snapshot().to_string() });
+            store.insert(&self.id, StoredResponse { input, response: self.snapshot().to_string() });
         }
         events.push(self.event(status));
         events

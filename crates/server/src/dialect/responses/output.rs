@@ -5,8 +5,8 @@ use serde_json::{Value, json};
 
 use super::raw_input::RawInput;
 use super::tools::Origins;
-use crate::dialect::blocks::{Kind, Step, steps};
-use crate::seal::Seal;
+use crate::dialect::blocks::{BlockKind, BlockStep, steps};
+use crate::reasoning_cipher::ReasoningCipher;
 
 pub struct Output {
     /// The response's id without its prefix. Items carry it, so that a reference can be traced,
@@ -14,16 +14,16 @@ pub struct Output {
     key: String,
     origins: Origins,
     /// Makes `encrypted_content`.
-    seal: Option<Seal>,
+    cipher: Option<ReasoningCipher>,
     pub closed: Vec<Value>,
     open: Option<Item>,
 }
 
 struct Item {
-    kind: Kind,
+    kind: BlockKind,
     index: usize,
     json: Value,
-    /// As the client gets it.
+    /// The text so far, as the client receives it.
     text: String,
     /// For a custom tool: the arguments so far, and their reader.
     custom: Option<(String, RawInput)>,
@@ -34,30 +34,32 @@ pub fn response_of_item(id: &str) -> Option<String> {
 }
 
 impl Output {
-    pub fn new(key: String, origins: Origins, seal: Option<Seal>) -> Self {
-        Self { key, origins, seal, closed: Vec::new(), open: None }
+    pub fn new(key: String, origins: Origins, cipher: Option<ReasoningCipher>) -> Self {
+        Self { key, origins, cipher, closed: Vec::new(), open: None }
     }
 
     pub fn push(&mut self, delta: &Delta) -> Vec<Value> {
         let steps = steps(self.open.as_ref().map(|item| &item.kind), delta);
         let events = steps.into_iter().flat_map(|step| match step {
-            Step::Open(kind) => self.open(kind),
-            Step::Append(text) => self.open.as_mut().and_then(|item| item.append(text)).into_iter().collect(),
-            Step::Close => self.close(true),
+            BlockStep::Open(kind) => self.open(kind),
+            BlockStep::Append(text) => {
+                self.open.as_mut().and_then(|item| item.append(text)).into_iter().collect()
+            }
+            BlockStep::Close => self.close(true),
         });
         events.collect()
     }
 
     pub fn is_in_call(&self) -> bool {
-        self.open.as_ref().is_some_and(|item| matches!(item.kind, Kind::Call { .. }))
+        self.open.as_ref().is_some_and(|item| matches!(item.kind, BlockKind::Call { .. }))
     }
 
-    fn open(&mut self, kind: Kind) -> Vec<Value> {
+    fn open(&mut self, kind: BlockKind) -> Vec<Value> {
         let (index, mut custom) = (self.closed.len(), None);
         let (prefix, mut json) = match &kind {
-            Kind::Reasoning => ("rs", json!({ "type": "reasoning", "summary": [] })),
-            Kind::Text => ("msg", json!({ "type": "message", "role": "assistant", "content": [] })),
-            Kind::Call { id, name } => {
+            BlockKind::Reasoning => ("rs", json!({ "type": "reasoning", "summary": [] })),
+            BlockKind::Text => ("msg", json!({ "type": "message", "role": "assistant", "content": [] })),
+            BlockKind::Call { id, name } => {
                 let origin = self.origins.of(name);
                 custom = origin.is_custom.then(Default::default);
                 let (prefix, mut json) = match origin.is_custom {
@@ -83,12 +85,12 @@ impl Output {
         if is_complete && let Some((arguments, reader)) = &item.custom {
             events.extend(item.add_text(&reader.rest(arguments)));
         }
-        // Clients take the end of the arguments as leave to run the call.
-        if is_complete || !matches!(item.kind, Kind::Call { .. }) {
+        // Clients take the end of the arguments as permission to run the call.
+        if is_complete || !matches!(item.kind, BlockKind::Call { .. }) {
             events.push(item.text_event("done", item.text_field(), &item.text));
         }
         events.extend(item.part_event("done"));
-        item.fill(self.seal.as_ref());
+        item.fill(self.cipher.as_ref());
         item.json["status"] = if is_complete { "completed" } else { "incomplete" }.into();
         events.push(item.item_event("done"));
         self.closed.push(item.json);
@@ -109,15 +111,15 @@ impl Item {
         (!text.is_empty()).then(|| self.text_event("delta", "delta", text))
     }
 
-    fn fill(&mut self, seal: Option<&Seal>) {
+    fn fill(&mut self, cipher: Option<&ReasoningCipher>) {
         match self.kind {
-            Kind::Reasoning => {
+            BlockKind::Reasoning => {
                 self.json["summary"] = json!([self.part()]);
                 self.json["content"] = json!([{ "type": "reasoning_text", "text": self.text }]);
-                self.json["encrypted_content"] = seal.map(|seal| seal.close(&self.text)).into();
+                self.json["encrypted_content"] = cipher.map(|cipher| cipher.encrypt(&self.text)).into();
             }
-            Kind::Text => self.json["content"] = json!([self.part()]),
-            Kind::Call { .. } => {
+            BlockKind::Text => self.json["content"] = json!([self.part()]),
+            BlockKind::Call { .. } => {
                 let field = self.text_field();
                 self.json[field] = self.text.as_str().into();
             }
@@ -126,15 +128,15 @@ impl Item {
 
     fn text_field(&self) -> &'static str {
         match self.kind {
-            Kind::Call { .. } if self.custom.is_some() => "input",
-            Kind::Call { .. } => "arguments",
+            BlockKind::Call { .. } if self.custom.is_some() => "input",
+            BlockKind::Call { .. } => "arguments",
             _ => "text",
         }
     }
 
     fn part(&self) -> Value {
         match self.kind {
-            Kind::Reasoning => json!({ "type": "summary_text", "text": self.text }),
+            BlockKind::Reasoning => json!({ "type": "summary_text", "text": self.text }),
             _ => json!({ "type": "output_text", "text": self.text, "annotations": [], "logprobs": [] }),
         }
     }
@@ -145,24 +147,24 @@ impl Item {
 
     fn part_event(&self, stage: &str) -> Option<Value> {
         let subject = match self.kind {
-            Kind::Reasoning => "reasoning_summary_part",
-            Kind::Text => "content_part",
-            Kind::Call { .. } => return None,
+            BlockKind::Reasoning => "reasoning_summary_part",
+            BlockKind::Text => "content_part",
+            BlockKind::Call { .. } => return None,
         };
         Some(self.event(subject, stage, "part", self.part()))
     }
 
     fn text_event(&self, stage: &str, field: &str, text: &str) -> Value {
         let subject = match self.kind {
-            Kind::Reasoning => "reasoning_summary_text",
-            Kind::Text => "output_text",
-            Kind::Call { .. } if self.custom.is_some() => "custom_tool_call_input",
-            Kind::Call { .. } => "function_call_arguments",
+            BlockKind::Reasoning => "reasoning_summary_text",
+            BlockKind::Text => "output_text",
+            BlockKind::Call { .. } if self.custom.is_some() => "custom_tool_call_input",
+            BlockKind::Call { .. } => "function_call_arguments",
         };
         let mut event = self.event(subject, stage, field, text.into());
         match self.kind {
-            Kind::Text => event["logprobs"] = json!([]),
-            Kind::Call { .. } if stage == "done" => event["name"] = self.json["name"].clone(),
+            BlockKind::Text => event["logprobs"] = json!([]),
+            BlockKind::Call { .. } if stage == "done" => event["name"] = self.json["name"].clone(),
             _ => {}
         }
         event
@@ -173,9 +175,9 @@ impl Item {
         let mut event =
             json!({ "type": name, "item_id": self.json["id"], "output_index": self.index, field: value });
         match self.kind {
-            Kind::Reasoning => event["summary_index"] = 0.into(),
-            Kind::Text => event["content_index"] = 0.into(),
-            Kind::Call { .. } => {}
+            BlockKind::Reasoning => event["summary_index"] = 0.into(),
+            BlockKind::Text => event["content_index"] = 0.into(),
+            BlockKind::Call { .. } => {}
         }
         event
     }

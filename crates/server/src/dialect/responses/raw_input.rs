@@ -18,7 +18,7 @@ impl RawInput {
         serde_json::from_str(&format!("\"{}\"", &arguments[start..end])).unwrap_or_default()
     }
 
-    /// What is still owed when the call ends: nothing, unless the model used some other layout.
+    /// The text not yet returned when the call ends: nothing, unless the model used some other layout.
     pub fn rest(&self, arguments: &str) -> String {
         if self.read.is_some() {
             return String::new();

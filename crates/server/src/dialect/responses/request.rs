@@ -3,10 +3,10 @@
 use serde_json::{Value, json};
 
 use crate::body::Fields;
-use crate::dialect::asked::{self, Asked};
+use crate::dialect::chat_request::{self, ChatRequest};
 use crate::error::{ApiError, Result};
 
-/// A response repeats its request's settings. To be called before they are taken.
+/// A response repeats its request's settings. Call this before they are taken out of `fields`.
 pub fn echo(fields: &Fields) -> Value {
     let mut echo = json!({
         "instructions": null,
@@ -40,8 +40,8 @@ pub fn refuse_missing_features(fields: &Fields) -> Result<()> {
 }
 
 /// Reads the effort and the format.
-pub fn read_answer_settings(fields: &mut Fields, asked: &mut Asked) -> Result<()> {
-    asked.conversation.effort = asked::effort(&mut fields.object("reasoning")?, "effort")?;
+pub fn read_answer_settings(fields: &mut Fields, request: &mut ChatRequest) -> Result<()> {
+    request.conversation.effort = chat_request::effort(&mut fields.object("reasoning")?, "effort")?;
     let mut text = fields.object("text")?;
     if text.peek("format").is_none() {
         return Ok(());
@@ -49,8 +49,8 @@ pub fn read_answer_settings(fields: &mut Fields, asked: &mut Asked) -> Result<()
     let mut format = text.object("format")?;
     match format.required::<String>("type")?.as_str() {
         "text" => {}
-        "json_object" => asked.require_object(&format),
-        "json_schema" => asked.require_schema(&mut format, "schema")?,
+        "json_object" => request.require_object(&format),
+        "json_schema" => request.require_schema(&mut format, "schema")?,
         _ => return Err(format.invalid("type", "must be text, json_object or json_schema")),
     }
     Ok(())

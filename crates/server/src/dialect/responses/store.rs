@@ -1,28 +1,29 @@
 //! Finished responses, kept in RAM for `previous_response_id`, item references and `GET`.
 
-use std::collections::{BTreeMap, HashMap};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 
 use axum::Json;
-use axum::extract::rejection::PathRejection;
-use axum::extract::{Path, State};
+use axum::extract::State;
 use axum::http::{StatusCode, header};
 use axum::response::{IntoResponse, Response};
+use lru::LruCache;
 use serde_json::{Value, json};
 
 use crate::error::{ApiError, Result};
-use crate::hosted::Shared;
+use crate::lock;
+use crate::routes::{PathId, path_id};
+use crate::state::ServerState;
 
 const LIMIT_BYTES: usize = 64 << 20;
 
 /// Held as JSON text, whose size is known.
-pub struct Stored {
-    /// Every item before the response's own, so that it outlives the responses before it.
+pub struct StoredResponse {
+    /// Every item before the response's own, so that evicting earlier responses loses no history.
     pub input: String,
     pub response: String,
 }
 
-impl Stored {
+impl StoredResponse {
     fn bytes(&self) -> usize {
         self.input.len() + self.response.len()
     }
@@ -39,72 +40,57 @@ impl Stored {
     }
 }
 
-#[derive(Clone, Default)]
-pub struct Store(Arc<Mutex<Shelf>>);
+/// Clones share their responses.
+#[derive(Clone)]
+pub struct ResponseStore(Arc<Mutex<Entries>>);
 
-#[derive(Default)]
-struct Shelf {
-    /// With the tick of each one's last use.
-    entries: HashMap<String, (u64, Arc<Stored>)>,
-    ids_by_use: BTreeMap<u64, String>,
-    tick: u64,
+struct Entries {
+    by_id: LruCache<String, Arc<StoredResponse>>,
     bytes: usize,
 }
 
-impl Store {
-    fn shelf(&self) -> MutexGuard<'_, Shelf> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+impl Default for ResponseStore {
+    fn default() -> Self {
+        Self(Arc::new(Mutex::new(Entries { by_id: LruCache::unbounded(), bytes: 0 })))
     }
+}
 
-    /// Drops the least recently used to make room. One that could never fit displaces nothing.
-    pub fn insert(&self, id: &str, stored: Stored) {
+impl ResponseStore {
+    /// `id` must be new. Evicts the least recently used responses to make room, unless this one could never
+    /// fit.
+    pub fn insert(&self, id: &str, stored: StoredResponse) {
         if stored.bytes() > LIMIT_BYTES {
             return;
         }
-        let mut shelf = self.shelf();
-        shelf.insert(id, Arc::new(stored));
-        while shelf.bytes > LIMIT_BYTES
-            && let Some((_, oldest)) = shelf.ids_by_use.pop_first()
+        let mut entries = lock(&self.0);
+        entries.bytes += stored.bytes();
+        entries.by_id.put(id.to_owned(), Arc::new(stored));
+        while entries.bytes > LIMIT_BYTES
+            && let Some((_, oldest)) = entries.by_id.pop_lru()
         {
-            shelf.remove(&oldest);
+            entries.bytes -= oldest.bytes();
         }
     }
 
-    pub fn get(&self, id: &str) -> Option<Arc<Stored>> {
-        let mut shelf = self.shelf();
-        let stored = shelf.remove(id)?;
-        shelf.insert(id, Arc::clone(&stored));
-        Some(stored)
+    pub fn get(&self, id: &str) -> Option<Arc<StoredResponse>> {
+        lock(&self.0).by_id.get(id).cloned()
+    }
+
+    fn remove(&self, id: &str) -> Option<Arc<StoredResponse>> {
+        let mut entries = lock(&self.0);
+        entries.by_id.pop(id).inspect(|stored| entries.bytes -= stored.bytes())
     }
 }
 
-impl Shelf {
-    fn insert(&mut self, id: &str, stored: Arc<Stored>) {
-        self.tick += 1;
-        self.bytes += stored.bytes();
-        self.ids_by_use.insert(self.tick, id.to_owned());
-        self.entries.insert(id.to_owned(), (self.tick, stored));
-    }
-
-    fn remove(&mut self, id: &str) -> Option<Arc<Stored>> {
-        let (tick, stored) = self.entries.remove(id)?;
-        self.ids_by_use.remove(&tick);
-        self.bytes -= stored.bytes();
-        Some(stored)
-    }
-}
-
-type Id = std::result::Result<Path<String>, PathRejection>;
-
-pub async fn retrieve(State(shared): State<Arc<Shared>>, id: Id) -> Result<Response> {
-    let Path(id) = id.map_err(|rejection| ApiError::invalid("id", rejection))?;
-    let stored = shared.responses.get(&id).ok_or_else(|| missing("response_not_found", &id))?;
+pub async fn retrieve(State(server): State<Arc<ServerState>>, id: PathId) -> Result<Response> {
+    let id = path_id(id)?;
+    let stored = server.responses.get(&id).ok_or_else(|| missing("response_not_found", &id))?;
     Ok(([(header::CONTENT_TYPE, "application/json")], stored.response.clone()).into_response())
 }
 
-pub async fn delete(State(shared): State<Arc<Shared>>, id: Id) -> Result<Json<Value>> {
-    let Path(id) = id.map_err(|rejection| ApiError::invalid("id", rejection))?;
-    shared.responses.shelf().remove(&id).ok_or_else(|| missing("response_not_found", &id))?;
+pub async fn delete(State(server): State<Arc<ServerState>>, id: PathId) -> Result<Json<Value>> {
+    let id = path_id(id)?;
+    server.responses.remove(&id).ok_or_else(|| missing("response_not_found", &id))?;
     Ok(Json(json!({ "id": id, "object": "response", "deleted": true })))
 }
 
@@ -115,8 +101,8 @@ pub fn missing(code: &'static str, id: &str) -> ApiError {
 
 #[test]
 fn the_least_recently_used_response_makes_room() {
-    let store = Store::default();
-    let of_size = |bytes| Stored { input: " ".repeat(bytes), response: String::new() };
+    let store = ResponseStore::default();
+    let of_size = |bytes| StoredResponse { input: " ".repeat(bytes), response: String::new() };
     ["a", "b", "c"].into_iter().for_each(|id| store.insert(id, of_size(LIMIT_BYTES / 3)));
     store.get("a");
     store.insert("d", of_size(LIMIT_BYTES / 3));

@@ -6,7 +6,7 @@ use riffle_chat::{Tool, ToolChoice};
 use serde_json::{Value, json};
 
 use crate::body::Fields;
-use crate::dialect::asked::{self, Asked};
+use crate::dialect::chat_request::{self, ChatRequest};
 use crate::error::{ApiError, Result};
 
 /// A tool as the client knows it.
@@ -18,33 +18,33 @@ pub struct Origin {
     pub is_custom: bool,
 }
 
-/// By flat name.
+/// Each tool's origin, by its flat name.
 #[derive(Default)]
 pub struct Origins(HashMap<String, Origin>);
 
 impl Origins {
-    pub fn read(fields: &mut Fields, asked: &mut Asked) -> Result<Self> {
+    pub fn read(fields: &mut Fields, request: &mut ChatRequest) -> Result<Self> {
         let mut origins = Self::default();
         for tool in fields.list("tools")? {
-            origins.add(tool, None, asked)?;
+            origins.add(tool, None, request)?;
         }
-        asked.conversation.parallel_calls = fields.optional("parallel_tool_calls")?.unwrap_or(true);
-        asked.conversation.tool_choice = choice(fields)?;
+        request.conversation.parallel_calls = fields.optional("parallel_tool_calls")?.unwrap_or(true);
+        request.conversation.tool_choice = choice(fields)?;
         Ok(origins)
     }
 
-    /// A name that the model made up is passed on, so that the client can tell it so.
+    /// A name that the model made up is passed on, so that the client can report the mistake to the model.
     pub fn of(&self, flat_name: &str) -> Origin {
         let made_up = || Origin { name: flat_name.to_owned(), namespace: None, is_custom: false };
         self.0.get(flat_name).cloned().unwrap_or_else(made_up)
     }
 
-    fn add(&mut self, mut fields: Fields, namespace: Option<&str>, asked: &mut Asked) -> Result<()> {
+    fn add(&mut self, mut fields: Fields, namespace: Option<&str>, request: &mut ChatRequest) -> Result<()> {
         let kind: String = fields.required("type")?;
         let (mut tool, schema_field) = match kind.as_str() {
-            "function" => (asked::function(&mut fields, "parameters")?, "parameters"),
+            "function" => (chat_request::function(&mut fields, "parameters")?, "parameters"),
             "custom" => (custom(&mut fields)?, "format"),
-            "namespace" if namespace.is_none() => return self.add_namespace(fields, asked),
+            "namespace" if namespace.is_none() => return self.add_namespace(fields, request),
             "namespace" => return Err(fields.invalid("type", "a namespace cannot hold another")),
             _hosted => return Ok(()),
         };
@@ -52,17 +52,17 @@ impl Origins {
             Origin { name: tool.name, namespace: namespace.map(str::to_owned), is_custom: kind == "custom" };
         tool.name = flatten(namespace, &origin.name);
         self.0.insert(tool.name.clone(), origin);
-        asked.add_tool(tool, &fields, schema_field)
+        request.add_tool(tool, &fields, schema_field)
     }
 
-    fn add_namespace(&mut self, mut fields: Fields, asked: &mut Asked) -> Result<()> {
-        let (name, first) = (fields.required::<String>("name")?, asked.conversation.tools.len());
+    fn add_namespace(&mut self, mut fields: Fields, request: &mut ChatRequest) -> Result<()> {
+        let (name, first) = (fields.required::<String>("name")?, request.conversation.tools.len());
         for member in fields.objects("tools")? {
-            self.add(member, Some(&name), asked)?;
+            self.add(member, Some(&name), request)?;
         }
-        // Said once, on the first member, since it can be long.
+        // The namespace's description can be long, so only its first tool gets it.
         let about = fields.optional::<String>("description")?.filter(|about| !about.is_empty());
-        if let (Some(about), Some(tool)) = (about, asked.conversation.tools.get_mut(first)) {
+        if let (Some(about), Some(tool)) = (about, request.conversation.tools.get_mut(first)) {
             add_paragraph(&mut tool.description, &format!("About all {name}__ tools: {about}"));
         }
         Ok(())
@@ -115,7 +115,7 @@ fn add_paragraph(text: &mut String, paragraph: &str) {
 
 fn choice(fields: &mut Fields) -> Result<ToolChoice> {
     if !fields.peek("tool_choice").is_some_and(Value::is_object) {
-        return asked::choice_word(fields);
+        return chat_request::choice_word(fields);
     }
     let mut choice = fields.object("tool_choice")?;
     match choice.required::<String>("type")?.as_str() {

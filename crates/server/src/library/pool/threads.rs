@@ -8,16 +8,17 @@ use std::time::{Duration, Instant};
 
 use axum::http::StatusCode;
 
-use super::{Pool, Room, State, Stay};
+use super::{MemoryReservation, ModelPool, PoolEntry, PoolState};
 use crate::error::ApiError;
-use crate::library::{Loaded, Order, lock};
+use crate::library::LoadRequest;
+use crate::lock;
 
 /// How often to look for a model that has outlived its TTL, its engine or its files.
-const PATROL: Duration = Duration::from_millis(200);
+const SWEEP_PERIOD: Duration = Duration::from_millis(200);
 /// How long requests wait for a model whose files are being written.
-const WRITING_PATIENCE: Duration = Duration::from_secs(60);
+const WRITING_TIMEOUT: Duration = Duration::from_secs(60);
 
-impl Pool {
+impl ModelPool {
     /// Returns the thread to give to `close`.
     pub fn start(self: &Arc<Self>) -> io::Result<JoinHandle<()>> {
         let spawn = |name: &str, work: fn(&Self)| {
@@ -28,40 +29,40 @@ impl Pool {
         spawn("riffle-unload", Self::unload_all)
     }
 
-    /// Unloads every model, leased or not. A load that is under way is not waited for.
+    /// Unloads every model, in use or not. A load that is under way is not waited for.
     pub fn close(&self, unloader: JoinHandle<()>) {
         lock(&self.state).is_closed = true;
         self.changed.notify_all();
         drop(unloader.join());
         let loaded =
-            Vec::from_iter(lock(&self.state).stays.values_mut().filter_map(|stay| stay.loaded.take()));
-        loaded.into_iter().for_each(unload);
+            Vec::from_iter(lock(&self.state).entries.values_mut().filter_map(|entry| entry.model.take()));
+        loaded.into_iter().for_each(|model| self.loader.unload(model));
     }
 
     fn load_all(&self) {
         let mut state = lock(&self.state);
         while !state.is_closed {
             let Some((number, is_quiet)) = state.next_to_load() else {
-                let pause = if state.to_load.is_empty() { Duration::MAX } else { PATROL };
+                let pause = if state.to_load.is_empty() { Duration::MAX } else { SWEEP_PERIOD };
                 state = self.changed.wait_timeout(state, pause).unwrap_or_else(PoisonError::into_inner).0;
                 continue;
             };
-            let stay = state.stay(number);
-            let (id, settings) = (stay.id.clone(), self.store.get(&stay.id));
-            if stay.leases == 0 && !settings.is_pinned {
-                // All who asked for it have gone.
-                state.stays.remove(&number);
+            let entry = state.entry(number);
+            let (id, settings) = (entry.id.clone(), self.store.get(&entry.id));
+            if entry.holders == 0 && !settings.is_pinned {
+                // Every request that waited for the model has been cancelled.
+                state.entries.remove(&number);
                 continue;
             }
             let follows_a_change = state.changes.contains_key(&id);
             drop(state);
-            let (order, room) = (
-                Order { id: &id, settings: &settings, shared: &self.shared, follows_a_change },
-                Room { pool: self, number },
+            let (request, memory) = (
+                LoadRequest { id: &id, settings: &settings, server: &self.server, follows_a_change },
+                MemoryReservation { pool: self, number },
             );
             let load = || {
                 if is_quiet {
-                    self.shelf.load(&order, &room)
+                    self.loader.load(&request, &memory)
                 } else {
                     Err("its files are still being written, or a program has one open for writing".into())
                 }
@@ -72,19 +73,20 @@ impl Pool {
             state = lock(&self.state);
             state.errors.remove(&id);
             state.errors.extend(outcome.as_ref().err().map(|error| (id.clone(), error.clone())));
-            let stay = state.stay(number);
+            let entry = state.entry(number);
             let outcome = match outcome {
-                Ok(loaded) => {
-                    self.store.get(&id).apply(&id, &loaded);
-                    (stay.loaded, stay.last_used) = (Some(loaded), Instant::now());
+                Ok(model) => {
+                    self.store.get(&id).apply(&model);
+                    (entry.model, entry.last_used) = (Some(model), Instant::now());
                     state.end_change(number);
                     Ok(())
                 }
                 Err(error) => {
-                    (stay.bytes, stay.is_leaving) = (0, true);
+                    (entry.bytes, entry.is_evicting) = (0, true);
                     let message = format!("cannot load {id}: {error}");
                     tracing::warn!("{message}");
-                    // A copy that has only paused may yet finish.
+                    // After a change the failure may be temporary: the copy that is writing the files may
+                    // only have paused.
                     let status = if follows_a_change {
                         StatusCode::SERVICE_UNAVAILABLE
                     } else {
@@ -93,7 +95,7 @@ impl Pool {
                     Err(ApiError::new(status, "model_load_failed", message))
                 }
             };
-            state.stay(number).outcome.send_replace(Some(outcome));
+            state.entry(number).outcome.send_replace(Some(outcome));
             self.changed.notify_all();
         }
     }
@@ -102,45 +104,45 @@ impl Pool {
         let mut state = lock(&self.state);
         while !state.is_closed {
             state.notice_changes();
-            let Some((&number, stay)) = state.stays.iter_mut().find(|(_, stay)| self.is_due(stay)) else {
-                state = self.changed.wait_timeout(state, PATROL).unwrap_or_else(PoisonError::into_inner).0;
+            let Some((&number, entry)) =
+                state.entries.iter_mut().find(|(_, entry)| self.should_unload(entry))
+            else {
+                state =
+                    self.changed.wait_timeout(state, SWEEP_PERIOD).unwrap_or_else(PoisonError::into_inner).0;
                 continue;
             };
-            stay.is_leaving = true;
-            if let Some(loaded) = stay.loaded.take() {
-                let id = stay.id.clone();
+            entry.is_evicting = true;
+            if let Some(model) = entry.model.take() {
+                let id = entry.id.clone();
                 drop(state);
-                unload(loaded);
+                self.loader.unload(model);
                 tracing::info!("Unloaded {id}");
                 state = lock(&self.state);
             }
-            state.stays.remove(&number);
+            state.entries.remove(&number);
             self.changed.notify_all();
         }
     }
 
-    fn is_due(&self, stay: &Stay) -> bool {
+    fn should_unload(&self, entry: &PoolEntry) -> bool {
         let has_expired = || {
-            let settings = self.store.get(&stay.id);
-            !settings.is_pinned && settings.ttl().is_some_and(|ttl| stay.last_used.elapsed() >= ttl)
+            let settings = self.store.get(&entry.id);
+            !settings.is_pinned && settings.ttl().is_some_and(|ttl| entry.last_used.elapsed() >= ttl)
         };
-        let is_idle = stay.leases == 0 && stay.outcome.borrow().is_some();
-        stay.has_changed || is_idle && (stay.is_leaving || stay.has_died() || has_expired())
+        let is_idle = entry.holders == 0 && entry.outcome.borrow().is_some();
+        entry.has_changed || is_idle && (entry.is_evicting || entry.has_died() || has_expired())
     }
 }
 
-impl State {
-    /// Passes over a model whose files are being written, so that it holds up no other. Says whether they are quiet.
+impl PoolState {
+    /// The next entry to load, and whether its files are quiet. Skips a model whose files are being written,
+    /// so that it delays no other, until its requests time out.
     fn next_to_load(&mut self) -> Option<(u64, bool)> {
         let (place, is_quiet) = self.to_load.iter().enumerate().find_map(|(place, number)| {
-            let stay = &self.stays[number];
-            let is_quiet = self.changes.get_mut(&stay.id).is_none_or(|files| files.is_quiet());
-            (is_quiet || stay.last_used.elapsed() > WRITING_PATIENCE).then_some((place, is_quiet))
+            let entry = &self.entries[number];
+            let is_quiet = self.changes.get_mut(&entry.id).is_none_or(|files| files.is_quiet());
+            (is_quiet || entry.last_used.elapsed() > WRITING_TIMEOUT).then_some((place, is_quiet))
         })?;
         Some((self.to_load.remove(place)?, is_quiet))
     }
-}
-
-fn unload(Loaded { hosted, unload, .. }: Loaded) {
-    unload(hosted);
 }

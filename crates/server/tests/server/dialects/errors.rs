@@ -1,4 +1,4 @@
-use riffle_server::Settings;
+use riffle_server::ServerSettings;
 use serde_json::{Value, json};
 
 use super::*;
@@ -103,7 +103,8 @@ fn json_that_does_not_parse_is_named_by_where_it_broke() {
 
 #[test]
 fn errors_from_before_the_handler_have_anthropics_shape_too() {
-    let settings = Settings { api_key: Some("secret".into()), max_request_bytes: 16, ..Settings::default() };
+    let settings =
+        ServerSettings { api_key: Some("secret".into()), max_request_bytes: 16, ..ServerSettings::default() };
     let (server, key) = (Server::with_settings(settings), ("x-api-key", "secret"));
     let cases = [
         ("POST /v1/messages?beta=true", vec![], 401, "authentication_error"),

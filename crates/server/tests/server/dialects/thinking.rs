@@ -1,7 +1,7 @@
 //! Efforts, budgets, and thinking that a client carries without seeing it.
 
 use riffle_engine::testing::scripted;
-use riffle_server::Settings;
+use riffle_server::ServerSettings;
 use serde_json::{Value, json};
 
 use super::*;
@@ -51,7 +51,8 @@ fn a_spent_budget_ends_the_thinking() {
 fn hidden_thinking_comes_back_from_its_signature_even_after_a_restart() {
     let folder = tempfile::tempdir().unwrap();
     let start = |name: &str| {
-        let settings = Settings { thinking_key_file: Some(folder.path().join(name)), ..Settings::default() };
+        let settings =
+            ServerSettings { thinking_key_file: Some(folder.path().join(name)), ..ServerSettings::default() };
         Server::start(&header(), scripted(VOCABULARY, ROOMY, recite(REPLY)), settings)
     };
     let hidden = json!({ "thinking": { "type": "adaptive", "display": "omitted" } });

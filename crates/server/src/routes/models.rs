@@ -1,0 +1,62 @@
+//! `/v1/models`.
+
+use std::sync::Arc;
+
+use axum::Json;
+use axum::extract::State;
+use riffle_chat::Effort;
+use serde_json::{Value, json};
+
+use super::{PathId, path_id};
+use crate::compat::splash::owner;
+use crate::error::Result;
+use crate::generator::Feature;
+use crate::library::{Library, SCAN_MAX_AGE};
+use crate::model_handle::ModelHandle;
+
+/// Lists each model once for each of its names, the default model first.
+pub async fn list(State(library): State<Arc<Library>>) -> Result<Json<Value>> {
+    library.rescan_if_older(SCAN_MAX_AGE).await?;
+    let (default, mut models) = (library.default_model().map(|model| model.id), library.models());
+    models.sort_by_key(|model| Some(&model.id) != default.as_ref());
+    let entries = |id: &str| Vec::from_iter(library.names(id).iter().map(|name| entry(&library, id, name)));
+    let data = Vec::from_iter(models.iter().flat_map(|model| entries(&model.id)));
+    Ok(Json(json!({ "object": "list", "data": data })))
+}
+
+pub async fn retrieve(State(library): State<Arc<Library>>, name: PathId) -> Result<Json<Value>> {
+    let name = path_id(name)?;
+    let model = library.find(Some(&name)).await?;
+    Ok(Json(entry(&library, &model.id, &name)))
+}
+
+fn entry(library: &Library, id: &str, name: &str) -> Value {
+    let mut entry =
+        json!({ "id": name, "object": "model", "created": library.server().started, "owned_by": owner() });
+    let loaded = library.pool.status(id).model;
+    if let Some(model) = loaded.clone().or_else(|| Some(library.single.as_ref()?.model())) {
+        add_capabilities(&mut entry, &model);
+    }
+    if name != id {
+        entry["root"] = id.into();
+    }
+    entry["loaded"] = loaded.is_some().into();
+    entry
+}
+
+fn add_capabilities(entry: &mut Value, ModelHandle { generator, abilities, .. }: &ModelHandle) {
+    let modalities: &[&str] = match generator.require(Feature::Pdf, None) {
+        _ if !generator.has_vision() => &["text"],
+        Err(_) => &["text", "image"],
+        Ok(()) => &["text", "image", "pdf"],
+    };
+    entry["context_length"] = generator.max_context().into();
+    entry["max_model_len"] = generator.max_context().into();
+    entry["vision"] = generator.has_vision().into();
+    entry["input_modalities"] = modalities.into();
+    entry["reasoning"] = json!({
+        "thinks": abilities.thinks,
+        "efforts": Value::from_iter(abilities.efforts.iter().map(|effort| effort.name())),
+        "default": abilities.default_effort.map(Effort::name),
+    });
+}

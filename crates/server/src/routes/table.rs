@@ -1,0 +1,65 @@
+//! Every route of the API, once. The pages' files are listed in `pages`.
+
+use axum::routing::{get, post, put};
+
+use super::dispatch::ModelAccess::{IfLoaded, Load, LoadFromQuery, MustBeLoaded};
+use super::{Route, health, models};
+use crate::compat::llama_server::{self, LlamaCompletion};
+use crate::compat::{mtplx, omlx, splash};
+use crate::dialect::anthropic::{self, Messages};
+use crate::dialect::chat::ChatCompletions;
+use crate::dialect::completions::Completions;
+use crate::dialect::responses::{Responses, store};
+use crate::generate::generate;
+use crate::metrics::metrics;
+
+#[rustfmt::skip]
+pub static ROUTES: &[Route] = &[
+    // OpenAI. `/v1/completions` needs its prefix: to llama-server's clients `/completions` is another
+    // dialect.
+    Route::new("/v1/chat/completions", generate::<ChatCompletions>).model(Load).optional_v1(),
+    Route::new("/v1/completions", generate::<Completions>).model(Load),
+    Route::new("/v1/responses", generate::<Responses>).model(Load).optional_v1(),
+    Route::new("/v1/responses/{id}", || get(store::retrieve).delete(store::delete)),
+    Route::new("/v1/models", || get(models::list)).optional_v1(),
+    Route::new("/v1/models/{*id}", || get(models::retrieve).post(omlx::load_or_unload)),
+
+    // Anthropic
+    Route::new("/v1/messages", generate::<Messages>).model(Load).optional_v1().errors(anthropic::error_json),
+    Route::new("/v1/messages/count_tokens", || post(anthropic::count_tokens)).model(Load).optional_v1(),
+
+    // Monitoring
+    Route::new("/health", || get(health::health)).optional_v1().without_key(),
+    Route::new("/ready", || get(health::ready)).optional_v1().without_key(),
+    Route::new("/metrics", || get(metrics)).model(MustBeLoaded),
+
+    // llama-server
+    Route::new("/completion", generate::<LlamaCompletion>).model(Load),
+    Route::new("/apply-template", || post(llama_server::apply_template)).model(Load),
+    Route::new("/tokenize", || post(llama_server::tokenize)).model(Load),
+    Route::new("/detokenize", || post(llama_server::detokenize)).model(Load),
+    Route::new("/props", || get(llama_server::props)).model(LoadFromQuery),
+
+    // Splash
+    Route::new("/v1/judgments", || post(splash::judgments)).model(Load),
+    Route::new("/v1/systemone", || post(splash::system_one)).model(Load),
+    Route::new("/v1/memory/release", || post(splash::release_memory)).model(IfLoaded),
+    Route::new("/status", || get(splash::status)).model(IfLoaded),
+
+    // oMLX
+    Route::new("/admin/api/models", || get(omlx::list)),
+    Route::new("/admin/api/reload", || post(omlx::rescan)),
+    Route::new("/admin/api/models/{id}/load", || post(omlx::load)),
+    Route::new("/admin/api/models/{id}/unload", || post(omlx::unload)),
+    Route::new("/admin/api/models/{id}/settings", || put(omlx::configure)),
+    Route::new("/admin/api/hf/download", || post(omlx::download)),
+    Route::new("/admin/api/hf/tasks", || get(omlx::downloads)),
+    Route::new("/admin/api/hf/cancel/{id}", || post(omlx::cancel_download)),
+
+    // MTPLX
+    Route::new("/v1/mtplx/settings", || get(mtplx::settings).post(mtplx::change_settings)),
+    Route::new("/v1/mtplx/snapshot", || get(mtplx::snapshot)),
+    Route::new("/v1/mtplx/metrics/stream", || get(mtplx::metrics_stream)),
+    Route::new("/v1/mtplx/cancel/{id}", || post(mtplx::cancel)),
+    Route::new("/v1/mtplx/app/capabilities", || get(mtplx::capabilities)),
+];
