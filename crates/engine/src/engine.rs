@@ -30,7 +30,7 @@ pub struct Engine {
 /// Dropping it cancels the request within one step. A cancelled request's sink is dropped.
 #[must_use = "dropping a ticket cancels its request"]
 #[derive(Debug)]
-pub struct Ticket {
+pub struct RequestHandle {
     pub(crate) farewell: Arc<OnceLock<Farewell>>,
 }
 
@@ -96,7 +96,7 @@ impl Engine {
         &self,
         request: Request,
         mut sink: impl FnMut(Event) + Send + 'static,
-    ) -> Result<Ticket, Refusal> {
+    ) -> Result<RequestHandle, Refusal> {
         let reservation = self.queue_memory.reserve(request.prompt.len());
         let sink = move |event| {
             let _held = &reservation;
@@ -105,7 +105,11 @@ impl Engine {
         self.enqueue(request, Box::new(sink)).inspect_err(|_| self.board.lock().stats.refused += 1)
     }
 
-    fn enqueue(&self, mut request: Request, sink: Box<dyn FnMut(Event) + Send>) -> Result<Ticket, Refusal> {
+    fn enqueue(
+        &self,
+        mut request: Request,
+        sink: Box<dyn FnMut(Event) + Send>,
+    ) -> Result<RequestHandle, Refusal> {
         request.check(self.vocabulary, self.max_context())?;
         request.check_images(self.vision)?;
         request.timeout = request.timeout.into_iter().chain(self.settings.request_timeout).min();
@@ -216,14 +220,14 @@ impl Drop for StopOnExit {
     }
 }
 
-impl Ticket {
+impl RequestHandle {
     /// Ends the request as dropping does, but counts it as completed: its client has all it wanted.
     pub fn finish(self) {
         _ = self.farewell.set(Farewell::Satisfied);
     }
 }
 
-impl Drop for Ticket {
+impl Drop for RequestHandle {
     fn drop(&mut self) {
         _ = self.farewell.set(Farewell::Cancelled);
     }

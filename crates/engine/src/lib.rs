@@ -31,10 +31,10 @@ mod worker;
 pub use cache::staging_bytes;
 pub use constraint::{Constraint, allow};
 pub use disk::{Disk, DiskSettings, DiskStats, TemporaryFile};
-pub use engine::{Engine, Ticket};
+pub use engine::{Engine, RequestHandle};
 pub use image::{Grid, Image, Pixels};
 pub use memory_plan::{
-    Costs, DeviceRoom, MemoryBreakdown, MemoryPlan, MemoryRequest, Placement, Shape, Shortfall,
+    BatchShape, DeviceBudget, MemoryBreakdown, MemoryCosts, MemoryPlan, MemoryRequest, Placement, Shortfall,
 };
 pub use model_files::ModelFiles;
 pub use request::{

@@ -23,7 +23,7 @@ pub struct Request {
     pub logprobs: Option<usize>,
     /// Prompt lengths at which conversations fork, such as the end of the system and tool block and
     /// the start of the last assistant turn. In any order; those outside the prompt are ignored.
-    pub marks: Vec<usize>,
+    pub cache_breakpoints: Vec<usize>,
     /// If false, it neither reads nor writes the prefix cache.
     pub cache: bool,
     /// Requests share cached work only if their salts are equal.
@@ -54,7 +54,7 @@ impl Request {
             constraint: None,
             labels: Vec::new(),
             logprobs: None,
-            marks: Vec::new(),
+            cache_breakpoints: Vec::new(),
             cache: true,
             cache_salt: Vec::new(),
             priority: Priority::Normal,

@@ -13,7 +13,7 @@ pub struct Stats {
     pub refused: u64,
     pub running: usize,
     pub waiting: usize,
-    pub suspensions: u64,
+    pub preemptions: u64,
     /// How often it has failed and loaded the model anew.
     pub restarts: u64,
 

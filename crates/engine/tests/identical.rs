@@ -7,7 +7,7 @@ use std::sync::mpsc;
 
 use client::{Reply, collect, disk, run, submit};
 use riffle_cpu::Cpu;
-use riffle_engine::{Engine, Event, Request, Sampling, Settings, Speculation, StateFormat, Ticket};
+use riffle_engine::{Engine, Event, Request, RequestHandle, Sampling, Settings, Speculation, StateFormat};
 use riffle_formats::Checkpoint;
 use riffle_model::{Capacity, Model, ModelSpec};
 use riffle_ops::KvFormat;
@@ -66,14 +66,19 @@ fn text(seed: u32, len: usize) -> Vec<u32> {
 
 fn request(prompt: &[u32]) -> Request {
     let sampling = Sampling { temperature: 1.0, seed: 5, ..Sampling::default() };
-    Request { sampling, logprobs: Some(VOCABULARY), marks: vec![70], ..Request::new(prompt.to_vec(), 40) }
+    Request {
+        sampling,
+        logprobs: Some(VOCABULARY),
+        cache_breakpoints: vec![70],
+        ..Request::new(prompt.to_vec(), 40)
+    }
 }
 
 /// Holds the engine's thread until all are queued, so that they are sure to meet.
 fn run_together(engine: &Engine, prompts: &[Vec<u32>]) -> Vec<Reply> {
     let ((entered, held), (release, gate)) = (mpsc::channel(), mpsc::channel::<()>());
     let blocker = Request { cache: false, ..Request::new(vec![0], 0) };
-    let _ticket: Ticket =
+    let _ticket: RequestHandle =
         engine.submit(blocker, move |_: Event| _ = (entered.send(()), gate.recv())).unwrap();
     held.recv().unwrap();
     let open: Vec<_> = prompts.iter().map(|prompt| submit(engine, request(prompt))).collect();
@@ -169,7 +174,7 @@ fn after_a_suspension_with_and_without_a_disk() {
         let engine = case.start(Capacity { pages: 18, ..ROOMY }, Settings { decode_share: 0.0, ..settings });
         let replies = run_together(&engine, &prompts);
         replies.iter().zip(&prompts).for_each(|(reply, prompt)| case.check(reply, request(prompt)));
-        assert!(engine.stats().suspensions > 0, "{case:?} was not suspended");
+        assert!(engine.stats().preemptions > 0, "{case:?} was not suspended");
     }
 }
 

@@ -74,7 +74,7 @@ fn company_the_cache_and_a_restart_change_no_bit_and_encode_nothing_again() {
     let engine = start(&spec, persistent());
     let company = submit(&engine, Request::new(vec![1, 2, 3], 200));
     // The mark is inside the last image.
-    assert_eq!(run(&engine, Request { marks: vec![70], ..request(262) }).bits, alone.bits);
+    assert_eq!(run(&engine, Request { cache_breakpoints: vec![70], ..request(262) }).bits, alone.bits);
     collect(company);
     let mut edited = request(262);
     *edited.prompt.iter_mut().nth_back(5).unwrap() += 1;

@@ -20,7 +20,7 @@ pub struct Adapter {
 #[derive(Clone)]
 pub struct Info {
     pub name: String,
-    pub kind: Kind,
+    pub kind: AdapterKind,
     pub api: Api,
     pub driver: String,
     pub pci_address: String,
@@ -42,7 +42,7 @@ pub enum Api {
 
 /// From the most to the least wanted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Kind {
+pub enum AdapterKind {
     Discrete,
     /// It shares the host's memory.
     Integrated,
@@ -86,7 +86,7 @@ impl Adapter {
         &self.info.name
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> AdapterKind {
         self.info.kind
     }
 
@@ -126,11 +126,11 @@ impl Adapter {
     /// How much of that is outside the system's RAM, of which the host has `ram` bytes.
     pub fn dedicated_memory(&self, ram: usize) -> usize {
         match self.kind() {
-            Kind::Discrete | Kind::Other => usize::MAX,
-            Kind::Integrated if cfg!(target_os = "linux") => webgpu::carve_out(&self.info.pci_address),
+            AdapterKind::Discrete | AdapterKind::Other => usize::MAX,
+            AdapterKind::Integrated if cfg!(target_os = "linux") => webgpu::carve_out(&self.info.pci_address),
             // Whatever is beyond all of the RAM cannot be part of it.
-            Kind::Integrated => self.memory().unwrap_or(0).saturating_sub(ram),
-            Kind::Software => 0,
+            AdapterKind::Integrated => self.memory().unwrap_or(0).saturating_sub(ram),
+            AdapterKind::Software => 0,
         }
     }
 
@@ -165,13 +165,13 @@ fn with_native(mut all: Vec<Adapter>, native: Vec<Adapter>) -> Vec<Adapter> {
     all
 }
 
-impl Kind {
+impl AdapterKind {
     pub fn shares_host_memory(self) -> bool {
         matches!(self, Self::Integrated | Self::Software)
     }
 }
 
-impl fmt::Display for Kind {
+impl fmt::Display for AdapterKind {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&format!("{self:?}").to_lowercase())
     }
@@ -197,7 +197,7 @@ mod tests {
     fn adapter(backend: &'static str, pci_address: &str, lack: Option<&'static str>) -> Adapter {
         let info = Info {
             name: pci_address.to_lowercase(),
-            kind: Kind::Discrete,
+            kind: AdapterKind::Discrete,
             api: wgpu::Backend::ALL
                 .into_iter()
                 .find(|api| api.to_str() == backend)

@@ -35,7 +35,7 @@ use riffle_formats::DType;
 use riffle_ops::{Footprint, Result};
 
 pub use activity::{Activity, KernelTime};
-pub use adapter::{Adapter, Api, Kind};
+pub use adapter::{Adapter, AdapterKind, Api};
 pub use device::Device;
 pub use extras::{Extra, Extras, Matrices};
 pub use kernel::catalogue;

@@ -9,7 +9,9 @@ mod utf8;
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
-use riffle_engine::{Engine, Event, Failure, Finish, Priority, Refusal, Request, Sampling, Ticket, Token};
+use riffle_engine::{
+    Engine, Event, Failure, Finish, Priority, Refusal, Request, RequestHandle, Sampling, Token,
+};
 
 use crate::{Chat, Prompt, Rules, Tokenizer};
 pub use delta::{Answer, Delta};
@@ -40,7 +42,7 @@ pub struct Generation {
 /// A generation under way. Dropping it cancels the request.
 pub struct Reply {
     /// `None` once the reply has ended.
-    ticket: Option<Ticket>,
+    ticket: Option<RequestHandle>,
     tokenizer: Arc<Tokenizer>,
     stop_tokens: Vec<u32>,
     reader: Reader,
@@ -74,7 +76,7 @@ impl Chat {
             constraint: prompt.rules.as_ref().map(Rules::constraint),
             logprobs: generation.logprobs,
             images: prompt.images,
-            marks: prompt.marks,
+            cache_breakpoints: prompt.marks,
             cache: generation.cache,
             cache_salt: prompt.cache_salt,
             priority: generation.priority,

@@ -4,7 +4,7 @@ use anyhow::{Context, Result, ensure};
 use riffle::hardware::STEP_ROWS;
 use riffle::{ByteSize, DeviceChoice, GpuKernels, KvFormat};
 use riffle_doctor::Subject;
-use riffle_gpu::{Adapter, Device, Gpu, Kind};
+use riffle_gpu::{Adapter, AdapterKind, Device, Gpu};
 use riffle_model::{Capacity, Model, ModelSpec};
 use riffle_ops::Ceilings;
 
@@ -36,7 +36,7 @@ fn adapters(device: DeviceChoice, index: Option<usize>) -> Result<(Vec<Adapter>,
     for (index, adapter) in all {
         // Software comes last, and takes minutes.
         let is_needless =
-            adapter.kind() == Kind::Software && (device == DeviceChoice::Auto || !chosen.is_empty());
+            adapter.kind() == AdapterKind::Software && (device == DeviceChoice::Auto || !chosen.is_empty());
         let name = adapter.name();
         // Windows lists a GPU once for each interface.
         let is_same = |other: &Adapter| other.name() == name && other.backend() != adapter.backend();

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use anyhow::Result;
 use riffle::{ByteSize, machine};
-use riffle_gpu::{Adapter, Kind};
+use riffle_gpu::{Adapter, AdapterKind};
 
 pub fn list(out: &mut impl Write) -> Result<()> {
     let adapters = Adapter::all();
@@ -30,7 +30,7 @@ pub fn list(out: &mut impl Write) -> Result<()> {
         }
         match adapter.lack() {
             Some(need) => writeln!(out, "  riffle cannot use it: it lacks {need}")?,
-            None if adapter.kind() == Kind::Software => writeln!(out, "  only --device gpu uses it")?,
+            None if adapter.kind() == AdapterKind::Software => writeln!(out, "  only --device gpu uses it")?,
             None => {}
         }
     }

@@ -256,7 +256,7 @@ impl From<&LoadPlan> for Memory {
                 Placement::Paged => "paged from disk",
             },
             context: plan.context,
-            concurrent_requests: plan.shape.lanes,
+            concurrent_requests: plan.shape.sequences,
             cached_tokens: plan.pages * PAGE_TOKENS,
         }
     }

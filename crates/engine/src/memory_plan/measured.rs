@@ -3,7 +3,7 @@
 use riffle_model::MemoryEstimate;
 use riffle_ops::{OnDevice, PAGE_TOKENS};
 
-use super::{Costs, MemoryBreakdown, MemoryPlan, MemoryRequest, Placement, Shape};
+use super::{BatchShape, MemoryBreakdown, MemoryCosts, MemoryPlan, MemoryRequest, Placement};
 use crate::cache::MAX_POINTS;
 
 /// Under an automatic limit the cache stops at the size of the weights, but may always have this.
@@ -15,8 +15,8 @@ const STAGED_PAGES: usize = 32;
 
 pub struct Measured {
     pub wishes: MemoryRequest,
-    pub costs: Costs,
-    pub shape: Shape,
+    pub costs: MemoryCosts,
+    pub shape: BatchShape,
     pub placement: Placement,
     pub repacked: usize,
     pub demand: MemoryEstimate,
@@ -104,7 +104,7 @@ impl Measured {
         let bare @ MemoryPlan { pages, .. } = self.bare(context);
         let (page, snapshot, device) = (self.page_on_host(), self.costs.snapshot, self.demand.device);
         let usual_on_device = AUTO_CACHE_BYTES.max(device.weights).checked_div(device.page);
-        let useful_pages = (pages * (MAX_CACHED_CONTEXTS.max(self.shape.lanes) - 1))
+        let useful_pages = (pages * (MAX_CACHED_CONTEXTS.max(self.shape.sequences) - 1))
             .min(usual_on_device.filter(|_| self.wishes.limit_is_auto).unwrap_or(usize::MAX));
         let useful_pages = useful_pages.min(self.most_pages() - pages);
         // Pages in an APU's carve-out cost the host only their records, so they come first.

@@ -1,5 +1,5 @@
 //! Divides a limit on memory between a model, its requests and its cache. Arithmetic alone: the caller
-//! measures the [`Costs`].
+//! measures the [`MemoryCosts`].
 
 mod measured;
 mod search;
@@ -22,22 +22,22 @@ pub struct MemoryRequest {
     pub context: usize,
     /// Otherwise anything but the context gives way.
     pub context_is_auto: bool,
-    pub shape: Shape,
+    pub shape: BatchShape,
     pub has_disk: bool,
     /// The matrices to repack if there is room.
     pub repack: Repackable,
-    pub device: DeviceRoom,
+    pub device: DeviceBudget,
 }
 
 /// A second limit, for what is on a GPU.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct DeviceRoom {
+pub struct DeviceBudget {
     pub limit: usize,
     /// The GPU's own memory, which is used first. The rest is the host's, and counts against the first limit too.
     pub dedicated: usize,
 }
 
-impl DeviceRoom {
+impl DeviceBudget {
     /// Whether any of it is the host's.
     pub fn is_shared(self) -> bool {
         self.dedicated < self.limit
@@ -46,28 +46,29 @@ impl DeviceRoom {
 
 /// What a model's working memory depends on, pages aside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Shape {
+pub struct BatchShape {
     /// Requests that run at once.
-    pub lanes: usize,
+    pub sequences: usize,
     /// Rows in a step.
     pub rows: usize,
     /// Rows that a reply may have in a step: `SPECULATIVE_ROWS` to speculate, 0 not to.
     pub speculative_rows: usize,
 }
 
-impl Shape {
+impl BatchShape {
     pub const SPECULATIVE_ROWS: usize = 16;
 
     pub fn capacity(self, pages: usize) -> Capacity {
-        let Self { lanes, rows, speculative_rows } = self;
-        let outputs = (lanes * speculative_rows.min(BLOCK_ROWS)).max(speculative_rows).min(rows).max(lanes);
-        Capacity { rows, outputs, pages, slots: lanes, speculative_rows }
+        let Self { sequences, rows, speculative_rows } = self;
+        let outputs =
+            (sequences * speculative_rows.min(BLOCK_ROWS)).max(speculative_rows).min(rows).max(sequences);
+        Capacity { rows, outputs, pages, slots: sequences, speculative_rows }
     }
 }
 
 /// In bytes.
 #[derive(Clone, Copy, Debug)]
-pub struct Costs {
+pub struct MemoryCosts {
     /// The process without a model or a request.
     pub process: usize,
     /// What requests and the cache hold outside the model, for each token of the context.
@@ -79,7 +80,7 @@ pub struct Costs {
     pub conversion: usize,
 }
 
-impl Costs {
+impl MemoryCosts {
     /// The cache's part of `context_token`: each point has its tokens, and a key and an id for each page.
     pub const CACHED_TOKEN: usize = MAX_POINTS * (PAGE_TOKENS * 4 + 32 + 4) / PAGE_TOKENS;
 }
@@ -87,7 +88,7 @@ impl Costs {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MemoryPlan {
     pub context: usize,
-    pub shape: Shape,
+    pub shape: BatchShape,
     pub pages: usize,
     pub bytes: MemoryBreakdown,
     /// The limit left the cache smaller than it is by default.

@@ -3,28 +3,28 @@
 use riffle_model::MemoryEstimate;
 
 use super::measured::Measured;
-use super::{Costs, MemoryPlan, MemoryRequest, Placement, Shape, Shortfall};
+use super::{BatchShape, MemoryCosts, MemoryPlan, MemoryRequest, Placement, Shortfall};
 
 /// The ways to run, from the best to the smallest. The first that has room for its context is taken.
 const TIERS: [Tier; 6] = [
     Tier {
         context: 32 << 10,
-        lanes: usize::MAX,
+        sequences: usize::MAX,
         rows: usize::MAX,
         speculative_rows: usize::MAX,
         snapshots: 4,
     },
-    Tier { context: 16 << 10, lanes: 4, rows: 256, speculative_rows: 8, snapshots: 4 },
-    Tier { context: 8 << 10, lanes: 2, rows: 128, speculative_rows: 8, snapshots: 2 },
-    Tier { context: 4 << 10, lanes: 1, rows: 128, speculative_rows: 8, snapshots: 2 },
-    Tier { context: 2 << 10, lanes: 1, rows: 64, speculative_rows: 8, snapshots: 1 },
-    Tier { context: 256, lanes: 1, rows: 32, speculative_rows: 0, snapshots: 0 },
+    Tier { context: 16 << 10, sequences: 4, rows: 256, speculative_rows: 8, snapshots: 4 },
+    Tier { context: 8 << 10, sequences: 2, rows: 128, speculative_rows: 8, snapshots: 2 },
+    Tier { context: 4 << 10, sequences: 1, rows: 128, speculative_rows: 8, snapshots: 2 },
+    Tier { context: 2 << 10, sequences: 1, rows: 64, speculative_rows: 8, snapshots: 1 },
+    Tier { context: 256, sequences: 1, rows: 32, speculative_rows: 0, snapshots: 0 },
 ];
 
-/// The least context and snapshots, and the most lanes and rows.
+/// The least context and snapshots, and the most sequences and rows.
 struct Tier {
     context: usize,
-    lanes: usize,
+    sequences: usize,
     rows: usize,
     speculative_rows: usize,
     snapshots: usize,
@@ -37,8 +37,8 @@ impl MemoryPlan {
     /// `demand` measures the model with no pages, and with that many matrices repacked.
     pub fn new<E>(
         wishes: MemoryRequest,
-        costs: Costs,
-        demand: impl FnMut(Shape, usize) -> Result<MemoryEstimate, E>,
+        costs: MemoryCosts,
+        demand: impl FnMut(BatchShape, usize) -> Result<MemoryEstimate, E>,
     ) -> Result<Result<Self, Shortfall>, E> {
         let shortfall = Shortfall { least_limit: None, longest_context: None };
         let (mut search, MemoryRequest { limit, repack, .. }) =
@@ -66,13 +66,13 @@ impl MemoryPlan {
 
 struct Search<F> {
     wishes: MemoryRequest,
-    costs: Costs,
+    costs: MemoryCosts,
     demand: F,
     /// Of all that has been tried.
     shortfall: Shortfall,
 }
 
-impl<E, F: FnMut(Shape, usize) -> Result<MemoryEstimate, E>> Search<F> {
+impl<E, F: FnMut(BatchShape, usize) -> Result<MemoryEstimate, E>> Search<F> {
     /// The first tier that has room for its context, and the longest context that it has room for.
     fn first(
         &mut self,
@@ -83,8 +83,8 @@ impl<E, F: FnMut(Shape, usize) -> Result<MemoryEstimate, E>> Search<F> {
         let (wishes, costs) = (MemoryRequest { limit, ..self.wishes }, self.costs);
         let repacked = if placement == Placement::Whole { wishes.repack.all } else { 0 };
         for tier in tiers {
-            let shape = Shape {
-                lanes: tier.lanes.min(wishes.shape.lanes),
+            let shape = BatchShape {
+                sequences: tier.sequences.min(wishes.shape.sequences),
                 rows: tier.rows.min(wishes.shape.rows),
                 speculative_rows: tier.speculative_rows.min(wishes.shape.speculative_rows),
             };

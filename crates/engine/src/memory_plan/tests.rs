@@ -8,31 +8,31 @@ use super::*;
 const MIB: usize = 1 << 20;
 const K: usize = 1024;
 /// Round numbers near those of a 27B hybrid. A whole context's pages take 8192 MiB.
-const COSTS: Costs =
-    Costs { process: 200 * MIB, context_token: 0, page: MIB, snapshot: 150 * MIB, conversion: 0 };
+const COSTS: MemoryCosts =
+    MemoryCosts { process: 200 * MIB, context_token: 0, page: MIB, snapshot: 150 * MIB, conversion: 0 };
 const WISHES: MemoryRequest = MemoryRequest {
     limit: 0,
     limit_is_auto: true,
     context: 256 * K,
     context_is_auto: true,
-    shape: Shape { lanes: 4, rows: 512, speculative_rows: 0 },
+    shape: BatchShape { sequences: 4, rows: 512, speculative_rows: 0 },
     has_disk: false,
     repack: Repackable { all: 100, dense: 10 },
-    device: DeviceRoom { limit: 0, dedicated: 0 },
+    device: DeviceBudget { limit: 0, dedicated: 0 },
 };
 
 /// Converted at load, so none of it can stay mapped.
-fn large(shape: Shape, _: usize) -> MemoryEstimate {
+fn large(shape: BatchShape, _: usize) -> MemoryEstimate {
     MemoryEstimate {
         weights: 16_000 * MIB,
         mapped: 0,
-        working: (150 * shape.lanes + shape.rows) * MIB,
+        working: (150 * shape.sequences + shape.rows) * MIB,
         loading: 16_100 * MIB,
         ..MemoryEstimate::default()
     }
 }
 
-fn small(_: Shape, _: usize) -> MemoryEstimate {
+fn small(_: BatchShape, _: usize) -> MemoryEstimate {
     MemoryEstimate {
         weights: 500 * MIB,
         mapped: 0,
@@ -43,15 +43,15 @@ fn small(_: Shape, _: usize) -> MemoryEstimate {
 }
 
 /// A hundred matrices, each 100 MiB in the file and 160 MiB repacked.
-fn growing(shape: Shape, repacked: usize) -> MemoryEstimate {
+fn growing(shape: BatchShape, repacked: usize) -> MemoryEstimate {
     let (packed, mapped) = (160 * repacked * MIB, 100 * (100 - repacked) * MIB);
     MemoryEstimate { weights: packed + mapped, mapped, loading: packed + 100 * MIB, ..large(shape, 0) }
 }
 
 fn plan(
     wishes: MemoryRequest,
-    costs: Costs,
-    model: fn(Shape, usize) -> MemoryEstimate,
+    costs: MemoryCosts,
+    model: fn(BatchShape, usize) -> MemoryEstimate,
 ) -> Result<MemoryPlan, Shortfall> {
     MemoryPlan::new(wishes, costs, |shape, repacked| Ok::<_, Infallible>(model(shape, repacked))).unwrap()
 }
@@ -62,7 +62,7 @@ fn within(mebibytes: usize) -> MemoryRequest {
 
 #[test]
 fn the_cache_shrinks_first_then_the_context_with_lanes_and_rows() {
-    for (limit, context, lanes, rows, pages, snapshots, cache_is_cut) in [
+    for (limit, context, sequences, rows, pages, snapshots, cache_is_cut) in [
         (120_000, 256 * K, 4, 512, 16_242, 57, false),
         (42_104, 256 * K, 4, 512, 16_242, 57, false),
         (42_054, 256 * K, 4, 512, 16_192, 57, true),
@@ -80,7 +80,7 @@ fn the_cache_shrinks_first_then_the_context_with_lanes_and_rows() {
             (plan.context, plan.shape, plan.pages, plan.bytes.snapshots, plan.cache_is_cut),
             (
                 context,
-                Shape { lanes, rows, speculative_rows: 0 },
+                BatchShape { sequences, rows, speculative_rows: 0 },
                 pages,
                 snapshots * COSTS.snapshot,
                 cache_is_cut
@@ -92,7 +92,7 @@ fn the_cache_shrinks_first_then_the_context_with_lanes_and_rows() {
 
 #[test]
 fn room_for_speculation_shrinks_with_the_lanes_and_goes_last() {
-    let shape = Shape { speculative_rows: Shape::SPECULATIVE_ROWS, ..WISHES.shape };
+    let shape = BatchShape { speculative_rows: BatchShape::SPECULATIVE_ROWS, ..WISHES.shape };
     for (limit, expected) in [(18_936, (32, 16)), (18_168, (32, 8)), (16_628, (8, 8)), (16_390, (1, 0))] {
         let capacity =
             plan(MemoryRequest { shape, ..within(limit) }, COSTS, large).unwrap().shape.capacity(1);
@@ -107,7 +107,7 @@ fn a_context_that_was_asked_for_is_kept_or_refused() {
     let tight = plan(wishes(19_507), COSTS, large).unwrap();
     assert_eq!(
         (tight.context, tight.pages, tight.shape),
-        (100_000, 3125, Shape { lanes: 1, rows: 32, speculative_rows: 0 })
+        (100_000, 3125, BatchShape { sequences: 1, rows: 32, speculative_rows: 0 })
     );
     for (limit, longest_context) in [(19_506, Some(99_968)), (16_383, Some(32)), (16_382, None), (0, None)] {
         let shortfall = Shortfall { least_limit: Some(19_507 * MIB), longest_context };
@@ -117,7 +117,7 @@ fn a_context_that_was_asked_for_is_kept_or_refused() {
 
 #[test]
 fn a_small_model_takes_all_of_a_limit_only_if_the_user_chose_it() {
-    let costs = Costs { page: MIB / 4, snapshot: 20 * MIB, ..COSTS };
+    let costs = MemoryCosts { page: MIB / 4, snapshot: 20 * MIB, ..COSTS };
     let peak = |wishes| plan(wishes, costs, small).unwrap().bytes.peak / MIB;
     assert_eq!(peak(within(64_000)), 800 + 2048 + 80 + 2048);
     assert_eq!(peak(MemoryRequest { limit_is_auto: false, ..within(64_000) }), 64_000);
@@ -129,7 +129,7 @@ fn a_small_model_takes_all_of_a_limit_only_if_the_user_chose_it() {
 
 #[test]
 fn without_recurrent_state_the_snapshots_share_is_only_for_the_disk() {
-    let costs = Costs { snapshot: 0, ..COSTS };
+    let costs = MemoryCosts { snapshot: 0, ..COSTS };
     let snapshots =
         |has_disk| plan(MemoryRequest { has_disk, ..within(64_000) }, costs, small).unwrap().bytes.snapshots;
     assert_eq!((snapshots(false), snapshots(true)), (0, (128 + 256) * MIB));
@@ -137,9 +137,12 @@ fn without_recurrent_state_the_snapshots_share_is_only_for_the_disk() {
 
 #[test]
 fn loading_must_fit_too_even_beside_the_snapshots() {
-    let tight =
-        plan(MemoryRequest { context: K, ..within(1900) }, Costs { conversion: 70 * MIB, ..COSTS }, small)
-            .unwrap();
+    let tight = plan(
+        MemoryRequest { context: K, ..within(1900) },
+        MemoryCosts { conversion: 70 * MIB, ..COSTS },
+        small,
+    )
+    .unwrap();
     assert_eq!((tight.bytes.snapshots, tight.pages, tight.bytes.peak), (670 * MIB, 430, 1900 * MIB));
     assert_eq!(
         plan(within(1199), COSTS, small),
@@ -201,8 +204,8 @@ fn with_nothing_to_repack_the_mapped_weights_are_charged_while_they_fit() {
 
 #[test]
 fn every_plan_fits_and_every_piece_of_advice_works() {
-    let costs = Costs { context_token: 900, ..COSTS };
-    let all_costs = [costs, Costs { snapshot: 0, ..costs }, Costs { page: 0, ..costs }];
+    let costs = MemoryCosts { context_token: 900, ..COSTS };
+    let all_costs = [costs, MemoryCosts { snapshot: 0, ..costs }, MemoryCosts { page: 0, ..costs }];
     let contexts = [(256 * K, true), (100, true), (50_001, false), (2, false)];
     for (costs, (context, context_is_auto)) in all_costs.into_iter().flat_map(|c| contexts.map(|x| (c, x))) {
         for limit in (0..30_000).step_by(37) {
@@ -233,7 +236,7 @@ fn every_plan_fits_and_every_piece_of_advice_works() {
 }
 
 /// `large` on a GPU, with only the lists of its pages left on the host.
-fn on_gpu(shape: Shape, _: usize) -> MemoryEstimate {
+fn on_gpu(shape: BatchShape, _: usize) -> MemoryEstimate {
     let MemoryEstimate { weights, working, .. } = large(shape, 0);
     let device = OnDevice { weights, total: weights + working, page: MIB - 512, most_pages: Some(10_000) };
     MemoryEstimate { loading: 100 * MIB, device, ..MemoryEstimate::default() }
@@ -241,7 +244,7 @@ fn on_gpu(shape: Shape, _: usize) -> MemoryEstimate {
 
 fn with_gpu(host: usize, device: usize, is_shared: bool) -> MemoryRequest {
     MemoryRequest {
-        device: DeviceRoom { limit: device * MIB, dedicated: if is_shared { 0 } else { usize::MAX } },
+        device: DeviceBudget { limit: device * MIB, dedicated: if is_shared { 0 } else { usize::MAX } },
         ..within(host)
     }
 }
@@ -272,7 +275,7 @@ fn shared_memory_counts_against_both_limits() {
 #[test]
 fn only_what_overflows_a_carve_out_counts_against_the_host() {
     let with_carve_out = |host, dedicated: usize| {
-        let device = DeviceRoom { limit: 80_000 * MIB, dedicated: dedicated * MIB };
+        let device = DeviceBudget { limit: 80_000 * MIB, dedicated: dedicated * MIB };
         plan(MemoryRequest { device, ..within(host) }, COSTS, on_gpu).unwrap()
     };
     let shared = plan(with_gpu(18_936, 80_000, true), COSTS, on_gpu).unwrap();

@@ -137,7 +137,7 @@ impl Scheduler {
     }
 
     pub(super) fn suspend(&mut self, index: usize, world: &mut World) {
-        self.stats.suspensions += 1;
+        self.stats.preemptions += 1;
         let sequence = self.stop_running(index, world);
         self.wait(sequence);
     }

@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::sync::mpsc::{self, Receiver};
 
-use riffle_engine::{Disk, DiskSettings, Engine, Event, Request, Ticket};
+use riffle_engine::{Disk, DiskSettings, Engine, Event, Request, RequestHandle};
 
 pub struct Reply {
     pub cached: usize,
@@ -13,12 +13,12 @@ pub struct Reply {
     pub bits: Vec<(u32, u32)>,
 }
 
-pub fn submit(engine: &Engine, request: Request) -> (Ticket, Receiver<Event>) {
+pub fn submit(engine: &Engine, request: Request) -> (RequestHandle, Receiver<Event>) {
     let (sender, events) = mpsc::channel();
     (engine.submit(request, move |event| drop(sender.send(event))).unwrap(), events)
 }
 
-pub fn collect((_ticket, events): (Ticket, Receiver<Event>)) -> Reply {
+pub fn collect((_ticket, events): (RequestHandle, Receiver<Event>)) -> Reply {
     let mut reply = Reply { cached: 0, tokens: Vec::new(), bits: Vec::new() };
     loop {
         match events.recv().unwrap() {

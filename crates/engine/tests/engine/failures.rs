@@ -62,7 +62,7 @@ fn those_that_shared_a_failed_step_get_the_reply_that_they_get_alone() {
     assert_eq!((culprit.0.len(), culprit.1), (9, failed("token 2 is bad")));
     let stats = engine.stats();
     assert_eq!((stats.completed, stats.failed, stats.restarts), (3, 1, 0));
-    assert!(stats.suspensions > 0, "they did not share the step");
+    assert!(stats.preemptions > 0, "they did not share the step");
     let alone = Engine::start(Box::new(fragile()), Settings::default());
     for (first, outcome) in [(0, first), (3, third), (4, fourth)] {
         assert_eq!(outcome, run(&alone, request(first, 40)));

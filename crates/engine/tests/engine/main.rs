@@ -5,12 +5,12 @@ mod failures;
 use std::sync::mpsc::{self, Receiver};
 
 use riffle_engine::testing::{FakeModel, scripted};
-use riffle_engine::{Engine, Event, Failure, Finish, Refusal, Request, Settings, Ticket};
+use riffle_engine::{Engine, Event, Failure, Finish, Refusal, Request, RequestHandle, Settings};
 use riffle_model::Capacity;
 
 const CAPACITY: Capacity = Capacity { rows: 16, outputs: 2, pages: 4, slots: 2, speculative_rows: 0 };
 
-fn submit(engine: &Engine, request: Request) -> (Ticket, Receiver<Event>) {
+fn submit(engine: &Engine, request: Request) -> (RequestHandle, Receiver<Event>) {
     let (sender, events) = mpsc::channel();
     (engine.submit(request, move |event| drop(sender.send(event))).unwrap(), events)
 }

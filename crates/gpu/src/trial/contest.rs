@@ -10,7 +10,7 @@ use riffle_ops::{
 };
 
 use super::{Case, ROWS, Workload, attempt, check, expected};
-use crate::{Device, Extra, Gpu, Kind};
+use crate::{AdapterKind, Device, Extra, Gpu};
 
 /// Another form must be this many times as fast. Timings are noisy, and only native kernels have one order.
 const MARGIN: f64 = 1.1;
@@ -86,7 +86,7 @@ fn contest(
 
 /// At sizes like those of the published models, unless the GPU is software.
 fn time(device: &Device, case: Case, rows: usize) -> Result<Duration> {
-    let side = if device.adapter().kind() == Kind::Software { 256 } else { 4096 };
+    let side = if device.adapter().kind() == AdapterKind::Software { 256 } else { 4096 };
     let (gpu, mut random) = (&mut Gpu::new(device, ROWS)?, Random::new(0));
     let mut filled = |gpu: &mut Gpu, width| {
         let mut buffer = gpu.buffer(ROWS, width)?;

@@ -11,7 +11,7 @@ use std::fmt;
 
 use anyhow::Context;
 use riffle_cpu::Cpu;
-use riffle_engine::DeviceRoom;
+use riffle_engine::DeviceBudget;
 use riffle_model::{Capacity, MemoryEstimate, Model, ModelSpec};
 use riffle_ops::{Backend, Ceilings};
 
@@ -29,7 +29,7 @@ pub struct Hardware {
     cpu: riffle_cpu::Settings,
     gpu: Option<OpenGpu>,
     /// The GPU memory that the model may take; none without a GPU.
-    room: DeviceRoom,
+    room: DeviceBudget,
     pub(crate) offload: Offload,
     /// Why a faster device was passed over. Logged only once the load is sure to go ahead.
     notes: Vec<String>,
@@ -103,7 +103,7 @@ impl Hardware {
     }
 
     /// The GPU memory that a model may take.
-    pub fn gpu_memory(&self) -> DeviceRoom {
+    pub fn gpu_memory(&self) -> DeviceBudget {
         self.room
     }
 

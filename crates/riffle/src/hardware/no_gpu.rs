@@ -3,7 +3,7 @@
 
 use anyhow::{Result, bail};
 use riffle_cpu::Cpu;
-use riffle_engine::DeviceRoom;
+use riffle_engine::DeviceBudget;
 use riffle_model::ModelSpec;
 use riffle_ops::Ceilings;
 
@@ -40,7 +40,7 @@ impl OpenGpu {
         _: &ModelSpec,
         _: KvFormat,
         _: &mut Vec<String>,
-    ) -> Result<(Self, DeviceRoom)> {
+    ) -> Result<(Self, DeviceBudget)> {
         bail!(NO_GPU)
     }
 

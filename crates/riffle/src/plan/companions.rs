@@ -133,10 +133,10 @@ impl Planner {
 #[test]
 fn a_companion_may_not_take_the_reserved_context_or_change_how_the_weights_are_held() {
     use riffle_engine::Placement::{Mapped, Paged, Whole};
-    use riffle_engine::{MemoryBreakdown, Shape};
+    use riffle_engine::{BatchShape, MemoryBreakdown};
     let plan = |(placement, context)| MemoryPlan {
         context,
-        shape: Shape { lanes: 1, rows: 128, speculative_rows: 8 },
+        shape: BatchShape { sequences: 1, rows: 128, speculative_rows: 8 },
         pages: 0,
         bytes: MemoryBreakdown::default(),
         cache_is_cut: true,

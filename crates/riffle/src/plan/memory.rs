@@ -1,7 +1,7 @@
 //! Measures what the memory plan needs to know, and puts its outcome into words.
 
 use anyhow::{Result, anyhow};
-use riffle_engine::{Costs, MemoryPlan, MemoryRequest, Placement, Shape, Shortfall, StateFormat};
+use riffle_engine::{BatchShape, MemoryCosts, MemoryPlan, MemoryRequest, Placement, Shortfall, StateFormat};
 use riffle_model::{Capacity, MemoryEstimate};
 use riffle_ops::{Candidate, PAGE_TOKENS};
 
@@ -51,13 +51,18 @@ impl Budget {
 
     pub fn within(limit: MemoryLimit, planner: &Planner) -> Result<Self> {
         let options = &planner.options;
-        let speculative_rows = if options.draft.speculation().ngrams { Shape::SPECULATIVE_ROWS } else { 0 };
+        let speculative_rows =
+            if options.draft.speculation().ngrams { BatchShape::SPECULATIVE_ROWS } else { 0 };
         let request = MemoryRequest {
             limit: limit.bytes,
             limit_is_auto: options.max_memory.is_none(),
             context: options.max_context.unwrap_or(planner.spec.context().min(MAX_CONTEXT)),
             context_is_auto: options.max_context.is_none(),
-            shape: Shape { lanes: options.scheduler.max_running(), rows: STEP_ROWS, speculative_rows },
+            shape: BatchShape {
+                sequences: options.scheduler.max_running(),
+                rows: STEP_ROWS,
+                speculative_rows,
+            },
             has_disk: planner.planned_disk.is_some(),
             repack: planner.repackable(),
             device: planner.hardware.gpu_memory(),
@@ -68,7 +73,7 @@ impl Budget {
         match solve(costs)? {
             Ok(plan) => Ok(Self { limit, plan, request }),
             Err(shortfall) => {
-                let cautious = solve(Costs { process: costs.process + JITTER, ..costs })?.err();
+                let cautious = solve(MemoryCosts { process: costs.process + JITTER, ..costs })?.err();
                 Err(refusal(&planner.name, &request, limit, cautious.unwrap_or(shortfall)))
             }
         }
@@ -81,7 +86,7 @@ impl Budget {
 
     /// The memory for requests that wait. A `--queue-size` has been planned for in full.
     pub fn queue_bytes(&self, scheduler: &SchedulerOptions) -> usize {
-        let waiting = queue_places(scheduler).saturating_sub(self.plan.shape.lanes);
+        let waiting = queue_places(scheduler).saturating_sub(self.plan.shape.sequences);
         match scheduler.queue_size {
             None => LEAST_QUEUE + waiting * QUEUED_TOKEN * self.plan.context,
             Some(_) => usize::MAX,
@@ -131,14 +136,14 @@ impl Budget {
             );
         }
         let limit = self.tighter_limit();
-        let (Shape { lanes, rows, speculative_rows }, tokens) = (shape, pages * PAGE_TOKENS);
+        let (BatchShape { sequences, rows, speculative_rows }, tokens) = (shape, pages * PAGE_TOKENS);
         tracing::info!(
-            "Capacity: context {context}, concurrent requests {lanes}, step rows {rows}, cached tokens {tokens}"
+            "Capacity: context {context}, concurrent requests {sequences}, step rows {rows}, cached tokens {tokens}"
         );
 
         let sizes = [
             ("the context", request.context, context),
-            ("concurrent requests", request.shape.lanes, lanes),
+            ("concurrent requests", request.shape.sequences, sequences),
             ("step rows", request.shape.rows, rows),
             ("verified rows", request.shape.speculative_rows, speculative_rows),
         ];
@@ -176,14 +181,14 @@ impl Planner {
     }
 }
 
-fn estimate(planner: &Planner, shape: Shape, repacked: usize) -> Result<MemoryEstimate> {
+fn estimate(planner: &Planner, shape: BatchShape, repacked: usize) -> Result<MemoryEstimate> {
     let estimate = planner.hardware.estimate(
         &planner.spec.repacking(repacked),
         shape.capacity(0),
         planner.options.kv_format,
     )?;
     let sampling =
-        (shape.lanes * SAMPLING + shape.capacity(0).outputs * CANDIDATE) * planner.spec.vocabulary();
+        (shape.sequences * SAMPLING + shape.capacity(0).outputs * CANDIDATE) * planner.spec.vocabulary();
     let embeddings = planner.spec.vision().map_or(0, riffle_engine::encoder_cache_bytes);
     Ok(MemoryEstimate { working: estimate.working + sampling + embeddings, ..estimate })
 }
@@ -192,7 +197,7 @@ fn queue_places(scheduler: &SchedulerOptions) -> usize {
     scheduler.queue_size.unwrap_or(QUEUE_PLACES.max(scheduler.max_running()))
 }
 
-fn costs(planner: &Planner) -> Result<Costs> {
+fn costs(planner: &Planner) -> Result<MemoryCosts> {
     let (page, state_bytes) = planner.hardware.export_bytes(&planner.spec, planner.options.kv_format)?;
     let state_len = state_bytes / size_of::<f32>();
     let driver = if planner.hardware.uses_gpu() { DRIVER_GROWTH } else { 0 };
@@ -209,9 +214,9 @@ fn costs(planner: &Planner) -> Result<Costs> {
         .map_or(0, |tower| riffle_chat::most_bytes(tower.max_tokens * tower.token_edge.pow(2)));
     let threads = planner.hardware.threads() * THREAD_STACK;
     let resident = planner.allowance.map_or_else(machine::resident, |allowance| allowance.resident);
-    Ok(Costs {
+    Ok(MemoryCosts {
         process: resident + PROCESS_GROWTH + driver + threads + disk + media,
-        context_token: Costs::CACHED_TOKEN
+        context_token: MemoryCosts::CACHED_TOKEN
             + TOKENIZING
             + queue_places(&planner.options.scheduler) * QUEUED_TOKEN,
         page: page + PAGE_RECORD,

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Error, Result, ensure};
 use riffle_chat::Chat;
-use riffle_engine::{Disk, Shape};
+use riffle_engine::{BatchShape, Disk};
 use riffle_formats::{Checkpoint, DType};
 use riffle_hub::{Catalog, Resolved};
 use riffle_model::{Capacity, Model, ModelSpec, Repackable};
@@ -19,7 +19,7 @@ use crate::{LoadOptions, Placement, Quantization, StateFormat, machine};
 /// Layers leave the GPU rather than have an automatic context fall below this. Together with `LEAST_SHAPE`, it is
 /// the memory plan's second tier.
 pub const LEAST_CONTEXT: usize = 16 << 10;
-const LEAST_SHAPE: Shape = Shape { lanes: 4, rows: 256, speculative_rows: 8 };
+const LEAST_SHAPE: BatchShape = BatchShape { sequences: 4, rows: 256, speculative_rows: 8 };
 /// When weights are paged, half of the memory is planned. This much of that half is for the process and its
 /// snapshots.
 const PAGED_PROCESS_BYTES: usize = 2 << 30;
@@ -142,8 +142,8 @@ impl Planner {
     pub(super) fn choose_offload(&mut self) -> Result<()> {
         let LoadOptions { max_context, kv_format, scheduler, draft, .. } = &self.options;
         let context = max_context.unwrap_or(self.spec.context().min(LEAST_CONTEXT));
-        let shape = Shape {
-            lanes: LEAST_SHAPE.lanes.min(scheduler.max_running()),
+        let shape = BatchShape {
+            sequences: LEAST_SHAPE.sequences.min(scheduler.max_running()),
             speculative_rows: if draft.speculation().ngrams { LEAST_SHAPE.speculative_rows } else { 0 },
             ..LEAST_SHAPE
         };

@@ -51,7 +51,7 @@ impl Scrape {
         self.counter("requests_refused", "Requests that the engine did not accept", stats.refused);
         self.gauge("requests_running", "Requests being computed", stats.running as u64);
         self.gauge("requests_waiting", "Requests in the queue", stats.waiting as u64);
-        self.counter("suspensions", "Times that a request gave up its memory", stats.suspensions);
+        self.counter("suspensions", "Times that a request gave up its memory", stats.preemptions);
         self.counter("engine_restarts", "Times that the engine failed and started afresh", stats.restarts);
     }
 

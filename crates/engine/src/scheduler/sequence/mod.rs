@@ -15,7 +15,7 @@ use crate::engine::Farewell;
 use crate::residence::contain;
 use crate::sampling::{Sampler, ban, labels};
 use crate::speculation::{Guesser, Guesses};
-use crate::{Constraint, Event, Failure, Finish, Progress, Request, Stats, Ticket};
+use crate::{Constraint, Event, Failure, Finish, Progress, Request, RequestHandle, Stats};
 pub use answers::Books;
 pub use images::{Images, Placed};
 
@@ -67,20 +67,20 @@ impl Sequence {
         vocabulary: usize,
         context: usize,
         now: Duration,
-    ) -> (Self, Ticket) {
+    ) -> (Self, RequestHandle) {
         let prompt_len = request.prompt.len();
         let limit = prompt_len.saturating_add(request.max_tokens).min(context);
         let salt = request.cache.then_some(&request.cache_salt[..]);
         let images = Images::new(request.images, salt);
         let starts = images.from(0).iter().map(|placed| (placed.image.at, placed.key)).collect();
         let farewell = Arc::new(OnceLock::new());
-        let ticket = Ticket { farewell: Arc::clone(&farewell) };
+        let ticket = RequestHandle { farewell: Arc::clone(&farewell) };
         let sequence = Self {
             sampler: Sampler::new(request.sampling, request.logprobs, &request.prompt, vocabulary),
             constraint: request.constraint,
             labels: request.labels,
             vocabulary,
-            lease: Lease::new(request.prompt, starts, request.marks, salt),
+            lease: Lease::new(request.prompt, starts, request.cache_breakpoints, salt),
             images,
             standing: Standing { priority: request.priority, ..Standing::default() },
             ending: None,

@@ -61,7 +61,7 @@ fn masks_hold_through_suspensions_and_an_empty_one_allows_all() {
     let length = 3 * PAGE_TOKENS;
     let clients: Vec<_> = (0..3).map(|seed| rig.submit(counting(seed, length, || Ok(())))).collect();
     rig.finish();
-    assert!(rig.scheduler.stats().suspensions > 0);
+    assert!(rig.scheduler.stats().preemptions > 0);
     for (seed, client) in clients.iter().enumerate() {
         let mut expected: Vec<u32> = (0..length as u32).map(|count| count % 7).collect();
         let free = logits_after(&[&text(seed, 10), &expected[..5]].concat());

@@ -140,7 +140,7 @@ fn the_youngest_is_suspended_when_pages_run_out_and_resumes_afterwards() {
         vec![(12, 1)],
     ];
     assert_eq!(rig.finish(), expected);
-    assert_eq!(rig.scheduler.stats().suspensions, 1);
+    assert_eq!(rig.scheduler.stats().preemptions, 1);
 }
 
 #[test]

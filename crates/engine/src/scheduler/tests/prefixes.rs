@@ -147,5 +147,5 @@ fn a_suspended_reply_computes_nothing_again_if_its_pages_survive() {
     (0..30).for_each(|_| drop(rig.step()));
     rig.cached(&text(2, 100));
     let stats = rig.scheduler.stats();
-    assert_eq!((stats.suspensions, stats.computed_tokens, stats.generated_tokens), (1, 200, 61));
+    assert_eq!((stats.preemptions, stats.computed_tokens, stats.generated_tokens), (1, 200, 61));
 }

@@ -12,7 +12,7 @@ use crate::cache::{Cache, World};
 use crate::dice::Dice;
 use crate::scheduler::{Batch, Scheduler, Sequence};
 use crate::testing::{FakeModel, Work, chaotic_logits};
-use crate::{Disk, Event, Grid, Image, Request, Settings, Speculation, Ticket, Token};
+use crate::{Disk, Event, Grid, Image, Request, RequestHandle, Settings, Speculation, Token};
 
 pub const VOCABULARY: usize = 40;
 pub const IMAGE_TOKENS: usize = 200;
@@ -72,7 +72,7 @@ pub struct Rig {
 }
 
 pub struct Client {
-    pub ticket: Option<Ticket>,
+    pub ticket: Option<RequestHandle>,
     pub events: mpsc::Receiver<Event>,
 }
 
@@ -242,5 +242,5 @@ pub fn join(head: &[u32], tail: &[u32]) -> Vec<u32> {
 }
 
 pub fn marked(prompt: Vec<u32>, marks: &[usize], max_tokens: usize) -> Request {
-    Request { marks: marks.to_vec(), ..Request::new(prompt, max_tokens) }
+    Request { cache_breakpoints: marks.to_vec(), ..Request::new(prompt, max_tokens) }
 }

@@ -56,7 +56,7 @@ fn random_request(prompt: Vec<u32>, seed: u64) -> Request {
         sampling,
         stop_tokens: dice.tokens(stops, VOCABULARY),
         logprobs: dice.pick(&[None, Some(3)]),
-        marks: (0..dice.below(4)).map(|_| dice.below(prompt.len() + 2)).collect(),
+        cache_breakpoints: (0..dice.below(4)).map(|_| dice.below(prompt.len() + 2)).collect(),
         cache: dice.below(10) > 0,
         cache_salt: vec![1; dice.below(10) / 9],
         priority: dice.pick(&[
@@ -168,7 +168,7 @@ fn every_request_ends_with_the_reply_it_gets_alone_and_nothing_leaks() {
         );
         let damaged = store.contents().damaged_reads as u64;
         let counts = [
-            stats.suspensions,
+            stats.preemptions,
             stats.cancelled,
             timeouts,
             stats.hits,

@@ -126,7 +126,7 @@ fn guesses_stop_at_the_edge_of_a_page_when_none_is_spare() {
         [(1, 29, 20), (2, 40, 12)].map(|(seed, len, reply)| rig.submit(Request::new(text(seed, len), reply)));
     rig.step();
     assert_eq!(rig.step()[0], (29, 3));
-    assert_eq!(rig.scheduler.stats().suspensions, 0);
+    assert_eq!(rig.scheduler.stats().preemptions, 0);
 }
 
 #[test]

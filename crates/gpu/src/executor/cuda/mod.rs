@@ -19,7 +19,7 @@ use crate::activity::Status;
 use crate::adapter::Info;
 use crate::kernel::Source;
 use crate::native::Native;
-use crate::{Adapter, Extras, Kind, Target};
+use crate::{Adapter, AdapterKind, Extras, Target};
 use context::{Allocation, Context, Function, call};
 
 /// That of the compiler that makes the PTX: a driver refuses any newer than itself.
@@ -82,7 +82,7 @@ fn adapter(index: i32, version: i32) -> Outcome<Adapter> {
     let is_integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? == 1;
     let info = Info {
         name: text(&name),
-        kind: if is_integrated { Kind::Integrated } else { Kind::Discrete },
+        kind: if is_integrated { AdapterKind::Integrated } else { AdapterKind::Discrete },
         api: crate::Api::Cuda,
         driver: format!("cuda {}.{} sm_{capability}", version / 1000, version % 1000 / 10),
         pci_address: text(&address),

@@ -23,7 +23,7 @@ use crate::activity::Status;
 use crate::adapter::Info;
 use crate::kernel::{Pipeline, Source};
 use crate::memory::{Memory, WORD};
-use crate::{Adapter, Extras, Kind, Target};
+use crate::{Adapter, AdapterKind, Extras, Target};
 use beside_wgsl::BesideWgsl;
 
 /// Takes the parameters, the bindings and the workgroups. Gives null, or what the kernel did wrong.
@@ -39,7 +39,7 @@ pub fn instead_of(found: Vec<Adapter>) -> Vec<Adapter> {
     }
     let info = Info {
         name: "emulator".into(),
-        kind: Kind::Software,
+        kind: AdapterKind::Software,
         api: crate::Api::Emulator,
         driver: format!("emulator {mode}"),
         pci_address: String::new(),

@@ -10,7 +10,7 @@ use crate::activity::Status;
 use crate::adapter::Info;
 use crate::executor::{Driver, Executor, Outcome};
 use crate::kernel::{MOST_BINDINGS, THREADS, WGSL_PARAMS_BYTES};
-use crate::{Adapter, Extras, Kind, Matrices, Target};
+use crate::{Adapter, AdapterKind, Extras, Matrices, Target};
 
 /// The kernels that use most workgroup memory stay within this, which is what Apple's GPUs have.
 pub const WORKGROUP_BYTES: u32 = 32 << 10;
@@ -68,12 +68,12 @@ impl Found {
         }
     }
 
-    pub fn kind(&self) -> Kind {
+    pub fn kind(&self) -> AdapterKind {
         match self.info.device_type {
-            DeviceType::DiscreteGpu => Kind::Discrete,
-            DeviceType::IntegratedGpu => Kind::Integrated,
-            DeviceType::VirtualGpu | DeviceType::Other => Kind::Other,
-            DeviceType::Cpu => Kind::Software,
+            DeviceType::DiscreteGpu => AdapterKind::Discrete,
+            DeviceType::IntegratedGpu => AdapterKind::Integrated,
+            DeviceType::VirtualGpu | DeviceType::Other => AdapterKind::Other,
+            DeviceType::Cpu => AdapterKind::Software,
         }
     }
 

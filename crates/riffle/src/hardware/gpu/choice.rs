@@ -2,9 +2,9 @@
 
 use anyhow::{Context, Result, ensure};
 use riffle_cpu::Cpu;
-use riffle_engine::DeviceRoom;
+use riffle_engine::DeviceBudget;
 use riffle_gpu::trial::{self, Speed};
-use riffle_gpu::{Adapter, Device, Gpu, Kind};
+use riffle_gpu::{Adapter, AdapterKind, Device, Gpu};
 
 use crate::{DeviceChoice, GpuKernels, HardwareOptions, machine};
 
@@ -17,7 +17,7 @@ const APPLE_MARGIN: usize = 128 << 20;
 #[derive(Clone, Copy)]
 struct Candidate<'a> {
     name: &'a str,
-    kind: Kind,
+    kind: AdapterKind,
     lack: Option<&'a str>,
 }
 
@@ -45,7 +45,10 @@ pub fn adapters(options: &HardwareOptions) -> Result<Vec<Adapter>> {
 fn pick(candidates: &[Candidate], wanted: Option<usize>, choice: DeviceChoice) -> Result<usize> {
     let judge = |index: usize| {
         let Candidate { name, kind, lack } = candidates[index];
-        ensure!(kind != Kind::Software || choice == DeviceChoice::Gpu, "{name} is a GPU only in software");
+        ensure!(
+            kind != AdapterKind::Software || choice == DeviceChoice::Gpu,
+            "{name} is a GPU only in software"
+        );
         ensure!(lack.is_none(), "{name} lacks {}", lack.unwrap_or_default());
         Ok(index)
     };
@@ -62,8 +65,8 @@ fn pick(candidates: &[Candidate], wanted: Option<usize>, choice: DeviceChoice) -
 
 /// Only an integrated GPU that was chosen automatically is timed. A discrete card or Apple silicon is faster than
 /// its CPU, even if a timing says otherwise because its clocks are still rising or another program is using it.
-fn needs_timing(kind: Kind, is_apple_silicon: bool, choice: DeviceChoice) -> bool {
-    choice == DeviceChoice::Auto && kind != Kind::Discrete && !is_apple_silicon
+fn needs_timing(kind: AdapterKind, is_apple_silicon: bool, choice: DeviceChoice) -> bool {
+    choice == DeviceChoice::Auto && kind != AdapterKind::Discrete && !is_apple_silicon
 }
 
 pub fn ensure_faster(device: &Device, choice: DeviceChoice, cpu: riffle_cpu::Settings) -> Result<()> {
@@ -76,7 +79,7 @@ pub fn ensure_faster(device: &Device, choice: DeviceChoice, cpu: riffle_cpu::Set
     Ok(())
 }
 
-pub fn room(adapter: &Adapter, options: &HardwareOptions) -> Result<DeviceRoom> {
+pub fn room(adapter: &Adapter, options: &HardwareOptions) -> Result<DeviceBudget> {
     let dedicated = adapter.dedicated_memory(machine::ram());
     let limit = match options.gpu_memory {
         Some(limit) => limit,
@@ -85,7 +88,7 @@ pub fn room(adapter: &Adapter, options: &HardwareOptions) -> Result<DeviceRoom> 
             automatic_limit(free, dedicated, machine::memory().bytes, adapter.is_apple_silicon())
         }
     };
-    Ok(DeviceRoom { limit, dedicated })
+    Ok(DeviceBudget { limit, dedicated })
 }
 
 /// `host` is what the machine can spare of its RAM.
@@ -98,14 +101,14 @@ fn automatic_limit(free: usize, dedicated: usize, host: usize, is_apple_silicon:
 #[test]
 fn cards_and_apple_silicon_are_taken_untimed() {
     assert!(
-        !needs_timing(Kind::Discrete, false, DeviceChoice::Auto)
-            && !needs_timing(Kind::Integrated, true, DeviceChoice::Auto)
+        !needs_timing(AdapterKind::Discrete, false, DeviceChoice::Auto)
+            && !needs_timing(AdapterKind::Integrated, true, DeviceChoice::Auto)
     );
     assert!(
-        needs_timing(Kind::Integrated, false, DeviceChoice::Auto)
-            && needs_timing(Kind::Other, false, DeviceChoice::Auto)
+        needs_timing(AdapterKind::Integrated, false, DeviceChoice::Auto)
+            && needs_timing(AdapterKind::Other, false, DeviceChoice::Auto)
     );
-    assert!(!needs_timing(Kind::Integrated, false, DeviceChoice::Gpu));
+    assert!(!needs_timing(AdapterKind::Integrated, false, DeviceChoice::Gpu));
 }
 
 #[test]
@@ -124,9 +127,9 @@ fn the_automatic_limit_counts_a_carve_out_and_nearly_all_of_a_macs_working_set()
 
 #[test]
 fn software_is_taken_only_on_demand_and_a_refusal_names_its_cause() {
-    let card = Candidate { name: "card", kind: Kind::Discrete, lack: None };
+    let card = Candidate { name: "card", kind: AdapterKind::Discrete, lack: None };
     let old = Candidate { name: "old", lack: Some("push constants"), ..card };
-    let soft = Candidate { name: "soft", kind: Kind::Software, lack: None };
+    let soft = Candidate { name: "soft", kind: AdapterKind::Software, lack: None };
     for (candidates, wanted, choice, expected) in [
         (&[card, soft][..], None, DeviceChoice::Auto, Ok(0)),
         (&[old, card], None, DeviceChoice::Auto, Ok(1)),

@@ -5,7 +5,7 @@ mod record;
 
 use anyhow::{Context, Result, anyhow};
 use riffle_cpu::Cpu;
-use riffle_engine::DeviceRoom;
+use riffle_engine::DeviceBudget;
 use riffle_gpu::{Adapter, Device, Gpu, Split};
 use riffle_model::ModelSpec;
 use riffle_ops::Ceilings;
@@ -43,7 +43,7 @@ impl OpenGpu {
         spec: &ModelSpec,
         format: KvFormat,
         notes: &mut Vec<String>,
-    ) -> Result<(Self, DeviceRoom)> {
+    ) -> Result<(Self, DeviceBudget)> {
         let kernels = options.gpu_kernels;
         let open = |adapter: &Adapter| {
             let (room, device) = (choice::room(adapter, options)?, record::open(adapter, kernels)?);

@@ -72,7 +72,7 @@ fn work(stats: &Stats) -> Value {
         "accepted_tokens": stats.accepted_tokens,
         "draft_rounds": stats.draft_rounds,
         "draft_seconds": stats.draft_seconds,
-        "suspensions": stats.suspensions,
+        "suspensions": stats.preemptions,
     })
 }
 

@@ -49,7 +49,7 @@ impl ScoringRequest {
         self.prompt_tokens += tokens.len();
         let request = Request {
             labels,
-            marks,
+            cache_breakpoints: marks,
             cache_salt,
             cache: self.cache,
             priority: self.priority,
