@@ -1,7 +1,8 @@
 //! How grammars and budgets reach sampling, without the engine knowing text.
 
-/// Narrows down the next token of a reply. It keeps each token of the reply once, and none of the
-/// prompt, however often the request is suspended. It is also advanced through guesses, and rolled back.
+/// Restricts the next token of a reply. A constraint ends up advanced once for each token of the reply and
+/// never for the prompt, however often the request is preempted. It is also advanced through draft tokens,
+/// and rolled back.
 ///
 /// It runs on the engine's thread. An error or a panic fails its own request, and no other.
 pub trait Constraint: Send {
@@ -14,8 +15,8 @@ pub trait Constraint: Send {
         true
     }
 
-    /// Takes a token that the mask allowed, or would have if it had been asked for. Even if it errs, it
-    /// counts as an advance to roll back.
+    /// Takes a token that the mask allowed, or would have allowed if `mask` had been called. A call that
+    /// returns an error still counts as an advance for `roll_back`.
     fn advance(&mut self, token: u32) -> Result<(), String>;
 
     /// Undoes the last `tokens` advances.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 pub use riffle_model::Grid;
 
-/// Makes an image's pixels when they are wanted, which is never for one that has been seen.
+/// Decodes an image on demand. An image that is in the encoder cache or the prefix cache is never decoded.
 pub trait Pixels: Send + Sync {
     /// Rows of red, green and blue bytes, with the model's `token_edge` pixels for each cell of the grid.
     /// It runs on the engine's thread.
@@ -21,7 +21,7 @@ impl Pixels for Arc<Vec<u8>> {
 
 #[derive(Clone)]
 pub struct Image {
-    /// The first of the prompt's tokens that it takes the place of, one for each cell of its grid.
+    /// The index of the image's first token in the prompt. It has a token for each cell of its grid.
     pub at: usize,
     pub grid: Grid,
     /// Images with equal digests and grids must have equal pixels.

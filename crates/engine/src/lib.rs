@@ -1,29 +1,33 @@
-//! Tokens in, tokens out.
+//! The inference engine: tokens in, tokens out, with continuous batching over a paged KV cache.
 //!
 //! An [`Engine`] hands each [`Request`] to its thread, where the `worker` repeats three moves: the
-//! `scheduler` plans a step, the model runs it, and the scheduler applies the answers through
-//! `sampling`. The `cache` owns the pages, and keeps finished work in them and on `disk`. `speculation`
-//! adds rows for guessed tokens. The worker owns the clock and the model, and lends them out.
+//! `scheduler` plans a step, the model runs it, and the scheduler turns the logits into tokens through
+//! `sampling`. The KV cache (`cache`) owns the pages, and keeps finished work in them and on `disk` as a
+//! prefix cache. `speculation` adds rows for draft tokens. The worker owns the clock and the model, and lends
+//! them out in a `StepContext`.
 
-mod board;
 mod cache;
 mod constraint;
-#[cfg(test)]
-mod dice;
 mod disk;
 mod engine;
+mod free_list;
 mod image;
 mod memory_plan;
 mod model_files;
-mod pool;
+mod model_slot;
+mod panics;
 mod queue;
 mod request;
-mod residence;
+mod request_handle;
 mod sampling;
 mod scheduler;
 mod settings;
+mod shared_state;
 mod speculation;
 mod stats;
+mod step_context;
+#[cfg(test)]
+mod test_rng;
 #[cfg(feature = "testing")]
 pub mod testing;
 mod worker;
@@ -31,16 +35,17 @@ mod worker;
 pub use cache::staging_bytes;
 pub use constraint::{Constraint, allow};
 pub use disk::{Disk, DiskSettings, DiskStats, TemporaryFile};
-pub use engine::{Engine, RequestHandle};
+pub use engine::Engine;
 pub use image::{Grid, Image, Pixels};
 pub use memory_plan::{
     BatchShape, DeviceBudget, MemoryBreakdown, MemoryCosts, MemoryPlan, MemoryRequest, Placement, Shortfall,
 };
 pub use model_files::ModelFiles;
+pub use model_slot::Reload;
 pub use request::{
     Busy, Event, Failure, Finish, Logprobs, Priority, Progress, Refusal, Request, Sampling, Token,
 };
-pub use residence::Reload;
+pub use request_handle::RequestHandle;
 pub use scheduler::encoder_cache_bytes;
 pub use settings::{Settings, Speculation, StateFormat};
 pub use stats::Stats;

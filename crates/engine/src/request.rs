@@ -21,10 +21,11 @@ pub struct Request {
     pub labels: Vec<u32>,
     /// Report each token's log-probability, with this many of the likeliest alternatives.
     pub logprobs: Option<usize>,
-    /// Prompt lengths at which conversations fork, such as the end of the system and tool block and
-    /// the start of the last assistant turn. In any order; those outside the prompt are ignored.
+    /// Prompt lengths at which to save a cache entry, because conversations diverge there: the end of the
+    /// system and tool block, for example, or the start of the last assistant turn. In any order; those
+    /// outside the prompt are ignored.
     pub cache_breakpoints: Vec<usize>,
-    /// If false, it neither reads nor writes the prefix cache.
+    /// If false, the request neither reads nor writes the prefix cache.
     pub cache: bool,
     /// Requests share cached work only if their salts are equal.
     pub cache_salt: Vec<u8>,
@@ -145,7 +146,7 @@ pub enum Event {
     Progress(Progress),
     /// A stop token is sent too, just before `Finished`.
     Token(Token),
-    /// Those of `Request::labels`, in the same order.
+    /// The logits of `Request::labels`, in the same order.
     Logits(Vec<f32>),
     Finished(Finish),
     Failed(Failure),
@@ -167,9 +168,9 @@ pub struct Token {
     pub logprobs: Option<Logprobs>,
     /// Since the request started to run.
     pub elapsed: Duration,
-    /// Guesses that have been checked for this request so far.
+    /// How many draft tokens have been verified for this request so far.
     pub drafted: usize,
-    /// Those of them that are in the reply so far.
+    /// How many of the draft tokens were accepted.
     pub accepted: usize,
 }
 

@@ -13,7 +13,8 @@ pub struct Settings {
     pub max_running: usize,
     /// Requests running and waiting; more are refused.
     pub queue_size: usize,
-    /// The memory that those may take. As many as can run at once are accepted whatever their size.
+    /// The memory that running and waiting requests may take. Up to `max_running` are accepted whatever their
+    /// size.
     pub queue_bytes: usize,
     /// Counted from submission.
     pub request_timeout: Option<Duration>,
@@ -59,10 +60,10 @@ impl Default for Settings {
     }
 }
 
-/// The model's own draft is used whenever it has one. With under two tape rows, nothing is drafted.
+/// The model's own draft is used whenever it has one. With under two speculative rows, nothing is drafted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Speculation {
-    /// Guess by looking up the latest tokens in the prompt and the reply.
+    /// Draft by looking up the latest tokens in the prompt and the reply (prompt lookup).
     pub ngrams: bool,
     /// Draft and verify in full, whatever it costs. The model's draft then goes before n-grams.
     pub verify_all: bool,

@@ -1,79 +1,90 @@
-//! Makes room by dropping the points that are worth least.
+//! Frees KV pages and snapshots by evicting the cache entries that are worth least.
 
 use std::time::Duration;
 
 use riffle_ops::PAGE_TOKENS;
 
-use super::point::{Point, Role};
-use super::{Cache, World};
+use super::KvCache;
+use super::entry::{CacheEntry, EntryRole};
+use crate::step_context::StepContext;
 
-impl Cache {
+impl KvCache {
     /// Evicts until `count` pages are free. Running requests must leave that many.
-    pub(super) fn free_pages(&mut self, count: usize, world: &mut World) {
-        while self.pages.free() < count {
+    pub(super) fn free_pages(&mut self, count: usize, ctx: &mut StepContext) {
+        while self.pages.free_count() < count {
             // Only the end of a branch of the tree gives pages back.
-            let is_leaf = |point: &Point| self.is_leaf(point.tip());
-            let (cheapest, _) = self.cheapest(world.now, is_leaf).expect("a cached page leads to a leaf");
-            let index = self.victim(cheapest, world.now, is_leaf);
-            self.spill_for_eviction(index, world);
-            let free = self.pages.free();
-            if self.points[index].snapshot.is_some() {
+            let is_leaf = |entry: &CacheEntry| self.is_leaf(entry.last_page());
+            let (cheapest, _) = self.cheapest(ctx.now, is_leaf).expect("a cached page leads to a leaf");
+            let index = self.victim(cheapest, ctx.now, is_leaf);
+            self.spill_for_eviction(index, ctx);
+            let free = self.pages.free_count();
+            if self.entries[index].snapshot.is_some() {
                 self.evictions += 1;
                 self.remove(index);
             } else {
                 self.trim(index, count);
             }
-            self.evictions += (self.pages.free() - free) as u64;
+            self.evictions += (self.pages.free_count() - free) as u64;
         }
     }
 
-    /// Makes room for one snapshot, unless that would cost a point that is worth more. One that `is_doubtful`
-    /// never costs a point that a conversation is expected back for.
-    pub(super) fn free_snapshot(&mut self, worth: f64, is_doubtful: bool, world: &mut World) -> bool {
-        !self.snapshots.are_exhausted() || self.evict_cheapest(worth, is_doubtful, world)
+    /// Makes room for a new snapshot, unless that would evict an entry of greater `worth`. A snapshot that
+    /// `is_unlikely_reused` never evicts an entry whose conversation is expected back.
+    pub(super) fn free_snapshot(
+        &mut self,
+        worth: f64,
+        is_unlikely_reused: bool,
+        ctx: &mut StepContext,
+    ) -> bool {
+        !self.snapshots.are_exhausted() || self.evict_cheapest(worth, is_unlikely_reused, ctx)
     }
 
-    pub(super) fn evict_cheapest(&mut self, at_most: f64, spare_expected: bool, world: &mut World) -> bool {
-        let cheapest = self.cheapest(world.now, |_| true).filter(|&(_, worth)| worth <= at_most);
+    pub(super) fn evict_cheapest(
+        &mut self,
+        at_most: f64,
+        keep_expected: bool,
+        ctx: &mut StepContext,
+    ) -> bool {
+        let cheapest = self.cheapest(ctx.now, |_| true).filter(|&(_, worth)| worth <= at_most);
         let Some((cheapest, _)) = cheapest else { return false };
-        let index = self.victim(cheapest, world.now, |_| true);
-        let benefit = self.turns.benefit(&self.points[index], &self.points, world.now);
-        if spare_expected && benefit.is_some_and(|benefit| benefit > 0.0) {
+        let index = self.victim(cheapest, ctx.now, |_| true);
+        let benefit = self.reuse.benefit(&self.entries[index], &self.entries, ctx.now);
+        if keep_expected && benefit.is_some_and(|benefit| benefit > 0.0) {
             return false;
         }
-        self.spill_for_eviction(index, world);
-        let (free, snapshots) = (self.pages.free(), self.snapshots.in_use());
+        self.spill_for_eviction(index, ctx);
+        let (free, snapshots) = (self.pages.free_count(), self.snapshots.in_use());
         self.remove(index);
-        self.evictions += (self.pages.free() - free + snapshots - self.snapshots.in_use()) as u64;
+        self.evictions += (self.pages.free_count() - free + snapshots - self.snapshots.in_use()) as u64;
         true
     }
 
     pub(super) fn remove(&mut self, index: usize) {
-        let mut point = self.points.remove(index);
-        while !point.pages.is_empty() {
-            self.pages.pop_point(&mut point.pages);
+        let mut entry = self.entries.remove(index);
+        while !entry.pages.is_empty() {
+            self.pages.pop_entry_page(&mut entry.pages);
         }
-        self.snapshots.put_back(point.snapshot);
+        self.snapshots.put_back(entry.snapshot);
     }
 
-    /// A point does not age while a request that passes through it runs.
-    pub(super) fn worth(&self, point: &Point, now: Duration) -> f64 {
-        let is_in_use = point.role != Role::Spare && self.pages.is_running(point.tip());
-        point.worth(if is_in_use { point.used } else { now })
+    /// An entry does not age while a request that passes through it runs.
+    pub(super) fn worth(&self, entry: &CacheEntry, now: Duration) -> f64 {
+        let is_in_use = entry.role != EntryRole::Fallback && self.pages.is_running(entry.last_page());
+        entry.worth(if is_in_use { entry.used } else { now })
     }
 
-    /// Of equals, the oldest.
-    fn cheapest(&self, now: Duration, is_eligible: impl Fn(&Point) -> bool) -> Option<(usize, f64)> {
-        let eligible = self.points.iter().enumerate().filter(|(_, point)| is_eligible(point));
-        eligible.map(|(index, point)| (index, self.worth(point, now))).min_by(|a, b| a.1.total_cmp(&b.1))
+    /// The eligible entry that is worth least, and its worth. Among equals, the oldest.
+    fn cheapest(&self, now: Duration, is_eligible: impl Fn(&CacheEntry) -> bool) -> Option<(usize, f64)> {
+        let eligible = self.entries.iter().enumerate().filter(|(_, entry)| is_eligible(entry));
+        eligible.map(|(index, entry)| (index, self.worth(entry, now))).min_by(|a, b| a.1.total_cmp(&b.1))
     }
 
-    /// The cheapest point, unless its conversation is expected back. Its age then means that its turn is near,
-    /// and of the points that are expected, the one of least benefit goes instead.
-    fn victim(&self, cheapest: usize, now: Duration, is_eligible: impl Fn(&Point) -> bool) -> usize {
+    /// Chooses what to evict: the cheapest entry, unless its conversation is expected back. Its age then
+    /// means that its next request is near, so the expected entry of least benefit is evicted instead.
+    fn victim(&self, cheapest: usize, now: Duration, is_eligible: impl Fn(&CacheEntry) -> bool) -> usize {
         let benefit =
-            |index: usize| Some((index, self.turns.benefit(&self.points[index], &self.points, now)?));
-        let eligible = (0..self.points.len()).filter(|&index| is_eligible(&self.points[index]));
+            |index: usize| Some((index, self.reuse.benefit(&self.entries[index], &self.entries, now)?));
+        let eligible = (0..self.entries.len()).filter(|&index| is_eligible(&self.entries[index]));
         let least = |_| eligible.filter_map(benefit).min_by(|a, b| a.1.total_cmp(&b.1));
         benefit(cheapest).and_then(least).map_or(cheapest, |(index, _)| index)
     }
@@ -82,17 +93,22 @@ impl Cache {
         !self.pages.is_running(page) && !self.pages.is_continued(page)
     }
 
-    /// Without a state a point can give up its last pages and keep the rest.
+    /// An entry without a snapshot can give up its last pages and keep the rest.
     fn trim(&mut self, index: usize, until_free: usize) {
         loop {
-            let point = &mut self.points[index];
-            self.pages.pop_point(&mut point.pages);
-            point.chain.truncate(point.pages.len() * PAGE_TOKENS);
-            point.anchor = point.anchor.min(point.len());
-            let tip = point.pages.last().copied().filter(|&tip| !self.pages.is_continued(tip));
-            match tip {
+            let entry = &mut self.entries[index];
+            self.pages.pop_entry_page(&mut entry.pages);
+            entry.hashes.truncate(entry.pages.len() * PAGE_TOKENS);
+            entry.prompt_end = entry.prompt_end.min(entry.len());
+            let last_page =
+                entry.pages.last().copied().filter(|&last_page| !self.pages.is_continued(last_page));
+            match last_page {
                 None => return self.remove(index),
-                Some(tip) if self.pages.free() >= until_free || self.pages.is_running(tip) => return,
+                Some(last_page)
+                    if self.pages.free_count() >= until_free || self.pages.is_running(last_page) =>
+                {
+                    return;
+                }
                 Some(_) => {}
             }
         }

@@ -1,94 +1,88 @@
-//! The prefix cache, which also owns the pages of running requests.
+//! The paged KV cache: it allocates the pages of running requests, and keeps finished work as a prefix cache.
 //!
-//! A `point` is a prefix that a request can resume from: its `pages`, and a snapshot of the recurrent
-//! state if the model has any. Points and running requests that share a prefix share its pages, so
-//! the pages form a tree. A request's `lease` starts with a `lookup`, may `restore` from the disk
-//! `tier`, and stops now and then to `save` a point. To make room the cache will `evict`, mindful of
-//! whose `turns` are near, after trying to `spill`; while there is no model it will `park`.
+//! A page (a block, in vLLM) holds the keys and values of 32 tokens. A cache `entry` is a prefix that a
+//! request can resume from: its pages and, if the model has recurrent state or sliding windows, a snapshot of
+//! that state (a checkpoint, in llama.cpp). Entries and running requests that share a prefix share its pages,
+//! found by their `block_hashes`, so the pages form a tree.
 //!
-//! Rows are only ever appended to a page, and by one request. So a point may end inside a page that
-//! is still being filled, and whoever resumes there copies that page. The rows of wrong guesses are
-//! written over, but no point ever includes them.
+//! A request starts with a `lookup`. The cache will then `allocate` its `block_table`, may `restore` it from
+//! the `disk_tier`, and will `save` an entry at each cache breakpoint. To make room the cache will `evict`,
+//! sparing entries whose `reuse` is near, after trying to `spill` to disk. While the model is released, the
+//! best entries `swap` out to plain memory.
+//!
+//! Rows are only ever appended to a page, and by one request. So an entry may end inside a page that is still
+//! being filled, and a request that resumes there copies that page. The rows of rejected draft tokens are
+//! written over, but no entry ever includes them.
 
-mod chain;
+mod allocate;
+mod block_hashes;
+mod block_table;
+mod disk_tier;
+mod entry;
 mod evict;
-mod lease;
+mod forecast;
+mod limits;
 mod lookup;
 #[cfg(test)]
 pub mod memory_store;
-mod pages;
-mod park;
-mod point;
+mod page_pool;
 mod restore;
+mod reuse;
 mod save;
 mod snapshots;
 mod spill;
-mod tenancy;
-mod tier;
-mod turns;
-
-use std::time::Duration;
+mod swap;
 
 use riffle_model::Model;
 
 use crate::{Settings, Stats};
-pub use lease::Lease;
-pub use lookup::Found;
-use pages::Pages;
-use point::Point;
+pub use block_table::BlockTable;
+use disk_tier::DiskTier;
+pub use disk_tier::{WriteBudget, staging_bytes};
+use entry::CacheEntry;
+pub use limits::{MAX_ENTRIES, NEAR_TOKENS};
+pub use lookup::CacheHit;
+use page_pool::PagePool;
 pub use restore::Restored;
+use reuse::ReusePredictor;
 use snapshots::Snapshots;
-use tier::Tier;
-pub use tier::{Effort, staging_bytes};
-use turns::Turns;
 
-/// This many rows cost about as much as one, so points this close together are as good as each other.
-pub const NEAR: usize = 8;
-/// Each point keeps a copy of its tokens, and every lookup visits it.
-pub const MAX_POINTS: usize = 256;
-
-/// What the cache and the scheduler are lent, rather than own.
-pub struct World<'a> {
-    pub model: &'a mut dyn Model,
-    pub now: Duration,
-}
-
-pub struct Cache {
-    pages: Pages,
-    points: Vec<Point>,
+pub struct KvCache {
+    pages: PagePool,
+    entries: Vec<CacheEntry>,
     snapshots: Snapshots,
-    tier: Option<Tier>,
-    turns: Turns,
+    tier: Option<DiskTier>,
+    reuse: ReusePredictor,
     /// What evictions may still spend on the disk before the next step.
-    spill_effort: Effort,
+    spill_budget: WriteBudget,
     /// For copying a page.
     page_buffer: Vec<u8>,
     /// The contents of the cached pages, while there is no model.
-    parked: Vec<(u32, Vec<u8>)>,
+    swapped: Vec<(u32, Vec<u8>)>,
     evictions: u64,
 }
 
-impl Cache {
+impl KvCache {
     pub fn new(model: &dyn Model, settings: &Settings) -> Self {
         let state_bytes = settings.state_format.bytes(model.state_len());
         let budget = settings.snapshot_bytes;
         let tier =
-            settings.disk.clone().map(|disk| Tier::new(disk, model.page_bytes(), state_bytes, settings));
+            settings.disk.clone().map(|disk| DiskTier::new(disk, model.page_bytes(), state_bytes, settings));
         let staging =
-            tier.as_ref().filter(|_| settings.staging_bytes.is_none()).map_or(0, Tier::staging_bytes);
+            tier.as_ref().filter(|_| settings.staging_bytes.is_none()).map_or(0, DiskTier::staging_bytes);
         Self {
-            pages: Pages::new(model.capacity().pages),
-            points: Vec::new(),
+            pages: PagePool::new(model.capacity().pages),
+            entries: Vec::new(),
             snapshots: Snapshots::new(
                 model.state_len(),
                 settings.state_format,
                 budget.saturating_sub(staging),
             ),
             tier,
-            turns: Turns::default(),
-            spill_effort: Effort::NONE,
+            reuse: ReusePredictor::default(),
+            spill_budget: WriteBudget::NONE,
             page_buffer: vec![0; model.page_bytes()],
-            parked: Vec::new(),
+            swapped: Vec::new(),
             evictions: 0,
         }
     }
@@ -98,7 +92,7 @@ impl Cache {
         !self.snapshots.are_needed() || self.snapshots.limit() > 0
     }
 
-    /// Pages that no running request holds: free ones, and those that eviction would free.
+    /// How many pages no running request holds: the free ones, and those that eviction would free.
     pub fn spare_pages(&self) -> usize {
         self.pages.total() - self.pages.running()
     }
@@ -106,21 +100,21 @@ impl Cache {
     pub fn report(&self, stats: &mut Stats) {
         stats.pages_total = self.pages.total();
         stats.pages_running = self.pages.running();
-        stats.pages_cached = self.spare_pages() - self.pages.free();
+        stats.pages_cached = self.spare_pages() - self.pages.free_count();
         stats.snapshots = self.snapshots.in_use();
         stats.snapshot_bytes = self.snapshots.in_use() * self.snapshots.bytes_each();
         stats.evictions += self.evictions;
     }
 
-    /// Checks every count against the holders themselves.
+    /// Checks every reference count against the block tables and the entries.
     #[cfg(test)]
-    pub fn audit(&self, leases: &[&Lease]) {
-        let running: Vec<_> = leases.iter().map(|lease| &lease.pages[..]).collect();
-        let cached: Vec<_> = self.points.iter().map(|point| &point.pages[..]).collect();
+    pub fn audit(&self, tables: &[&BlockTable]) {
+        let running: Vec<_> = tables.iter().map(|table| &table.pages[..]).collect();
+        let cached: Vec<_> = self.entries.iter().map(|entry| &entry.pages[..]).collect();
         self.pages.audit(&running, &cached);
-        let held = self.points.iter().filter(|point| point.snapshot.is_some()).count();
-        let restoring = leases.iter().filter_map(|lease| lease.restore.as_ref()?.snapshot.as_ref()).count();
+        let held = self.entries.iter().filter(|entry| entry.snapshot.is_some()).count();
+        let restoring = tables.iter().filter_map(|table| table.restore.as_ref()?.snapshot.as_ref()).count();
         assert_eq!(self.snapshots.in_use(), held + restoring, "a snapshot has leaked");
-        assert!(self.snapshots.in_use() <= self.snapshots.limit() && self.points.len() <= MAX_POINTS);
+        assert!(self.snapshots.in_use() <= self.snapshots.limit() && self.entries.len() <= MAX_ENTRIES);
     }
 }

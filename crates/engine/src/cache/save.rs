@@ -1,98 +1,101 @@
-//! Turns a running request's progress into points.
+//! Saves a running request's progress as cache entries.
 
 use riffle_ops::PAGE_TOKENS;
 
-use super::lease::{MIN_STATE_TOKENS, is_just_before};
-use super::point::{Point, Role};
+use super::KvCache;
+use super::block_table::{BlockTable, MIN_STATE_TOKENS, is_just_before};
+use super::entry::{CacheEntry, EntryRole};
+use super::limits::{MAX_ENTRIES, NEAR_TOKENS};
 use super::snapshots::Snapshot;
-use super::{Cache, Lease, MAX_POINTS, NEAR, World};
+use crate::step_context::StepContext;
 
-/// The tokens between spare points in a long prompt. They close up towards its end, where edits are
-/// likeliest. They fall where steps happen to end, so they cost no step of their own.
+/// The tokens between fallback entries in a long prompt. The interval shrinks towards the prompt's end, where
+/// edits are likeliest. These entries fall where steps happen to end, so they cost no step of their own.
 const MIN_INTERVAL: usize = 256;
 const MAX_INTERVAL: usize = 2048;
 
-impl Cache {
-    /// Saves a point, if one is due, after a step that computed part of a request's prompt.
-    pub fn save_if_due(&mut self, lease: &mut Lease, slot: u32, world: &mut World) {
-        let left = lease.tokens().len() - lease.computed;
-        if !self.snapshots.are_needed() || lease.stops.contains(&lease.computed) {
-            self.save(lease, slot, world);
-        } else if lease.is_cached
-            && lease.rows_to_stop() > NEAR
-            && lease.computed - lease.saved >= left.clamp(MIN_INTERVAL, MAX_INTERVAL)
+impl KvCache {
+    /// Saves an entry, if one is due, after a step that computed part of a request's prompt.
+    pub fn save_if_due(&mut self, table: &mut BlockTable, slot: u32, ctx: &mut StepContext) {
+        let left = table.tokens().len() - table.computed;
+        if !self.snapshots.are_needed() || table.stops.contains(&table.computed) {
+            self.save(table, slot, ctx);
+        } else if table.is_cached
+            && table.rows_to_stop() > NEAR_TOKENS
+            && table.computed - table.saved >= left.clamp(MIN_INTERVAL, MAX_INTERVAL)
         {
-            self.capture(lease, slot, Role::Spare, world);
+            self.capture(table, slot, EntryRole::Fallback, ctx);
         }
     }
 
-    /// Makes sure of a point at what the request has computed, or just before.
-    pub(super) fn save(&mut self, lease: &mut Lease, slot: u32, world: &mut World) {
-        let len = lease.computed;
+    /// Saves an entry at what the request has computed, or renews one that ends just before.
+    pub(super) fn save(&mut self, table: &mut BlockTable, slot: u32, ctx: &mut StepContext) {
+        let len = table.computed;
         let shortest = if self.snapshots.are_needed() { MIN_STATE_TOKENS } else { 1 };
-        if !lease.is_cached || len < shortest {
+        if !table.is_cached || len < shortest {
             return;
         }
-        let serves = |point: &&mut Point| match point.snapshot {
-            Some(_) => is_just_before(point.len(), len) && point.is_prefix_of(&lease.chain),
-            None => point.chain.shared(&lease.chain) >= len,
+        let serves = |entry: &&mut CacheEntry| match entry.snapshot {
+            Some(_) => is_just_before(entry.len(), len) && entry.is_prefix_of(&table.hashes),
+            None => entry.hashes.common_prefix_len(&table.hashes) >= len,
         };
-        let (role, value) = lease.appraise(len);
-        if let Some(point) = self.points.iter_mut().find(serves) {
-            point.renew(role, value, lease.forecast, world.now);
-            lease.saved = len;
+        let (role, value) = table.role_and_value(len);
+        if let Some(entry) = self.entries.iter_mut().find(serves) {
+            entry.renew(role, value, table.forecast, ctx.now);
+            table.saved = len;
         } else if self.snapshots.are_needed() {
-            self.capture(lease, slot, role, world);
+            self.capture(table, slot, role, ctx);
         } else {
-            self.publish(lease, None, role, world);
+            self.insert_entry(table, None, role, ctx);
         }
     }
 
-    fn capture(&mut self, lease: &mut Lease, slot: u32, role: Role, world: &mut World) {
-        let worth = role.worth(lease.appraise(lease.computed).1, lease.computed - lease.saved);
-        let is_doubtful = role == Role::Spare || lease.forecast.will_pass_by(lease.computed, lease.anchor());
-        if self.free_snapshot(worth, is_doubtful, world) {
-            match self.snapshots.capture(world.model, slot) {
-                Ok(snapshot) => self.publish(lease, Some(snapshot), role, world),
+    fn capture(&mut self, table: &mut BlockTable, slot: u32, role: EntryRole, ctx: &mut StepContext) {
+        let worth = role.worth(table.role_and_value(table.computed).1, table.computed - table.saved);
+        let is_unlikely_reused = role == EntryRole::Fallback
+            || table.forecast.will_diverge_before(table.computed, table.prompt_end());
+        if self.free_snapshot(worth, is_unlikely_reused, ctx) {
+            match self.snapshots.capture(ctx.model, slot) {
+                Ok(snapshot) => self.insert_entry(table, Some(snapshot), role, ctx),
                 Err(error) => tracing::warn!("a state cannot be cached: {error}"),
             }
         }
     }
 
-    /// Adds a point at what the request has computed.
-    pub(super) fn publish(
+    /// Adds an entry at what the request has computed.
+    pub(super) fn insert_entry(
         &mut self,
-        lease: &mut Lease,
+        table: &mut BlockTable,
         snapshot: Option<Snapshot>,
-        role: Role,
-        world: &mut World,
+        role: EntryRole,
+        ctx: &mut StepContext,
     ) {
-        let len = lease.computed;
-        lease.chain.seal();
-        for (index, page) in lease.pages[..len / PAGE_TOKENS].iter_mut().enumerate() {
-            self.pages.share(page, lease.chain.page_key(index, len));
+        let len = table.computed;
+        table.hashes.hash_full_pages();
+        for (index, page) in table.pages[..len / PAGE_TOKENS].iter_mut().enumerate() {
+            self.pages.share(page, table.hashes.page_key(index, len));
         }
-        let point = Point {
-            chain: lease.chain.prefix(len),
-            pages: lease.pages[..len.div_ceil(PAGE_TOKENS)].to_vec(),
+        let entry = CacheEntry {
+            hashes: table.hashes.prefix(len),
+            pages: table.pages[..len.div_ceil(PAGE_TOKENS)].to_vec(),
             snapshot,
             role,
-            value: lease.appraise(len).1,
-            gain: len - lease.saved,
-            anchor: lease.anchor().clamp(1, len),
-            used: world.now,
-            forecast: lease.forecast,
+            value: table.role_and_value(len).1,
+            gain: len - table.saved,
+            prompt_end: table.prompt_end().clamp(1, len),
+            used: ctx.now,
+            forecast: table.forecast,
             spilled: 0,
         };
-        lease.saved = len;
-        self.pages.add_point(&point.pages);
-        let is_absorbed = |old: &Point| old.snapshot.is_none() && old.is_prefix_of(&point.chain);
-        while let Some(index) = self.points.iter().position(is_absorbed) {
+        table.saved = len;
+        self.pages.add_entry(&entry.pages);
+        let is_absorbed = |old: &CacheEntry| old.snapshot.is_none() && old.is_prefix_of(&entry.hashes);
+        while let Some(index) = self.entries.iter().position(is_absorbed) {
             self.remove(index);
         }
-        self.points.push(point);
-        if self.points.len() > MAX_POINTS {
-            self.evict_cheapest(f64::INFINITY, false, world);
+        self.entries.push(entry);
+        if self.entries.len() > MAX_ENTRIES {
+            self.evict_cheapest(f64::INFINITY, false, ctx);
         }
     }
 }

@@ -1,76 +1,81 @@
-//! Decides which points go to disk, and when.
+//! Decides which entries go to disk, and when.
 
 use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use riffle_ops::PAGE_TOKENS;
 
-use super::point::{Point, Role};
-use super::tier::{Blob, Effort, Tier};
-use super::{Cache, World};
+use super::KvCache;
+use super::disk_tier::{BlobContent, DiskTier, WriteBudget};
+use super::entry::{CacheEntry, EntryRole};
 use crate::disk::Key;
+use crate::step_context::StepContext;
 
-/// An agent in a quick tool loop replaces its points sooner than this, and they are never written.
-const QUIET: Duration = Duration::from_secs(5);
-/// Shorter points are not worth the wear of writing a state, except in a `flush`.
+/// An agent in a quick tool loop replaces its entries sooner than this, and they are never written.
+const WRITE_BEHIND_DELAY: Duration = Duration::from_secs(5);
+/// Shorter entries are not worth the wear of writing a state, except in a `flush`.
 const MIN_SPILL_TOKENS: usize = 256;
-/// A flush looks at the clock after this many bytes.
+/// A flush checks its time limit after writing this many bytes.
 const FLUSH_SLICE_BYTES: usize = 32 << 20;
-/// And after waiting this long for the store.
-const FLUSH_PATIENCE: Duration = Duration::from_millis(50);
+/// A flush also checks its time limit after waiting this long for the store.
+const FLUSH_MAX_WAIT: Duration = Duration::from_millis(50);
 /// A flush fills no more of the store than this, since a store evicts somewhat more than it must.
 const FLUSH_SHARE: f64 = 0.9;
 const GIVEN_UP: usize = usize::MAX;
 
-impl Cache {
-    pub fn allow_spills(&mut self, effort: Effort) {
-        self.spill_effort = effort;
+impl KvCache {
+    pub fn allow_spills(&mut self, budget: WriteBudget) {
+        self.spill_budget = budget;
     }
 
     /// When `write_behind` will next have something to do.
     pub fn next_write(&self) -> Option<Duration> {
-        self.unwritten().map(|(_, point)| point.used + QUIET).min()
+        self.unwritten().map(|(_, entry)| entry.used + WRITE_BEHIND_DELAY).min()
     }
 
-    /// Writes some of the quiet point that is worth most.
-    pub fn write_behind(&mut self, mut effort: Effort, world: &mut World) {
-        let quiet = self.unwritten().filter(|(_, point)| point.used + QUIET <= world.now);
-        let best = quiet.max_by(|a, b| a.1.worth(world.now).total_cmp(&b.1.worth(world.now)));
+    /// Writes part of the best entry that has been unused for `WRITE_BEHIND_DELAY`.
+    pub fn write_behind(&mut self, mut budget: WriteBudget, ctx: &mut StepContext) {
+        let quiet = self.unwritten().filter(|(_, entry)| entry.used + WRITE_BEHIND_DELAY <= ctx.now);
+        let best = quiet.max_by(|a, b| a.1.worth(ctx.now).total_cmp(&b.1.worth(ctx.now)));
         if let Some((index, _)) = best {
-            self.spill(index, &mut effort, world);
+            self.spill(index, &mut budget, ctx);
         }
     }
 
-    /// Writes all but the spare points, the best first, for at most `limit` or until `is_called_off`. A point is
-    /// left out if the store would have to drop a better one for it.
-    pub fn flush(&mut self, limit: Duration, is_called_off: impl Fn() -> bool, world: &mut World) {
+    /// Writes all but the fallback entries, the best first, for at most `limit` or until `is_cancelled`. An
+    /// entry is left out if the store would have to drop a better one for it.
+    pub fn flush(&mut self, limit: Duration, is_cancelled: impl Fn() -> bool, ctx: &mut StepContext) {
         let began = Instant::now();
-        let goes_on = || began.elapsed() < limit && !is_called_off();
-        self.sort_best_first(world.now);
+        let goes_on = || began.elapsed() < limit && !is_cancelled();
+        self.sort_best_first(ctx.now);
         let (mut chosen, mut room) = (HashSet::new(), FLUSH_SHARE);
-        for index in 0..self.points.len() {
-            let (Some(tier), point) = (&self.tier, &mut self.points[index]) else { return };
-            let all = (0..blobs(tier, point)).map(|index| blob(tier, point, index));
+        for index in 0..self.entries.len() {
+            let (Some(tier), entry) = (&self.tier, &mut self.entries[index]) else { return };
+            let all = (0..blobs(tier, entry)).map(|index| blob(tier, entry, index));
             let new = Vec::from_iter(all.filter(|(key, _)| !chosen.contains(key)));
             let share: f64 = new.iter().map(|(_, blob)| tier.store.share(tier.size(blob))).sum();
-            // The best point may have the whole store.
-            if point.role == Role::Spare || share > if chosen.is_empty() { 1.0 } else { room } {
+            // The best entry may have the whole store.
+            if entry.role == EntryRole::Fallback || share > if chosen.is_empty() { 1.0 } else { room } {
                 continue;
             }
             room -= share;
-            // What is there already must not be dropped to make room for the rest.
+            // Blobs that are already stored must not be evicted to make room for the rest.
             new.iter().for_each(|(key, _)| tier.store.touch(key));
             chosen.extend(new.into_iter().map(|(key, _)| key));
-            // From the start again, since the store may have dropped some of it.
-            point.spilled = 0;
-            while self.is_unwritten(&self.points[index]) && goes_on() {
-                self.spill(index, &mut Effort { bytes: FLUSH_SLICE_BYTES, patience: FLUSH_PATIENCE }, world);
+            // Start again from the first blob, since the store may have evicted some.
+            entry.spilled = 0;
+            while self.is_unwritten(&self.entries[index]) && goes_on() {
+                self.spill(
+                    index,
+                    &mut WriteBudget { bytes: FLUSH_SLICE_BYTES, max_wait: FLUSH_MAX_WAIT },
+                    ctx,
+                );
             }
         }
         while let Some(tier) = self.tier.as_ref().filter(|tier| tier.store.queued_bytes() > 0 && goes_on()) {
-            tier.store.flush(FLUSH_PATIENCE);
+            tier.store.flush(FLUSH_MAX_WAIT);
         }
-        // The order of use is still to be recorded.
+        // The store has yet to record the order in which the blobs were used.
         if let Some(tier) = self.tier.as_ref().filter(|_| goes_on()) {
             tier.store.flush(limit.saturating_sub(began.elapsed()));
         }
@@ -81,75 +86,78 @@ impl Cache {
     }
 
     pub(super) fn sort_best_first(&mut self, now: Duration) {
-        self.points.sort_by(|a, b| b.worth(now).total_cmp(&a.worth(now)));
+        self.entries.sort_by(|a, b| b.worth(now).total_cmp(&a.worth(now)));
     }
 
-    pub(super) fn spill_for_eviction(&mut self, index: usize, world: &mut World) {
-        let (point, mut effort) = (&self.points[index], self.spill_effort);
-        if self.is_unwritten(point) && point.len() >= MIN_SPILL_TOKENS {
-            self.spill(index, &mut effort, world);
-            self.spill_effort = effort;
+    pub(super) fn spill_for_eviction(&mut self, index: usize, ctx: &mut StepContext) {
+        let (entry, mut budget) = (&self.entries[index], self.spill_budget);
+        if self.is_unwritten(entry) && entry.len() >= MIN_SPILL_TOKENS {
+            self.spill(index, &mut budget, ctx);
+            self.spill_budget = budget;
         }
     }
 
-    /// Without persistence, points are written ahead only when their eviction is in sight.
-    fn unwritten(&self) -> impl Iterator<Item = (usize, &Point)> {
-        let has_no_spare = || self.points.iter().all(|point| point.role != Role::Spare);
+    /// Without persistence, entries are written ahead only when their eviction is in sight.
+    fn unwritten(&self) -> impl Iterator<Item = (usize, &CacheEntry)> {
+        let has_no_fallback = || self.entries.iter().all(|entry| entry.role != EntryRole::Fallback);
         let is_wanted = self.is_persistent()
-            || self.pages.free() < self.pages.total() / 8
-            || self.snapshots.are_exhausted() && has_no_spare();
+            || self.pages.free_count() < self.pages.total() / 8
+            || self.snapshots.are_exhausted() && has_no_fallback();
         let is_due =
-            |(_, point): &(usize, &Point)| point.len() >= MIN_SPILL_TOKENS && self.is_unwritten(point);
-        self.points.iter().enumerate().take_while(move |_| is_wanted).filter(is_due)
+            |(_, entry): &(usize, &CacheEntry)| entry.len() >= MIN_SPILL_TOKENS && self.is_unwritten(entry);
+        self.entries.iter().enumerate().take_while(move |_| is_wanted).filter(is_due)
     }
 
-    fn is_unwritten(&self, point: &Point) -> bool {
-        let has_more = self.tier.as_ref().is_some_and(|tier| point.spilled < blobs(tier, point));
-        has_more && point.role != Role::Spare
+    fn is_unwritten(&self, entry: &CacheEntry) -> bool {
+        let has_more = self.tier.as_ref().is_some_and(|tier| entry.spilled < blobs(tier, entry));
+        has_more && entry.role != EntryRole::Fallback
     }
 
-    /// Goes on from where the last call for this point stopped.
-    fn spill(&mut self, index: usize, effort: &mut Effort, world: &mut World) {
+    /// Writes an entry's blobs until `budget` is spent, resuming where the last call stopped.
+    fn spill(&mut self, index: usize, budget: &mut WriteBudget, ctx: &mut StepContext) {
         let Some(tier) = &self.tier else { return };
-        let point = &mut self.points[index];
-        let blobs = blobs(tier, point);
-        while point.spilled < blobs {
-            let (key, blob) = blob(tier, point, point.spilled);
+        let entry = &mut self.entries[index];
+        let blobs = blobs(tier, entry);
+        while entry.spilled < blobs {
+            let (key, blob) = blob(tier, entry, entry.spilled);
             if !tier.has(&key) {
                 let size = tier.size(&blob);
-                if !tier.make_way(size, effort) {
+                if !tier.charge_write(size, budget) {
                     return;
                 }
                 let bytes = match blob {
-                    Blob::State(part) => point.snapshot.as_ref().map(|state| state.bytes()[part].to_vec()),
-                    Blob::Page(page) => {
+                    BlobContent::State(part) => {
+                        entry.snapshot.as_ref().map(|state| state.bytes()[part].to_vec())
+                    }
+                    BlobContent::Page(page) => {
                         let mut bytes = vec![0; size];
-                        world.model.export_page(point.pages[page], &mut bytes).ok().map(|()| bytes)
+                        ctx.model.export_page(entry.pages[page], &mut bytes).ok().map(|()| bytes)
                     }
                 };
                 if !bytes.is_some_and(|bytes| tier.put(key, bytes)) {
-                    point.spilled = GIVEN_UP;
+                    entry.spilled = GIVEN_UP;
                     return;
                 }
             }
-            point.spilled += 1;
+            entry.spilled += 1;
         }
-        // The first pages serve the most points, so the store should drop them last.
-        (0..blobs).rev().for_each(|index| tier.store.touch(&blob(tier, point, index).0));
+        // The first pages serve the most entries, so the store should drop them last.
+        (0..blobs).rev().for_each(|index| tier.store.touch(&blob(tier, entry, index).0));
     }
 }
 
-/// A point without a state also serves a prompt that parts from it, but on disk a page is found only by all of
-/// its tokens. So the page in which its prompt ends is written once more, under the name that it had then.
-fn blobs(tier: &Tier, point: &Point) -> usize {
-    let ends_inside = point.anchor < point.len() && !point.anchor.is_multiple_of(PAGE_TOKENS);
-    tier.blobs(point.len()) + usize::from(point.snapshot.is_none() && ends_inside)
+/// An entry without a snapshot also serves a prompt that diverges from it, but on disk a page is found only
+/// by the hash of all its tokens. So the page in which the prompt ends is written once more, under the hash
+/// that it had at the end of the prompt.
+fn blobs(tier: &DiskTier, entry: &CacheEntry) -> usize {
+    let ends_inside = entry.prompt_end < entry.len() && !entry.prompt_end.is_multiple_of(PAGE_TOKENS);
+    tier.blobs(entry.len()) + usize::from(entry.snapshot.is_none() && ends_inside)
 }
 
-fn blob(tier: &Tier, point: &Point, index: usize) -> (Key, Blob) {
-    if index < tier.blobs(point.len()) {
-        tier.blob(&point.chain, point.len(), index)
+fn blob(tier: &DiskTier, entry: &CacheEntry, index: usize) -> (Key, BlobContent) {
+    if index < tier.blobs(entry.len()) {
+        tier.blob(&entry.hashes, entry.len(), index)
     } else {
-        tier.blob(&point.chain, point.anchor, point.anchor / PAGE_TOKENS)
+        tier.blob(&entry.hashes, entry.prompt_end, entry.prompt_end / PAGE_TOKENS)
     }
 }

@@ -1,5 +1,5 @@
-//! Divides a limit on memory between a model, its requests and its cache. Arithmetic alone: the caller
-//! measures the [`MemoryCosts`].
+//! Divides a limit on memory between a model's weights, its working memory, the KV cache and snapshots. This
+//! is arithmetic alone: the caller measures the [`MemoryCosts`].
 
 mod measured;
 mod search;
@@ -9,9 +9,9 @@ mod tests;
 use riffle_model::{Capacity, Repackable};
 use riffle_ops::PAGE_TOKENS;
 
-use crate::cache::MAX_POINTS;
+use crate::cache::MAX_ENTRIES;
 
-/// With every lane busy each has outputs for this many rows, the usual block of a draft.
+/// In a full batch, each sequence has logits for this many rows, the usual length of a draft.
 const BLOCK_ROWS: usize = 8;
 
 #[derive(Clone, Copy, Debug)]
@@ -20,7 +20,7 @@ pub struct MemoryRequest {
     /// The limit is the machine's, not the user's, so there is no call to use all of it.
     pub limit_is_auto: bool,
     pub context: usize,
-    /// Otherwise anything but the context gives way.
+    /// If false, the user chose the context, and everything else shrinks to make room for it.
     pub context_is_auto: bool,
     pub shape: BatchShape,
     pub has_disk: bool,
@@ -29,7 +29,7 @@ pub struct MemoryRequest {
     pub device: DeviceBudget,
 }
 
-/// A second limit, for what is on a GPU.
+/// A second limit, for memory on a GPU.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DeviceBudget {
     pub limit: usize,
@@ -38,7 +38,7 @@ pub struct DeviceBudget {
 }
 
 impl DeviceBudget {
-    /// Whether any of it is the host's.
+    /// Whether part of the limit is the host's memory.
     pub fn is_shared(self) -> bool {
         self.dedicated < self.limit
     }
@@ -47,7 +47,7 @@ impl DeviceBudget {
 /// What a model's working memory depends on, pages aside.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct BatchShape {
-    /// Requests that run at once.
+    /// Sequences in a batch, which is how many requests run at once.
     pub sequences: usize,
     /// Rows in a step.
     pub rows: usize,
@@ -81,14 +81,15 @@ pub struct MemoryCosts {
 }
 
 impl MemoryCosts {
-    /// The cache's part of `context_token`: each point has its tokens, and a key and an id for each page.
-    pub const CACHED_TOKEN: usize = MAX_POINTS * (PAGE_TOKENS * 4 + 32 + 4) / PAGE_TOKENS;
+    /// The cache's part of `context_token`: each entry has its tokens, and a key and an id for each page.
+    pub const CACHED_TOKEN: usize = MAX_ENTRIES * (PAGE_TOKENS * 4 + 32 + 4) / PAGE_TOKENS;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MemoryPlan {
     pub context: usize,
     pub shape: BatchShape,
+    /// How many pages the KV cache has.
     pub pages: usize,
     pub bytes: MemoryBreakdown,
     /// The limit left the cache smaller than it is by default.
@@ -101,35 +102,36 @@ pub struct MemoryPlan {
 /// How the weights are held, from the best way to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Placement {
-    /// Repacked as wished.
+    /// Every matrix that was asked for is repacked.
     Whole,
-    /// Some stay mapped for want of room. They are charged to the plan.
+    /// Some matrices stay mapped for want of room, and are counted in the plan.
     Mapped,
-    /// Those that stay mapped are not charged: the system reads them in and drops them as it must.
+    /// The mapped matrices are not counted: the system pages them in and out as it must.
     Paged,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct MemoryBreakdown {
-    /// Those that are charged.
+    /// The weights that count against the limit.
     pub weights: usize,
     /// The weights that stay in their files, charged or not.
     pub mapped: usize,
     pub working: usize,
     pub process: usize,
     pub pages: usize,
-    /// With all that is staged for the disk.
+    /// Includes the buffers for reading and writing the disk cache.
     pub snapshots: usize,
-    /// Everything at its most, while loading or afterwards.
+    /// The most that the process holds at once, while loading or afterwards.
     pub peak: usize,
-    /// All that is on a GPU. What is in the host's memory is also in the shares above.
+    /// All that is on a GPU. Where the GPU shares the host's memory, that part is also in the fields above.
     pub device: usize,
 }
 
-/// Nothing fits.
+/// Advice for when no plan fits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shortfall {
-    /// The smallest limit under which the same wishes would be met. `None` if the GPU is what falls short.
+    /// The smallest limit under which the same request would fit. `None` if the GPU's memory is what falls
+    /// short.
     pub least_limit: Option<usize>,
     /// The longest context that this limit has room for, if it has room for any.
     pub longest_context: Option<usize>,

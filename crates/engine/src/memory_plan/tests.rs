@@ -10,7 +10,7 @@ const K: usize = 1024;
 /// Round numbers near those of a 27B hybrid. A whole context's pages take 8192 MiB.
 const COSTS: MemoryCosts =
     MemoryCosts { process: 200 * MIB, context_token: 0, page: MIB, snapshot: 150 * MIB, conversion: 0 };
-const WISHES: MemoryRequest = MemoryRequest {
+const REQUEST: MemoryRequest = MemoryRequest {
     limit: 0,
     limit_is_auto: true,
     context: 256 * K,
@@ -49,19 +49,19 @@ fn growing(shape: BatchShape, repacked: usize) -> MemoryEstimate {
 }
 
 fn plan(
-    wishes: MemoryRequest,
+    request: MemoryRequest,
     costs: MemoryCosts,
     model: fn(BatchShape, usize) -> MemoryEstimate,
 ) -> Result<MemoryPlan, Shortfall> {
-    MemoryPlan::new(wishes, costs, |shape, repacked| Ok::<_, Infallible>(model(shape, repacked))).unwrap()
+    MemoryPlan::new(request, costs, |shape, repacked| Ok::<_, Infallible>(model(shape, repacked))).unwrap()
 }
 
 fn within(mebibytes: usize) -> MemoryRequest {
-    MemoryRequest { limit: mebibytes * MIB, ..WISHES }
+    MemoryRequest { limit: mebibytes * MIB, ..REQUEST }
 }
 
 #[test]
-fn the_cache_shrinks_first_then_the_context_with_lanes_and_rows() {
+fn the_cache_shrinks_first_then_the_context_with_sequences_and_rows() {
     for (limit, context, sequences, rows, pages, snapshots, cache_is_cut) in [
         (120_000, 256 * K, 4, 512, 16_242, 57, false),
         (42_104, 256 * K, 4, 512, 16_242, 57, false),
@@ -91,34 +91,34 @@ fn the_cache_shrinks_first_then_the_context_with_lanes_and_rows() {
 }
 
 #[test]
-fn room_for_speculation_shrinks_with_the_lanes_and_goes_last() {
-    let shape = BatchShape { speculative_rows: BatchShape::SPECULATIVE_ROWS, ..WISHES.shape };
+fn room_for_speculation_shrinks_with_the_sequences_and_goes_last() {
+    let shape = BatchShape { speculative_rows: BatchShape::SPECULATIVE_ROWS, ..REQUEST.shape };
     for (limit, expected) in [(18_936, (32, 16)), (18_168, (32, 8)), (16_628, (8, 8)), (16_390, (1, 0))] {
         let capacity =
             plan(MemoryRequest { shape, ..within(limit) }, COSTS, large).unwrap().shape.capacity(1);
         assert_eq!((capacity.outputs, capacity.speculative_rows), expected);
     }
-    assert_eq!(WISHES.shape.capacity(1).outputs, 4);
+    assert_eq!(REQUEST.shape.capacity(1).outputs, 4);
 }
 
 #[test]
 fn a_context_that_was_asked_for_is_kept_or_refused() {
-    let wishes = |limit| MemoryRequest { context: 100_000, context_is_auto: false, ..within(limit) };
-    let tight = plan(wishes(19_507), COSTS, large).unwrap();
+    let request = |limit| MemoryRequest { context: 100_000, context_is_auto: false, ..within(limit) };
+    let tight = plan(request(19_507), COSTS, large).unwrap();
     assert_eq!(
         (tight.context, tight.pages, tight.shape),
         (100_000, 3125, BatchShape { sequences: 1, rows: 32, speculative_rows: 0 })
     );
     for (limit, longest_context) in [(19_506, Some(99_968)), (16_383, Some(32)), (16_382, None), (0, None)] {
         let shortfall = Shortfall { least_limit: Some(19_507 * MIB), longest_context };
-        assert_eq!(plan(wishes(limit), COSTS, large), Err(shortfall));
+        assert_eq!(plan(request(limit), COSTS, large), Err(shortfall));
     }
 }
 
 #[test]
 fn a_small_model_takes_all_of_a_limit_only_if_the_user_chose_it() {
     let costs = MemoryCosts { page: MIB / 4, snapshot: 20 * MIB, ..COSTS };
-    let peak = |wishes| plan(wishes, costs, small).unwrap().bytes.peak / MIB;
+    let peak = |request| plan(request, costs, small).unwrap().bytes.peak / MIB;
     assert_eq!(peak(within(64_000)), 800 + 2048 + 80 + 2048);
     assert_eq!(peak(MemoryRequest { limit_is_auto: false, ..within(64_000) }), 64_000);
     assert_eq!(
@@ -211,23 +211,26 @@ fn every_plan_fits_and_every_piece_of_advice_works() {
         for limit in (0..30_000).step_by(37) {
             let (has_disk, limit_is_auto) = (limit % 2 == 0, limit % 3 == 0);
             let model = if limit % 5 < 2 { large } else { growing };
-            let wishes = MemoryRequest { context, context_is_auto, has_disk, limit_is_auto, ..within(limit) };
-            let fits = |wishes| plan(MemoryRequest { limit_is_auto: false, ..wishes }, costs, model).is_ok();
-            match plan(wishes, costs, model) {
+            let request =
+                MemoryRequest { context, context_is_auto, has_disk, limit_is_auto, ..within(limit) };
+            let fits =
+                |request| plan(MemoryRequest { limit_is_auto: false, ..request }, costs, model).is_ok();
+            match plan(request, costs, model) {
                 Ok(MemoryPlan { context: planned, pages, bytes, .. }) => {
                     let sum = bytes.weights + bytes.working + bytes.process + bytes.pages + bytes.snapshots;
                     assert!(
-                        sum <= bytes.peak && bytes.peak <= wishes.limit && pages * PAGE_TOKENS >= planned
+                        sum <= bytes.peak && bytes.peak <= request.limit && pages * PAGE_TOKENS >= planned
                     );
                     assert!(planned == context || context_is_auto && planned < context);
                 }
                 Err(Shortfall { least_limit, longest_context }) => {
                     let limit = least_limit.unwrap();
                     assert!(
-                        fits(MemoryRequest { limit, ..wishes })
-                            && !fits(MemoryRequest { limit: limit - 1, ..wishes })
+                        fits(MemoryRequest { limit, ..request })
+                            && !fits(MemoryRequest { limit: limit - 1, ..request })
                     );
-                    let exactly = |context| fits(MemoryRequest { context, context_is_auto: false, ..wishes });
+                    let exactly =
+                        |context| fits(MemoryRequest { context, context_is_auto: false, ..request });
                     assert!(longest_context.is_none_or(|longest| exactly(longest) && !exactly(longest + 1)));
                 }
             }

@@ -10,19 +10,19 @@ const WEIGHTLESS: f64 = -28.0;
 
 /// Measures candidates against the best one, at a temperature.
 #[derive(Clone, Copy)]
-pub struct Scale {
+pub struct TemperatureScale {
     peak: f64,
-    coldness: f64,
+    inverse_temperature: f64,
 }
 
-impl Scale {
+impl TemperatureScale {
     pub fn new(peak: f32, temperature: f32) -> Self {
-        Self { peak: peak.into(), coldness: f64::from(temperature).recip() }
+        Self { peak: peak.into(), inverse_temperature: f64::from(temperature).recip() }
     }
 
-    /// The log of its probability over that of the best.
+    /// The log of the candidate's probability over that of the best.
     pub fn score(self, candidate: &Candidate) -> f64 {
-        (f64::from(candidate.logit) - self.peak) * self.coldness
+        (f64::from(candidate.logit) - self.peak) * self.inverse_temperature
     }
 
     fn weight(self, candidates: &[Candidate]) -> u64 {
@@ -39,27 +39,28 @@ impl Scale {
     }
 }
 
-/// Keeps those at least `min_p` times as likely as the best.
-pub fn min_p(candidates: &mut Vec<Candidate>, scale: Scale, min_p: f32) {
+/// Keeps the candidates that are at least `min_p` times as likely as the best.
+pub fn min_p(candidates: &mut Vec<Candidate>, scale: TemperatureScale, min_p: f32) {
     if min_p > 0.0 {
         scale.keep_from(min_p.into(), candidates);
     }
 }
 
 /// Keeps the fewest of the best that together have `top_p` of the probability.
-pub fn top_p(candidates: &mut Vec<Candidate>, scale: Scale, top_p: f32) {
+pub fn top_p(candidates: &mut Vec<Candidate>, scale: TemperatureScale, top_p: f32) {
     if top_p >= 1.0 {
         return;
     }
     let total = scale.weight(candidates);
     let mut wanted = ((total as f64 * f64::from(top_p)).ceil() as u64).max(1);
 
-    // Those with under half an equal share of the weight to be cut cannot add up to it, so all of
-    // them go. That is nearly a whole vocabulary.
+    // Candidates with under half an equal share of the weight to be cut cannot add up to that weight, so all
+    // of them go. That is nearly the whole vocabulary.
     let share = (total - wanted) as f64 / candidates.len() as f64;
     scale.keep_from(0.5 * share / f64::from(FULL_WEIGHT), candidates);
 
-    // Bisects for the last one kept. All before `doubtful` are in, and `wanted` is what they lack.
+    // Bisects for the last candidate kept. All before `doubtful` are kept, and `wanted` is the weight that
+    // they lack.
     let mut doubtful = 0..candidates.len();
     while doubtful.len() > 1 {
         let half = doubtful.len() / 2;

@@ -7,9 +7,14 @@ use std::f64::consts::LN_2;
 
 use riffle_ops::Candidate;
 
-use super::filters::Scale;
+use super::filters::TemperatureScale;
 
-pub fn draw(candidates: &[Candidate], scale: Scale, seed: u64, position: usize) -> Option<Candidate> {
+pub fn draw(
+    candidates: &[Candidate],
+    scale: TemperatureScale,
+    seed: u64,
+    position: usize,
+) -> Option<Candidate> {
     let key = hash(hash(0, seed), position as u64);
     let mut winner: Option<Candidate> = None;
     let mut bar = f64::NEG_INFINITY;
@@ -68,7 +73,7 @@ mod tests {
     fn skipping_hopeless_tokens_never_changes_the_winner() {
         let candidate = |token| Candidate { token, logit: -((token % 97) as f32) / 16.0, raw: 0.0 };
         let candidates: Vec<_> = (0..3000).map(candidate).collect();
-        let scale = Scale::new(0.0, 0.9);
+        let scale = TemperatureScale::new(0.0, 0.9);
         for position in 0..200 {
             let key = hash(hash(0, 7), position as u64);
             let noisy = |entry: &Candidate| scale.score(entry) + noise(hash(key, entry.token.into()));

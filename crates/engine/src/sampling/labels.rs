@@ -4,11 +4,11 @@ use riffle_ops::{Candidates, LogitsRequest};
 
 use crate::constraint::allow;
 
-pub fn ask(labels: &[u32], query: &mut LogitsRequest) {
-    query.keep = labels.len();
-    query.raw_top = None;
-    query.adjustments.clear();
-    labels.iter().for_each(|&label| allow(&mut query.mask, label));
+pub fn write_logits_request(labels: &[u32], logits_request: &mut LogitsRequest) {
+    logits_request.keep = labels.len();
+    logits_request.raw_top = None;
+    logits_request.adjustments.clear();
+    labels.iter().for_each(|&label| allow(&mut logits_request.mask, label));
 }
 
 /// In the order of `labels`, unless one of them is not finite.

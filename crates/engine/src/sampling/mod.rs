@@ -13,7 +13,7 @@ mod tests;
 use riffle_ops::{Adjustment, Candidate, Candidates, LogitsRequest};
 
 use crate::{Failure, Logprobs, Sampling};
-use filters::Scale;
+use filters::TemperatureScale;
 use penalties::Penalties;
 
 /// Room for the candidates of a draft, which gives only its best few.
@@ -47,10 +47,10 @@ impl Sampler {
         self.penalties.reserve(distinct_tokens);
     }
 
-    pub fn ask(&self, query: &mut LogitsRequest) {
-        query.keep = self.keep;
-        query.raw_top = self.logprobs;
-        self.penalties.write(&mut query.adjustments);
+    pub fn write_logits_request(&self, logits_request: &mut LogitsRequest) {
+        logits_request.keep = self.keep;
+        logits_request.raw_top = self.logprobs;
+        self.penalties.write(&mut logits_request.adjustments);
     }
 
     /// The token at index `position` of the sequence, unless there is none to choose from.
@@ -64,7 +64,7 @@ impl Sampler {
     }
 
     /// Why [`choose`](Self::choose) gave nothing.
-    pub fn blame(&self, answer: &Candidates) -> Failure {
+    pub fn failure_reason(&self, answer: &Candidates) -> Failure {
         let bans = self.sampling.logit_bias.iter().any(|&(_, bias)| bias == f32::NEG_INFINITY);
         let is_sound = answer.best.iter().all(|candidate| candidate.raw.is_finite());
         if bans && is_sound { Failure::AllBanned } else { Failure::NoCandidate }
@@ -81,15 +81,15 @@ impl Sampler {
 
     /// What `choose` would give if a draft's candidates were the model's, and that token's probability
     /// among them. The noise is the same, so where the two distributions are close so are their draws.
-    pub fn guess(
+    pub fn choose_draft(
         &mut self,
         candidates: &[Candidate],
-        query: &LogitsRequest,
+        logits_request: &LogitsRequest,
         position: usize,
     ) -> Option<(u32, f64)> {
         let mut drafted = std::mem::take(&mut self.drafted);
         drafted.clear();
-        drafted.extend(candidates.iter().filter_map(|&candidate| adjusted(candidate, query)));
+        drafted.extend(candidates.iter().filter_map(|&candidate| adjusted(candidate, logits_request)));
         drafted.sort_unstable_by(Candidate::best_first);
         let peak = drafted.first().map_or(0.0, |best| best.logit);
         let weight = |candidate: &Candidate| f64::from(candidate.logit - peak).exp();
@@ -109,7 +109,7 @@ impl Sampler {
         if self.keep == 1 {
             return Some(best);
         }
-        let scale = Scale::new(best.logit, temperature);
+        let scale = TemperatureScale::new(best.logit, temperature);
         filters::min_p(candidates, scale, min_p);
         filters::top_p(candidates, scale, top_p);
         gumbel::draw(candidates, scale, seed, position)
@@ -117,25 +117,26 @@ impl Sampler {
 }
 
 /// Whether a token is neither masked nor banned.
-pub fn permits(query: &LogitsRequest, token: u32) -> bool {
-    adjusted(Candidate { token, logit: 0.0, raw: 0.0 }, query).is_some()
+pub fn permits(logits_request: &LogitsRequest, token: u32) -> bool {
+    adjusted(Candidate { token, logit: 0.0, raw: 0.0 }, logits_request).is_some()
 }
 
-/// As the back end would treat it, had it come from the model.
-fn adjusted(mut candidate: Candidate, query: &LogitsRequest) -> Option<Candidate> {
+/// Applies the mask, bias and penalties to a draft's candidate, as the back end does to the model's.
+fn adjusted(mut candidate: Candidate, logits_request: &LogitsRequest) -> Option<Candidate> {
     let Candidate { token, logit, .. } = candidate;
-    if let Ok(index) = query.adjustments.binary_search_by_key(&token, |entry| entry.token) {
-        let Adjustment { repetition, bias, .. } = query.adjustments[index];
+    if let Ok(index) = logits_request.adjustments.binary_search_by_key(&token, |entry| entry.token) {
+        let Adjustment { repetition, bias, .. } = logits_request.adjustments[index];
         candidate.logit = bias + if logit > 0.0 { logit / repetition } else { logit * repetition };
     }
-    let is_masked = query.mask.get(token as usize / 32).is_some_and(|word| word >> (token % 32) & 1 == 0);
+    let is_masked =
+        logits_request.mask.get(token as usize / 32).is_some_and(|word| word >> (token % 32) & 1 == 0);
     (!is_masked && candidate.logit > f32::NEG_INFINITY).then_some(candidate)
 }
 
-pub fn ban(token: u32, query: &mut LogitsRequest) {
+pub fn ban(token: u32, logits_request: &mut LogitsRequest) {
     let banned = Adjustment { token, repetition: 1.0, bias: f32::NEG_INFINITY };
-    match query.adjustments.binary_search_by_key(&token, |entry| entry.token) {
-        Ok(index) => query.adjustments[index] = banned,
-        Err(index) => query.adjustments.insert(index, banned),
+    match logits_request.adjustments.binary_search_by_key(&token, |entry| entry.token) {
+        Ok(index) => logits_request.adjustments[index] = banned,
+        Err(index) => logits_request.adjustments.insert(index, banned),
     }
 }

@@ -8,8 +8,8 @@ use crate::Sampling;
 
 /// Keeps running counts, so that no step reads the history.
 pub struct Penalties {
-    /// In order of token. With every penalty off, it has only the biased ones.
-    tallies: Vec<(u32, Tally)>,
+    /// Sorted by token. With every penalty off, only the biased tokens are here.
+    by_token: Vec<(u32, TokenCounts)>,
     presence: f32,
     frequency: f32,
     repetition: f32,
@@ -18,7 +18,7 @@ pub struct Penalties {
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-struct Tally {
+struct TokenCounts {
     bias: f32,
     in_reply: i32,
     in_window: i32,
@@ -28,18 +28,18 @@ impl Penalties {
     pub fn new(sampling: &Sampling, prompt: &[u32]) -> Self {
         let repetition = sampling.repetition_penalty;
         let window = if repetition == 1.0 { 0 } else { sampling.repetition_window.unwrap_or(usize::MAX) };
-        let mut tallies = BTreeMap::<u32, Tally>::new();
+        let mut by_token = BTreeMap::<u32, TokenCounts>::new();
         for &(token, bias) in &sampling.logit_bias {
-            tallies.entry(token).or_default().bias += bias;
+            by_token.entry(token).or_default().bias += bias;
         }
         for &token in &sampling.suppressed_tokens {
-            tallies.entry(token).or_default().bias = f32::NEG_INFINITY;
+            by_token.entry(token).or_default().bias = f32::NEG_INFINITY;
         }
         for &token in prompt.iter().rev().take(window) {
-            tallies.entry(token).or_default().in_window += 1;
+            by_token.entry(token).or_default().in_window += 1;
         }
         Self {
-            tallies: tallies.into_iter().filter(|(_, tally)| *tally != Tally::default()).collect(),
+            by_token: by_token.into_iter().filter(|(_, counts)| *counts != TokenCounts::default()).collect(),
             presence: sampling.presence_penalty,
             frequency: sampling.frequency_penalty,
             repetition,
@@ -49,7 +49,7 @@ impl Penalties {
 
     pub fn reserve(&mut self, distinct_tokens: usize) {
         if self.are_on() {
-            self.tallies.reserve_exact(distinct_tokens);
+            self.by_token.reserve_exact(distinct_tokens);
         }
     }
 
@@ -65,8 +65,8 @@ impl Penalties {
 
     pub fn write(&self, out: &mut Vec<Adjustment>) {
         out.clear();
-        out.reserve(self.tallies.capacity());
-        out.extend(self.tallies.iter().map(|&(token, Tally { bias, in_reply, in_window })| {
+        out.reserve(self.by_token.capacity());
+        out.extend(self.by_token.iter().map(|&(token, TokenCounts { bias, in_reply, in_window })| {
             let penalty = if in_reply > 0 { self.presence + self.frequency * in_reply as f32 } else { 0.0 };
             let repetition = if in_window > 0 { self.repetition } else { 1.0 };
             Adjustment { token, repetition, bias: bias - penalty }
@@ -85,17 +85,17 @@ impl Penalties {
         }
     }
 
-    /// An empty tally is dropped, so that a guess that is taken back leaves no trace.
+    /// Empty counts are dropped, so that a draft token that is rolled back leaves no trace.
     fn adjust(&mut self, token: u32, in_reply: i32, in_window: i32) {
-        let index = self.tallies.binary_search_by_key(&token, |&(token, _)| token).unwrap_or_else(|index| {
-            self.tallies.insert(index, (token, Tally::default()));
+        let index = self.by_token.binary_search_by_key(&token, |&(token, _)| token).unwrap_or_else(|index| {
+            self.by_token.insert(index, (token, TokenCounts::default()));
             index
         });
-        let tally = &mut self.tallies[index].1;
-        tally.in_reply += in_reply;
-        tally.in_window += in_window;
-        if *tally == Tally::default() {
-            self.tallies.remove(index);
+        let counts = &mut self.by_token[index].1;
+        counts.in_reply += in_reply;
+        counts.in_window += in_window;
+        if *counts == TokenCounts::default() {
+            self.by_token.remove(index);
         }
     }
 }

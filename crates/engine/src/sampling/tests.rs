@@ -1,16 +1,16 @@
 //! The sampler against plain statements of each definition.
 
 use super::*;
-use crate::dice::Dice;
+use crate::test_rng::TestRng;
 
 fn sampler(sampling: &Sampling, prompt: &[u32], vocabulary: usize) -> Sampler {
     Sampler::new(sampling.clone(), None, prompt, vocabulary)
 }
 
 fn answer(sampler: &Sampler, logits: &[f32]) -> Candidates {
-    let (mut query, mut answer) = (LogitsRequest::default(), Candidates::default());
-    sampler.ask(&mut query);
-    query.answer(logits, &mut answer);
+    let (mut logits_request, mut answer) = (LogitsRequest::default(), Candidates::default());
+    sampler.write_logits_request(&mut logits_request);
+    logits_request.answer(logits, &mut answer);
     answer
 }
 
@@ -23,8 +23,8 @@ fn warm() -> Sampling {
     Sampling { temperature: 1.0, ..Sampling::default() }
 }
 
-fn random_logits(dice: &mut Dice, count: usize, spread: f32) -> Vec<f32> {
-    (0..count).map(|_| (dice.below(4096) + dice.below(4096)) as f32 / 8192.0 * spread).collect()
+fn random_logits(rng: &mut TestRng, count: usize, spread: f32) -> Vec<f32> {
+    (0..count).map(|_| (rng.below(4096) + rng.below(4096)) as f32 / 8192.0 * spread).collect()
 }
 
 /// Sorts, and applies each filter in the documented order.
@@ -64,7 +64,7 @@ fn assert_chi_square(counts: &[usize], expected: &[(u32, f64)]) {
 
 #[test]
 fn draws_follow_the_distribution_over_positions_and_over_seeds() {
-    let logits = random_logits(&mut Dice::new(1), 24, 6.0);
+    let logits = random_logits(&mut TestRng::new(1), 24, 6.0);
     for sampling in [
         warm(),
         Sampling { temperature: 0.7, top_k: 10, ..warm() },
@@ -95,16 +95,16 @@ fn neighbouring_positions_and_seeds_draw_independently() {
 
 #[test]
 fn filters_keep_what_a_full_sort_would_in_any_order() {
-    let mut dice = Dice::new(2);
+    let mut rng = TestRng::new(2);
     for case in 0..1500 {
-        let vocabulary = if case < 4 { 248_320 } else { dice.pick(&[1, 2, 3, 50, 700]) };
-        let spread = dice.pick(&[0.0, 3.0, 20.0]);
-        let logits = random_logits(&mut dice, vocabulary, spread);
+        let vocabulary = if case < 4 { 248_320 } else { rng.pick(&[1, 2, 3, 50, 700]) };
+        let spread = rng.pick(&[0.0, 3.0, 20.0]);
+        let logits = random_logits(&mut rng, vocabulary, spread);
         let sampling = Sampling {
-            temperature: dice.pick(&[0.3, 1.0, 2.0]),
-            top_k: if case < 4 { 0 } else { dice.pick(&[0, 0, 2, 20, 9999]) },
-            top_p: dice.pick(&[0.0, 0.31, 0.5, 0.937, 0.999, 1.0]),
-            min_p: dice.pick(&[0.0, 0.0, 0.02, 1.0]),
+            temperature: rng.pick(&[0.3, 1.0, 2.0]),
+            top_k: if case < 4 { 0 } else { rng.pick(&[0, 0, 2, 20, 9999]) },
+            top_p: rng.pick(&[0.0, 0.31, 0.5, 0.937, 0.999, 1.0]),
+            min_p: rng.pick(&[0.0, 0.0, 0.02, 1.0]),
             seed: case,
             ..warm()
         };
@@ -113,7 +113,7 @@ fn filters_keep_what_a_full_sort_would_in_any_order() {
 
         let sampler = sampler(&sampling, &[], vocabulary);
         let (mut given, mut shuffled) = (answer(&sampler, &logits), answer(&sampler, &logits));
-        (1..shuffled.best.len()).for_each(|index| shuffled.best.swap(index, dice.below(index + 1)));
+        (1..shuffled.best.len()).for_each(|index| shuffled.best.swap(index, rng.below(index + 1)));
         assert_eq!(sampler.choose(&mut given, 3), sampler.choose(&mut shuffled, 3));
         for answer in [given, shuffled] {
             let mut kept: Vec<_> = answer.best.iter().map(|candidate| candidate.token).collect();
@@ -125,24 +125,20 @@ fn filters_keep_what_a_full_sort_would_in_any_order() {
 
 #[test]
 fn penalties_and_bias_follow_their_definitions() {
-    let mut dice = Dice::new(3);
+    let mut rng = TestRng::new(3);
     for _ in 0..300 {
         let sampling = Sampling {
-            presence_penalty: dice.pick(&[0.0, 1.5, -0.5]),
-            frequency_penalty: dice.pick(&[0.0, 0.25, -1.0]),
-            repetition_penalty: dice.pick(&[1.0, 2.0, 0.5]),
-            repetition_window: dice.pick(&[None, Some(0), Some(1), Some(4), Some(12)]),
-            logit_bias: dice
-                .tokens(6, 16)
-                .into_iter()
-                .map(|token| (token, dice.pick(&[-2.0, 0.5])))
-                .collect(),
+            presence_penalty: rng.pick(&[0.0, 1.5, -0.5]),
+            frequency_penalty: rng.pick(&[0.0, 0.25, -1.0]),
+            repetition_penalty: rng.pick(&[1.0, 2.0, 0.5]),
+            repetition_window: rng.pick(&[None, Some(0), Some(1), Some(4), Some(12)]),
+            logit_bias: rng.tokens(6, 16).into_iter().map(|token| (token, rng.pick(&[-2.0, 0.5]))).collect(),
             ..warm()
         };
-        let logits: Vec<f32> = (0..16).map(|_| dice.below(64) as f32 / 8.0 - 4.0).collect();
-        let mut history = dice.tokens(8, 16);
+        let logits: Vec<f32> = (0..16).map(|_| rng.below(64) as f32 / 8.0 - 4.0).collect();
+        let mut history = rng.tokens(8, 16);
         let mut sampler = sampler(&sampling, &history, 16);
-        for next in dice.tokens(20, 16) {
+        for next in rng.tokens(20, 16) {
             let window = &history[history.len().saturating_sub(sampling.repetition_window.unwrap_or(99))..];
             let candidates = answer(&sampler, &logits).best;
             assert_eq!(candidates.len(), 16);
@@ -164,12 +160,15 @@ fn penalties_and_bias_follow_their_definitions() {
 }
 
 #[test]
-fn without_penalties_the_history_adds_nothing_to_the_query() {
+fn without_penalties_the_history_adds_nothing_to_the_logits_request() {
     let mut sampler = sampler(&Sampling { top_k: 20, ..warm() }, &[1, 2, 3], 1000);
     sampler.count_latest(&[1, 2, 3, 4]);
-    let mut query = LogitsRequest::default();
-    sampler.ask(&mut query);
-    assert_eq!((query.keep, query.adjustments.len(), query.raw_top), (20, 0, None));
+    let mut logits_request = LogitsRequest::default();
+    sampler.write_logits_request(&mut logits_request);
+    assert_eq!(
+        (logits_request.keep, logits_request.adjustments.len(), logits_request.raw_top),
+        (20, 0, None)
+    );
 }
 
 #[test]

@@ -1,4 +1,4 @@
-//! A step with its questions and answers, reused from one step to the next.
+//! One step's rows, logits requests and results. The buffers are reused from step to step.
 
 use std::time::Duration;
 
@@ -6,22 +6,22 @@ use riffle_model::{Capacity, Model};
 use riffle_ops::{Candidates, LogitsRequest, PAGE_TOKENS, Place, Step};
 
 use super::{Ending, Sequence};
-use crate::speculation::MAX_GUESSES;
+use crate::speculation::MAX_DRAFT_TOKENS;
 
 /// A search for the best k holds up to 2k candidates and a few more, how many depending on the logits.
 const SEARCH_SLACK: usize = 128;
 
 pub struct Batch {
     pub(super) step: Step,
-    /// Its first spans, and their rows. The rest are prompts.
+    /// How many of the step's first spans are decoding, and their rows. The other spans are prefill.
     pub(super) replies: usize,
     pub(super) reply_rows: usize,
     pub(super) drafting_took: Duration,
-    /// The slot whose image is to be worked on before the step, and for how many seconds.
-    pub(super) tower_turn: Option<(u32, f64)>,
+    /// The slot whose image the vision tower is to encode before the step, and for how many seconds.
+    pub(super) encoder_turn: Option<(u32, f64)>,
     max_rows: usize,
     block_rows: usize,
-    queries: Vec<LogitsRequest>,
+    logits_requests: Vec<LogitsRequest>,
     answers: Vec<Candidates>,
 }
 
@@ -32,10 +32,10 @@ impl Batch {
             replies: 0,
             reply_rows: 0,
             drafting_took: Duration::ZERO,
-            tower_turn: None,
+            encoder_turn: None,
             max_rows: capacity.rows,
             block_rows: capacity.speculative_rows.max(1),
-            queries: vec![LogitsRequest::default(); capacity.outputs],
+            logits_requests: vec![LogitsRequest::default(); capacity.outputs],
             answers: vec![Candidates::default(); capacity.outputs],
         }
     }
@@ -46,18 +46,18 @@ impl Batch {
 
     pub fn run(&mut self, model: &mut dyn Model) -> riffle_ops::Result<()> {
         let outputs = self.step.outputs().len();
-        model.forward(&self.step, &self.queries[..outputs], &mut self.answers[..outputs])
+        model.forward(&self.step, &self.logits_requests[..outputs], &mut self.answers[..outputs])
     }
 
     pub(super) fn clear(&mut self) {
         self.step.clear();
         (self.replies, self.reply_rows) = (0, 0);
-        (self.drafting_took, self.tower_turn) = (Duration::ZERO, None);
+        (self.drafting_took, self.encoder_turn) = (Duration::ZERO, None);
     }
 
-    /// For other uses, until the first sequence is added.
-    pub(super) fn idle_query(&mut self) -> &mut LogitsRequest {
-        &mut self.queries[0]
+    /// A spare logits request, which may be used until the first sequence is added.
+    pub(super) fn scratch_logits_request(&mut self) -> &mut LogitsRequest {
+        &mut self.logits_requests[0]
     }
 
     pub(super) fn rows(&self) -> usize {
@@ -73,8 +73,8 @@ impl Batch {
         self.step.spans()[self.replies..].iter().map(|span| (span.rows.len(), span.past)).max()
     }
 
-    /// Adds the first `rows` of a sequence's pending tokens, which may be none, and its guesses. If its
-    /// constraint fails, it ends instead.
+    /// Adds the first `rows` of a sequence's pending tokens, which may be none, and its draft tokens. If the
+    /// sequence's constraint fails, the sequence ends instead.
     pub(super) fn add(&mut self, sequence: &mut Sequence, slot: u32, rows: usize) {
         if rows == 0 || sequence.ending.is_some() {
             return;
@@ -83,32 +83,34 @@ impl Batch {
             return sequence.push(&mut self.step, &sequence.pending()[..rows], slot, false, 0);
         }
         let first = self.step.outputs().len();
-        match sequence.ask(&mut self.queries[first]) {
-            Ok(()) => sequence.ask_ahead(&mut self.queries[first..]),
+        match sequence.write_logits_request(&mut self.logits_requests[first]) {
+            Ok(()) => sequence.write_lookahead_requests(&mut self.logits_requests[first..]),
             Err(failure) => sequence.end(Ending::Interrupted(failure)),
         }
         if sequence.ending.is_some() {
             return;
         }
-        let outputs = 1 + sequence.guesses.len();
+        let outputs = 1 + sequence.draft_tokens.len();
         self.reserve(first);
         if outputs == 1 {
             return sequence.push(&mut self.step, sequence.pending(), slot, false, 1);
         }
-        let mut block = [sequence.pending()[0]; 1 + MAX_GUESSES];
-        block[1..outputs].copy_from_slice(sequence.guesses.tokens());
+        let mut block = [sequence.pending()[0]; 1 + MAX_DRAFT_TOKENS];
+        block[1..outputs].copy_from_slice(sequence.draft_tokens.tokens());
         sequence.push(&mut self.step, &block[..outputs], slot, true, outputs);
     }
 
-    /// Gives the outputs that a reply's block may come to use the room that its first one needs. Memory
-    /// that no guess ever uses is not touched.
+    /// Reserves, in each output that a sequence's draft tokens may come to use, the room that its first
+    /// output needs. Memory that no draft token ever uses is not touched.
     fn reserve(&mut self, first: usize) {
-        let LogitsRequest { keep, ref adjustments, .. } = self.queries[first];
+        let LogitsRequest { keep, ref adjustments, .. } = self.logits_requests[first];
         let adjustments = adjustments.capacity();
-        for (query, answer) in
-            self.queries.iter_mut().zip(&mut self.answers).skip(first).take(self.block_rows)
+        for (logits_request, answer) in
+            self.logits_requests.iter_mut().zip(&mut self.answers).skip(first).take(self.block_rows)
         {
-            query.adjustments.reserve_exact(adjustments.saturating_sub(query.adjustments.len()));
+            logits_request
+                .adjustments
+                .reserve_exact(adjustments.saturating_sub(logits_request.adjustments.len()));
             answer.best.clear();
             answer.best.reserve(2 * keep + SEARCH_SLACK + adjustments);
         }
@@ -122,7 +124,7 @@ impl Batch {
     }
 }
 
-/// An empty step that has already grown, so that longer replies and more guesses do not make it.
+/// An empty step with its buffers at full size, so that decoding never allocates.
 pub(super) fn grown_step(Capacity { rows, pages, .. }: Capacity) -> Step {
     let (mut step, pages) = (Step::default(), vec![0; pages.max(rows.div_ceil(PAGE_TOKENS))]);
     let place = Place { past: pages.len() * PAGE_TOKENS - rows, pages: &pages, slot: 0, speculative: false };

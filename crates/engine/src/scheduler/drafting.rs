@@ -1,31 +1,32 @@
-//! Gives each reply its guesses for the next step.
+//! Gives each decoding sequence its draft tokens for the next step.
 //!
-//! Rows beyond a reply's last token go into its own last page, past anything that a point there holds,
-//! or into a page borrowed for the round. Only spare pages are borrowed, after every request has had
-//! its due, and they go back before the next is planned. So guessing never suspends or delays anyone.
+//! Their rows go into the sequence's own last page, past anything that a cache entry there holds, or into a
+//! lookahead page allocated for the round. Only spare pages are used for that, after every request has the
+//! pages it needs, and they are freed before the next step is planned. So speculation never preempts or
+//! delays a request.
 
 use riffle_model::{Capacity, DraftShape, Model};
 use riffle_ops::{Candidate, Step};
 
 use super::batch::grown_step;
-use super::{Batch, Clock, Running, Scheduler};
+use super::{Batch, RunningSequence, Scheduler};
 use crate::Speculation;
-use crate::cache::World;
-use crate::residence::contain;
-use crate::speculation::{Controller, Guesses, Lane, MAX_GUESSES, Order};
+use crate::panics::catch_panic;
+use crate::speculation::{DraftController, DraftDecision, DraftTokens, MAX_DRAFT_TOKENS, SequenceDraft};
+use crate::step_context::{Clock, StepContext};
 
 pub struct Drafting {
-    pub controller: Controller,
+    pub controller: DraftController,
     pub uses_ngrams: bool,
     verify_all: bool,
     draft: Option<DraftShape>,
-    /// The most guesses for one reply, and the most rows for all replies.
-    max_guesses: usize,
+    /// The most draft tokens for one reply, and the most rows for all replies.
+    max_draft_tokens: usize,
     max_rows: usize,
-    /// One for each of the first running requests, which are the replies.
-    lanes: Vec<Lane>,
+    /// One for each decoding sequence. Those are sorted to the front of the running requests.
+    sequence_drafts: Vec<SequenceDraft>,
     step: Step,
-    /// The lane of each of the step's spans.
+    /// For each of the step's spans, its index in `sequence_drafts`.
     drafted: Vec<usize>,
 }
 
@@ -33,15 +34,16 @@ impl Drafting {
     pub fn new(model: &dyn Model, Speculation { ngrams, verify_all }: Speculation) -> Self {
         let capacity @ Capacity { rows, outputs, slots, speculative_rows, .. } = model.capacity();
         let has_source = ngrams || model.draft().is_some();
-        let max_guesses = if has_source { speculative_rows.saturating_sub(1).min(MAX_GUESSES) } else { 0 };
+        let max_draft_tokens =
+            if has_source { speculative_rows.saturating_sub(1).min(MAX_DRAFT_TOKENS) } else { 0 };
         Self {
-            controller: Controller::new(capacity, verify_all),
-            uses_ngrams: ngrams && max_guesses > 0,
+            controller: DraftController::new(capacity, verify_all),
+            uses_ngrams: ngrams && max_draft_tokens > 0,
             verify_all,
             draft: model.draft(),
-            max_guesses,
+            max_draft_tokens,
             max_rows: rows.min(outputs),
-            lanes: Vec::with_capacity(slots),
+            sequence_drafts: Vec::with_capacity(slots),
             step: grown_step(capacity),
             drafted: Vec::with_capacity(slots),
         }
@@ -49,93 +51,108 @@ impl Drafting {
 }
 
 impl Scheduler {
-    /// `batch` is still empty.
-    pub(super) fn guess(&mut self, batch: &mut Batch, world: &mut World, clock: Clock) {
-        let Drafting { controller, lanes, draft, max_guesses, max_rows, .. } = &mut self.drafting;
-        if *max_guesses == 0 {
+    /// Chooses the draft tokens of every decoding sequence. `batch` must still be empty.
+    pub(super) fn speculate(&mut self, batch: &mut Batch, ctx: &mut StepContext, clock: Clock) {
+        let Drafting { controller, sequence_drafts, draft, max_draft_tokens, max_rows, .. } =
+            &mut self.drafting;
+        if *max_draft_tokens == 0 {
             return;
         }
         self.running.sort_unstable_by_key(|running| !running.sequence.is_decoding());
-        lanes.clear();
-        for Running { sequence, .. } in self.running.iter_mut().filter(|one| one.sequence.is_decoding()) {
+        sequence_drafts.clear();
+        for RunningSequence { sequence, .. } in
+            self.running.iter_mut().filter(|one| one.sequence.is_decoding())
+        {
             // The last token of a reply needs no row.
-            let rows = self.cache.reach(&sequence.lease).min(sequence.limit - 1) - sequence.lease.computed();
-            let room = (rows - 1).min(*max_guesses);
-            let guesses = sequence.guesser.look_up(sequence.lease.tokens(), room, controller);
+            let rows = self.cache.token_capacity(&sequence.block_table).min(sequence.limit - 1)
+                - sequence.block_table.computed();
+            let room = (rows - 1).min(*max_draft_tokens);
+            let draft_tokens = sequence.proposer.look_up(sequence.block_table.tokens(), room, controller);
             let forecast =
-                sequence.guesser.forecast(draft.map_or(0, |draft| draft.depth.min(room)), controller);
-            lanes.push(Lane { guesses, forecast });
+                sequence.proposer.forecast(draft.map_or(0, |draft| draft.depth.min(room)), controller);
+            sequence_drafts.push(SequenceDraft { draft_tokens, forecast });
         }
         // Prompts keep half of the rows that are left, and an output each.
-        let (replies, prompts) = (lanes.len(), self.running.len() - lanes.len());
+        let (replies, prompts) = (sequence_drafts.len(), self.running.len() - sequence_drafts.len());
         let rows_left = (batch.free_rows() - replies) / if prompts > 0 { 2 } else { 1 };
         let spare_rows = rows_left.min(*max_rows - replies - prompts);
 
-        let order = draft.and_then(|draft| controller.order_draft(lanes, spare_rows, draft));
-        if let Some((draft, order)) = draft.zip(order) {
-            self.lay_out_proposal(draft, order, world);
-            self.propose(order, batch, world, clock);
+        let decision = draft.and_then(|draft| controller.decide_draft(sequence_drafts, spare_rows, draft));
+        if let Some((draft, decision)) = draft.zip(decision) {
+            self.lay_out_proposal(draft, decision, ctx);
+            self.propose(decision, batch, ctx, clock);
         }
-        let Drafting { controller, lanes, .. } = &mut self.drafting;
-        controller.share_rows(lanes, spare_rows, order);
-        for (Running { sequence, .. }, lane) in self.running.iter_mut().zip(lanes) {
-            let rows = self.cache.borrow(&mut sequence.lease, 1 + lane.guesses.len(), world);
-            sequence.guesses = lane.guesses.first(rows - 1);
+        let Drafting { controller, sequence_drafts, .. } = &mut self.drafting;
+        controller.share_rows(sequence_drafts, spare_rows, decision);
+        for (RunningSequence { sequence, .. }, sequence_draft) in self.running.iter_mut().zip(sequence_drafts)
+        {
+            let rows = self.cache.allocate_lookahead(
+                &mut sequence.block_table,
+                1 + sequence_draft.draft_tokens.len(),
+                ctx,
+            );
+            sequence.draft_tokens = sequence_draft.draft_tokens.first(rows - 1);
         }
     }
 
-    fn propose(&mut self, order: Order, batch: &mut Batch, world: &mut World, clock: Clock) {
-        let Drafting { controller, lanes, step, drafted, draft, verify_all, .. } = &mut self.drafting;
+    fn propose(&mut self, decision: DraftDecision, batch: &mut Batch, ctx: &mut StepContext, clock: Clock) {
+        let Drafting { controller, sequence_drafts, step, drafted, draft, verify_all, .. } =
+            &mut self.drafting;
         if drafted.is_empty() {
             return;
         }
-        let (mut deepest, query) = (1, batch.idle_query());
+        let (mut deepest, logits_request) = (1, batch.scratch_logits_request());
         let mut choose = |span: usize, candidates: &mut [Candidate]| {
             let (sequence, forecast) =
-                (&mut self.running[drafted[span]].sequence, &lanes[drafted[span]].forecast);
-            let depth = sequence.guesser.proposal().len() + 1;
+                (&mut self.running[drafted[span]].sequence, &sequence_drafts[drafted[span]].forecast);
+            let depth = sequence.proposer.proposal().len() + 1;
             deepest = deepest.max(depth);
-            let (token, confidence) = sequence.pick(candidates, query)?;
-            sequence.guesser.extend_proposal(token, confidence, controller);
-            let next_gain = sequence.guesser.proposal().gains().last()? * forecast.chance(depth);
-            let goes_on = depth < forecast.len().min(order.depth) && next_gain >= order.least_gain;
-            (goes_on && sequence.suppose(token)).then_some(token)
+            let (token, confidence) = sequence.pick(candidates, logits_request)?;
+            sequence.proposer.extend_proposal(token, confidence, controller);
+            let next_gain = sequence.proposer.proposal().gains().last()? * forecast.chance(depth);
+            let goes_on = depth < forecast.len().min(decision.depth) && next_gain >= decision.least_gain;
+            (goes_on && sequence.advance_speculatively(token)).then_some(token)
         };
         let began = clock();
         let outcome =
-            contain(|| world.model.propose(step, order.depth, &mut choose).map_err(|e| e.to_string()));
+            catch_panic(|| ctx.model.propose(step, decision.depth, &mut choose).map_err(|e| e.to_string()));
         batch.drafting_took = clock() - began;
         let passes = if draft.is_some_and(|draft| draft.is_sequential) { deepest } else { 1 };
         controller.record_draft(drafted.len(), passes, batch.drafting_took);
 
         for &index in drafted.iter() {
-            let (sequence, lane) = (&mut self.running[index].sequence, &mut lanes[index]);
-            sequence.retract();
-            let proposal = sequence.guesser.proposal();
-            lane.guesses = proposal.merge(if *verify_all { Guesses::default() } else { lane.guesses });
+            let (sequence, sequence_draft) = (&mut self.running[index].sequence, &mut sequence_drafts[index]);
+            sequence.roll_back();
+            let proposal = sequence.proposer.proposal();
+            sequence_draft.draft_tokens = proposal.merge(if *verify_all {
+                DraftTokens::default()
+            } else {
+                sequence_draft.draft_tokens
+            });
         }
         // A lost device is no fault of the draft, and fails the step that follows.
-        if let Some(cause) = outcome.err().filter(|_| !world.model.is_lost()) {
+        if let Some(cause) = outcome.err().filter(|_| !ctx.model.is_lost()) {
             tracing::warn!("the draft failed, and will not be used again: {cause}");
             *draft = None;
         }
     }
 
-    /// A span for each lane that is to be drafted for, with as much scratch room as can be had.
-    fn lay_out_proposal(&mut self, draft: DraftShape, order: Order, world: &mut World) {
-        let Drafting { controller, lanes, step, drafted, max_guesses, max_rows, .. } = &mut self.drafting;
+    /// A span for each sequence that is to be drafted for, with as much scratch room as can be had.
+    fn lay_out_proposal(&mut self, draft: DraftShape, decision: DraftDecision, ctx: &mut StepContext) {
+        let Drafting { controller, sequence_drafts, step, drafted, max_draft_tokens, max_rows, .. } =
+            &mut self.drafting;
         step.clear();
         drafted.clear();
-        let is_asked = |&index: &usize| lanes[index].forecast.len() > 0;
-        let share = *max_rows / (0..lanes.len()).filter(is_asked).count();
-        for index in (0..lanes.len()).filter(is_asked) {
-            let Running { sequence, slot } = &mut self.running[index];
-            let past = sequence.lease.computed();
-            let wanted = draft.rows.min(share).min(*max_guesses + 1).min(sequence.limit - past);
-            let rows = self.cache.borrow(&mut sequence.lease, wanted, world);
+        let is_asked = |&index: &usize| sequence_drafts[index].forecast.len() > 0;
+        let share = *max_rows / (0..sequence_drafts.len()).filter(is_asked).count();
+        for index in (0..sequence_drafts.len()).filter(is_asked) {
+            let RunningSequence { sequence, slot } = &mut self.running[index];
+            let past = sequence.block_table.computed();
+            let wanted = draft.rows.min(share).min(*max_draft_tokens + 1).min(sequence.limit - past);
+            let rows = self.cache.allocate_lookahead(&mut sequence.block_table, wanted, ctx);
             if rows > 1 || rows == draft.rows {
-                sequence.push(step, &[sequence.pending()[0]; MAX_GUESSES + 1][..rows], *slot, true, 0);
-                sequence.guesser.begin_proposal(order.is_probe, controller);
+                sequence.push(step, &[sequence.pending()[0]; MAX_DRAFT_TOKENS + 1][..rows], *slot, true, 0);
+                sequence.proposer.begin_proposal(decision.is_probe, controller);
                 drafted.push(index);
             }
         }

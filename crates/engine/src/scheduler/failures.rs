@@ -1,66 +1,67 @@
 //! What becomes of the requests when a step fails, or the engine stops.
 
 use super::{Ending, Scheduler, Sequence};
-use crate::cache::World;
-use crate::speculation::Guesses;
+use crate::speculation::DraftTokens;
+use crate::step_context::StepContext;
 use crate::{Failure, Stats};
 
-/// Steps that fail only in company would otherwise have a reply computed anew for each token.
+/// A request fails after being in this many failed steps. Otherwise a fault that only shows in a batch would
+/// have its reply recomputed for each token.
 const MAX_SUSPICIONS: usize = 3;
 
 impl Scheduler {
     /// After a failed step. A request that was alone fails. Several become suspects, and each runs
     /// alone until its next token, so that only the one at fault fails.
-    pub fn blame_running(&mut self, failure: &Failure, world: &mut World) {
+    pub fn fail_or_isolate_running(&mut self, failure: &Failure, ctx: &mut StepContext) {
         if self.running.len() == 1 {
-            return self.fail_running(failure, world);
+            return self.fail_running(failure, ctx);
         }
-        self.gallery.abandon_work();
+        self.encoder_cache.abandon_work();
         while !self.running.is_empty() {
-            let mut sequence = self.release(0, false, world);
-            sequence.standing.is_suspect = true;
-            sequence.guesses = Guesses::default();
-            sequence.standing.suspicions += 1;
-            if sequence.standing.suspicions > MAX_SUSPICIONS {
+            let mut sequence = self.release(0, false, ctx);
+            sequence.queue.is_suspect = true;
+            sequence.draft_tokens = DraftTokens::default();
+            sequence.queue.suspicions += 1;
+            if sequence.queue.suspicions > MAX_SUSPICIONS {
                 sequence.end(Ending::Broken(failure.clone()));
             }
             self.wait(sequence);
         }
-        self.retire(world);
+        self.retire(ctx);
     }
 
-    /// Gives a suspect the model to itself, and says whether there is one.
-    pub(super) fn isolate_suspect(&mut self, world: &mut World) -> bool {
-        if self.running.iter().any(|running| running.sequence.standing.is_suspect) {
+    /// Runs a suspect alone, preempting all other requests. Returns whether there is a suspect.
+    pub(super) fn isolate_suspect(&mut self, ctx: &mut StepContext) -> bool {
+        if self.running.iter().any(|running| running.sequence.queue.is_suspect) {
             return true;
         }
-        let Some(index) = self.waiting.iter().position(|sequence| sequence.standing.is_suspect) else {
+        let Some(index) = self.waiting.iter().position(|sequence| sequence.queue.is_suspect) else {
             return false;
         };
         while !self.running.is_empty() {
-            self.suspend(0, world);
+            self.preempt(0, ctx);
         }
-        let found = self.cache.find(&self.waiting[index].lease);
+        let hit = self.cache.find(&self.waiting[index].block_table);
         let slot = self.slots.take().expect("no request is running");
-        self.start(index, slot, found, world);
+        self.start(index, slot, hit, ctx);
         true
     }
 
-    /// Their pages and slots may be half written, so none of it is kept.
-    pub fn fail_running(&mut self, failure: &Failure, world: &mut World) {
+    /// Fails the running requests. Their pages and slots may be half written, so nothing is cached.
+    pub fn fail_running(&mut self, failure: &Failure, ctx: &mut StepContext) {
         for running in &mut self.running {
             running.sequence.end(Ending::Broken(failure.clone()));
         }
-        self.gallery.abandon_work();
-        self.retire(world);
+        self.encoder_cache.abandon_work();
+        self.retire(ctx);
     }
 
     /// Ends the running requests, keeping their work.
-    pub fn interrupt_running(&mut self, failure: &Failure, world: &mut World) {
+    pub fn interrupt_running(&mut self, failure: &Failure, ctx: &mut StepContext) {
         for running in &mut self.running {
             running.sequence.end(Ending::Interrupted(failure.clone()));
         }
-        self.retire(world);
+        self.retire(ctx);
     }
 
     pub fn fail_waiting(&mut self, failure: &Failure) {
@@ -77,7 +78,7 @@ impl Scheduler {
             .chain(self.waiting)
     }
 
-    /// Counts on from the scheduler that it replaces.
+    /// Continues the statistics of the scheduler that this one replaces.
     pub fn inheriting(self, stats: Stats) -> Self {
         Self { stats, ..self }
     }

@@ -1,38 +1,38 @@
-//! Decides, each round, whether the draft runs and which guesses get rows.
+//! Decides, each round, whether the draft runs and which draft tokens get rows.
 
 use std::time::Duration;
 
 use riffle_model::{Capacity, DraftShape};
 
-use super::acceptance::Record;
-use super::costs::Costs;
+use super::acceptance::AcceptanceHistory;
+use super::costs::CostModel;
 use super::probing::{Allowance, Probes};
 use super::ranking::{Prices, Ranking};
-use super::{Guesses, MAX_GUESSES};
+use super::{DraftTokens, MAX_DRAFT_TOKENS};
 
-pub struct Controller {
-    pub(super) record: Record,
+pub struct DraftController {
+    pub(super) history: AcceptanceHistory,
     pub(super) probes: Probes,
     exploring: Allowance,
-    costs: Costs,
+    costs: CostModel,
     ranking: Ranking,
     verify_all: bool,
 }
 
-/// One reply in one round.
+/// The draft tokens on offer for one sequence in one round.
 #[derive(Clone, Copy)]
-pub struct Lane {
-    /// The best so far.
-    pub guesses: Guesses,
-    /// What the draft can be expected to give. Empty if it is not to be asked.
-    pub forecast: Guesses,
+pub struct SequenceDraft {
+    /// The best proposal so far, from n-grams or the draft model.
+    pub draft_tokens: DraftTokens,
+    /// The acceptance rates expected of the draft model. Empty if it is not to run for this sequence.
+    pub forecast: DraftTokens,
 }
 
-/// A decision to run the draft, for the lanes that still have a forecast.
+/// A decision to run the draft, for the sequences that still have a forecast.
 #[derive(Clone, Copy, Default)]
-pub struct Order {
+pub struct DraftDecision {
     pub depth: usize,
-    /// It is not expected to pay, and runs only to be scored.
+    /// The draft model is not expected to pay, and runs only to measure its acceptance rate.
     pub is_probe: bool,
     /// A further pass is not worth its time for a token with less chance than this of being accepted.
     pub least_gain: f64,
@@ -40,58 +40,72 @@ pub struct Order {
     time: f64,
 }
 
-impl Controller {
+impl DraftController {
     pub fn new(capacity: Capacity, verify_all: bool) -> Self {
         Self {
-            record: Record::default(),
+            history: AcceptanceHistory::default(),
             probes: Probes::new(),
             exploring: Allowance::for_exploring(),
-            costs: Costs::new(capacity.outputs),
-            ranking: Ranking::new(capacity.slots * MAX_GUESSES),
+            costs: CostModel::new(capacity.outputs),
+            ranking: Ranking::new(capacity.slots * MAX_DRAFT_TOKENS),
             verify_all,
         }
     }
 
-    /// `spare_rows` is for the guesses of all lanes together.
-    pub fn order_draft(&mut self, lanes: &mut [Lane], spare_rows: usize, draft: DraftShape) -> Option<Order> {
+    /// `spare_rows` is for the draft tokens of all sequences together.
+    pub fn decide_draft(
+        &mut self,
+        sequences: &mut [SequenceDraft],
+        spare_rows: usize,
+        draft: DraftShape,
+    ) -> Option<DraftDecision> {
         if !self.verify_all {
-            let is_outdone = |lane: &&mut Lane| lane.guesses.worth() >= lane.forecast.worth();
-            lanes.iter_mut().filter(is_outdone).for_each(|lane| lane.forecast = Guesses::default());
+            let is_beaten_by_ngrams =
+                |sequence: &&mut SequenceDraft| sequence.draft_tokens.worth() >= sequence.forecast.worth();
+            sequences
+                .iter_mut()
+                .filter(is_beaten_by_ngrams)
+                .for_each(|sequence| sequence.forecast = DraftTokens::default());
         }
-        let spans = lanes.iter().filter(|lane| lane.forecast.len() > 0).count();
-        let deepest = lanes.iter().map(|lane| lane.forecast.len().min(spare_rows)).max()?;
+        let spans = sequences.iter().filter(|sequence| sequence.forecast.len() > 0).count();
+        let deepest = sequences.iter().map(|sequence| sequence.forecast.len().min(spare_rows)).max()?;
         if deepest == 0 || !(self.verify_all || self.costs.are_known()) {
             return None;
         }
         if self.verify_all {
-            return Some(Order { depth: deepest, ..Order::default() });
+            return Some(DraftDecision { depth: deepest, ..DraftDecision::default() });
         }
 
         let pass = self.costs.pass(spans);
         let shallowest = if draft.is_sequential { 1 } else { deepest };
-        let (mut best, mut best_rate) = (None, self.rate(lanes, spare_rows, 0, 0.0));
+        let (mut best, mut best_rate) = (None, self.rate(sequences, spare_rows, 0, 0.0));
         for depth in shallowest..=deepest {
             let time = if draft.is_sequential { depth as f64 * pass } else { pass };
-            let rate = self.rate(lanes, spare_rows, depth, time);
+            let rate = self.rate(sequences, spare_rows, depth, time);
             if rate > best_rate {
                 let least_gain = if draft.is_sequential { rate * pass / spans as f64 } else { 0.0 };
-                (best, best_rate) = (Some(Order { depth, is_probe: false, least_gain, time }), rate);
+                (best, best_rate) = (Some(DraftDecision { depth, is_probe: false, least_gain, time }), rate);
             }
         }
-        let probe = Order { depth: shallowest, is_probe: true, ..Order::default() };
+        let probe = DraftDecision { depth: shallowest, is_probe: true, ..DraftDecision::default() };
         best.or_else(|| self.probes.can_afford(pass).then_some(probe))
     }
 
-    /// Cuts each lane's guesses down to those that get a row.
-    pub fn share_rows(&mut self, lanes: &mut [Lane], spare_rows: usize, order: Option<Order>) {
-        self.ranking.rank(lanes.iter().map(|lane| lane.guesses), spare_rows);
-        let guesses = match (self.verify_all, self.costs.are_known()) {
+    /// Cuts each sequence's draft tokens down to those that get a row.
+    pub fn share_rows(
+        &mut self,
+        sequences: &mut [SequenceDraft],
+        spare_rows: usize,
+        decision: Option<DraftDecision>,
+    ) {
+        self.ranking.rank(sequences.iter().map(|sequence| sequence.draft_tokens), spare_rows);
+        let count = match (self.verify_all, self.costs.are_known()) {
             (true, _) => spare_rows,
-            (false, true) => self.best_count(order.map_or(0.0, |order| order.time)),
+            (false, true) => self.best_count(decision.map_or(0.0, |decision| decision.time)),
             (false, false) => 0,
         };
-        for (index, lane) in lanes.iter_mut().enumerate() {
-            lane.guesses = lane.guesses.first(self.ranking.share(index, guesses));
+        for (index, sequence) in sequences.iter_mut().enumerate() {
+            sequence.draft_tokens = sequence.draft_tokens.first(self.ranking.share(index, count));
         }
     }
 
@@ -111,22 +125,23 @@ impl Controller {
     }
 
     /// The tokens in a unit of time that can be expected from drafting to `depth`.
-    fn rate(&mut self, lanes: &[Lane], spare_rows: usize, depth: usize, draft: f64) -> f64 {
-        let better = |lane: &Lane| match lane.forecast.first(depth) {
-            drafted if drafted.worth() > lane.guesses.worth() => drafted,
-            _ => lane.guesses,
+    fn rate(&mut self, sequences: &[SequenceDraft], spare_rows: usize, depth: usize, draft: f64) -> f64 {
+        let better = |sequence: &SequenceDraft| match sequence.forecast.first(depth) {
+            drafted if drafted.worth() > sequence.draft_tokens.worth() => drafted,
+            _ => sequence.draft_tokens,
         };
-        self.ranking.rank(lanes.iter().map(better), spare_rows);
+        self.ranking.rank(sequences.iter().map(better), spare_rows);
         self.ranking.best(Prices { steps: &self.costs.expected, commit: self.costs.commit(), draft }).rate()
     }
 
-    /// The count that is expected to be best, or one that may be better if trying it is affordable.
+    /// The number of draft tokens that is expected to be best, or one that may be better if trying it is
+    /// affordable.
     fn best_count(&mut self, draft: f64) -> usize {
         let expected = Prices { steps: &self.costs.expected, commit: self.costs.commit(), draft };
         let safe = self.ranking.best(expected);
-        let hoped = self.ranking.best(Prices { steps: &self.costs.hoped, ..expected });
-        let bold = self.ranking.rounds(expected).nth(hoped.guesses).unwrap_or(safe);
+        let optimistic = self.ranking.best(Prices { steps: &self.costs.optimistic, ..expected });
+        let bold = self.ranking.rounds(expected).nth(optimistic.drafted).unwrap_or(safe);
         let loss = bold.time - bold.tokens / safe.rate();
-        if bold.guesses != safe.guesses && self.exploring.spend(loss) { bold.guesses } else { safe.guesses }
+        if bold.drafted != safe.drafted && self.exploring.spend(loss) { bold.drafted } else { safe.drafted }
     }
 }

@@ -19,13 +19,13 @@ const ASSUMED_FIXED_ROWS: f64 = 6.0;
 const ASSUMED_DRAFT_PASS: f64 = 0.15;
 
 #[derive(Clone, Copy, Default)]
-struct Reading {
+struct CostEstimate {
     cost: f64,
-    /// 0 until it has been measured.
+    /// 0 until the cost has been measured.
     weight: f64,
 }
 
-impl Reading {
+impl CostEstimate {
     fn add(&mut self, sample: f64) {
         if self.weight == 0.0 {
             *self = Self { cost: sample, weight: FIRST_WEIGHT };
@@ -45,25 +45,25 @@ impl Reading {
     }
 }
 
-pub struct Costs {
+pub struct CostModel {
     /// In seconds.
     unit: f64,
     steps_seen: usize,
-    /// By rows.
-    steps: Vec<Reading>,
+    /// The measured cost of a step, by its rows.
+    steps: Vec<CostEstimate>,
     /// One pass of the draft, by spans.
-    passes: Vec<Reading>,
-    commit: Reading,
-    /// By rows, with the gaps filled in.
+    passes: Vec<CostEstimate>,
+    commit: CostEstimate,
+    /// The cost of a step by its rows, with the unmeasured counts filled in.
     pub expected: Vec<f64>,
-    /// By rows, the least that they could plausibly cost, given how little is known.
-    pub hoped: Vec<f64>,
+    /// The least that a step could plausibly cost, by its rows, given how little has been measured.
+    pub optimistic: Vec<f64>,
 }
 
-impl Costs {
+impl CostModel {
     pub fn new(max_rows: usize) -> Self {
-        let (steps, ones) = (vec![Reading::default(); max_rows + 1], vec![1.0; max_rows + 1]);
-        let (passes, commit) = (steps.clone(), Reading::default());
+        let (steps, ones) = (vec![CostEstimate::default(); max_rows + 1], vec![1.0; max_rows + 1]);
+        let (passes, commit) = (steps.clone(), CostEstimate::default());
         Self {
             unit: f64::INFINITY,
             steps_seen: 0,
@@ -71,7 +71,7 @@ impl Costs {
             passes,
             commit,
             expected: ones.clone(),
-            hoped: ones,
+            optimistic: ones,
         }
     }
 
@@ -80,7 +80,7 @@ impl Costs {
     }
 
     pub fn pass(&self, spans: usize) -> f64 {
-        self.passes[1..=spans].iter().fold(ASSUMED_DRAFT_PASS, |fewer, reading| reading.or(fewer))
+        self.passes[1..=spans].iter().fold(ASSUMED_DRAFT_PASS, |fewer, estimate| estimate.or(fewer))
     }
 
     pub fn commit(&self) -> f64 {
@@ -100,16 +100,16 @@ impl Costs {
     pub fn record_step(&mut self, rows: usize, seconds: f64) {
         let seconds = seconds.max(1e-9);
         if self.are_known() {
-            // Never down to 0, which would be to forget it.
-            let measured = self.steps.iter_mut().filter(|reading| reading.weight > 0.01);
-            measured.for_each(|reading| reading.weight *= AGEING);
+            // Weights never reach 0, which would mean unmeasured.
+            let measured = self.steps.iter_mut().filter(|estimate| estimate.weight > 0.01);
+            measured.for_each(|estimate| estimate.weight *= AGEING);
             self.steps[rows].add(seconds / self.unit);
             let sample = seconds / self.steps[rows].cost;
             self.unit += UNIT_GAIN * (sample.min(self.unit * MAX_SURPRISE) - self.unit);
         } else {
             self.unit = self.unit.min(seconds);
-            self.steps.fill(Reading::default());
-            self.steps[rows] = Reading { cost: 1.0, weight: WARM_UP_STEPS as f64 };
+            self.steps.fill(CostEstimate::default());
+            self.steps[rows] = CostEstimate { cost: 1.0, weight: WARM_UP_STEPS as f64 };
         }
         self.steps_seen += 1;
         self.fill_gaps();
@@ -117,8 +117,8 @@ impl Costs {
 
     /// Straight lines between the row counts that are known, and on from the last.
     fn fill_gaps(&mut self) {
-        let readings = self.steps.iter().enumerate().filter(|(_, reading)| reading.weight > 0.0);
-        let mut known = readings.map(|(rows, reading)| (rows, reading.cost));
+        let estimates = self.steps.iter().enumerate().filter(|(_, estimate)| estimate.weight > 0.0);
+        let mut known = estimates.map(|(rows, estimate)| (rows, estimate.cost));
         let Some(first) = known.next() else { return };
         self.expected[..=first.0].fill(first.1);
         let (mut last, mut slope) = (first, first.1 / (first.0 as f64 + ASSUMED_FIXED_ROWS));
@@ -133,12 +133,12 @@ impl Costs {
 
         // Costs climb in stairs, so a count that is little known may cost no more than the one below.
         let mut below = first.1 / 2.0;
-        for ((hoped, &expected), reading) in
-            self.hoped.iter_mut().zip(&self.expected).zip(&self.steps).skip(1)
+        for ((optimistic, &expected), estimate) in
+            self.optimistic.iter_mut().zip(&self.expected).zip(&self.steps).skip(1)
         {
-            let doubt = 1.0 / (1.0 + 2.0 * reading.weight);
-            *hoped = expected - doubt.min(0.75) * (expected - below).max(0.0);
-            below = *hoped;
+            let doubt = 1.0 / (1.0 + 2.0 * estimate.weight);
+            *optimistic = expected - doubt.min(0.75) * (expected - below).max(0.0);
+            below = *optimistic;
         }
     }
 }

@@ -1,18 +1,19 @@
-//! Guesses at a reply's next tokens, and how many of them are worth a row each.
+//! Speculative decoding: proposes a reply's next tokens, and decides how many are worth a row each.
 //!
-//! A request's `guesser` holds its `ngrams` and its draft's latest proposal, and scores both against
-//! what really follows to learn their `acceptance`. The `controller` weighs that against the `costs`
-//! that it has measured. Nothing here can change a reply: a guess only counts if the sampler agrees.
+//! A request's `proposer` holds its `ngrams` and the draft model's latest proposal, and scores both against
+//! the tokens that really follow to learn their `acceptance` rates. The `controller` weighs those against the
+//! `costs` that it has measured. Nothing here can change a reply: a draft token counts only if the sampler
+//! draws the same token.
 
 mod acceptance;
 mod controller;
 mod costs;
-mod guesser;
-mod guesses;
+mod draft_tokens;
 mod ngrams;
 mod probing;
+mod proposer;
 mod ranking;
 
-pub use controller::{Controller, Lane, Order};
-pub use guesser::Guesser;
-pub use guesses::{Guesses, MAX_GUESSES};
+pub use controller::{DraftController, DraftDecision, SequenceDraft};
+pub use draft_tokens::{DraftTokens, MAX_DRAFT_TOKENS};
+pub use proposer::Proposer;

@@ -1,4 +1,4 @@
-//! Finds an earlier place where a text ended as it does now.
+//! N-gram drafting (prompt lookup): finds an earlier place where a text ended as it does now.
 
 /// The lengths of the endings that are indexed.
 const ORDERS: [usize; 3] = [2, 4, 12];
@@ -68,7 +68,7 @@ impl Ngrams {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::dice::Dice;
+    use crate::test_rng::TestRng;
 
     fn best(text: &[u32]) -> Option<Match> {
         Ngrams::new(text, 1000).best()
@@ -85,7 +85,7 @@ mod tests {
 
     #[test]
     fn a_copy_is_followed_past_a_later_lookalike_and_found_again_after_an_edit() {
-        let mut file = Dice::new(1).tokens(30_000, 50_000);
+        let mut file = TestRng::new(1).tokens(30_000, 50_000);
         file.copy_within(150..190, 20_000);
         let (mut text, mut ngrams) = (file.clone(), Ngrams::new(&file, 40_000));
         let mut lost = Vec::new();

@@ -1,10 +1,11 @@
-//! Rations the time that is spent on finding things out. All times are in the unit of `costs`.
+//! Limits the time spent on measuring drafts and row counts that do not seem to pay. All times are in the
+//! unit of `costs`.
 
 /// Of all decoding time, the shares for running a draft that does not seem to pay, and for trying row
 /// counts that do not seem to be the best.
 const PROBING_SHARE: f64 = 0.007;
 const EXPLORING_SHARE: f64 = 0.004;
-/// What each starts with, and the most that it can save up beyond what it is waiting to afford.
+/// An allowance starts with this much, and keeps at most this much after spending.
 const SAVINGS: f64 = 1.0;
 /// A probe's price doubles after every two misses in a row, this many times at most.
 const MAX_DOUBLINGS: u32 = 2;
@@ -25,7 +26,7 @@ impl Allowance {
         self.left += self.share * time;
     }
 
-    /// Says whether it could.
+    /// False, with nothing spent, if the price is more than is left.
     pub fn spend(&mut self, price: f64) -> bool {
         let can_afford = price <= self.left;
         if can_afford {
@@ -38,7 +39,7 @@ impl Allowance {
 pub struct Probes {
     pub allowance: Allowance,
     misses: u32,
-    /// For the latest probe.
+    /// The time that the latest probe was charged.
     paid: f64,
 }
 
@@ -57,7 +58,7 @@ impl Probes {
     }
 
     /// Takes the outcome of a probe's first token, and the chance that it was given.
-    pub fn judge(&mut self, is_right: bool, expected: f64) {
+    pub fn record_outcome(&mut self, is_right: bool, expected: f64) {
         self.misses = if is_right { 0 } else { self.misses.saturating_add(1) };
         if is_right && expected < SURPRISING {
             self.allowance.left += std::mem::take(&mut self.paid);

@@ -1,34 +1,35 @@
-//! The guesses of all replies, likeliest first, and how many of them give the most tokens a second.
+//! The draft tokens of all replies, likeliest first, and how many of them give the most tokens a second.
 
-use super::Guesses;
+use super::DraftTokens;
 
-/// Estimates flatter whichever choice they favour, so guessing must promise this much more than not.
+/// Noise favours whichever choice is estimated best, so speculation must promise this much more than plain
+/// decoding.
 const MARGIN: f64 = 1.02;
 
 pub struct Ranking {
-    entries: Vec<Entry>,
-    lanes: usize,
+    entries: Vec<RankedToken>,
+    sequences: usize,
 }
 
-struct Entry {
+struct RankedToken {
     gain: f64,
-    lane: usize,
-    /// A lane's first guess brings the cost of a commit.
+    sequence: usize,
+    /// A sequence's first draft token brings the cost of a commit.
     is_first: bool,
 }
 
 #[derive(Clone, Copy)]
 pub struct Prices<'a> {
-    /// By rows.
+    /// The cost of a step, by its rows.
     pub steps: &'a [f64],
     pub commit: f64,
     pub draft: f64,
 }
 
-/// A round with some number of the best guesses.
+/// A round with some number of the best draft tokens.
 #[derive(Clone, Copy)]
 pub struct Round {
-    pub guesses: usize,
+    pub drafted: usize,
     pub tokens: f64,
     pub time: f64,
 }
@@ -41,31 +42,31 @@ impl Round {
 
 impl Ranking {
     pub fn new(capacity: usize) -> Self {
-        Self { entries: Vec::with_capacity(capacity), lanes: 0 }
+        Self { entries: Vec::with_capacity(capacity), sequences: 0 }
     }
 
-    /// Keeps the best `most`. Gains fall along each lane, so these are the first few of each.
-    pub fn rank(&mut self, lanes: impl ExactSizeIterator<Item = Guesses>, most: usize) {
+    /// Keeps the best `most`. Gains fall along each sequence, so these are the first few of each.
+    pub fn rank(&mut self, sequences: impl ExactSizeIterator<Item = DraftTokens>, most: usize) {
         self.entries.clear();
-        self.lanes = lanes.len();
-        for (lane, guesses) in lanes.enumerate() {
-            let entry = |(depth, gain)| Entry { gain, lane, is_first: depth == 0 };
-            self.entries.extend(guesses.gains().enumerate().map(entry));
+        self.sequences = sequences.len();
+        for (sequence, tokens) in sequences.enumerate() {
+            let entry = |(depth, gain)| RankedToken { gain, sequence, is_first: depth == 0 };
+            self.entries.extend(tokens.gains().enumerate().map(entry));
         }
         self.entries.sort_unstable_by(|a, b| b.gain.total_cmp(&a.gain));
         self.entries.truncate(most);
     }
 
-    /// With no guess, with one, and so on.
+    /// The rounds with no draft token, with one, and so on.
     pub fn rounds(&self, prices: Prices) -> impl Iterator<Item = Round> {
-        let (mut tokens, mut extras) = (self.lanes as f64, prices.draft);
-        let plain = Round { guesses: 0, tokens, time: prices.steps[self.lanes] + extras };
-        let guessing = self.entries.iter().zip(1..).map(move |(entry, guesses)| {
+        let (mut tokens, mut extras) = (self.sequences as f64, prices.draft);
+        let plain = Round { drafted: 0, tokens, time: prices.steps[self.sequences] + extras };
+        let speculating = self.entries.iter().zip(1..).map(move |(entry, drafted)| {
             tokens += entry.gain;
             extras += if entry.is_first { prices.commit } else { 0.0 };
-            Round { guesses, tokens, time: (prices.steps[self.lanes + guesses] + extras) * MARGIN }
+            Round { drafted, tokens, time: (prices.steps[self.sequences + drafted] + extras) * MARGIN }
         });
-        std::iter::once(plain).chain(guessing)
+        std::iter::once(plain).chain(speculating)
     }
 
     pub fn best(&self, prices: Prices) -> Round {
@@ -73,8 +74,8 @@ impl Ranking {
         self.rounds(prices).reduce(better).expect("there is always the plain round")
     }
 
-    /// How many of the best `guesses` are a lane's.
-    pub fn share(&self, lane: usize, guesses: usize) -> usize {
-        self.entries.iter().take(guesses).filter(|entry| entry.lane == lane).count()
+    /// How many of the best `drafted` tokens belong to a sequence.
+    pub fn share(&self, sequence: usize, drafted: usize) -> usize {
+        self.entries.iter().take(drafted).filter(|entry| entry.sequence == sequence).count()
     }
 }

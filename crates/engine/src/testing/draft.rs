@@ -10,7 +10,7 @@ type WriteLogits = dyn FnMut(&[u32], &mut [f32]) -> Result<()> + Send;
 pub(super) struct FakeDraft {
     pub shape: DraftShape,
     write_logits: Box<WriteLogits>,
-    query: LogitsRequest,
+    logits_request: LogitsRequest,
     answer: Candidates,
 }
 
@@ -21,10 +21,10 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
         shape: DraftShape,
         write_logits: impl FnMut(&[u32], &mut [f32]) -> Result<()> + Send + 'static,
     ) -> Self {
-        let (write_logits, query) =
+        let (write_logits, logits_request) =
             (Box::new(write_logits), LogitsRequest { keep: 16, ..LogitsRequest::default() });
         let answer = Candidates { best: Vec::with_capacity(self.logits.len()), ..Candidates::default() };
-        Self { draft: Some(FakeDraft { shape, write_logits, query, answer }), ..self }
+        Self { draft: Some(FakeDraft { shape, write_logits, logits_request, answer }), ..self }
     }
 
     /// Writes over all the scratch that it is shown, so that misplaced scratch is found out.
@@ -40,7 +40,7 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
             for pass in 1..=depth.min(span.rows.len() - 1) {
                 passes = passes.max(if draft.shape.is_sequential { pass } else { 1 });
                 (draft.write_logits)(&self.sequence, &mut self.logits)?;
-                draft.query.answer(&self.logits, &mut draft.answer);
+                draft.logits_request.answer(&self.logits, &mut draft.answer);
                 let Some(token) = choose(index, &mut draft.answer.best) else { break };
                 assert!(draft.answer.best.iter().any(|candidate| candidate.token == token));
                 self.sequence.push(token);

@@ -44,7 +44,7 @@ pub struct FakeModel<F> {
     pages: Vec<[u32; PAGE_TOKENS]>,
     digests: Vec<u32>,
     state_len: usize,
-    tapes: Vec<Vec<u32>>,
+    rollback_buffers: Vec<Vec<u32>>,
     sequence: Vec<u32>,
     logits: Vec<f32>,
     draft: Option<FakeDraft>,
@@ -69,7 +69,9 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
             pages: vec![[u32::MAX; PAGE_TOKENS]; capacity.pages],
             digests: vec![u32::MAX; capacity.slots],
             state_len: DIGEST_BYTES,
-            tapes: (0..capacity.slots).map(|_| Vec::with_capacity(capacity.speculative_rows)).collect(),
+            rollback_buffers: (0..capacity.slots)
+                .map(|_| Vec::with_capacity(capacity.speculative_rows))
+                .collect(),
             sequence: Vec::with_capacity(capacity.pages * PAGE_TOKENS),
             logits: vec![0.0; vocabulary],
             draft: None,
@@ -113,10 +115,10 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
             span.rows.clone().map(|row| perceived(shape, step, row, span.index_of(row))),
         );
         let tokens = &self.sequence[span.past..];
-        self.tapes[span.slot].clear();
+        self.rollback_buffers[span.slot].clear();
         if span.speculative {
             assert!(tokens.len() <= self.capacity.speculative_rows);
-            self.tapes[span.slot].extend(tokens);
+            self.rollback_buffers[span.slot].extend(tokens);
         } else {
             self.digests[span.slot] = digest(self.digests[span.slot], tokens);
         }
@@ -145,25 +147,30 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()> + Send> Model for FakeModel<F> {
         self.capacity
     }
 
-    fn forward(&mut self, step: &Step, queries: &[LogitsRequest], answers: &mut [Candidates]) -> Result<()> {
+    fn forward(
+        &mut self,
+        step: &Step,
+        logits_requests: &[LogitsRequest],
+        answers: &mut [Candidates],
+    ) -> Result<()> {
         assert!((1..=self.capacity.rows).contains(&step.tokens().len()));
         assert!(step.outputs().len() <= self.capacity.outputs);
-        assert!(queries.len() == step.outputs().len() && answers.len() == queries.len());
+        assert!(logits_requests.len() == step.outputs().len() && answers.len() == logits_requests.len());
         (self.meter)(Work::Step { rows: step.tokens().len() });
         for span in step.spans() {
             self.extend(step, span);
             for (output, &row) in step.outputs().iter().enumerate().filter(|(_, row)| span.rows.contains(row))
             {
                 (self.write_logits)(&self.sequence[..=span.index_of(row)], &mut self.logits)?;
-                queries[output].answer(&self.logits, &mut answers[output]);
+                logits_requests[output].answer(&self.logits, &mut answers[output]);
             }
         }
         Ok(())
     }
 
     fn commit(&mut self, slot: usize, rows: usize) {
-        self.digests[slot] = digest(self.digests[slot], &self.tapes[slot][..rows]);
-        self.tapes[slot].clear();
+        self.digests[slot] = digest(self.digests[slot], &self.rollback_buffers[slot][..rows]);
+        self.rollback_buffers[slot].clear();
         (self.meter)(Work::Commit);
     }
 

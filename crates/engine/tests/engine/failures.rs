@@ -41,7 +41,7 @@ fn together(meter: impl Fn(Work) + Send + 'static, firsts: [u32; 4]) -> (Engine,
     let open = firsts.map(|first| submit(&engine, request(first, 40)));
     drop(release);
     let outcomes =
-        open.map(|(_ticket, events)| outcome(events)).map(|(tokens, last)| (tokens, last.unwrap()));
+        open.map(|(_handle, events)| outcome(events)).map(|(tokens, last)| (tokens, last.unwrap()));
     (engine, outcomes)
 }
 
@@ -81,10 +81,10 @@ fn requests_whose_shared_steps_always_fail_still_end() {
 #[test]
 fn a_sink_that_panics_fails_its_request_alone() {
     let engine = Engine::start(Box::new(fragile()), Settings::default());
-    let (_ticket, events) = submit(&engine, request(0, 200));
+    let (_handle, events) = submit(&engine, request(0, 200));
     let (sender, dropped) = mpsc::channel::<()>();
     let sink = move |_| panic!("the sink of {sender:?} is broken");
-    let _ticket = engine.submit(request(3, 200), sink).unwrap();
+    let _handle = engine.submit(request(3, 200), sink).unwrap();
     assert!(dropped.recv().is_err());
     assert_eq!(outcome(events).1, Some(LENGTH));
     assert_eq!((engine.stats().failed, engine.stats().restarts), (1, 0));

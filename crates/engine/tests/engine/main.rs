@@ -1,19 +1,21 @@
 //! The engine through its public interface, on its own thread.
 
+mod allocation;
+mod client;
 mod failures;
+mod identical;
+mod lifecycle;
+mod vision;
 
 use std::sync::mpsc::{self, Receiver};
 
 use riffle_engine::testing::{FakeModel, scripted};
-use riffle_engine::{Engine, Event, Failure, Finish, Refusal, Request, RequestHandle, Settings};
+use riffle_engine::{Engine, Event, Failure, Finish, Refusal, Request, Settings};
 use riffle_model::Capacity;
 
-const CAPACITY: Capacity = Capacity { rows: 16, outputs: 2, pages: 4, slots: 2, speculative_rows: 0 };
+use client::submit;
 
-fn submit(engine: &Engine, request: Request) -> (RequestHandle, Receiver<Event>) {
-    let (sender, events) = mpsc::channel();
-    (engine.submit(request, move |event| drop(sender.send(event))).unwrap(), events)
-}
+const CAPACITY: Capacity = Capacity { rows: 16, outputs: 2, pages: 4, slots: 2, speculative_rows: 0 };
 
 /// The tokens, and the last event before the sink was dropped.
 fn outcome(events: Receiver<Event>) -> (Vec<u32>, Option<Event>) {
@@ -23,7 +25,7 @@ fn outcome(events: Receiver<Event>) -> (Vec<u32>, Option<Event>) {
 }
 
 fn run(engine: &Engine, request: Request) -> (Vec<u32>, Event) {
-    let (_ticket, events) = submit(engine, request);
+    let (_handle, events) = submit(engine, request);
     let (tokens, last) = outcome(events);
     (tokens, last.unwrap())
 }
@@ -78,15 +80,15 @@ fn banning_every_token_fails_that_request() {
 }
 
 #[test]
-fn dropping_the_ticket_stops_the_model_after_the_step_under_way() {
+fn dropping_the_handle_stops_the_model_after_the_step_under_way() {
     let ((entered, steps), (release, gate)) = (mpsc::channel(), mpsc::channel::<()>());
     let engine = scripted(10, 1000, move |_| {
         entered.send(()).unwrap();
         gate.recv().map_or(0, |()| 1)
     });
-    let (ticket, events) = submit(&engine, Request::new(vec![0], usize::MAX));
+    let (handle, events) = submit(&engine, Request::new(vec![0], usize::MAX));
     steps.recv().unwrap();
-    drop((ticket, release));
+    drop((handle, release));
     assert_eq!(outcome(events).0, [0]);
     assert_eq!(steps.try_iter().count(), 0);
 }
@@ -98,7 +100,7 @@ fn dropping_the_engine_fails_running_and_waiting_requests() {
     let open: Vec<_> = (0..6).map(|_| submit(&engine, Request::new(vec![0], usize::MAX))).collect();
     open[0].1.recv().unwrap();
     drop(engine);
-    for (_ticket, events) in open {
+    for (_handle, events) in open {
         assert_eq!(outcome(events).1, Some(failed("it was shut down")));
     }
 }

@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 
 use super::Key;
 
-pub const LEDGER: &str = "riffle.ledger";
+pub const LOCK_FILE: &str = "riffle.ledger";
 pub const BLOB: &str = "riffle";
 pub const PART: &str = "riffle-part";
 
@@ -21,7 +21,8 @@ pub fn blob_path(folder: &Path, key: &Key) -> PathBuf {
     folder.join(hex::encode(key)).with_extension(BLOB)
 }
 
-/// Splits a name of 64 hex digits and any extension. In capitals it is not where a key is looked for.
+/// Splits a file name into its key, of 64 hex digits, and its extension. Capitals are refused, since no
+/// lookup would find such a file.
 pub fn parse(name: &OsStr) -> Option<(Key, &str)> {
     let name = name.to_str()?;
     let (digits, extension) = name.split_once('.').unwrap_or((name, ""));
@@ -37,7 +38,7 @@ pub fn create(path: &Path) -> io::Result<()> {
     builder.recursive(true).create(path)
 }
 
-/// Like [`create`], but one that exists is made private too, which fails if it is somebody else's.
+/// Like [`create`], but an existing folder is made private too, which fails if another user owns it.
 pub fn create_private(path: &Path) -> io::Result<()> {
     create(path)?;
     #[cfg(unix)]

@@ -1,50 +1,48 @@
 //! Blobs in a folder, a file for each, which outlive the process.
 //!
-//! [`Folder`] answers from what it knows in memory (`shared`) and reads files (`blob`) on the caller's
-//! thread. Every other use of the `volume` is the `writer`'s, which changes the folder only while it
-//! holds the `ledger`, and learns what other processes did there from a `survey`.
+//! [`PersistentStore`] answers from an index in memory (`shared`) and reads files (`blob`) on the caller's
+//! thread. All other use of the `volume` is on the `writer`'s thread, which changes the folder only while it
+//! holds the `directory_lock`, and learns what other processes did there from a `directory_scan`.
 
 mod blob;
+mod directory_lock;
+mod directory_scan;
 mod folder;
-mod ledger;
+mod settings;
 mod shared;
-mod survey;
 #[cfg(test)]
 mod tests;
 mod volume;
 mod writer;
 
 use std::io::{self, ErrorKind};
-use std::path::PathBuf;
 use std::sync::{Arc, Mutex};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
-use super::{DiskStats, Key, MAX_QUEUED_BYTES, Store};
+use super::store::{Disk, DiskStats, Key, MAX_QUEUED_BYTES, Store};
 pub use folder::create as create_folder;
-use shared::Shared;
+pub use settings::DiskSettings;
+use shared::SharedIndex;
 use volume::Volume;
 use writer::Writer;
 
 const FLUSH_ON_DROP: Duration = Duration::from_secs(5);
 
-#[derive(Clone, Debug)]
-pub struct DiskSettings {
-    pub directory: PathBuf,
-    /// A hash of all that the blobs depend on. Other namespaces' blobs are never read.
-    pub namespace: [u8; 32],
-    /// For the whole directory. `None` chooses from the volume's free space.
-    pub max_bytes: Option<u64>,
-}
-
-pub struct Folder {
-    shared: Arc<Shared>,
+pub struct PersistentStore {
+    shared: Arc<SharedIndex>,
     writer: Mutex<Option<JoinHandle<()>>>,
 }
 
-impl Folder {
+impl Disk {
+    pub fn persistent(settings: DiskSettings) -> io::Result<Self> {
+        PersistentStore::open(settings).map(Self::new)
+    }
+}
+
+impl PersistentStore {
     pub fn open(settings: DiskSettings) -> io::Result<Self> {
-        Self::open_on(settings, Box::new(volume::Real))
+        Self::open_on(settings, Box::new(volume::FileSystem))
     }
 
     fn open_on(settings: DiskSettings, volume: Box<dyn Volume>) -> io::Result<Self> {
@@ -55,7 +53,7 @@ impl Folder {
     }
 }
 
-impl Store for Folder {
+impl Store for PersistentStore {
     fn contains(&self, key: &Key) -> bool {
         self.shared.lock().contains(key)
     }
@@ -126,7 +124,7 @@ impl Store for Folder {
     }
 }
 
-impl Drop for Folder {
+impl Drop for PersistentStore {
     fn drop(&mut self) {
         self.flush(FLUSH_ON_DROP);
         self.close();

@@ -1,4 +1,4 @@
-//! What the handles and the writer's thread both see. No file is touched under its lock.
+//! The index that a store shares with its writer thread. No file is touched under its lock.
 
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::fs;
@@ -9,16 +9,16 @@ use std::time::{Duration, SystemTime};
 
 use super::{DiskStats, Key, blob, folder};
 
-pub struct Shared {
+pub struct SharedIndex {
     /// Holds this namespace's blobs.
     pub folder: PathBuf,
     pub namespace: [u8; 32],
-    state: Mutex<State>,
+    state: Mutex<IndexState>,
     changed: Condvar,
 }
 
 #[derive(Default)]
-pub struct State {
+pub struct IndexState {
     pub stored: HashSet<Key>,
     /// A blob stays here until its write has ended, so that it is readable throughout.
     pub queued: HashMap<Key, Arc<Vec<u8>>>,
@@ -33,14 +33,14 @@ pub struct State {
     pub outdated: bool,
     /// A reader met damage, which seldom comes alone.
     pub suspects_damage: bool,
-    /// Blobs still to be checked for that reason, the most recently used last.
-    pub suspects: Vec<Key>,
+    /// Blobs still to be checked because of that damage, the most recently used last.
+    pub to_verify: Vec<Key>,
     pub closed: bool,
     pub stats: DiskStats,
     pub warned: HashSet<&'static str>,
 }
 
-impl Shared {
+impl SharedIndex {
     pub fn new(folder: PathBuf, namespace: [u8; 32]) -> Self {
         Self { folder, namespace, state: Mutex::default(), changed: Condvar::new() }
     }
@@ -49,18 +49,22 @@ impl Shared {
         folder::blob_path(&self.folder, key)
     }
 
-    pub fn lock(&self) -> MutexGuard<'_, State> {
+    pub fn lock(&self) -> MutexGuard<'_, IndexState> {
         self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    pub fn change<T>(&self, change: impl FnOnce(&mut State) -> T) -> T {
+    pub fn change<T>(&self, change: impl FnOnce(&mut IndexState) -> T) -> T {
         let result = change(&mut self.lock());
         self.changed.notify_all();
         result
     }
 
-    /// Closing ends any wait.
-    pub fn wait_while(&self, timeout: Duration, waiting: impl Fn(&State) -> bool) -> MutexGuard<'_, State> {
+    /// Returns early if the store is closed.
+    pub fn wait_while(
+        &self,
+        timeout: Duration,
+        waiting: impl Fn(&IndexState) -> bool,
+    ) -> MutexGuard<'_, IndexState> {
         let waited =
             self.changed.wait_timeout_while(self.lock(), timeout, |state| !state.closed && waiting(state));
         waited.unwrap_or_else(PoisonError::into_inner).0
@@ -92,7 +96,7 @@ impl Shared {
     }
 }
 
-impl State {
+impl IndexState {
     pub fn contains(&self, key: &Key) -> bool {
         self.stored.contains(key) || self.queued.contains_key(key)
     }
@@ -102,8 +106,8 @@ impl State {
     }
 
     /// Work that a flush does not wait for.
-    pub fn has_chores(&self) -> bool {
-        self.outdated || self.suspects_damage || !self.suspects.is_empty()
+    pub fn needs_maintenance(&self) -> bool {
+        self.outdated || self.suspects_damage || !self.to_verify.is_empty()
     }
 
     pub fn enqueue(&mut self, key: Key, bytes: Vec<u8>) {

@@ -5,16 +5,16 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::Path;
 
-use crate::disk::KEPT_FREE;
+use crate::disk::space::KEPT_FREE;
 
 pub trait Volume: Send {
     fn free_bytes(&self, directory: &Path) -> io::Result<u64>;
     fn write(&self, file: &mut File, bytes: &[u8]) -> io::Result<()>;
 }
 
-pub struct Real;
+pub struct FileSystem;
 
-impl Volume for Real {
+impl Volume for FileSystem {
     fn free_bytes(&self, directory: &Path) -> io::Result<u64> {
         fs4::available_space(directory)
     }
@@ -30,5 +30,5 @@ pub fn room(free: u64, cached: u64) -> u64 {
 }
 
 pub fn auto_limit(free: u64, cached: u64) -> u64 {
-    crate::disk::auto_limit(room(free, cached))
+    crate::disk::space::auto_limit(room(free, cached))
 }

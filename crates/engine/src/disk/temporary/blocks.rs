@@ -9,13 +9,13 @@ pub const BLOCK_BYTES: usize = 32 << 10;
 
 /// The lowest blocks are taken first, which keeps the file short and most blobs in one piece.
 #[derive(Default)]
-pub struct Blocks {
-    /// All of them are below `end`.
+pub struct BlockAllocator {
+    /// Every free block is below `end`.
     free: BTreeSet<u32>,
     end: u32,
 }
 
-impl Blocks {
+impl BlockAllocator {
     /// One past the last block in use.
     pub fn end(&self) -> u32 {
         self.end

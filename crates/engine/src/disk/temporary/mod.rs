@@ -1,10 +1,10 @@
 //! Blobs in one file that has no name, so that no other user can open it, and the system frees it however the
-//! process ends. The `index` of its `blocks` is in memory alone. All the models of a process share the file and
-//! its limit, each through a `part` of its own.
+//! process ends. The `index` of its `blocks` is in memory alone. All the models of a process share the file
+//! and its limit, each through a `partition` of its own.
 
 mod blocks;
 mod index;
-mod part;
+mod partition;
 #[cfg(test)]
 mod tests;
 
@@ -14,12 +14,14 @@ use std::path::Path;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use super::{Disk, KEPT_FREE, auto_limit, persistent, too_full};
+use super::persistent;
+use super::store::Disk;
+use crate::disk::space::{KEPT_FREE, auto_limit, too_full};
 use blocks::BLOCK_BYTES;
-use index::Index;
-use part::Part;
+use index::BlobIndex;
+use partition::Partition;
 
-/// A volume too small to leave `KEPT_FREE` of keeps one part in this many free.
+/// On a volume too small to spare `KEPT_FREE`, one part in this many is kept free.
 const SMALL_VOLUME_PARTS: u64 = 10;
 
 pub struct TemporaryFile {
@@ -28,9 +30,9 @@ pub struct TemporaryFile {
     kept_free: u64,
     free_bytes: Box<dyn Fn() -> io::Result<u64> + Send + Sync>,
     /// No file is touched under this lock.
-    index: Mutex<Index>,
+    index: Mutex<BlobIndex>,
     changed: Condvar,
-    /// Held while the file is written or cut.
+    /// Held while the file is written or truncated.
     writing: Mutex<()>,
 }
 
@@ -71,18 +73,18 @@ impl TemporaryFile {
 
     /// A store for one model, which never sees another's blobs. `max_entries` bounds the memory of its index.
     pub fn disk(self: &Arc<Self>, max_entries: usize) -> io::Result<Disk> {
-        Part::open(Arc::clone(self), max_entries).map(Disk::new)
+        Partition::open(Arc::clone(self), max_entries).map(Disk::new)
     }
 
-    /// Makes room for a blob of the part `owner`, and writes it. Returns its blocks.
+    /// Makes room for a blob of the partition `owner`, and writes it. Returns the blob's blocks.
     fn write(&self, owner: u64, bytes: &[u8]) -> io::Result<Vec<u32>> {
-        let _turn = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
+        let _guard = self.writing.lock().unwrap_or_else(PoisonError::into_inner);
         let length = self.file.metadata()?.len();
         let room = (self.free_bytes)()?.saturating_add(length).saturating_sub(self.kept_free).min(self.limit);
         let room = u32::try_from(room / BLOCK_BYTES as u64).unwrap_or(u32::MAX);
         let taken = self.lock().allocate(owner, bytes.len().div_ceil(BLOCK_BYTES), room);
         let taken = taken.ok_or_else(|| too_full(self.kept_free))?;
-        match self.cut().and_then(|()| blocks::write(&self.file, &taken, bytes)) {
+        match self.truncate().and_then(|()| blocks::write(&self.file, &taken, bytes)) {
             Ok(()) => Ok(taken),
             Err(error) => {
                 self.lock().blocks.put_back(&taken);
@@ -92,20 +94,20 @@ impl TemporaryFile {
     }
 
     /// Gives the volume back the free blocks at the end of the file. Only while `writing` is held.
-    fn cut(&self) -> io::Result<()> {
+    fn truncate(&self) -> io::Result<()> {
         let end = self.lock().blocks.end() as u64 * BLOCK_BYTES as u64;
         if self.file.metadata()?.len() > end { self.file.set_len(end) } else { Ok(()) }
     }
 
-    fn lock(&self) -> MutexGuard<'_, Index> {
+    fn lock(&self) -> MutexGuard<'_, BlobIndex> {
         self.index.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn wait_while(
         &self,
         timeout: Duration,
-        waiting: impl FnMut(&mut Index) -> bool,
-    ) -> MutexGuard<'_, Index> {
+        waiting: impl FnMut(&mut BlobIndex) -> bool,
+    ) -> MutexGuard<'_, BlobIndex> {
         self.changed
             .wait_timeout_while(self.lock(), timeout, waiting)
             .unwrap_or_else(PoisonError::into_inner)
@@ -113,7 +115,7 @@ impl TemporaryFile {
     }
 }
 
-/// There the cache would take the very memory that releasing a model is meant to free.
+/// On a volume in RAM, the cache would take the very memory that releasing a model is meant to free.
 #[cfg(target_os = "linux")]
 fn is_in_ram(file: &File) -> io::Result<bool> {
     const TMPFS: u32 = 0x0102_1994;

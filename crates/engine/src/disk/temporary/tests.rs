@@ -2,8 +2,8 @@ use std::fs;
 use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
 
 use super::*;
-use crate::dice::Dice;
 use crate::disk::Key;
+use crate::test_rng::TestRng;
 
 const BLOCK: u64 = BLOCK_BYTES as u64;
 
@@ -114,8 +114,8 @@ fn readers_and_writers_at_once_read_no_wrong_byte_and_leak_no_block() {
         for seed in 0..3 {
             let disk = file.disk(99).unwrap();
             scope.spawn(move || {
-                let mut dice = Dice::new(seed);
-                for id in dice.tokens(300, 8).into_iter().map(|id| id as u8 * 35) {
+                let mut rng = TestRng::new(seed);
+                for id in rng.tokens(300, 8).into_iter().map(|id| id as u8 * 35) {
                     _ = reads(&disk, id) || disk.put(key(id), payload(id));
                 }
                 assert_eq!(disk.stats().errors, 0);

@@ -1,4 +1,4 @@
-//! A prompt's images: what names each one, and the positions that they give its tokens.
+//! A prompt's images: the hash of each, and the M-RoPE positions that they give the prompt's tokens.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
@@ -6,15 +6,17 @@ use std::sync::atomic::Ordering::Relaxed;
 use crate::disk::Key;
 use crate::{Grid, Image};
 
-pub struct Placed {
+pub struct PlacedImage {
     pub image: Image,
-    /// Names its embeddings. Requests share them as they share the cache.
+    /// The image's key in the encoder cache. It is salted like the prefix cache, so the same requests share
+    /// both.
     pub key: Key,
-    /// Of its first token. It lags behind the index, as an image counts only for its longer side.
+    /// The position of the image's first token. Positions lag behind indices, since an image advances them
+    /// only by its longer side.
     position: usize,
 }
 
-pub struct Images(Vec<Placed>);
+pub struct Images(Vec<PlacedImage>);
 
 impl Images {
     /// `salt` is `None` for a request that avoids the cache.
@@ -36,23 +38,23 @@ impl Images {
                 .finalize();
             let position = image.at - lag;
             lag += rows * columns - rows.max(columns);
-            Placed { image, key: key.into(), position }
+            PlacedImage { image, key: key.into(), position }
         };
         Self(images.into_iter().map(place).collect())
     }
 
-    /// Those that have tokens at `index` or later.
-    pub fn from(&self, index: usize) -> &[Placed] {
+    /// The images that have tokens at `index` or later.
+    pub fn from(&self, index: usize) -> &[PlacedImage] {
         &self.0[self.0.partition_point(|placed| placed.image.tokens().end <= index)..]
     }
 
-    pub fn at(&self, index: usize) -> Option<&Placed> {
+    pub fn at(&self, index: usize) -> Option<&PlacedImage> {
         self.from(index).first().filter(|placed| placed.image.at <= index)
     }
 
     /// A token's time, row and column.
     pub fn position(&self, index: usize) -> [u32; 3] {
-        let Some(Placed { image, position, .. }) =
+        let Some(PlacedImage { image, position, .. }) =
             self.0[..self.0.partition_point(|placed| placed.image.at <= index)].last()
         else {
             return [index as u32; 3];

@@ -1,36 +1,36 @@
 //! One request from arrival to its last event.
 
-mod answers;
 mod images;
 mod lookahead;
+mod outputs;
 
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use riffle_ops::{LogitsRequest, Place, Step};
 
-use super::admission::Standing;
-use crate::cache::Lease;
-use crate::engine::Farewell;
-use crate::residence::contain;
+use super::queue_priority::QueuePriority;
+use crate::cache::BlockTable;
+use crate::panics::catch_panic;
+use crate::request_handle::CancelReason;
 use crate::sampling::{Sampler, ban, labels};
-use crate::speculation::{Guesser, Guesses};
+use crate::speculation::{DraftTokens, Proposer};
 use crate::{Constraint, Event, Failure, Finish, Progress, Request, RequestHandle, Stats};
-pub use answers::Books;
-pub use images::{Images, Placed};
+pub use images::{Images, PlacedImage};
+pub use outputs::OutputContext;
 
 pub type Sink = Box<dyn FnMut(Event) + Send>;
 
 pub struct Sequence {
-    pub(super) lease: Lease,
+    pub(super) block_table: BlockTable,
     pub(super) images: Images,
-    pub(super) standing: Standing,
+    pub(super) queue: QueuePriority,
     pub(super) ending: Option<Ending>,
-    pub(super) guesser: Guesser,
-    /// Those that have rows in the step being planned or run.
-    pub(super) guesses: Guesses,
-    /// How many of the lease's latest tokens are guesses, while it looks ahead.
-    supposed: usize,
+    pub(super) proposer: Proposer,
+    /// The draft tokens that have rows in the step being planned or run.
+    pub(super) draft_tokens: DraftTokens,
+    /// How many of the block table's latest tokens `roll_back` must remove.
+    speculative_len: usize,
     drafted: usize,
     accepted: usize,
     prompt_len: usize,
@@ -42,21 +42,21 @@ pub struct Sequence {
     vocabulary: usize,
     stop_tokens: Vec<u32>,
     deadline: Option<Duration>,
-    /// When it first ran.
+    /// When the request first ran.
     started: Option<Duration>,
-    /// The last progress sent, so that computing tokens again after a suspension goes unseen.
+    /// The last progress sent, so that computing tokens again after a preemption goes unseen.
     reported: Option<Progress>,
     sink: Sink,
-    farewell: Arc<OnceLock<Farewell>>,
+    cancel_reason: Arc<OnceLock<CancelReason>>,
 }
 
 pub(super) enum Ending {
     Finished(Finish),
-    /// Its client has ended it, as at a stop string.
+    /// The client ended the request, as at a stop string.
     Satisfied,
     Cancelled,
     Interrupted(Failure),
-    /// Its pages and slot cannot be trusted.
+    /// The request's pages and slot cannot be trusted, so they are not cached.
     Broken(Failure),
 }
 
@@ -73,20 +73,20 @@ impl Sequence {
         let salt = request.cache.then_some(&request.cache_salt[..]);
         let images = Images::new(request.images, salt);
         let starts = images.from(0).iter().map(|placed| (placed.image.at, placed.key)).collect();
-        let farewell = Arc::new(OnceLock::new());
-        let ticket = RequestHandle { farewell: Arc::clone(&farewell) };
+        let cancel_reason = Arc::new(OnceLock::new());
+        let handle = RequestHandle { cancel_reason: Arc::clone(&cancel_reason) };
         let sequence = Self {
             sampler: Sampler::new(request.sampling, request.logprobs, &request.prompt, vocabulary),
             constraint: request.constraint,
             labels: request.labels,
             vocabulary,
-            lease: Lease::new(request.prompt, starts, request.cache_breakpoints, salt),
+            block_table: BlockTable::new(request.prompt, starts, request.cache_breakpoints, salt),
             images,
-            standing: Standing { priority: request.priority, ..Standing::default() },
+            queue: QueuePriority { priority: request.priority, ..QueuePriority::default() },
             ending: None,
-            guesser: Guesser::default(),
-            guesses: Guesses::default(),
-            supposed: 0,
+            proposer: Proposer::default(),
+            draft_tokens: DraftTokens::default(),
+            speculative_len: 0,
             drafted: 0,
             accepted: 0,
             prompt_len,
@@ -96,29 +96,29 @@ impl Sequence {
             started: None,
             reported: None,
             sink,
-            farewell,
+            cancel_reason,
         };
-        (sequence, ticket)
+        (sequence, handle)
     }
 
     /// The tokens that the model has yet to see: the rest of a prompt, or the latest of a reply.
     pub(super) fn pending(&self) -> &[u32] {
-        &self.lease.tokens()[self.lease.computed()..]
+        &self.block_table.tokens()[self.block_table.computed()..]
     }
 
     pub(super) fn is_decoding(&self) -> bool {
-        self.pending().len() == 1 && self.lease.tokens().len() > self.prompt_len
+        self.pending().len() == 1 && self.block_table.tokens().len() > self.prompt_len
     }
 
     pub(super) fn has_room(&self) -> bool {
-        self.lease.tokens().len() < self.limit
+        self.block_table.tokens().len() < self.limit
     }
 
-    /// Notices a cancellation or a timeout, and says whether it has an ending.
-    pub(super) fn check_over(&mut self, now: Duration) -> bool {
-        match self.farewell.get() {
-            Some(Farewell::Satisfied) => self.end(Ending::Satisfied),
-            Some(Farewell::Cancelled) => self.end(Ending::Cancelled),
+    /// Checks for a cancellation or a timeout, and returns whether the request has ended.
+    pub(super) fn check_ended(&mut self, now: Duration) -> bool {
+        match self.cancel_reason.get() {
+            Some(CancelReason::Satisfied) => self.end(Ending::Satisfied),
+            Some(CancelReason::Cancelled) => self.end(Ending::Cancelled),
             None if self.deadline.is_some_and(|deadline| now >= deadline) => {
                 self.end(Ending::Interrupted(Failure::TimedOut));
             }
@@ -127,12 +127,12 @@ impl Sequence {
         self.ending.is_some()
     }
 
-    /// Adds its next rows to a step.
+    /// Adds the sequence's next rows to a step.
     pub(super) fn push(&self, step: &mut Step, tokens: &[u32], slot: u32, speculative: bool, outputs: usize) {
-        let (first, past) = (step.tokens().len(), self.lease.computed());
+        let (first, past) = (step.tokens().len(), self.block_table.computed());
         step.push(
             tokens,
-            Place { past, pages: self.lease.pages(), slot: slot as usize, speculative },
+            Place { past, pages: self.block_table.pages(), slot: slot as usize, speculative },
             outputs,
         );
         for (position, index) in step.positions_mut()[first..].iter_mut().zip(past..) {
@@ -140,22 +140,23 @@ impl Sequence {
         }
     }
 
-    /// Reserves all that it can grow to, so that decoding does not allocate.
+    /// Reserves all the memory that the sequence can come to need, so that decoding does not allocate.
     pub(super) fn start(&mut self, now: Duration, uses_ngrams: bool) {
-        self.lease.reserve(self.limit);
+        self.block_table.reserve(self.limit);
         self.sampler.reserve(self.limit.min(self.vocabulary));
         self.started.get_or_insert(now);
         if uses_ngrams && self.limit > self.prompt_len + 2 {
-            self.guesser.index(self.lease.tokens(), self.limit);
+            self.proposer.index(self.block_table.tokens(), self.limit);
         }
     }
 
-    /// Tells its client and `stats` where it starts from, unless it is resuming after a suspension.
-    pub(super) fn announce(&mut self, from_disk: bool, stats: &mut Stats) {
+    /// Reports the cached length to the client and to `stats`, unless the request is resuming after a
+    /// preemption.
+    pub(super) fn report_start(&mut self, from_disk: bool, stats: &mut Stats) {
         if self.reported.is_some() {
             return;
         }
-        let cached = self.lease.computed();
+        let cached = self.block_table.computed();
         stats.prompt_tokens += self.prompt_len as u64;
         stats.cached_tokens += cached as u64;
         stats.hits += u64::from(cached > 0);
@@ -163,30 +164,30 @@ impl Sequence {
         self.report(Progress { cached, processed: cached, elapsed: Duration::ZERO });
     }
 
-    pub(super) fn ask(&mut self, query: &mut LogitsRequest) -> Result<(), Failure> {
-        query.mask.clear();
+    pub(super) fn write_logits_request(&mut self, logits_request: &mut LogitsRequest) -> Result<(), Failure> {
+        logits_request.mask.clear();
         if self.labels.is_empty() {
-            self.sampler.ask(query);
-            self.with_constraint(|constraint| constraint.mask(&mut query.mask))?;
+            self.sampler.write_logits_request(logits_request);
+            self.with_constraint(|constraint| constraint.mask(&mut logits_request.mask))?;
             if self.constraint.as_ref().is_some_and(|constraint| !constraint.may_stop()) {
                 let known = self.stop_tokens.iter().filter(|&&token| (token as usize) < self.vocabulary);
-                known.for_each(|&token| ban(token, query));
+                known.for_each(|&token| ban(token, logits_request));
             }
         } else {
-            labels::ask(&self.labels, query);
+            labels::write_logits_request(&self.labels, logits_request);
         }
-        if !query.mask.is_empty() {
-            query.mask.resize(self.vocabulary.div_ceil(32), 0);
+        if !logits_request.mask.is_empty() {
+            logits_request.mask.resize(self.vocabulary.div_ceil(32), 0);
         }
         Ok(())
     }
 
-    /// The first ending stands.
+    /// Does nothing if the request has already ended.
     pub(super) fn end(&mut self, ending: Ending) {
         self.ending.get_or_insert(ending);
     }
 
-    pub(super) fn say_goodbye(mut self) {
+    pub(super) fn emit_last_event(mut self) {
         match self.ending.take() {
             Some(Ending::Finished(finish)) => self.send(Event::Finished(finish)),
             Some(Ending::Interrupted(failure) | Ending::Broken(failure)) => self.send(Event::Failed(failure)),
@@ -194,10 +195,10 @@ impl Sequence {
         }
     }
 
-    /// Sends its last event, which is `failure` unless it had already ended.
+    /// Sends the last event, which is `failure` unless the request had already ended.
     pub fn abandon(mut self, failure: &Failure) {
         self.end(Ending::Interrupted(failure.clone()));
-        self.say_goodbye();
+        self.emit_last_event();
     }
 
     fn report(&mut self, progress: Progress) {
@@ -206,7 +207,7 @@ impl Sequence {
     }
 
     fn send(&mut self, event: Event) {
-        let outcome = contain(|| {
+        let outcome = catch_panic(|| {
             (self.sink)(event);
             Ok(())
         });
@@ -220,6 +221,6 @@ impl Sequence {
         work: impl FnOnce(&mut dyn Constraint) -> Result<(), String>,
     ) -> Result<(), Failure> {
         let Some(constraint) = &mut self.constraint else { return Ok(()) };
-        contain(|| Ok(work(constraint.as_mut()))).map_err(Failure::Engine)?.map_err(Failure::Constraint)
+        catch_panic(|| Ok(work(constraint.as_mut()))).map_err(Failure::Engine)?.map_err(Failure::Constraint)
     }
 }

@@ -1,6 +1,6 @@
 use riffle_ops::PAGE_TOKENS;
 
-use super::rig::{Client, Plan, VOCABULARY, text};
+use super::harness::{Client, Setup, VOCABULARY, text};
 use crate::testing::chaotic_logits;
 use crate::{Constraint, Event, Failure, Finish, Request, allow};
 
@@ -56,12 +56,12 @@ fn logits_after(sequence: &[u32]) -> [f32; VOCABULARY] {
 }
 
 #[test]
-fn masks_hold_through_suspensions_and_an_empty_one_allows_all() {
-    let mut rig = Plan { pages: 5, ..Plan::default() }.start();
+fn masks_hold_through_preemptions_and_an_empty_one_allows_all() {
+    let mut harness = Setup { pages: 5, ..Setup::default() }.start();
     let length = 3 * PAGE_TOKENS;
-    let clients: Vec<_> = (0..3).map(|seed| rig.submit(counting(seed, length, || Ok(())))).collect();
-    rig.finish();
-    assert!(rig.scheduler.stats().preemptions > 0);
+    let clients: Vec<_> = (0..3).map(|seed| harness.submit(counting(seed, length, || Ok(())))).collect();
+    harness.finish();
+    assert!(harness.scheduler.stats().preemptions > 0);
     for (seed, client) in clients.iter().enumerate() {
         let mut expected: Vec<u32> = (0..length as u32).map(|count| count % 7).collect();
         let free = logits_after(&[&text(seed, 10), &expected[..5]].concat());
@@ -72,11 +72,11 @@ fn masks_hold_through_suspensions_and_an_empty_one_allows_all() {
 
 #[test]
 fn a_constraint_that_errs_or_panics_fails_only_its_own_request() {
-    let alone = Plan::default().start().serve(Request::new(text(3, 10), 20)).tokens;
-    let mut rig = Plan::default().start();
-    let erring = rig.submit(counting(1, 20, || Err("stuck".into())));
-    let panicking = rig.submit(counting(2, 20, || panic!("stuck")));
-    assert_eq!(rig.serve(Request::new(text(3, 10), 20)).tokens, alone);
+    let alone = Setup::default().start().serve(Request::new(text(3, 10), 20)).tokens;
+    let mut harness = Setup::default().start();
+    let erring = harness.submit(counting(1, 20, || Err("stuck".into())));
+    let panicking = harness.submit(counting(2, 20, || panic!("stuck")));
+    assert_eq!(harness.serve(Request::new(text(3, 10), 20)).tokens, alone);
     for (client, failure) in
         [(erring, Failure::Constraint("stuck".into())), (panicking, Failure::Engine("stuck".into()))]
     {
@@ -86,36 +86,36 @@ fn a_constraint_that_errs_or_panics_fails_only_its_own_request() {
 
 #[test]
 fn labels_get_their_exact_logits_and_no_token() {
-    let mut rig = Plan::default().start();
+    let mut harness = Setup::default().start();
     let (prompt, labels) = (text(1, 50), [39, 0, 17]);
-    let client = rig.submit(Request { labels: labels.into(), ..Request::new(prompt.clone(), 1) });
-    rig.finish();
+    let client = harness.submit(Request { labels: labels.into(), ..Request::new(prompt.clone(), 1) });
+    harness.finish();
     let expected = labels.map(|label| logits_after(&prompt)[label as usize]);
     let events: Vec<_> = client.events.try_iter().collect();
     assert!(events.ends_with(&[Event::Logits(expected.into()), Event::Finished(Finish::Length)]));
-    assert_eq!(rig.scheduler.stats().generated_tokens, 0);
+    assert_eq!(harness.scheduler.stats().generated_tokens, 0);
 }
 
 #[test]
-fn a_finished_ticket_counts_as_completed_and_a_dropped_one_as_cancelled() {
-    let mut rig = Plan::default().start();
-    let [mut finished, mut dropped] = [1, 2].map(|seed| rig.submit(Request::new(text(seed, 10), 100)));
-    rig.step();
-    finished.ticket.take().unwrap().finish();
-    dropped.ticket = None;
-    rig.finish();
-    let stats = rig.scheduler.stats();
+fn a_finished_handle_counts_as_completed_and_a_dropped_one_as_cancelled() {
+    let mut harness = Setup::default().start();
+    let [mut finished, mut dropped] = [1, 2].map(|seed| harness.submit(Request::new(text(seed, 10), 100)));
+    harness.step();
+    finished.handle.take().unwrap().finish();
+    dropped.handle = None;
+    harness.finish();
+    let stats = harness.scheduler.stats();
     assert_eq!((stats.completed, stats.cancelled), (1, 1));
     assert!(stats.generated_tokens <= 2);
 }
 
 #[test]
 fn stop_tokens_are_banned_until_the_constraint_may_stop() {
-    let mut rig = Plan::default().start();
+    let mut harness = Setup::default().start();
     let mut request = counting(1, 20, || Ok(()));
     request.stop_tokens = (7..VOCABULARY as u32).rev().collect();
     request.sampling.logit_bias = vec![(30, 100.0), (6, 50.0)];
-    let client = rig.submit(request);
-    rig.finish();
+    let client = harness.submit(request);
+    harness.finish();
     assert_eq!(outcome(&client).0[5], 6);
 }

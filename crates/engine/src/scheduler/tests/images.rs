@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::rig::{IMAGE_TOKENS, Plan, image, marked, reply, text};
+use super::harness::{IMAGE_TOKENS, Setup, image, reply, text, with_breakpoints};
 use crate::scheduler::sequence::Images;
 use crate::{Event, Failure, Image, Pixels, Refusal, Request};
 
@@ -33,8 +33,9 @@ fn an_image_counts_for_its_longer_side() {
 #[test]
 fn the_cache_tells_images_apart_by_pixels_grid_and_place() {
     for state_len in [0, 4] {
-        let mut rig = Plan { state_len, ..Plan::default() }.start();
-        let mut cached = |images| rig.serve(showing(images, marked(text(1, 200), &[40], 1))).cached;
+        let mut harness = Setup { state_len, ..Setup::default() }.start();
+        let mut cached =
+            |images| harness.serve(showing(images, with_breakpoints(text(1, 200), &[40], 1))).cached;
         assert_eq!(cached(vec![image(40, (6, 8), 1)]), 0);
         assert_eq!(cached(vec![image(40, (6, 8), 1)]), 199);
         assert_eq!(cached(vec![image(40, (6, 8), 2)]), 40);
@@ -45,11 +46,11 @@ fn the_cache_tells_images_apart_by_pixels_grid_and_place() {
 
 #[test]
 fn an_image_is_encoded_once_for_each_salt_until_it_is_pushed_out() {
-    let mut rig = Plan::default().start();
+    let mut harness = Setup::default().start();
     let mut encoded = |seed, look, salt: &[u8], cache| {
         let request = Request { cache, cache_salt: salt.into(), ..Request::new(text(seed, 500), 1) };
-        rig.serve(showing(vec![image(seed, (10, 15), look), image(300, (10, 15), look)], request));
-        rig.scheduler.stats().encoded_images
+        harness.serve(showing(vec![image(seed, (10, 15), look), image(300, (10, 15), look)], request));
+        harness.scheduler.stats().encoded_images
     };
     assert_eq!([encoded(1, 1, b"", true), encoded(2, 1, b"", true), encoded(3, 1, b"x", true)], [1, 1, 2]);
     assert_eq!([encoded(4, 1, b"", true), encoded(5, 2, b"", true), encoded(6, 1, b"", true)], [2, 3, 3]);
@@ -58,15 +59,15 @@ fn an_image_is_encoded_once_for_each_salt_until_it_is_pushed_out() {
 
 #[test]
 fn a_reply_goes_on_while_another_request_has_its_image_encoded() {
-    let mut rig = Plan { row_time: Duration::from_millis(20), ..Plan::default() }.start();
-    let talker = rig.submit(Request::new(text(1, 4), 1000));
-    rig.step();
-    let _looker = rig.submit(showing(vec![image(0, (10, 20), 1)], Request::new(text(2, 210), 1)));
+    let mut harness = Setup { row_time: Duration::from_millis(20), ..Setup::default() }.start();
+    let talker = harness.submit(Request::new(text(1, 4), 1000));
+    harness.step();
+    let _looker = harness.submit(showing(vec![image(0, (10, 20), 1)], Request::new(text(2, 210), 1)));
     let mut turns = 0;
-    while rig.scheduler.stats().encoded_images == 0 {
-        let (before, _) = (rig.scheduler.stats().encode_seconds, talker.events.try_iter().count());
-        rig.step();
-        let seconds = rig.scheduler.stats().encode_seconds - before;
+    while harness.scheduler.stats().encoded_images == 0 {
+        let (before, _) = (harness.scheduler.stats().encode_seconds, talker.events.try_iter().count());
+        harness.step();
+        let seconds = harness.scheduler.stats().encode_seconds - before;
         assert!(seconds < 0.41 && talker.events.try_iter().count() == 1, "{seconds} s");
         turns += usize::from(seconds > 0.0);
     }
@@ -75,14 +76,14 @@ fn a_reply_goes_on_while_another_request_has_its_image_encoded() {
 
 #[test]
 fn work_on_a_cancelled_image_is_not_taken_up_on_another_model() {
-    let mut rig = Plan::default().start();
+    let mut harness = Setup::default().start();
     let request = || showing(vec![image(0, (10, 20), 1)], Request::new(text(2, 210), 3));
-    let mut client = rig.submit(request());
-    rig.step();
-    client.ticket = None;
-    rig.finish();
-    rig.replace_model();
-    assert_eq!(rig.serve(request()).tokens, Plan::default().start().serve(request()).tokens);
+    let mut client = harness.submit(request());
+    harness.step();
+    client.handle = None;
+    harness.finish();
+    harness.replace_model();
+    assert_eq!(harness.serve(request()).tokens, Setup::default().start().serve(request()).tokens);
 }
 
 #[test]
@@ -93,10 +94,11 @@ fn pixels_that_cannot_be_made_fail_their_request_alone() {
             Err("it is gone".into())
         }
     }
-    let mut rig = Plan::default().start();
+    let mut harness = Setup::default().start();
     let images = [Image { pixels: Arc::new(Broken), ..image(3, (2, 2), 1) }, image(3, (2, 2), 2)];
-    let [broken, sound] = images.map(|image| rig.submit(showing(vec![image], Request::new(text(1, 20), 2))));
-    rig.finish();
+    let [broken, sound] =
+        images.map(|image| harness.submit(showing(vec![image], Request::new(text(1, 20), 2))));
+    harness.finish();
     assert_eq!(
         reply(&broken),
         [Event::Failed(Failure::Engine("an image cannot be encoded: it is gone".into()))]

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::dice::Dice;
+use crate::test_rng::TestRng;
 use crate::testing::Work;
 
 #[derive(Clone, Copy, Debug)]
@@ -22,7 +22,7 @@ pub const GPU: Machine = Machine { tile: (64, 0.0), row: 0.003, commit: 0.02, ..
 
 impl Machine {
     /// With jitter, a rare hiccup, and a slow drift as of a growing context.
-    pub fn time(&self, work: Work, now: Duration, dice: &mut Dice) -> Duration {
+    pub fn time(&self, work: Work, now: Duration, rng: &mut TestRng) -> Duration {
         let steps = match work {
             Work::Step { rows } => {
                 1.0 + ((rows - 1) / self.tile.0) as f64 * self.tile.1 + (rows - 1) as f64 * self.row
@@ -31,7 +31,7 @@ impl Machine {
             Work::DraftPass => self.draft_pass,
             Work::Commit => self.commit,
         };
-        let noise = 0.95 + dice.below(100) as f64 / 1000.0 + if dice.below(50) == 0 { 0.5 } else { 0.0 };
+        let noise = 0.95 + rng.below(100) as f64 / 1000.0 + if rng.below(50) == 0 { 0.5 } else { 0.0 };
         Duration::from_millis(10).mul_f64(steps * noise * (1.0 + now.as_secs_f64() / 200.0))
     }
 }

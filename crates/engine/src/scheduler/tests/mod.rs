@@ -2,13 +2,13 @@
 
 mod constraints;
 mod control;
+mod disk_tier;
 mod eviction;
+mod harness;
 mod images;
 mod machine;
 mod order;
 mod prefixes;
-mod rig;
 mod simulation;
 mod speculation;
-mod tier;
 mod turns;

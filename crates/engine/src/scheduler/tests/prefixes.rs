@@ -1,119 +1,119 @@
 //! How many tokens each way of resending a prompt gets from the cache.
 
-use super::rig::{Plan, Rig, join, marked, text};
+use super::harness::{Harness, Setup, join, text, with_breakpoints};
 use crate::Request;
 
-fn hybrid() -> Rig {
-    Plan::default().start()
+fn hybrid() -> Harness {
+    Setup::default().start()
 }
 
-fn stateless() -> Rig {
-    Plan { state_len: 0, ..Plan::default() }.start()
+fn stateless() -> Harness {
+    Setup { state_len: 0, ..Setup::default() }.start()
 }
 
 #[test]
 fn a_replay_computes_one_row_and_copies_no_state() {
-    for mut rig in [hybrid(), stateless()] {
-        assert_eq!(rig.cached(&text(1, 1000)), 0);
-        let snapshots = rig.scheduler.stats().snapshots;
-        let _client = rig.submit(Request::new(text(1, 1000), 1));
-        assert_eq!(rig.finish(), [[(999, 1)]]);
-        assert_eq!(rig.scheduler.stats().snapshots, snapshots);
+    for mut harness in [hybrid(), stateless()] {
+        assert_eq!(harness.cached(&text(1, 1000)), 0);
+        let snapshots = harness.scheduler.stats().snapshots;
+        let _client = harness.submit(Request::new(text(1, 1000), 1));
+        assert_eq!(harness.finish(), [[(999, 1)]]);
+        assert_eq!(harness.scheduler.stats().snapshots, snapshots);
     }
 }
 
 #[test]
-fn a_mark_near_the_end_saves_the_step_that_the_end_would_cost() {
-    let mut rig = hybrid();
-    let _client = rig.submit(marked(text(1, 60), &[900, 56, 0, 60], 1));
-    assert_eq!(rig.finish(), [[(0, 56)], [(56, 4)]]);
-    assert_eq!(rig.cached(&text(1, 60)), 56);
+fn a_breakpoint_near_the_end_saves_the_step_that_the_end_would_cost() {
+    let mut harness = hybrid();
+    let _client = harness.submit(with_breakpoints(text(1, 60), &[900, 56, 0, 60], 1));
+    assert_eq!(harness.finish(), [[(0, 56)], [(56, 4)]]);
+    assert_eq!(harness.cached(&text(1, 60)), 56);
 }
 
 #[test]
 fn a_tiny_prompt_is_not_worth_a_state() {
-    let mut rig = hybrid();
-    let _client = rig.submit(marked(text(1, 20), &[10], 2));
-    assert_eq!(rig.finish(), [[(0, 20)], [(20, 1)]]);
-    assert_eq!(rig.scheduler.stats().snapshots, 0);
+    let mut harness = hybrid();
+    let _client = harness.submit(with_breakpoints(text(1, 20), &[10], 2));
+    assert_eq!(harness.finish(), [[(0, 20)], [(20, 1)]]);
+    assert_eq!(harness.scheduler.stats().snapshots, 0);
 }
 
 #[test]
 fn a_changed_tail_resumes_near_the_change_and_then_exactly_at_it() {
-    let (mut rig, document) = (hybrid(), text(1, 4000));
-    assert_eq!(rig.cached(&join(&document, &text(2, 30))), 0);
-    assert!(rig.cached(&join(&document, &text(3, 30))) >= 3500);
-    assert_eq!(rig.cached(&join(&document, &text(4, 30))), 4000);
+    let (mut harness, document) = (hybrid(), text(1, 4000));
+    assert_eq!(harness.cached(&join(&document, &text(2, 30))), 0);
+    assert!(harness.cached(&join(&document, &text(3, 30))) >= 3500);
+    assert_eq!(harness.cached(&join(&document, &text(4, 30))), 4000);
 }
 
 #[test]
 fn an_edit_anywhere_in_a_long_prompt_loses_little_before_it() {
     for kept in [2600, 5000, 7000, 9000] {
-        let mut rig = hybrid();
-        rig.cached(&text(1, 9500));
-        let cached = rig.cached(&join(&text(1, 9500)[..kept], &text(2, 50)));
+        let mut harness = hybrid();
+        harness.cached(&text(1, 9500));
+        let cached = harness.cached(&join(&text(1, 9500)[..kept], &text(2, 50)));
         assert!(cached + 2560 > kept, "{cached} of {kept}");
     }
 }
 
 #[test]
 fn a_new_conversation_resumes_after_the_system_block() {
-    let (mut rig, system) = (hybrid(), text(1, 333));
-    rig.serve(marked(join(&system, &text(2, 100)), &[333, 430], 20));
-    assert_eq!(rig.serve(marked(join(&system, &text(3, 100)), &[333, 430], 20)).cached, 333);
+    let (mut harness, system) = (hybrid(), text(1, 333));
+    harness.serve(with_breakpoints(join(&system, &text(2, 100)), &[333, 430], 20));
+    assert_eq!(harness.serve(with_breakpoints(join(&system, &text(3, 100)), &[333, 430], 20)).cached, 333);
 }
 
 #[test]
 fn an_echoed_reply_is_reused_and_a_rewritten_one_costs_only_its_turn() {
-    let mut rig = hybrid();
-    let turn = rig.serve(marked(text(1, 500), &[498], 50)).tokens;
+    let mut harness = hybrid();
+    let turn = harness.serve(with_breakpoints(text(1, 500), &[498], 50)).tokens;
     let mut rewritten = join(&turn, &text(2, 40));
     rewritten[520] ^= 1;
-    assert_eq!(rig.cached(&rewritten), 498);
-    assert_eq!(rig.cached(&join(&turn, &text(2, 40))), 549);
+    assert_eq!(harness.cached(&rewritten), 498);
+    assert_eq!(harness.cached(&join(&turn, &text(2, 40))), 549);
 }
 
 #[test]
 fn dropped_thinking_resumes_before_the_first_turn_of_a_long_tool_loop() {
-    let mut rig = Plan { snapshots: 4, ..Plan::default() }.start();
-    let mut history = rig.serve(marked(text(1, 500), &[498], 50)).tokens;
+    let mut harness = Setup { snapshots: 4, ..Setup::default() }.start();
+    let mut history = harness.serve(with_breakpoints(text(1, 500), &[498], 50)).tokens;
     for call in 2..30 {
         let (prompt, echoed) = (join(&history, &text(call, 100)), history.len());
-        let served = rig.serve(marked(prompt, &[498, echoed + 98], 50));
-        assert_eq!(served.cached, echoed - 1);
-        history = served.tokens;
+        let completed = harness.serve(with_breakpoints(prompt, &[498, echoed + 98], 50));
+        assert_eq!(completed.cached, echoed - 1);
+        history = completed.tokens;
     }
-    assert_eq!(rig.cached(&join(&history[..498], &text(history[498] as usize + 1, 900))), 498);
+    assert_eq!(harness.cached(&join(&history[..498], &text(history[498] as usize + 1, 900))), 498);
 }
 
 #[test]
 fn a_cancelled_prompt_keeps_all_of_its_work() {
-    for mut rig in [hybrid(), stateless()] {
-        let mut client = rig.submit(Request::new(text(1, 5000), 9));
-        let done: usize = (0..3).map(|_| rig.step()[0].1).sum();
-        client.ticket = None;
-        rig.cached(&text(2, 2));
-        assert_eq!(rig.cached(&text(1, 5000)), done);
+    for mut harness in [hybrid(), stateless()] {
+        let mut client = harness.submit(Request::new(text(1, 5000), 9));
+        let done: usize = (0..3).map(|_| harness.step()[0].1).sum();
+        client.handle = None;
+        harness.cached(&text(2, 2));
+        assert_eq!(harness.cached(&text(1, 5000)), done);
     }
 }
 
 #[test]
 fn an_aborted_reply_can_be_steered() {
     let whole = hybrid().serve(Request::new(text(1, 40), 30)).tokens;
-    let mut rig = hybrid();
-    let mut client = rig.submit(Request::new(text(1, 40), 999));
-    (0..31).for_each(|_| drop(rig.step()));
-    client.ticket = None;
-    assert_eq!(rig.cached(&join(&whole, &text(2, 20))), 69);
+    let mut harness = hybrid();
+    let mut client = harness.submit(Request::new(text(1, 40), 999));
+    (0..31).for_each(|_| drop(harness.step()));
+    client.handle = None;
+    assert_eq!(harness.cached(&join(&whole, &text(2, 20))), 69);
 }
 
 #[test]
 fn requests_that_share_a_cold_prefix_compute_it_once() {
-    for mut rig in [hybrid(), stateless()] {
+    for mut harness in [hybrid(), stateless()] {
         let prompts = (2..6).map(|seed| join(&text(1, 3001), &text(seed, 100)));
-        let _clients: Vec<_> = prompts.map(|prompt| rig.submit(Request::new(prompt, 5))).collect();
-        rig.finish();
-        let stats = rig.scheduler.stats();
+        let _clients: Vec<_> = prompts.map(|prompt| harness.submit(Request::new(prompt, 5))).collect();
+        harness.finish();
+        let stats = harness.scheduler.stats();
         assert_eq!((stats.computed_tokens, stats.hits), (3001 + 400, 3));
         assert!(stats.pages_cached <= 94 + 4 * 5, "{} pages", stats.pages_cached);
     }
@@ -121,31 +121,31 @@ fn requests_that_share_a_cold_prefix_compute_it_once() {
 
 #[test]
 fn a_model_without_state_resumes_to_the_token() {
-    let mut rig = stateless();
-    let first = rig.serve(Request::new(text(1, 200), 30)).tokens;
+    let mut harness = stateless();
+    let first = harness.serve(Request::new(text(1, 200), 30)).tokens;
     for kept in [229, 200, 97, 96, 5] {
-        assert_eq!(rig.cached(&join(&first[..kept], &text(first[kept] as usize + 1, 9))), kept);
+        assert_eq!(harness.cached(&join(&first[..kept], &text(first[kept] as usize + 1, 9))), kept);
     }
 }
 
 #[test]
 fn salts_keep_prompts_apart_and_an_uncached_request_neither_reads_nor_writes() {
-    for mut rig in [hybrid(), stateless()] {
+    for mut harness in [hybrid(), stateless()] {
         let plain = || Request::new(text(1, 300), 20);
         let salted = |salt: &str| Request { cache_salt: salt.into(), ..plain() };
         let uncached = || Request { cache: false, ..plain() };
         let requests = [uncached(), plain(), uncached(), salted("a"), salted("b"), salted("a"), plain()];
-        assert_eq!(requests.map(|request| rig.serve(request).cached), [0, 0, 0, 0, 0, 299, 299]);
+        assert_eq!(requests.map(|request| harness.serve(request).cached), [0, 0, 0, 0, 0, 299, 299]);
     }
 }
 
 #[test]
-fn a_suspended_reply_computes_nothing_again_if_its_pages_survive() {
-    let mut rig = Plan { slots: 1, ..Plan::default() }.start();
+fn a_preempted_reply_computes_nothing_again_if_its_pages_survive() {
+    let mut harness = Setup { slots: 1, ..Setup::default() }.start();
     let _slow =
-        rig.submit(Request { priority: crate::Priority::Background, ..Request::new(text(1, 100), 60) });
-    (0..30).for_each(|_| drop(rig.step()));
-    rig.cached(&text(2, 100));
-    let stats = rig.scheduler.stats();
+        harness.submit(Request { priority: crate::Priority::Background, ..Request::new(text(1, 100), 60) });
+    (0..30).for_each(|_| drop(harness.step()));
+    harness.cached(&text(2, 100));
+    let stats = harness.scheduler.stats();
     assert_eq!((stats.preemptions, stats.computed_tokens, stats.generated_tokens), (1, 200, 61));
 }

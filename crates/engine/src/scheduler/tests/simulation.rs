@@ -4,30 +4,32 @@ use std::time::Duration;
 
 use riffle_ops::PAGE_TOKENS;
 
-use super::rig::{BLOCK_DRAFT, Client, Plan, Rig, SEQUENTIAL_DRAFT, Script, VOCABULARY, image, reply};
-use crate::cache::Effort;
+use super::harness::{
+    BLOCK_DRAFT, Client, Harness, SEQUENTIAL_DRAFT, Script, Setup, VOCABULARY, image, reply,
+};
+use crate::cache::WriteBudget;
 use crate::cache::memory_store::MemoryStore;
-use crate::dice::Dice;
+use crate::test_rng::TestRng;
 use crate::testing::chaotic_logits;
 use crate::{Event, Failure, Image, Priority, Request, Sampling, Speculation};
 
 /// Often goes on from an earlier prompt and its reply, or from some way into them.
-fn random_prompt(dice: &mut Dice, histories: &[Vec<u32>], context: usize) -> Vec<u32> {
-    let history = histories.get(dice.below(histories.len() * 5 / 4 + 1)).map_or(&[][..], Vec::as_slice);
-    let cuts = [history.len(), history.len(), dice.below(history.len() + 1)];
-    let (kept, most) = (dice.pick(&cuts), dice.pick(&[1, 8, 100, context]));
-    let added = dice.below(most) + usize::from(kept == 0);
-    let mut prompt = [&history[..kept], &dice.tokens(added, VOCABULARY)].concat();
-    prompt.truncate(context - 1 - dice.below(20));
+fn random_prompt(rng: &mut TestRng, histories: &[Vec<u32>], context: usize) -> Vec<u32> {
+    let history = histories.get(rng.below(histories.len() * 5 / 4 + 1)).map_or(&[][..], Vec::as_slice);
+    let cuts = [history.len(), history.len(), rng.below(history.len() + 1)];
+    let (kept, most) = (rng.pick(&cuts), rng.pick(&[1, 8, 100, context]));
+    let added = rng.below(most) + usize::from(kept == 0);
+    let mut prompt = [&history[..kept], &rng.tokens(added, VOCABULARY)].concat();
+    prompt.truncate(context - 1 - rng.below(20));
     prompt
 }
 
 /// Where the prompt has a zero, so that prompts with a common start mostly have the same images there.
-fn random_images(prompt: &[u32], dice: &mut Dice) -> Vec<Image> {
+fn random_images(prompt: &[u32], rng: &mut TestRng) -> Vec<Image> {
     let mut images = Vec::<Image>::new();
     for (at, pair) in prompt.windows(2).enumerate().filter(|(at, pair)| pair[0] == 0 && at % 3 == 0) {
         let grid = [(1, 1), (2, 3), (3, 2), (7, 6), (10, 19)][pair[1] as usize % 5];
-        let image = image(at, grid, (pair[1] as usize / 5 + dice.below(10) / 9) as u8);
+        let image = image(at, grid, (pair[1] as usize / 5 + rng.below(10) / 9) as u8);
         if images.last().is_none_or(|last| last.tokens().end <= at) && image.tokens().end <= prompt.len() {
             images.push(image);
         }
@@ -36,36 +38,31 @@ fn random_images(prompt: &[u32], dice: &mut Dice) -> Vec<Image> {
 }
 
 fn random_request(prompt: Vec<u32>, seed: u64) -> Request {
-    let mut dice = Dice::new(seed);
+    let mut rng = TestRng::new(seed);
     let sampling = Sampling {
-        temperature: dice.pick(&[0.0, 1.0]),
-        top_k: dice.pick(&[0, 5]),
-        top_p: dice.pick(&[1.0, 0.9]),
-        frequency_penalty: dice.pick(&[0.0, 0.5]),
-        repetition_penalty: dice.pick(&[1.0, 1.3]),
-        repetition_window: dice.pick(&[None, Some(8)]),
+        temperature: rng.pick(&[0.0, 1.0]),
+        top_k: rng.pick(&[0, 5]),
+        top_p: rng.pick(&[1.0, 0.9]),
+        frequency_penalty: rng.pick(&[0.0, 0.5]),
+        repetition_penalty: rng.pick(&[1.0, 1.3]),
+        repetition_window: rng.pick(&[None, Some(8)]),
         seed,
         ..Sampling::default()
     };
-    let stops = dice.below(2);
+    let stops = rng.below(2);
     Request {
-        images: random_images(&prompt, &mut dice),
+        images: random_images(&prompt, &mut rng),
         constraint: None,
         labels: Vec::new(),
-        max_tokens: dice.pick(&[0, 1, 20, 70, 200]),
+        max_tokens: rng.pick(&[0, 1, 20, 70, 200]),
         sampling,
-        stop_tokens: dice.tokens(stops, VOCABULARY),
-        logprobs: dice.pick(&[None, Some(3)]),
-        cache_breakpoints: (0..dice.below(4)).map(|_| dice.below(prompt.len() + 2)).collect(),
-        cache: dice.below(10) > 0,
-        cache_salt: vec![1; dice.below(10) / 9],
-        priority: dice.pick(&[
-            Priority::Foreground,
-            Priority::Normal,
-            Priority::Normal,
-            Priority::Background,
-        ]),
-        timeout: (dice.below(10) == 0).then(|| Duration::from_millis(dice.below(2000) as u64)),
+        stop_tokens: rng.tokens(stops, VOCABULARY),
+        logprobs: rng.pick(&[None, Some(3)]),
+        cache_breakpoints: (0..rng.below(4)).map(|_| rng.below(prompt.len() + 2)).collect(),
+        cache: rng.below(10) > 0,
+        cache_salt: vec![1; rng.below(10) / 9],
+        priority: rng.pick(&[Priority::Foreground, Priority::Normal, Priority::Normal, Priority::Background]),
+        timeout: (rng.below(10) == 0).then(|| Duration::from_millis(rng.below(2000) as u64)),
         prompt,
     }
 }
@@ -76,34 +73,34 @@ fn fair_draft(sequence: &[u32], logits: &mut [f32]) -> riffle_ops::Result<()> {
 }
 
 fn reply_alone(request: Request, pages: usize) -> Vec<Event> {
-    let mut rig = Plan { pages, ..Plan::default() }.start();
-    let client = rig.submit(Request { cache: false, timeout: None, ..request });
-    rig.finish();
+    let mut harness = Setup { pages, ..Setup::default() }.start();
+    let client = harness.submit(Request { cache: false, timeout: None, ..request });
+    harness.finish();
     reply(&client)
 }
 
-fn disturb(dice: &mut Dice, rig: &mut Rig, store: &MemoryStore) {
-    match dice.below(200) {
+fn disturb(rng: &mut TestRng, harness: &mut Harness, store: &MemoryStore) {
+    match rng.below(200) {
         0..4 => {
             let mut contents = store.contents();
-            let key = contents.blobs.keys().nth(dice.below(contents.blobs.len() + 1)).copied();
+            let key = contents.blobs.keys().nth(rng.below(contents.blobs.len() + 1)).copied();
             if let Some(key) = key {
-                if dice.below(3) == 0 {
+                if rng.below(3) == 0 {
                     contents.blobs.remove(&key)
                 } else {
                     contents.blobs.insert(key, None)
                 };
             }
         }
-        4 => store.contents().is_full = dice.below(4) == 0,
-        5 => rig.now += Duration::from_secs(20),
-        6..16 if rig.scheduler.is_idle() => {
-            rig.flush();
-            rig.replace_model();
+        4 => store.contents().is_full = rng.below(4) == 0,
+        5 => harness.now += Duration::from_secs(20),
+        6..16 if harness.scheduler.is_idle() => {
+            harness.flush();
+            harness.replace_model();
         }
         _ => {
-            let effort = Effort { bytes: 512, patience: Duration::MAX };
-            rig.with_cache(|cache, world| cache.write_behind(effort, world));
+            let budget = WriteBudget { bytes: 512, max_wait: Duration::MAX };
+            harness.with_cache(|cache, ctx| cache.write_behind(budget, ctx));
         }
     }
 }
@@ -112,55 +109,55 @@ fn disturb(dice: &mut Dice, rig: &mut Rig, store: &MemoryStore) {
 fn every_request_ends_with_the_reply_it_gets_alone_and_nothing_leaks() {
     let mut seen = [0; 10];
     for seed in 0..400 {
-        let (mut dice, store) = (Dice::new(seed), MemoryStore::default());
-        store.contents().is_temporary = dice.below(2) == 0;
-        let plan = Plan {
-            rows: dice.pick(&[1, 3, 32, 100, 512]),
-            pages: dice.pick(&[1, 2, 5, 12, 24, 48]),
-            slots: dice.pick(&[1, 2, 4, 8]),
-            state_len: dice.pick(&[0, 4, 4]),
-            snapshots: dice.pick(&[0, 1, 2, 5, 200]),
-            store: (dice.below(3) > 0).then(|| store.clone()),
-            row_time: Duration::from_millis(dice.pick(&[0, 1, 20])),
-            speculative_rows: dice.pick(&[0, 2, 5, 16, 16]),
-            draft: dice
+        let (mut rng, store) = (TestRng::new(seed), MemoryStore::default());
+        store.contents().is_temporary = rng.below(2) == 0;
+        let setup = Setup {
+            rows: rng.pick(&[1, 3, 32, 100, 512]),
+            pages: rng.pick(&[1, 2, 5, 12, 24, 48]),
+            slots: rng.pick(&[1, 2, 4, 8]),
+            state_len: rng.pick(&[0, 4, 4]),
+            snapshots: rng.pick(&[0, 1, 2, 5, 200]),
+            store: (rng.below(3) > 0).then(|| store.clone()),
+            row_time: Duration::from_millis(rng.pick(&[0, 1, 20])),
+            speculative_rows: rng.pick(&[0, 2, 5, 16, 16]),
+            draft: rng
                 .pick(&[None, Some(BLOCK_DRAFT), Some(SEQUENTIAL_DRAFT)])
                 .zip(Some(fair_draft as Script)),
-            speculation: Speculation { ngrams: dice.below(3) > 0, verify_all: dice.below(2) == 0 },
-            ..Plan::default()
+            speculation: Speculation { ngrams: rng.below(3) > 0, verify_all: rng.below(2) == 0 },
+            ..Setup::default()
         };
-        let (mut rig, rarity) = (plan.start(), dice.pick(&[2, 25, 100]));
+        let (mut harness, rarity) = (setup.start(), rng.pick(&[2, 25, 100]));
         let (mut histories, mut clients) = (Vec::new(), Vec::<(Client, Vec<Event>)>::new());
         while clients.len() < 24 {
-            if dice.below(rarity) == 0 {
-                let prompt = random_prompt(&mut dice, &histories, plan.pages * PAGE_TOKENS);
-                let id = dice.below(1 << 30) as u64;
-                let expected = reply_alone(random_request(prompt.clone(), id), plan.pages);
+            if rng.below(rarity) == 0 {
+                let prompt = random_prompt(&mut rng, &histories, setup.pages * PAGE_TOKENS);
+                let id = rng.below(1 << 30) as u64;
+                let expected = reply_alone(random_request(prompt.clone(), id), setup.pages);
                 let id_of =
                     |event: &Event| if let Event::Token(token) = event { Some(token.id) } else { None };
                 histories.push(prompt.iter().copied().chain(expected.iter().filter_map(id_of)).collect());
-                clients.push((rig.submit(random_request(prompt, id)), expected));
+                clients.push((harness.submit(random_request(prompt, id)), expected));
             }
-            if let Some((client, _)) = clients.get_mut(dice.below(2000)) {
-                client.ticket = None;
+            if let Some((client, _)) = clients.get_mut(rng.below(2000)) {
+                client.handle = None;
             }
-            disturb(&mut dice, &mut rig, &store);
-            rig.step();
+            disturb(&mut rng, &mut harness, &store);
+            harness.step();
         }
-        rig.finish();
+        harness.finish();
 
         let mut timeouts = 0;
         for (client, mut expected) in clients {
             assert!(matches!(expected.last(), Some(Event::Finished(_))));
             let mut actual = reply(&client);
             let has_timed_out = actual.pop_if(|last| *last == Event::Failed(Failure::TimedOut)).is_some();
-            if has_timed_out || client.ticket.is_none() {
+            if has_timed_out || client.handle.is_none() {
                 expected.truncate(actual.len());
             }
             assert_eq!(actual, expected, "seed {seed}");
             timeouts += u64::from(has_timed_out);
         }
-        let stats = rig.scheduler.stats();
+        let stats = harness.scheduler.stats();
         assert_eq!(
             (stats.completed + stats.cancelled, stats.failed),
             (24 - timeouts, timeouts),

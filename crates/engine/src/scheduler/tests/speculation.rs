@@ -1,16 +1,16 @@
-//! Guesses beside grammars, stops, shortages and failures.
+//! Draft tokens beside grammars, stops, shortages and failures.
 
 use riffle_model::DraftShape;
 use riffle_ops::Result;
 
-use super::rig::{BLOCK_DRAFT, Plan, SEQUENTIAL_DRAFT, Script, VOCABULARY, reply, text};
+use super::harness::{BLOCK_DRAFT, SEQUENTIAL_DRAFT, Script, Setup, VOCABULARY, reply, text};
 use crate::testing::chaotic_logits;
 use crate::{Constraint, Event, Failure, Request, Sampling, Speculation, allow};
 
 /// With a draft that is the model itself.
-fn perfect(shape: DraftShape) -> Plan {
+fn perfect(shape: DraftShape) -> Setup {
     let speculation = Speculation { ngrams: false, verify_all: true };
-    Plan { speculative_rows: 16, draft: Some((shape, chaotic_logits)), speculation, ..Plan::default() }
+    Setup { speculative_rows: 16, draft: Some((shape, chaotic_logits)), speculation, ..Setup::default() }
 }
 
 /// Allows a third of the tokens, which third depending on all so far. It errs beyond `longest`.
@@ -36,7 +36,7 @@ impl Constraint for Thirds {
     }
 
     fn advance(&mut self, token: u32) -> std::result::Result<(), String> {
-        // A panic would be taken for an error, and forgiven for a guess.
+        // A panic would be taken for an error, and forgiven for a draft token.
         self.longest *= usize::from(self.allows(token));
         self.tokens.push(token);
         if self.tokens.len() > self.longest { Err("too long".into()) } else { Ok(()) }
@@ -68,18 +68,18 @@ fn constrained(longest: usize, temperature: f32) -> Request {
     }
 }
 
-fn events(plan: &Plan, request: Request) -> (Vec<Event>, crate::Stats) {
-    let mut rig = plan.start();
-    let client = rig.submit(request);
-    rig.finish();
-    (reply(&client), rig.scheduler.stats())
+fn events(setup: &Setup, request: Request) -> (Vec<Event>, crate::Stats) {
+    let mut harness = setup.start();
+    let client = harness.submit(request);
+    harness.finish();
+    (reply(&client), harness.scheduler.stats())
 }
 
 #[test]
 fn a_draft_picks_under_the_grammar_the_penalties_and_the_noise_of_its_request() {
     for (shape, temperature) in [(BLOCK_DRAFT, 0.0), (BLOCK_DRAFT, 1.0), (SEQUENTIAL_DRAFT, 1.0)] {
         let (actual, stats) = events(&perfect(shape), constrained(1000, temperature));
-        assert_eq!(actual, events(&Plan::default(), constrained(1000, temperature)).0);
+        assert_eq!(actual, events(&Setup::default(), constrained(1000, temperature)).0);
         assert!(actual.len() > 100 && matches!(actual.last(), Some(Event::Finished(_))));
         // It misses only when too few of its candidates are allowed.
         assert!(stats.accepted_tokens * 10 > stats.drafted_tokens * 8, "{stats:?}");
@@ -88,17 +88,17 @@ fn a_draft_picks_under_the_grammar_the_penalties_and_the_noise_of_its_request() 
 }
 
 #[test]
-fn a_constraint_that_errs_on_a_guess_fails_its_request_no_sooner_and_sees_no_forbidden_token() {
-    let ngrams = Plan {
+fn a_constraint_that_errs_on_a_draft_token_fails_its_request_no_sooner_and_sees_no_forbidden_token() {
+    let ngrams = Setup {
         draft: None,
         speculation: Speculation { ngrams: true, verify_all: true },
         ..perfect(BLOCK_DRAFT)
     };
-    for (plan, longest) in
+    for (setup, longest) in
         (60..70).flat_map(|longest| [(perfect(BLOCK_DRAFT), longest), (ngrams.clone(), longest)])
     {
-        let (actual, stats) = events(&plan, constrained(longest, 1.0));
-        assert_eq!(actual, events(&Plan::default(), constrained(longest, 1.0)).0);
+        let (actual, stats) = events(&setup, constrained(longest, 1.0));
+        assert_eq!(actual, events(&Setup::default(), constrained(longest, 1.0)).0);
         assert_eq!(actual[longest], Event::Failed(Failure::Constraint("too long".into())));
         assert!(stats.drafted_tokens > 0);
     }
@@ -106,37 +106,37 @@ fn a_constraint_that_errs_on_a_guess_fails_its_request_no_sooner_and_sees_no_for
 
 #[test]
 fn tokens_carry_the_counts_and_no_row_goes_past_the_limit() {
-    let mut rig = perfect(BLOCK_DRAFT).start();
-    let client = rig.submit(Request::new(text(1, 10), 21));
-    assert_eq!(rig.finish().concat(), [(0, 10), (10, 8), (18, 8), (26, 4)]);
+    let mut harness = perfect(BLOCK_DRAFT).start();
+    let client = harness.submit(Request::new(text(1, 10), 21));
+    assert_eq!(harness.finish().concat(), [(0, 10), (10, 8), (18, 8), (26, 4)]);
     let last = client.events.try_iter().filter_map(|event| match event {
         Event::Token(token) => Some((token.drafted, token.accepted)),
         _ => None,
     });
     assert_eq!(last.last(), Some((17, 17)));
-    let stats = rig.scheduler.stats();
+    let stats = harness.scheduler.stats();
     assert_eq!((stats.drafted_tokens, stats.accepted_tokens, stats.draft_rounds), (17, 17, 3));
     assert_eq!((stats.generated_tokens, stats.computed_tokens), (21, 10));
 }
 
 #[test]
-fn guesses_stop_at_the_edge_of_a_page_when_none_is_spare() {
-    let mut rig = Plan { pages: 3, ..perfect(BLOCK_DRAFT) }.start();
-    let _clients =
-        [(1, 29, 20), (2, 40, 12)].map(|(seed, len, reply)| rig.submit(Request::new(text(seed, len), reply)));
-    rig.step();
-    assert_eq!(rig.step()[0], (29, 3));
-    assert_eq!(rig.scheduler.stats().preemptions, 0);
+fn draft_tokens_stop_at_the_edge_of_a_page_when_none_is_spare() {
+    let mut harness = Setup { pages: 3, ..perfect(BLOCK_DRAFT) }.start();
+    let _clients = [(1, 29, 20), (2, 40, 12)]
+        .map(|(seed, len, reply)| harness.submit(Request::new(text(seed, len), reply)));
+    harness.step();
+    assert_eq!(harness.step()[0], (29, 3));
+    assert_eq!(harness.scheduler.stats().preemptions, 0);
 }
 
 #[test]
 fn several_replies_verify_beside_a_prompt() {
-    let mut rig = Plan { rows: 64, ..perfect(BLOCK_DRAFT) }.start();
-    let _replies = [1, 2].map(|seed| rig.submit(Request::new(text(seed, 8), 500)));
-    rig.step();
-    let _prompt = rig.submit(Request::new(text(3, 300), 1));
+    let mut harness = Setup { rows: 64, ..perfect(BLOCK_DRAFT) }.start();
+    let _replies = [1, 2].map(|seed| harness.submit(Request::new(text(seed, 8), 500)));
+    harness.step();
+    let _prompt = harness.submit(Request::new(text(3, 300), 1));
     let is_mixed = |spans: &Vec<_>| matches!(spans[..], [(_, 8), (_, 8), (_, 9..)]);
-    assert!(rig.finish().iter().any(is_mixed));
+    assert!(harness.finish().iter().any(is_mixed));
 }
 
 #[test]
@@ -145,8 +145,8 @@ fn a_draft_that_panics_is_dropped_and_the_reply_goes_on() {
         assert!(sequence.len() < 322, "the draft is broken");
         chaotic_logits(sequence, logits)
     }
-    let plan = Plan { draft: Some((BLOCK_DRAFT, doomed as Script)), ..perfect(BLOCK_DRAFT) };
-    let (actual, stats) = events(&plan, constrained(1000, 1.0));
-    assert_eq!(actual, events(&Plan::default(), constrained(1000, 1.0)).0);
+    let setup = Setup { draft: Some((BLOCK_DRAFT, doomed as Script)), ..perfect(BLOCK_DRAFT) };
+    let (actual, stats) = events(&setup, constrained(1000, 1.0));
+    assert_eq!(actual, events(&Setup::default(), constrained(1000, 1.0)).0);
     assert!((1..22).contains(&stats.accepted_tokens));
 }

@@ -5,8 +5,8 @@ use crate::disk::DiskStats;
 
 #[test]
 fn blobs_come_back_after_a_restart_in_their_own_namespace_only() {
-    let site = Site::new();
-    let disk = site.open(1, 10);
+    let volume = TestVolume::new();
+    let disk = volume.open(1, 10);
     store(&disk, [1, 2, 1]);
     assert!(reads(&disk, 1) && !reads(&disk, 3));
     let stats = DiskStats { bytes: 2 * FILE, limit: 10 * FILE, entries: 2, reads: 1, writes: 2, errors: 0 };
@@ -14,44 +14,44 @@ fn blobs_come_back_after_a_restart_in_their_own_namespace_only() {
     assert!(disk.put(key(3), payload(3)));
     drop(disk);
 
-    let (same, other) = (site.open(1, 10), site.open(2, 10));
+    let (same, other) = (volume.open(1, 10), volume.open(2, 10));
     assert_eq!((held(&same), held(&other)), (vec![1, 2, 3], vec![]));
     assert!(reads(&same, 3) && !reads(&other, 3));
 }
 
 #[test]
 fn a_stalled_volume_blocks_nobody_and_shows_no_half_written_blob() {
-    let site = Site::new();
-    let disk = site.open(1, 10);
-    let gate = site.gate.lock().unwrap();
+    let volume = TestVolume::new();
+    let disk = volume.open(1, 10);
+    let gate = volume.gate.lock().unwrap();
     assert!(disk.put(key(1), payload(1)) && disk.put(key(2), payload(2)));
     disk.touch(&key(1));
     disk.flush(Duration::from_millis(20));
     assert_eq!((held(&disk), disk.queued_bytes()), (vec![1, 2], 2 * PAYLOAD));
-    assert!(reads(&disk, 1) && reads(&disk, 2) && !site.path(1, 1).exists());
+    assert!(reads(&disk, 1) && reads(&disk, 2) && !volume.path(1, 1).exists());
     drop(gate);
     disk.flush(FOREVER);
-    assert_eq!((disk.queued_bytes(), site.bytes()), (0, 2 * FILE));
+    assert_eq!((disk.queued_bytes(), volume.bytes()), (0, 2 * FILE));
 }
 
 #[test]
 fn any_damage_is_found_and_the_blob_can_be_stored_again() {
-    let site = Site::new();
-    let disk = site.open(1, 10);
+    let volume = TestVolume::new();
+    let disk = volume.open(1, 10);
     store(&disk, [1, 2]);
-    store(&site.open(2, 10), [1]);
-    let whole = fs::read(site.path(1, 1)).unwrap();
+    store(&volume.open(2, 10), [1]);
+    let whole = fs::read(volume.path(1, 1)).unwrap();
     let flipped = (0..=blob::HEADER_BYTES).chain([whole.len() - 1]).map(|at| {
         let mut bytes = whole.clone();
         bytes[at] ^= 1;
         bytes
     });
     let cut = [0, 50, blob::HEADER_BYTES, whole.len() - 1].map(|length| whole[..length].to_vec());
-    let misplaced = [site.path(1, 2), site.path(2, 1)].map(|path| fs::read(path).unwrap());
+    let misplaced = [volume.path(1, 2), volume.path(2, 1)].map(|path| fs::read(path).unwrap());
     let damages: Vec<_> = flipped.chain(cut).chain(misplaced).chain([[&whole[..], &[0]].concat()]).collect();
     for damaged in &damages {
-        fs::write(site.path(1, 1), damaged).unwrap();
-        assert!(!reads(&disk, 1) && !site.path(1, 1).exists());
+        fs::write(volume.path(1, 1), damaged).unwrap();
+        assert!(!reads(&disk, 1) && !volume.path(1, 1).exists());
         settle(&disk);
         store(&disk, [1]);
         assert!(reads(&disk, 1));
@@ -62,28 +62,28 @@ fn any_damage_is_found_and_the_blob_can_be_stored_again() {
 
 #[test]
 fn a_file_that_turns_into_another_at_any_byte_is_never_misread() {
-    let site = Site::new();
-    store(&site.open(1, 10), [1, 2]);
-    let [own, other] = [1, 2].map(|id| fs::read(site.path(1, id)).unwrap());
+    let volume = TestVolume::new();
+    store(&volume.open(1, 10), [1, 2]);
+    let [own, other] = [1, 2].map(|id| fs::read(volume.path(1, id)).unwrap());
     for at in 0..=blob::HEADER_BYTES {
-        fs::write(site.path(1, 1), [&own[..at], &other[at..]].concat()).unwrap();
-        assert!(blob::read(&site.path(1, 1), &key(1), &key(1), &mut Vec::new()).is_err(), "{at}");
+        fs::write(volume.path(1, 1), [&own[..at], &other[at..]].concat()).unwrap();
+        assert!(blob::read(&volume.path(1, 1), &key(1), &key(1), &mut Vec::new()).is_err(), "{at}");
     }
-    fs::write(site.path(1, 1), own).unwrap();
-    blob::read(&site.path(1, 1), &key(1), &key(1), &mut Vec::new()).unwrap();
+    fs::write(volume.path(1, 1), own).unwrap();
+    blob::read(&volume.path(1, 1), &key(1), &key(1), &mut Vec::new()).unwrap();
 }
 
 #[test]
 fn one_bad_blob_leads_to_all_the_others_being_found() {
-    let site = Site::new();
-    let disk = site.open(1, 10);
+    let volume = TestVolume::new();
+    let disk = volume.open(1, 10);
     store(&disk, 1..=7);
-    [1, 3, 4].iter().for_each(|&id| fs::write(site.path(1, id), [0; FILE as usize]).unwrap());
+    [1, 3, 4].iter().for_each(|&id| fs::write(volume.path(1, id), [0; FILE as usize]).unwrap());
     assert!(!reads(&disk, 3));
     settle(&disk);
     assert_eq!((held(&disk), disk.stats().bytes), (vec![2, 5, 6, 7], 4 * FILE));
 
-    [2, 6].iter().for_each(|&id| fs::remove_file(site.path(1, id)).unwrap());
+    [2, 6].iter().for_each(|&id| fs::remove_file(volume.path(1, id)).unwrap());
     assert!(!reads(&disk, 2));
     settle(&disk);
     assert_eq!(held(&disk), [5, 7]);
@@ -100,10 +100,10 @@ fn the_header_is_as_documented() {
 
 #[test]
 fn deleting_the_directory_under_a_running_cache_only_empties_it() {
-    let site = Site::new();
-    let disk = site.open(1, 10);
+    let volume = TestVolume::new();
+    let disk = volume.open(1, 10);
     store(&disk, [1]);
-    fs::remove_dir_all(site.directory()).unwrap();
+    fs::remove_dir_all(volume.directory()).unwrap();
     assert!(!reads(&disk, 1) && !disk.contains(&key(1)));
     settle(&disk);
     store(&disk, [2]);
@@ -113,9 +113,9 @@ fn deleting_the_directory_under_a_running_cache_only_empties_it() {
 
 #[test]
 fn a_directory_that_cannot_be_made_is_an_error() {
-    let site = Site::new();
-    fs::write(site.directory(), "a file").unwrap();
-    assert!(site.open_with(site.settings(1, 10)).is_err());
+    let volume = TestVolume::new();
+    fs::write(volume.directory(), "a file").unwrap();
+    assert!(volume.open_with(volume.settings(1, 10)).is_err());
 }
 
 #[cfg(unix)]
@@ -123,11 +123,11 @@ fn a_directory_that_cannot_be_made_is_an_error() {
 fn only_the_user_can_read_anything() {
     use std::os::unix::fs::PermissionsExt;
 
-    let site = Site::new();
-    let disks = [site.open(1, 10), site.open(2, 10)];
+    let volume = TestVolume::new();
+    let disks = [volume.open(1, 10), volume.open(2, 10)];
     disks.iter().for_each(|disk| store(disk, [1]));
     let mode = |path: &Path| path.metadata().unwrap().permissions().mode() & 0o777;
-    let files = walk(&site.directory());
+    let files = walk(&volume.directory());
     assert_eq!(files.len(), 3);
     for file in files {
         assert_eq!((mode(&file), mode(file.parent().unwrap())), (0o600, 0o700), "{file:?}");
@@ -136,11 +136,11 @@ fn only_the_user_can_read_anything() {
 
 #[test]
 fn a_file_named_in_capitals_does_not_keep_its_blob_from_being_stored() {
-    let site = Site::new();
-    store(&site.open(1, 10), [0xab]);
-    let path = site.path(1, 0xab);
+    let volume = TestVolume::new();
+    store(&volume.open(1, 10), [0xab]);
+    let path = volume.path(1, 0xab);
     fs::rename(&path, path.with_file_name(format!("{}.riffle", "AB".repeat(32)))).unwrap();
-    let disk = site.open(1, 10);
+    let disk = volume.open(1, 10);
     store(&disk, [0xab]);
     assert!(reads(&disk, 0xab));
 }

@@ -10,8 +10,8 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::volume::Volume;
-use super::{DiskSettings, Folder, Key, Store, blob, folder};
-use crate::disk::KEPT_FREE;
+use super::{DiskSettings, Key, PersistentStore, Store, blob, folder};
+use crate::disk::space::KEPT_FREE;
 
 const PAYLOAD: usize = 1000;
 const FILE: u64 = (blob::HEADER_BYTES + PAYLOAD) as u64;
@@ -19,7 +19,7 @@ const FOREVER: Duration = Duration::from_secs(600);
 
 /// A directory on a volume of a chosen size.
 #[derive(Clone)]
-struct Site {
+struct TestVolume {
     root: Arc<tempfile::TempDir>,
     /// Beyond what is kept free.
     spare: Arc<AtomicU64>,
@@ -29,7 +29,7 @@ struct Site {
     gate: Arc<Mutex<()>>,
 }
 
-impl Site {
+impl TestVolume {
     fn new() -> Self {
         let plenty = || Arc::new(AtomicU64::new(1 << 40));
         Self {
@@ -49,12 +49,12 @@ impl Site {
         DiskSettings { directory: self.directory(), namespace: key(namespace), max_bytes }
     }
 
-    fn open_with(&self, settings: DiskSettings) -> io::Result<Folder> {
-        Folder::open_on(settings, Box::new(self.clone()))
+    fn open_with(&self, settings: DiskSettings) -> io::Result<PersistentStore> {
+        PersistentStore::open_on(settings, Box::new(self.clone()))
     }
 
     /// With a limit of so many `files`.
-    fn open(&self, namespace: u8, files: u64) -> Folder {
+    fn open(&self, namespace: u8, files: u64) -> PersistentStore {
         self.open_with(self.settings(namespace, files)).unwrap()
     }
 
@@ -62,10 +62,10 @@ impl Site {
         folder::blob_path(&self.directory().join(hex::encode(key(namespace))), &key(id))
     }
 
-    /// Every file but the ledger.
+    /// Every file but the lock file.
     fn files(&self) -> Vec<PathBuf> {
         let mut files = walk(&self.directory());
-        files.retain(|path| !path.ends_with(folder::LEDGER));
+        files.retain(|path| !path.ends_with(folder::LOCK_FILE));
         files
     }
 
@@ -74,7 +74,7 @@ impl Site {
     }
 }
 
-impl Volume for Site {
+impl Volume for TestVolume {
     fn free_bytes(&self, _: &Path) -> io::Result<u64> {
         Ok(KEPT_FREE + self.spare.load(SeqCst) - self.bytes())
     }
@@ -103,7 +103,7 @@ fn payload(id: u8) -> Vec<u8> {
     (0..PAYLOAD).map(|at| (at as u8).wrapping_mul(31) ^ id).collect()
 }
 
-fn store(disk: &Folder, ids: impl IntoIterator<Item = u8>) {
+fn store(disk: &PersistentStore, ids: impl IntoIterator<Item = u8>) {
     for id in ids {
         assert!(disk.put(key(id), payload(id)));
     }
@@ -111,18 +111,20 @@ fn store(disk: &Folder, ids: impl IntoIterator<Item = u8>) {
 }
 
 /// Waits for the writer to have nothing at all to do.
-fn settle(disk: &Folder) {
-    drop(disk.shared.wait_while(FOREVER, |state| state.busy || state.has_work() || state.has_chores()));
+fn settle(disk: &PersistentStore) {
+    drop(
+        disk.shared.wait_while(FOREVER, |state| state.busy || state.has_work() || state.needs_maintenance()),
+    );
 }
 
 /// Reads a blob, which must be either right or absent.
-fn reads(disk: &Folder, id: u8) -> bool {
+fn reads(disk: &PersistentStore, id: u8) -> bool {
     let mut bytes = vec![1, 2, 3];
     let found = disk.read(&key(id), &mut bytes);
     assert_eq!(bytes, if found { payload(id) } else { Vec::new() });
     found
 }
 
-fn held(disk: &Folder) -> Vec<u8> {
+fn held(disk: &PersistentStore) -> Vec<u8> {
     (0..=u8::MAX).filter(|&id| disk.contains(&key(id))).collect()
 }

@@ -4,8 +4,8 @@ use std::thread;
 use std::time::SystemTime;
 
 use super::*;
-use crate::disk::persistent::ledger::Ledger;
-use crate::disk::persistent::survey::NAMESPACE_LIFETIME;
+use crate::disk::persistent::directory_lock::DirectoryLock;
+use crate::disk::persistent::directory_scan::NAMESPACE_LIFETIME;
 
 fn age(path: &Path, by: Duration) {
     File::options().write(true).open(path).unwrap().set_modified(SystemTime::now() - by).unwrap();
@@ -13,28 +13,28 @@ fn age(path: &Path, by: Duration) {
 
 #[test]
 fn writers_at_once_keep_to_one_limit_and_read_no_wrong_byte() {
-    let site = Site::new();
-    let disks = [site.open(1, 20), site.open(1, 20), site.open(2, 20), site.open(3, 20)];
+    let volume = TestVolume::new();
+    let disks = [volume.open(1, 20), volume.open(1, 20), volume.open(2, 20), volume.open(3, 20)];
     thread::scope(|scope| {
         for disk in &disks {
             scope.spawn(|| {
                 for id in 0..60 {
                     store(disk, [id]);
                     reads(disk, id / 2);
-                    let _still = Ledger::lock(&site.directory()).unwrap();
-                    assert!(site.bytes() <= 20 * FILE);
+                    let _still = DirectoryLock::lock(&volume.directory()).unwrap();
+                    assert!(volume.bytes() <= 20 * FILE);
                 }
             });
         }
     });
-    assert!(site.bytes() >= 17 * FILE);
+    assert!(volume.bytes() >= 17 * FILE);
     assert!(disks.iter().all(|disk| disk.stats().errors == 0));
 }
 
 #[test]
 fn a_cache_comes_to_see_what_another_wrote_and_evicted() {
-    let site = Site::new();
-    let (watcher, other) = (site.open(1, 2), site.open(1, 2));
+    let volume = TestVolume::new();
+    let (watcher, other) = (volume.open(1, 2), volume.open(1, 2));
     store(&watcher, [1]);
     store(&other, 2..=4);
     let expected = held(&other);
@@ -47,53 +47,53 @@ fn a_cache_comes_to_see_what_another_wrote_and_evicted() {
 
 #[test]
 fn what_a_killed_process_left_is_cleared_at_the_next_start() {
-    let site = Site::new();
-    store(&site.open(1, 10), [1]);
-    fs::write(site.path(1, 2).with_extension(folder::PART), "half").unwrap();
+    let volume = TestVolume::new();
+    store(&volume.open(1, 10), [1]);
+    fs::write(volume.path(1, 2).with_extension(folder::PART), "half").unwrap();
 
-    assert_eq!(site.open(2, 10).stats().bytes, FILE);
-    assert_eq!(site.files(), [site.path(1, 1)]);
+    assert_eq!(volume.open(2, 10).stats().bytes, FILE);
+    assert_eq!(volume.files(), [volume.path(1, 1)]);
 }
 
 #[test]
 fn a_namespace_expires_when_none_of_it_has_been_used() {
-    let site = Site::new();
-    (1..=2).for_each(|namespace| store(&site.open(namespace, 10), [1, 2]));
+    let volume = TestVolume::new();
+    (1..=2).for_each(|namespace| store(&volume.open(namespace, 10), [1, 2]));
     for (namespace, id) in [(1, 1), (1, 2), (2, 1)] {
-        age(&site.path(namespace, id), NAMESPACE_LIFETIME + FOREVER);
+        age(&volume.path(namespace, id), NAMESPACE_LIFETIME + FOREVER);
     }
-    age(&site.path(2, 2), NAMESPACE_LIFETIME - FOREVER);
-    assert_eq!(site.open(3, 10).stats().bytes, 2 * FILE);
-    assert!(!site.path(1, 1).parent().unwrap().exists() && site.path(2, 1).exists());
+    age(&volume.path(2, 2), NAMESPACE_LIFETIME - FOREVER);
+    assert_eq!(volume.open(3, 10).stats().bytes, 2 * FILE);
+    assert!(!volume.path(1, 1).parent().unwrap().exists() && volume.path(2, 1).exists());
 }
 
 #[test]
 fn other_files_are_neither_counted_nor_deleted() {
-    let site = Site::new();
-    store(&site.open(1, 1), [1]);
-    let (directory, digits) = (site.directory(), hex::encode(key(7)));
+    let volume = TestVolume::new();
+    store(&volume.open(1, 1), [1]);
+    let (directory, digits) = (volume.directory(), hex::encode(key(7)));
     let mut others = vec![
         directory.join("notes.txt"),
         directory.join(&digits).join("layer.tar"),
         directory.join(&digits).with_extension(folder::BLOB),
         directory.join(&digits).with_extension("old").join("notes.txt"),
         directory.join("copy").join(&digits).with_extension(folder::BLOB),
-        site.path(1, 1).with_extension("riffle.bak"),
-        site.path(1, 1).with_file_name("short.riffle"),
-        site.path(1, 2).join("inside"),
+        volume.path(1, 1).with_extension("riffle.bak"),
+        volume.path(1, 1).with_file_name("short.riffle"),
+        volume.path(1, 2).join("inside"),
     ];
     for path in &others {
         fs::create_dir_all(path.parent().unwrap()).unwrap();
         fs::write(path, payload(0)).unwrap();
         age(path, 2 * NAMESPACE_LIFETIME);
     }
-    age(&site.path(1, 1), 2 * NAMESPACE_LIFETIME);
-    let disk = site.open(2, 1);
+    age(&volume.path(1, 1), 2 * NAMESPACE_LIFETIME);
+    let disk = volume.open(2, 1);
     store(&disk, [1, 2]);
     assert_eq!(disk.stats().bytes, FILE);
 
-    others.push(site.path(2, 2));
-    let mut left = site.files();
+    others.push(volume.path(2, 2));
+    let mut left = volume.files();
     others.sort();
     left.sort();
     assert_eq!(left, others);

@@ -5,30 +5,30 @@ use crate::disk::persistent::volume;
 
 #[test]
 fn the_least_recently_used_go_first_even_after_a_restart() {
-    let site = Site::new();
-    let disk = site.open(1, 5);
+    let volume = TestVolume::new();
+    let disk = volume.open(1, 5);
     store(&disk, 1..=5);
     disk.touch(&key(1));
     assert!(reads(&disk, 2));
     drop(disk);
 
-    let disk = site.open(1, 5);
+    let disk = volume.open(1, 5);
     store(&disk, [6]);
     // Two go: one for the newcomer, and one as slack.
-    assert_eq!((held(&disk), site.bytes()), (vec![1, 2, 5, 6], 4 * FILE));
+    assert_eq!((held(&disk), volume.bytes()), (vec![1, 2, 5, 6], 4 * FILE));
     drop(disk);
-    assert_eq!((held(&site.open(1, 2)), site.bytes()), (vec![2, 6], 2 * FILE));
+    assert_eq!((held(&volume.open(1, 2)), volume.bytes()), (vec![2, 6], 2 * FILE));
 }
 
 #[test]
 fn a_blob_beyond_the_limit_or_after_closing_is_refused() {
-    let site = Site::new();
-    let disk = site.open(1, 1);
+    let volume = TestVolume::new();
+    let disk = volume.open(1, 1);
     store(&disk, [1]);
     assert!(!disk.put(key(2), vec![0; PAYLOAD + 1]));
     disk.close();
     assert!(!disk.put(key(3), payload(3)));
-    assert_eq!(site.files(), [site.path(1, 1)]);
+    assert_eq!(volume.files(), [volume.path(1, 1)]);
 }
 
 #[test]
@@ -37,24 +37,24 @@ fn the_automatic_limit_is_a_quarter_of_the_room_up_to_a_cap() {
     {
         assert_eq!(volume::auto_limit(free << 30, cached << 30), limit << 30);
     }
-    let site = Site::new();
-    let auto = || site.open_with(DiskSettings { max_bytes: None, ..site.settings(1, 0) });
-    site.spare.store(8 * FILE, SeqCst);
+    let volume = TestVolume::new();
+    let auto = || volume.open_with(DiskSettings { max_bytes: None, ..volume.settings(1, 0) });
+    volume.spare.store(8 * FILE, SeqCst);
     assert_eq!(auto().unwrap().stats().limit, 2 * FILE);
-    site.spare.store(0, SeqCst);
+    volume.spare.store(0, SeqCst);
     assert_eq!(auto().err().unwrap().kind(), ErrorKind::StorageFull);
 }
 
 #[test]
 fn the_cache_gives_way_to_keep_the_volume_free() {
-    let site = Site::new();
-    let disk = site.open(1, 100);
+    let volume = TestVolume::new();
+    let disk = volume.open(1, 100);
     store(&disk, 1..=10);
-    site.spare.store(4 * FILE, SeqCst);
+    volume.spare.store(4 * FILE, SeqCst);
     store(&disk, [11]);
     assert_eq!((held(&disk), disk.stats().errors), (vec![9, 10, 11], 0));
 
-    site.spare.store(0, SeqCst);
+    volume.spare.store(0, SeqCst);
     store(&disk, [12, 13]);
     assert_eq!((held(&disk), disk.stats().errors), (vec![9, 10, 11], 2));
     assert!(reads(&disk, 9));
@@ -62,28 +62,28 @@ fn the_cache_gives_way_to_keep_the_volume_free() {
 
 #[test]
 fn a_volume_that_fills_during_a_write_is_one_warning_and_leaves_nothing_behind() {
-    let site = Site::new();
-    let disk = site.open(1, 100);
-    site.quota.store(FILE + FILE / 2, SeqCst);
+    let volume = TestVolume::new();
+    let disk = volume.open(1, 100);
+    volume.quota.store(FILE + FILE / 2, SeqCst);
     store(&disk, 1..=4);
-    assert_eq!((held(&disk), site.files()), (vec![1], vec![site.path(1, 1)]));
+    assert_eq!((held(&disk), volume.files()), (vec![1], vec![volume.path(1, 1)]));
     assert_eq!((disk.stats().bytes, disk.stats().errors, disk.queued_bytes()), (FILE, 3, 0));
     assert_eq!(disk.shared.lock().warned.len(), 1);
 
-    site.quota.store(FILE, SeqCst);
+    volume.quota.store(FILE, SeqCst);
     store(&disk, [2]);
     assert!(reads(&disk, 1) && reads(&disk, 2));
 }
 
 #[test]
-fn a_damaged_ledger_is_rebuilt() {
-    let site = Site::new();
-    let disk = site.open(1, 3);
+fn a_damaged_lock_file_is_rebuilt() {
+    let volume = TestVolume::new();
+    let disk = volume.open(1, 3);
     store(&disk, 1..=3);
-    for (id, ledger) in [(4, &[0; 24][..]), (5, &[]), (6, &[0xff; 24])] {
-        fs::write(site.directory().join(folder::LEDGER), ledger).unwrap();
+    for (id, lock) in [(4, &[0; 24][..]), (5, &[]), (6, &[0xff; 24])] {
+        fs::write(volume.directory().join(folder::LOCK_FILE), lock).unwrap();
         store(&disk, [id]);
-        assert!(reads(&disk, id) && site.bytes() <= 3 * FILE);
-        assert_eq!(disk.stats().bytes, site.bytes());
+        assert!(reads(&disk, id) && volume.bytes() <= 3 * FILE);
+        assert_eq!(disk.stats().bytes, volume.bytes());
     }
 }

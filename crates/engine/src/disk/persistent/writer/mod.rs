@@ -1,6 +1,6 @@
 //! The thread that writes, touches and evicts.
 
-mod upkeep;
+mod maintenance;
 
 use std::fs;
 use std::io;
@@ -9,40 +9,39 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::ledger::{Ledger, Tally};
-use super::shared::Shared;
+use super::directory_lock::{DirectoryLock, Usage};
+use super::shared::SharedIndex;
 use super::volume::{self, Volume};
 use super::{DiskSettings, Key, blob, folder};
-use crate::disk::{KEPT_FREE, too_full};
+use crate::disk::space::{KEPT_FREE, too_full};
 
 /// How often an idle writer looks for what other processes have done.
-const LOOK_AROUND: Duration = Duration::from_secs(1);
+const RESCAN_INTERVAL: Duration = Duration::from_secs(1);
 /// Eviction frees this fraction of the limit beyond the need, since it has to list the directory.
 const SLACK: u64 = 16;
 
 pub struct Writer {
-    shared: Arc<Shared>,
+    shared: Arc<SharedIndex>,
     directory: PathBuf,
     volume: Box<dyn Volume>,
     limit: u64,
-    /// The ledger as it was when the set of stored keys was last known to be right.
-    known: Option<Tally>,
-    next_survey: Instant,
+    /// The recorded usage when the set of stored keys was last known to be right.
+    known: Option<Usage>,
+    next_scan: Instant,
 }
 
 impl Writer {
     pub fn open(settings: &DiskSettings, volume: Box<dyn Volume>) -> io::Result<Self> {
         let directory = settings.directory.clone();
-        let mut ledger = Ledger::lock(&directory)?;
+        let mut lock = DirectoryLock::lock(&directory)?;
         let own = directory.join(hex::encode(settings.namespace));
-        let shared = Arc::new(Shared::new(own, settings.namespace));
-        let mut writer =
-            Self { shared, directory, volume, limit: 0, known: None, next_survey: Instant::now() };
+        let shared = Arc::new(SharedIndex::new(own, settings.namespace));
+        let mut writer = Self { shared, directory, volume, limit: 0, known: None, next_scan: Instant::now() };
         folder::create_private(&writer.shared.folder)?;
 
         let free = writer.volume.free_bytes(&writer.directory)?;
         let mut limit = 0;
-        writer.survey(&mut ledger, |cached| {
+        writer.scan(&mut lock, |cached| {
             limit = settings.max_bytes.unwrap_or_else(|| volume::auto_limit(free, cached));
             if limit == 0 { cached } else { limit }
         })?;
@@ -54,14 +53,15 @@ impl Writer {
         Ok(writer)
     }
 
-    pub fn shared(&self) -> Arc<Shared> {
+    pub fn shared(&self) -> Arc<SharedIndex> {
         Arc::clone(&self.shared)
     }
 
     pub fn run(mut self) {
         let shared = self.shared();
         loop {
-            let mut state = shared.wait_while(LOOK_AROUND, |state| !state.has_work() && !state.has_chores());
+            let mut state =
+                shared.wait_while(RESCAN_INTERVAL, |state| !state.has_work() && !state.needs_maintenance());
             if state.closed {
                 return;
             }
@@ -73,12 +73,12 @@ impl Writer {
             drop(state);
 
             for (key, time) in touches {
-                // Failing, it leaves the blob to be evicted early, or to be found missing.
+                // If this fails, the blob is only evicted early, or found to be missing.
                 drop(folder::private().open(shared.path(&key)).and_then(|file| file.set_modified(time)));
             }
             match next {
                 Some((key, payload)) => self.store(key, payload),
-                None => self.do_chore(),
+                None => self.maintain(),
             }
             shared.change(|state| state.busy = false);
         }
@@ -102,10 +102,10 @@ impl Writer {
 
     fn write(&mut self, key: &Key, payload: &[u8]) -> io::Result<()> {
         let header = blob::header(&self.shared.namespace, key, payload);
-        let mut ledger = Ledger::lock(&self.directory)?;
+        let mut lock = DirectoryLock::lock(&self.directory)?;
         let size = blob::file_bytes(payload.len());
-        let cached = self.make_room(&mut ledger, size)?;
-        self.enter(&mut ledger, cached + size)?;
+        let cached = self.make_room(&mut lock, size)?;
+        self.record_usage(&mut lock, cached + size)?;
 
         let path = self.shared.path(key);
         let part = path.with_extension(folder::PART);
@@ -121,27 +121,27 @@ impl Writer {
         });
         if outcome.is_err() {
             drop(fs::remove_file(&part));
-            self.enter(&mut ledger, cached)?;
+            self.record_usage(&mut lock, cached)?;
         }
         outcome
     }
 
     /// Evicts until `size` more bytes fit, and returns the total that is left.
-    fn make_room(&mut self, ledger: &mut Ledger, size: u64) -> io::Result<u64> {
+    fn make_room(&mut self, lock: &mut DirectoryLock, size: u64) -> io::Result<u64> {
         let free = self.volume.free_bytes(&self.directory)?;
         let limit = self.limit;
         let room = |cached| volume::room(free, cached).min(limit);
-        if let Some(Tally { bytes: cached, .. }) = ledger.tally
+        if let Some(Usage { bytes: cached, .. }) = lock.usage
             && cached.saturating_add(size) <= room(cached)
         {
             return Ok(cached);
         }
         // Where even an empty cache would not make room, what is there is worth keeping.
-        if ledger.tally.is_some_and(|tally| room(tally.bytes) < size) {
+        if lock.usage.is_some_and(|usage| room(usage.bytes) < size) {
             return Err(too_full(KEPT_FREE));
         }
         let mut allowed = None;
-        let cached = self.survey(ledger, |cached| {
+        let cached = self.scan(lock, |cached| {
             allowed = room(cached).checked_sub(size);
             let exceeded = allowed.filter(|&allowed| cached > allowed);
             exceeded.map_or(cached, |allowed| allowed.saturating_sub(room(cached) / SLACK))
@@ -152,9 +152,9 @@ impl Writer {
         Ok(cached)
     }
 
-    fn enter(&mut self, ledger: &mut Ledger, bytes: u64) -> io::Result<()> {
-        let was_known = ledger.tally == self.known;
-        self.known = Some(ledger.enter(bytes)?).filter(|_| was_known);
+    fn record_usage(&mut self, lock: &mut DirectoryLock, bytes: u64) -> io::Result<()> {
+        let was_known = lock.usage == self.known;
+        self.known = Some(lock.record_usage(bytes)?).filter(|_| was_known);
         self.shared.lock().stats.bytes = bytes;
         Ok(())
     }

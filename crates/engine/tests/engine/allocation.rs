@@ -1,0 +1,76 @@
+//! Counts the allocations of the engine's thread between one token and the next. Each thread has its own
+//! count, so the other tests in this binary do not disturb it.
+
+use std::alloc::{GlobalAlloc, Layout, System};
+use std::cell::Cell;
+use std::sync::mpsc;
+
+use riffle_engine::testing::{FakeModel, chaotic_logits};
+use riffle_engine::{Engine, Event, Request, Sampling, Settings, Speculation};
+use riffle_model::{Capacity, DraftShape};
+
+thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+
+struct Counting;
+
+// SAFETY: every call goes on to the system's allocator unchanged.
+unsafe impl GlobalAlloc for Counting {
+    unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
+        ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.alloc(layout) }
+    }
+
+    unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        // SAFETY: the caller's promises are the same.
+        unsafe { System.dealloc(pointer, layout) }
+    }
+}
+
+#[global_allocator]
+static ALLOCATOR: Counting = Counting;
+
+fn samplings() -> [Sampling; 4] {
+    let warm = Sampling { temperature: 1.0, top_p: 0.9, min_p: 0.01, ..Sampling::default() };
+    let penalised = Sampling { presence_penalty: 1.5, repetition_penalty: 1.1, ..warm.clone() };
+    [Sampling::default(), Sampling { top_k: 20, ..warm.clone() }, warm, penalised]
+}
+
+/// The count at each token of a long reply.
+fn allocations(engine: &Engine, sampling: Sampling) -> Vec<usize> {
+    let (sender, counts) = mpsc::sync_channel(2000);
+    let sink = move |event| {
+        if let Event::Token(_) = event {
+            sender.send(ALLOCATIONS.get()).unwrap();
+        }
+    };
+    let _handle = engine.submit(Request { sampling, ..Request::new(vec![1, 2, 3], 2000) }, sink).unwrap();
+    let counts: Vec<_> = counts.iter().collect();
+    assert!(counts[0] > 0, "nothing is being counted");
+    counts
+}
+
+#[test]
+fn nothing_is_allocated_after_the_first_token() {
+    for sampling in samplings() {
+        let capacity = Capacity { rows: 8, outputs: 1, pages: 64, slots: 1, speculative_rows: 0 };
+        let model = FakeModel::new(500, capacity, chaotic_logits);
+        let counts = allocations(&Engine::start(Box::new(model), Settings::default()), sampling);
+        assert_eq!(counts[0], counts[1999]);
+    }
+}
+
+#[test]
+fn nor_when_speculating() {
+    for (sampling, verify_all) in samplings().into_iter().flat_map(|one| [(one.clone(), true), (one, false)])
+    {
+        let capacity = Capacity { rows: 16, outputs: 16, pages: 64, slots: 1, speculative_rows: 16 };
+        let shape = DraftShape { kind: "fake", depth: 7, rows: 8, is_sequential: true };
+        let model = FakeModel::new(100, capacity, chaotic_logits).with_draft(shape, chaotic_logits);
+        let speculation = Speculation { ngrams: true, verify_all };
+        let engine = Engine::start(Box::new(model), Settings { speculation, ..Settings::default() });
+        let counts = allocations(&engine, sampling);
+        assert!(!verify_all || engine.stats().accepted_tokens > 0);
+        assert_eq!(counts[0], counts[1999]);
+    }
+}
