@@ -2,9 +2,9 @@
 
 use riffle_ops::Result;
 
-use crate::matmul::PANEL;
-use crate::memory::{Arena, Memory, Shared};
-use crate::pool::Pool;
+use crate::memory::{Arena, Memory, SharedSlice};
+use crate::panel::PANEL;
+use crate::pool::ThreadPool;
 use crate::simd::LANES;
 
 /// Less work than this many values is not worth another thread.
@@ -47,11 +47,19 @@ impl Buffer {
     }
 
     pub(crate) fn shared(&mut self) -> SharedRows<'_> {
-        SharedRows { values: Shared::new(&mut self.values[..self.rows * self.stride]), stride: self.stride }
+        SharedRows {
+            values: SharedSlice::new(&mut self.values[..self.rows * self.stride]),
+            stride: self.stride,
+        }
     }
 
     /// Gives the buffer this many rows, and calls `work(index, row)` for each on the pool.
-    pub(crate) fn fill(&mut self, pool: &mut Pool, rows: usize, work: impl Fn(usize, &mut [f32]) + Sync) {
+    pub(crate) fn fill(
+        &mut self,
+        pool: &mut ThreadPool,
+        rows: usize,
+        work: impl Fn(usize, &mut [f32]) + Sync,
+    ) {
         self.set_rows(rows);
         let (width, out) = (self.width, self.shared());
         for_rows(pool, rows, width, |row, _| {
@@ -62,7 +70,12 @@ impl Buffer {
 }
 
 /// Calls `work(row, scratch)` for each row, in tasks of a useful size.
-pub(crate) fn for_rows(pool: &mut Pool, rows: usize, width: usize, work: impl Fn(usize, &mut [f32]) + Sync) {
+pub(crate) fn for_rows(
+    pool: &mut ThreadPool,
+    rows: usize,
+    width: usize,
+    work: impl Fn(usize, &mut [f32]) + Sync,
+) {
     let batch = TASK_VALUES.div_ceil(width).max(rows / (8 * pool.threads()));
     pool.run(rows.div_ceil(batch), |task, scratch| {
         (task * batch..rows.min((task + 1) * batch)).for_each(|row| work(row, scratch))
@@ -71,7 +84,7 @@ pub(crate) fn for_rows(pool: &mut Pool, rows: usize, width: usize, work: impl Fn
 
 #[derive(Clone, Copy)]
 pub(crate) struct SharedRows<'a> {
-    pub values: Shared<'a, f32>,
+    pub values: SharedSlice<'a, f32>,
     pub stride: usize,
 }
 

@@ -1,4 +1,5 @@
-//! Measures the CPU's ceilings, with the threads and the instruction set that the kernels use.
+//! Measures the CPU's peak memory bandwidth and arithmetic rate, with the threads and the instruction set
+//! that the kernels use.
 
 use std::hint::black_box;
 
@@ -14,8 +15,8 @@ const READ_BYTES: usize = 2 << 30;
 const TASK_BYTES: usize = 2 << 20;
 /// The memory is timed this much at a time, in rotation, since in a virtual machine parts of it can be slower.
 const WINDOW_TASKS: usize = 256;
-/// How many streams a core reads at once, and the better of these counts. On Zen 5 one is a third faster
-/// than four, but a core with less eager prefetchers needs several.
+/// How many streams a core reads at once; the faster count is reported. On Zen 5 one is a third faster than
+/// four, but a core with less eager prefetchers needs several.
 const STREAMS: [usize; 2] = [1, 4];
 /// How far ahead of its use a line is prefetched, over all streams.
 const AHEAD_LINES: usize = 64;

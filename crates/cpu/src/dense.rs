@@ -6,7 +6,7 @@ use bytemuck::{Pod, Zeroable, cast_ref};
 use half::{bf16, f16};
 use riffle_formats::blocks::{E4M3_FACTOR, e4m3};
 
-use crate::matmul::PANEL;
+use crate::panel::PANEL;
 use crate::simd::{LANES, Math, Simd};
 
 /// A stored type that widens exactly to `f32`.
@@ -64,7 +64,7 @@ pub fn accumulate<S: Simd, E: Element, const T: usize>(
     }
 }
 
-/// The same for the first vector of outputs alone.
+/// As [`accumulate`], for the first vector of outputs alone.
 #[inline(always)]
 pub fn accumulate_first<S: Simd, E: Element, const T: usize>(
     s: S,

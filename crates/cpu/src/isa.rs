@@ -58,7 +58,7 @@ instruction_sets! {
 }
 
 impl Isa {
-    /// Those that this CPU runs, the fastest first.
+    /// The instruction sets that this CPU runs, the fastest first.
     pub fn available() -> impl Iterator<Item = Self> {
         Self::ALL.into_iter().filter(|isa| isa.detect().is_some())
     }

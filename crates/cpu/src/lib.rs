@@ -15,6 +15,7 @@ mod dense;
 mod isa;
 mod matmul;
 mod memory;
+mod panel;
 mod pool;
 mod qos;
 mod rows;
@@ -25,7 +26,7 @@ use riffle_ops::{Error, Result};
 use isa::Instructions;
 pub use isa::Isa;
 use memory::{Arena, Memory};
-use pool::Pool;
+use pool::ThreadPool;
 
 const MAX_THREADS: usize = 1024;
 
@@ -49,7 +50,7 @@ pub struct Cpu {
     isa: Isa,
     instructions: Instructions,
     max_rows: usize,
-    pool: Pool,
+    pool: ThreadPool,
     arena: Arena,
     /// The inputs of the operation under way, in the form that its kernels read.
     activations: Memory<f32>,
@@ -70,7 +71,7 @@ impl Cpu {
         let instructions =
             isa.detect().ok_or_else(|| Error::Unavailable(format!("this CPU does not have {isa}")))?;
         let mut arena = Arena::default();
-        let (pool, activations) = (Pool::new(threads, &mut arena)?, arena.allocate(0)?);
+        let (pool, activations) = (ThreadPool::new(threads, &mut arena)?, arena.allocate(0)?);
         Ok(Self { isa, instructions, max_rows, pool, arena, activations, weight_bytes: 0, is_dry_run: false })
     }
 

@@ -12,7 +12,7 @@ use crate::simd::LINE;
 
 /// Allocations share mappings of this size, so that small ones share huge pages.
 const CHUNK: usize = 128 << 20;
-/// What a range may bring in beyond its ends: whole pages, and the neighbours of a file's.
+/// What a range may make resident beyond its ends: the rest of its pages, and a file's readahead.
 const FRINGE: usize = 128 << 10;
 
 /// Touching one byte of a chunk can make this much of it resident.
@@ -109,16 +109,16 @@ impl<T: Pod> DerefMut for Memory<T> {
 
 /// A slice that the tasks of one job write to, each in its own places.
 #[derive(Clone, Copy)]
-pub struct Shared<'a, T> {
+pub struct SharedSlice<'a, T> {
     start: *mut T,
     len: usize,
     borrow: PhantomData<&'a mut [T]>,
 }
 
 // SAFETY: it stands for a `&mut [T]` whose parts go to different threads.
-unsafe impl<T: Send> Sync for Shared<'_, T> {}
+unsafe impl<T: Send> Sync for SharedSlice<'_, T> {}
 
-impl<'a, T> Shared<'a, T> {
+impl<'a, T> SharedSlice<'a, T> {
     pub fn new(slice: &'a mut [T]) -> Self {
         Self { start: slice.as_mut_ptr(), len: slice.len(), borrow: PhantomData }
     }

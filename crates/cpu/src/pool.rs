@@ -1,8 +1,8 @@
-//! A persistent pool whose jobs start in well under a microsecond.
+//! A persistent thread pool with work stealing, whose jobs start in well under a microsecond.
 //!
-//! Each thread begins with its own run of consecutive tasks, which keeps its memory stream unbroken, and
-//! then helps with the others' runs. A job never waits for a thread that has not joined it, so a
-//! thread that the system has put aside costs only its share of the speed.
+//! Each thread begins with its own queue of consecutive tasks, which keeps its memory stream unbroken, and
+//! then steals from the other queues. A job never waits for a thread that has not joined it, so a thread that
+//! the system has descheduled costs only its share of the speed.
 
 use std::cell::UnsafeCell;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
@@ -14,64 +14,68 @@ use std::time::{Duration, Instant};
 
 use riffle_ops::{Error, Result};
 
-use crate::memory::{Arena, Memory, Shared};
+use crate::memory::{Arena, Memory, SharedSlice};
 use crate::qos;
 
 /// Longer than the pause between two steps, so that threads sleep only when the engine is idle.
 const SPIN: Duration = Duration::from_millis(2);
 
-/// The gate is one word: the job's number, this bit while it can be joined, and the threads inside.
+/// `Shared::state` is one word: the job's number, this bit while threads may join the job, and how many have
+/// joined.
 const OPEN: u64 = 1 << 16;
-const INSIDE: u64 = OPEN - 1;
+const ACTIVE_THREADS: u64 = OPEN - 1;
 const NEXT_JOB: u64 = OPEN << 1;
 
 type Work<'a> = dyn Fn(usize, &mut [f32]) + Sync + 'a;
 
+/// One thread's range of tasks, and its scratch memory.
 #[repr(align(128))]
-struct Seat {
+struct WorkerQueue {
     next: AtomicUsize,
     end: AtomicUsize,
     scratch: Mutex<Memory<f32>>,
 }
 
-struct Hall {
-    gate: AtomicU64,
+struct Shared {
+    state: AtomicU64,
     work: UnsafeCell<&'static Work<'static>>,
-    seats: Vec<Seat>,
+    queues: Vec<WorkerQueue>,
     panicked: AtomicBool,
     closing: AtomicBool,
 }
 
-// SAFETY: `work` is written only while the gate is shut with nobody inside, and read only from inside.
-unsafe impl Sync for Hall {}
+// SAFETY: `work` is written only while the job is closed and has no active thread, and is read only by active
+// threads.
+unsafe impl Sync for Shared {}
 
-pub struct Pool {
-    hall: Arc<Hall>,
-    helpers: Vec<JoinHandle<()>>,
+pub struct ThreadPool {
+    shared: Arc<Shared>,
+    workers: Vec<JoinHandle<()>>,
 }
 
-impl Pool {
+impl ThreadPool {
     /// The caller counts as one of the threads.
     pub fn new(threads: usize, arena: &mut Arena) -> Result<Self> {
-        let seat = |_| Ok(Seat { next: 0.into(), end: 0.into(), scratch: Mutex::new(arena.allocate(0)?) });
-        let hall = Hall {
-            gate: 0.into(),
+        let queue =
+            |_| Ok(WorkerQueue { next: 0.into(), end: 0.into(), scratch: Mutex::new(arena.allocate(0)?) });
+        let shared = Shared {
+            state: 0.into(),
             work: UnsafeCell::new(&|_, _| {}),
-            seats: (0..threads).map(seat).collect::<Result<_>>()?,
+            queues: (0..threads).map(queue).collect::<Result<_>>()?,
             panicked: false.into(),
             closing: false.into(),
         };
-        let mut pool = Self { hall: Arc::new(hall), helpers: Vec::new() };
+        let mut pool = Self { shared: Arc::new(shared), workers: Vec::new() };
         let (started, starts) = mpsc::channel::<()>();
-        for seat in 1..threads {
-            let (hall, started) = (pool.hall.clone(), started.clone());
-            let helper = thread::Builder::new().name(format!("riffle-cpu-{seat}")).spawn(move || {
+        for index in 1..threads {
+            let (shared, started) = (pool.shared.clone(), started.clone());
+            let worker = thread::Builder::new().name(format!("riffle-cpu-{index}")).spawn(move || {
                 qos::raise();
                 drop(started);
-                hall.help(seat)
+                shared.run_worker(index)
             });
             let refused = |cause| Error::Unavailable(format!("cannot start {threads} threads: {cause}"));
-            pool.helpers.push(helper.map_err(refused)?);
+            pool.workers.push(worker.map_err(refused)?);
         }
         // A thread allocates as it starts, which must not happen during a step.
         drop(started);
@@ -80,12 +84,12 @@ impl Pool {
     }
 
     pub fn threads(&self) -> usize {
-        self.hall.seats.len()
+        self.shared.queues.len()
     }
 
     /// Makes every thread's scratch memory at least this long.
     pub fn reserve(&mut self, floats: usize, arena: &mut Arena) -> Result<()> {
-        let mut scratches = self.hall.seats.iter().map(|seat| &seat.scratch);
+        let mut scratches = self.shared.queues.iter().map(|queue| &queue.scratch);
         scratches.try_for_each(|scratch| {
             arena.grow(&mut scratch.lock().unwrap_or_else(PoisonError::into_inner), floats)
         })
@@ -98,7 +102,7 @@ impl Pool {
 
     /// Hands each task one item.
     pub fn each<T: Send>(&mut self, items: &mut [T], work: impl Fn(usize, &mut T) + Sync) {
-        let (count, items) = (items.len(), Shared::new(items));
+        let (count, items) = (items.len(), SharedSlice::new(items));
         // SAFETY: every task has its own index.
         self.run(count, |index, _| work(index, unsafe { &mut items.part(index, 1)[0] }));
     }
@@ -106,38 +110,39 @@ impl Pool {
     fn run_erased(&mut self, tasks: usize, work: &Work) {
         // The caller works too, and need not be the thread that made the pool.
         qos::raise();
-        let hall = &*self.hall;
-        if tasks <= 1 || self.helpers.is_empty() {
-            let mut scratch = hall.seats[0].scratch.lock().unwrap_or_else(PoisonError::into_inner);
+        let shared = &*self.shared;
+        if tasks <= 1 || self.workers.is_empty() {
+            let mut scratch = shared.queues[0].scratch.lock().unwrap_or_else(PoisonError::into_inner);
             return (0..tasks).for_each(|task| work(task, &mut scratch));
         }
-        for (index, seat) in hall.seats.iter().enumerate() {
-            seat.next.store(tasks * index / hall.seats.len(), Relaxed);
-            seat.end.store(tasks * (index + 1) / hall.seats.len(), Relaxed);
+        for (index, queue) in shared.queues.iter().enumerate() {
+            queue.next.store(tasks * index / shared.queues.len(), Relaxed);
+            queue.end.store(tasks * (index + 1) / shared.queues.len(), Relaxed);
         }
-        // SAFETY: the gate is shut and empty, and is so again before `work` goes out of scope.
-        unsafe { *hall.work.get() = std::mem::transmute::<&Work, &'static Work<'static>>(work) };
-        hall.gate.fetch_add(NEXT_JOB | OPEN, Release);
-        self.helpers.iter().for_each(|helper| helper.thread().unpark());
+        // SAFETY: the job is closed and has no active thread, and is so again before `work` goes out of
+        // scope.
+        unsafe { *shared.work.get() = std::mem::transmute::<&Work, &'static Work<'static>>(work) };
+        shared.state.fetch_add(NEXT_JOB | OPEN, Release);
+        self.workers.iter().for_each(|worker| worker.thread().unpark());
 
-        let outcome = catch_unwind(AssertUnwindSafe(|| hall.take_tasks(0, work)));
-        hall.gate.fetch_and(!OPEN, AcqRel);
-        while !spin_until(|| hall.gate.load(Acquire) & INSIDE == 0) {
+        let outcome = catch_unwind(AssertUnwindSafe(|| shared.take_tasks(0, work)));
+        shared.state.fetch_and(!OPEN, AcqRel);
+        while !spin_until(|| shared.state.load(Acquire) & ACTIVE_THREADS == 0) {
             thread::yield_now();
         }
-        let helper_panicked = hall.panicked.swap(false, Relaxed);
+        let worker_panicked = shared.panicked.swap(false, Relaxed);
         outcome.unwrap_or_else(|panic| resume_unwind(panic));
-        assert!(!helper_panicked, "a kernel panicked");
+        assert!(!worker_panicked, "a kernel panicked");
     }
 }
 
-impl Hall {
+impl Shared {
     fn take_tasks(&self, own: usize, work: &Work) {
-        let mut scratch = self.seats[own].scratch.lock().unwrap_or_else(PoisonError::into_inner);
-        for seat in self.seats[own..].iter().chain(&self.seats[..own]) {
-            let end = seat.end.load(Relaxed);
-            while seat.next.load(Relaxed) < end {
-                let task = seat.next.fetch_add(1, Relaxed);
+        let mut scratch = self.queues[own].scratch.lock().unwrap_or_else(PoisonError::into_inner);
+        for queue in self.queues[own..].iter().chain(&self.queues[..own]) {
+            let end = queue.end.load(Relaxed);
+            while queue.next.load(Relaxed) < end {
+                let task = queue.next.fetch_add(1, Relaxed);
                 if task < end {
                     work(task, &mut scratch);
                 }
@@ -145,21 +150,22 @@ impl Hall {
         }
     }
 
-    fn help(&self, seat: usize) {
+    fn run_worker(&self, own: usize) {
         let (mut last_job, mut idle_since) = (0, None);
         while !self.closing.load(Acquire) {
-            let is_new = |gate: u64| gate & OPEN != 0 && gate / NEXT_JOB != last_job;
-            let join = || self.gate.fetch_update(Acquire, Relaxed, |gate| is_new(gate).then_some(gate + 1));
-            if spin_until(|| is_new(self.gate.load(Relaxed)))
-                && let Ok(gate) = join()
+            let is_new = |state: u64| state & OPEN != 0 && state / NEXT_JOB != last_job;
+            let join =
+                || self.state.fetch_update(Acquire, Relaxed, |state| is_new(state).then_some(state + 1));
+            if spin_until(|| is_new(self.state.load(Relaxed)))
+                && let Ok(state) = join()
             {
-                // SAFETY: this thread is inside the gate, so the job stays as it is.
+                // SAFETY: this thread is counted as active, so `work` stays as it is.
                 let work = unsafe { *self.work.get() };
-                if catch_unwind(AssertUnwindSafe(|| self.take_tasks(seat, work))).is_err() {
+                if catch_unwind(AssertUnwindSafe(|| self.take_tasks(own, work))).is_err() {
                     self.panicked.store(true, Relaxed);
                 }
-                self.gate.fetch_sub(1, Release);
-                (last_job, idle_since) = (gate / NEXT_JOB, None);
+                self.state.fetch_sub(1, Release);
+                (last_job, idle_since) = (state / NEXT_JOB, None);
             } else if idle_since.get_or_insert_with(Instant::now).elapsed() < SPIN {
                 thread::yield_now();
             } else {
@@ -180,12 +186,12 @@ fn spin_until(done: impl Fn() -> bool) -> bool {
     })
 }
 
-impl Drop for Pool {
+impl Drop for ThreadPool {
     fn drop(&mut self) {
-        self.hall.closing.store(true, Release);
-        for helper in self.helpers.drain(..) {
-            helper.thread().unpark();
-            let _ = helper.join();
+        self.shared.closing.store(true, Release);
+        for worker in self.workers.drain(..) {
+            worker.thread().unpark();
+            let _ = worker.join();
         }
     }
 }
@@ -196,7 +202,7 @@ mod tests {
 
     #[test]
     fn every_task_runs_once_even_after_a_panic() {
-        let mut pool = Pool::new(5, &mut Arena::default()).unwrap();
+        let mut pool = ThreadPool::new(5, &mut Arena::default()).unwrap();
         for tasks in (0..40).cycle().take(2000) {
             let mut runs = vec![0; tasks];
             pool.each(&mut runs, |_, count| *count += 1);
@@ -206,5 +212,19 @@ mod tests {
                 assert!(catch_unwind(failing).is_err());
             }
         }
+    }
+
+    #[cfg(target_os = "macos")]
+    #[test]
+    fn every_thread_that_takes_a_task_has_the_qos_class() {
+        let mut pool = ThreadPool::new(3, &mut Arena::default()).unwrap();
+        pool.run(300, |_, _| {
+            let (mut class, mut priority) = (libc::qos_class_t::QOS_CLASS_UNSPECIFIED, 0);
+            // SAFETY: both pointers are to live values of the types that it writes.
+            unsafe {
+                libc::pthread_get_qos_class_np(libc::pthread_self(), &raw mut class, &raw mut priority)
+            };
+            assert!(matches!(class, libc::qos_class_t::QOS_CLASS_USER_INITIATED));
+        });
     }
 }

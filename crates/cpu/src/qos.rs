@@ -13,15 +13,3 @@ pub fn raise() {
 
 #[cfg(not(target_os = "macos"))]
 pub fn raise() {}
-
-#[cfg(target_os = "macos")]
-#[test]
-fn every_thread_that_takes_a_task_has_the_class() {
-    let mut pool = crate::Pool::new(3, &mut crate::Arena::default()).unwrap();
-    pool.run(300, |_, _| {
-        let (mut class, mut priority) = (libc::qos_class_t::QOS_CLASS_UNSPECIFIED, 0);
-        // SAFETY: both pointers are to live values of the types that it writes.
-        unsafe { libc::pthread_get_qos_class_np(libc::pthread_self(), &raw mut class, &raw mut priority) };
-        assert!(matches!(class, libc::qos_class_t::QOS_CLASS_USER_INITIATED));
-    });
-}

@@ -1,4 +1,5 @@
-//! The footprint against what the kernel says is resident. One test, as that is the whole process's.
+//! The footprint against what the kernel says is resident. Resident memory belongs to the whole process, so
+//! this test has a binary to itself.
 
 #![cfg(target_os = "linux")]
 
@@ -30,7 +31,7 @@ fn a_dry_run_occupies_nothing_and_foretells_what_is_resident() {
     let mut dry_run = cpu.dry_run(8).unwrap();
 
     let before = resident();
-    let _rehearsed = allocate(&mut dry_run, &tensors, &zeros);
+    let _planned = allocate(&mut dry_run, &tensors, &zeros);
     assert!(resident() < before + MIB);
     let real = allocate(&mut cpu, &tensors, &zeros);
     let (grown, footprint) = (resident() - before, cpu.footprint());

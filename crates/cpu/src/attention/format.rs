@@ -1,15 +1,14 @@
-//! How keys and values lie in a page.
+//! The layout of a page of the KV cache.
 //!
-//! A page holds, for each KV head, its tiles of keys and then its tiles of values. A tile is 32
-//! dimensions of the page's 32 tokens. Keys are stored a dimension at a time and values a token at a
-//! time, so that both scores and outputs come out along the lanes. In int8 a tile ends with a scale
-//! for each token.
+//! A page holds, for each KV head, its tiles of keys and then its tiles of values. A tile is 32 dimensions of
+//! the page's 32 tokens. Keys are stored a dimension at a time and values a token at a time, so that both
+//! scores and outputs come out along the lanes. In int8 a tile ends with a scale for each token.
 
 use half::bf16;
 use riffle_ops::{AttentionShape, KV_SCALE_GROUP, KvFormat, PAGE_TOKENS};
 
 use crate::dense::{Element, Strip};
-use crate::matmul::PANEL;
+use crate::panel::PANEL;
 use crate::simd::{LANES, Math, Simd};
 
 /// The side of a tile.
@@ -84,9 +83,10 @@ pub fn page_bytes(shape: AttentionShape, format: KvFormat) -> usize {
     shape.kv_heads * 2 * shape.head_dim.div_ceil(TILE) * with_format!(format, E => E::TILE_BYTES)
 }
 
-/// Takes a padded query or key to the basis in which the format stores keys. Dot products are unchanged.
+/// For int8 keys, applies a Hadamard rotation to a padded query or key, which spreads outliers over their
+/// scale group. Dot products are unchanged.
 #[inline(always)]
-pub fn change_basis<S: Simd>(s: S, format: KvFormat, head: &mut [f32]) {
+pub fn hadamard_rotate<S: Simd>(s: S, format: KvFormat, head: &mut [f32]) {
     if format == KvFormat::Int8 {
         for group in head.as_chunks_mut().0.as_chunks_mut::<{ TILE / LANES }>().0 {
             let [mut low, mut high] = [s.load(&group[0]), s.load(&group[1])];

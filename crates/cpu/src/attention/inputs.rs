@@ -3,19 +3,20 @@
 use riffle_ops::{AttentionShape, KvFormat, KvInputs, PAGE_TOKENS, Pairing, Step};
 
 use super::KvPages;
-use super::format::{change_basis, store, with_format};
+use super::format::{hadamard_rotate, store, with_format};
 use crate::buffer::Buffer;
 use crate::isa::{Instructions, vectorized};
-use crate::memory::Shared;
-use crate::pool::Pool;
+use crate::memory::SharedSlice;
+use crate::pool::ThreadPool;
 use crate::simd::{Math, Simd};
 use crate::{Cpu, rows};
 
 impl KvPages {
-    /// Given queries, also fills their slice as `[kv_head, row, head of its group, dim]`, scaled for the softmax.
+    /// Stores the step's keys and values in the KV cache. Given `queries`, also writes them to the slice as
+    /// `[kv_head, row, head of its group, dim]`, scaled for the softmax.
     pub(crate) fn take_inputs(
         &mut self,
-        pool: &mut Pool,
+        pool: &mut ThreadPool,
         instructions: Instructions,
         step: &Step,
         inputs: &KvInputs<Cpu>,
@@ -23,7 +24,8 @@ impl KvPages {
     ) {
         let Self { shape, format, dim, page_bytes, .. } = *self;
         let (head_dim, head_bytes) = (shape.head_dim, page_bytes / shape.kv_heads);
-        let (pages, queries) = (Shared::new(&mut self.bytes), queries.map(|(x, out)| (x, Shared::new(out))));
+        let (pages, queries) =
+            (SharedSlice::new(&mut self.bytes), queries.map(|(x, out)| (x, SharedSlice::new(out))));
         let touched = || {
             step.spans().iter().flat_map(|span| {
                 let end = span.index_of(span.rows.end).div_ceil(PAGE_TOKENS);
@@ -44,11 +46,11 @@ impl KvPages {
             let entry = &mut scratch[..2 * dim];
             entry.fill(0.0);
             for row in span.rows.clone().filter(|&row| span.index_of(row) / PAGE_TOKENS == index) {
-                let turn = Turn { shape, format, rotations: inputs.rotations.row(row) };
+                let transform = HeadTransform { shape, format, rotations: inputs.rotations.row(row) };
                 let heads = inputs.entries.map(|pair| pair.map(|x| &x.row(row)[kv_head * head_dim..][..head_dim]));
                 vectorized!(instructions, s => {
                     if let Some([key, value]) = heads {
-                        turn.apply(s, key, inputs.norms.map(|norms| (&norms.key[..], norms.epsilon)), &mut entry[..dim]);
+                        transform.apply(s, key, inputs.norms.map(|norms| (&norms.key[..], norms.epsilon)), &mut entry[..dim]);
                         entry[dim..][..head_dim].copy_from_slice(value);
                         if let Some(norms) = inputs.norms.filter(|norms| norms.values) {
                             rows::scale(s, &mut entry[dim..], s.inverse_rms(value, norms.epsilon));
@@ -61,7 +63,7 @@ impl KvPages {
                     let group = unsafe { prepared.part(first * dim, shape.group() * dim) };
                     for (head, out) in (kv_head * shape.group()..).zip(group.chunks_exact_mut(dim)) {
                         let query = &queries.row(row)[head * shape.query_stride()..][..head_dim];
-                        turn.apply(s, query, inputs.norms.map(|norms| (&norms.query[..], norms.epsilon)), out);
+                        transform.apply(s, query, inputs.norms.map(|norms| (&norms.query[..], norms.epsilon)), out);
                         rows::scale(s, out, (head_dim as f32).sqrt().recip());
                     }
                 });
@@ -70,13 +72,14 @@ impl KvPages {
     }
 }
 
-struct Turn<'a> {
+/// What a query or key head goes through before attention: the norm, RoPE, and the format's rotation.
+struct HeadTransform<'a> {
     shape: AttentionShape,
     format: KvFormat,
     rotations: &'a [f32],
 }
 
-impl Turn<'_> {
+impl HeadTransform<'_> {
     #[inline(always)]
     fn apply<S: Simd>(&self, s: S, head: &[f32], norm: Option<(&[f32], f32)>, padded: &mut [f32]) {
         let (out, padding) = padded.split_at_mut(head.len());
@@ -99,6 +102,6 @@ impl Turn<'_> {
                 out.as_chunks_mut().0.iter_mut().zip(angles).for_each(|([a, b], angle)| rotate(a, b, angle));
             }
         }
-        change_basis(s, self.format, padded);
+        hadamard_rotate(s, self.format, padded);
     }
 }

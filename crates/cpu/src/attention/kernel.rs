@@ -11,11 +11,11 @@ use crate::simd::{LANES, LINE, Math, Simd, prefetch};
 pub const SEGMENT: usize = 256;
 const VECTORS: usize = TILE / LANES;
 
-/// Softmax over some of a query's keys, laid out as the weighted sum of their values and then a vector
-/// that starts with the highest score and the sum of the weights.
-pub struct Partial;
+/// An online softmax over some of a query's keys. It is laid out as the weighted sum of their values, then a
+/// vector that starts with the highest score and the sum of the weights.
+pub struct PartialSoftmax;
 
-impl Partial {
+impl PartialSoftmax {
     pub const fn len(dim: usize) -> usize {
         dim + LANES
     }
@@ -56,16 +56,17 @@ impl Partial {
 pub struct Segment<'a> {
     /// One KV head's part of each page.
     pub pages: &'a [&'a [u8]],
-    /// The same of whatever will be read next.
+    /// The pages of the next segment, to prefetch.
     pub next_pages: &'a [&'a [u8]],
     /// Padded to whole tiles.
     pub dim: usize,
-    /// The dimensions after these are zeros.
+    /// How many dimensions hold data. The rest are zeros.
     pub used: usize,
 }
 
 impl Segment<'_> {
-    /// `queries` is `[T, dim]`, already scaled. `visible` has each one's keys here, the last ending last.
+    /// `queries` is `[T, dim]`, already scaled. `visible` has the keys of this segment that each query
+    /// attends to; the last query's range must end last.
     pub fn attend<S: Simd, E: Stored, const T: usize>(
         &self,
         s: S,
@@ -80,7 +81,7 @@ impl Segment<'_> {
                 let (skipped, keys) = (visible[0].start / TILE, visible[T - 1].end);
                 let mut weights = [[0.0; SEGMENT]; T];
                 self.score::<S, E, T>(s, queries, skipped, keys, &mut weights);
-                for (row, partial) in partials.chunks_exact_mut(Partial::len(self.dim)).enumerate() {
+                for (row, partial) in partials.chunks_exact_mut(PartialSoftmax::len(self.dim)).enumerate() {
                     softmax(s, &mut weights[row][..keys.next_multiple_of(TILE)], &visible[row], partial);
                 }
                 self.add_values::<S, E, T>(s, &weights, skipped, keys, partials);
@@ -137,7 +138,7 @@ impl Segment<'_> {
         keys: usize,
         partials: &mut [f32],
     ) {
-        let (tiles, stride) = (self.dim / TILE, Partial::len(self.dim));
+        let (tiles, stride) = (self.dim / TILE, PartialSoftmax::len(self.dim));
         let mut scaled = [[0.0; TILE]; T];
         for part in 0..tiles {
             let mut sums = [[s.zero(); T]; VECTORS];
@@ -183,7 +184,7 @@ fn prefetch_tile<E: Stored>(page: &[u8], tile: usize) {
     }
 }
 
-/// Turns scores into weights on the partial's scale, and counts them into it.
+/// Turns scores into weights relative to the partial's peak, and adds them to its total.
 #[inline(always)]
 fn softmax<S: Simd>(s: S, scores: &mut [f32], visible: &Range<usize>, partial: &mut [f32]) {
     scores[..visible.start].fill(f32::NEG_INFINITY);
@@ -193,7 +194,7 @@ fn softmax<S: Simd>(s: S, scores: &mut [f32], visible: &Range<usize>, partial: &
     for scores in &*scores {
         peaks = s.max(peaks, s.load(scores));
     }
-    let peak = s.splat(Partial::raise_peak(s, partial, s.max_lane(peaks)));
+    let peak = s.splat(PartialSoftmax::raise_peak(s, partial, s.max_lane(peaks)));
     let mut total = s.zero();
     for scores in scores {
         let weights = s.exp(s.sub(s.load(scores), peak));

@@ -1,8 +1,8 @@
-//! Attention over paged keys and values.
+//! Paged attention over the KV cache.
 //!
-//! The query heads that share a KV head go through it together. Segments of keys are dealt in turn to
-//! a fixed number of *strands*; each strand keeps its own softmax, and the strands are merged in order.
-//! A short step can therefore give strands to different threads and still get the same bits.
+//! The query heads that share a KV head are computed together. Segments of keys are dealt round-robin to a
+//! fixed number of split-K *partitions*; each partition keeps its own softmax, and the partitions are merged
+//! in order. A short step can therefore give partitions to different threads and still get the same bits.
 
 mod format;
 mod inputs;
@@ -15,16 +15,16 @@ use riffle_ops::{AttentionShape, KvFormat, KvInputs, PAGE_TOKENS, Result, Span, 
 use crate::Cpu;
 use crate::buffer::{Buffer, SharedRows};
 use crate::isa::vectorized;
-use crate::memory::{Memory, Shared};
+use crate::memory::{Memory, SharedSlice};
 use crate::simd::{LANES, Math, Simd, with_rows};
 pub use format::page_bytes;
 use format::{Stored, TILE, with_format};
-use kernel::{Partial, SEGMENT, Segment};
+use kernel::{PartialSoftmax, SEGMENT, Segment};
 
-const STRANDS: usize = 16;
-/// Queries that go through a segment while it is in the cache.
+const PARTITIONS: usize = 16;
+/// How many queries attend to a segment while it is in the CPU's cache.
 const BLOCK_QUERIES: usize = 64;
-/// The longest step whose strands are shared out.
+/// The most rows of a step whose partitions run on different threads.
 const SPLIT_ROWS: usize = 32;
 
 pub struct KvPages {
@@ -37,12 +37,12 @@ pub struct KvPages {
 }
 
 /// Consecutive rows of one sequence, with the queries of one KV head.
-struct Block<'a> {
+struct QueryBlock<'a> {
     span: &'a Span,
-    table: &'a [u32],
+    block_table: &'a [u32],
     rows: Range<usize>,
     kv_head: usize,
-    /// Those that any of its rows sees.
+    /// The keys that any row of this block attends to.
     keys: Range<usize>,
 }
 
@@ -56,9 +56,9 @@ impl KvPages {
 
     /// Makes room for queries with this many heads.
     pub(crate) fn reserve(&self, cpu: &mut Cpu, heads: usize) -> Result<()> {
-        let (len, group) = (Partial::len(self.dim), heads / self.shape.kv_heads);
+        let (len, group) = (PartialSoftmax::len(self.dim), heads / self.shape.kv_heads);
         cpu.arena
-            .grow(&mut cpu.activations, heads * (cpu.max_rows * self.dim + SPLIT_ROWS * STRANDS * len))?;
+            .grow(&mut cpu.activations, heads * (cpu.max_rows * self.dim + SPLIT_ROWS * PARTITIONS * len))?;
         cpu.pool.reserve(2 * BLOCK_QUERIES.max(group) * len, &mut cpu.arena)
     }
 
@@ -85,45 +85,46 @@ impl KvPages {
         self.take_inputs(&mut cpu.pool, instructions, step, inputs, Some((x, queries)));
 
         out.set_rows(rows);
-        let job = Job { pages: self, step, queries, gates: x, out: out.shared() };
-        let (blocks, len) = (job.blocks().count(), Partial::len(self.dim));
+        let job = AttentionJob { pages: self, step, queries, gates: x, out: out.shared() };
+        let (blocks, len) = (job.blocks().count(), PartialSoftmax::len(self.dim));
         let longest = step.spans().iter().map(|span| span.past + span.rows.len()).max().unwrap_or(0);
-        let strands = STRANDS.min(longest.div_ceil(SEGMENT));
+        let partitions = PARTITIONS.min(longest.div_ceil(SEGMENT));
         let block = |index| job.blocks().nth(index).expect("tasks are counted from the blocks");
 
-        if rows > SPLIT_ROWS || strands == 1 {
-            // The later rows of a prompt cost more, so they go first and the cheap ones fill the gaps.
+        if rows > SPLIT_ROWS || partitions == 1 {
+            // The later rows of a prompt cost more, so they go first and the cheap rows fill the gaps.
             return cpu.pool.run(blocks, |task, scratch| {
                 let block = block(blocks - 1 - task);
                 let size = job.queries_of(&block).len() * len;
-                let (merged, strand) = scratch[..2 * size].split_at_mut(size);
+                let (merged, partition) = scratch[..2 * size].split_at_mut(size);
                 vectorized!(instructions, s => {
-                    job.strand(s, &block, 0, merged);
-                    for index in 1..STRANDS.min(block.keys.end.div_ceil(SEGMENT)) {
-                        job.strand(s, &block, index, strand);
-                        merge(s, merged, strand, len);
+                    job.partition(s, &block, 0, merged);
+                    for index in 1..PARTITIONS.min(block.keys.end.div_ceil(SEGMENT)) {
+                        job.partition(s, &block, index, partition);
+                        merge(s, merged, partition, len);
                     }
                     job.finish(s, &block, merged);
                 });
             });
         }
 
-        let (strand_len, partials) = (rows * self.shape.heads * len, Shared::new(partials));
-        let partials_of = |block: &Block, strand: usize| {
+        let (partition_len, partials) = (rows * self.shape.heads * len, SharedSlice::new(partials));
+        let partials_of = |block: &QueryBlock, partition: usize| {
             let queries = job.queries_of(block);
-            // SAFETY: in the first job a task has one strand of a block; in the second, all of them.
-            unsafe { partials.part(strand * strand_len + queries.start * len, queries.len() * len) }
+            // SAFETY: in the first job a task has one partition of a block; in the second, all of that
+            // block's.
+            unsafe { partials.part(partition * partition_len + queries.start * len, queries.len() * len) }
         };
-        cpu.pool.run(blocks * strands, |task, _| {
-            let (block, strand) = (block(task / strands), task % strands);
-            vectorized!(instructions, s => job.strand(s, &block, strand, partials_of(&block, strand)));
+        cpu.pool.run(blocks * partitions, |task, _| {
+            let (block, partition) = (block(task / partitions), task % partitions);
+            vectorized!(instructions, s => job.partition(s, &block, partition, partials_of(&block, partition)));
         });
         cpu.pool.run(blocks, |task, _| {
             let block = block(task);
             let merged = partials_of(&block, 0);
             vectorized!(instructions, s => {
-                for strand in 1..strands {
-                    merge(s, merged, partials_of(&block, strand), len);
+                for partition in 1..partitions {
+                    merge(s, merged, partials_of(&block, partition), len);
                 }
                 job.finish(s, &block, merged);
             });
@@ -134,11 +135,11 @@ impl KvPages {
 #[inline(always)]
 fn merge<S: Simd>(s: S, partials: &mut [f32], others: &[f32], len: usize) {
     for (partial, other) in partials.chunks_exact_mut(len).zip(others.chunks_exact(len)) {
-        Partial::merge(s, partial, other);
+        PartialSoftmax::merge(s, partial, other);
     }
 }
 
-struct Job<'a> {
+struct AttentionJob<'a> {
     pages: &'a KvPages,
     step: &'a Step,
     /// `[kv_head, row, head of its group, dim]`
@@ -147,8 +148,8 @@ struct Job<'a> {
     out: SharedRows<'a>,
 }
 
-impl<'a> Job<'a> {
-    fn blocks(&self) -> impl Iterator<Item = Block<'a>> {
+impl<'a> AttentionJob<'a> {
+    fn blocks(&self) -> impl Iterator<Item = QueryBlock<'a>> {
         let (step, shape) = (self.step, self.pages.shape);
         let size = (BLOCK_QUERIES / shape.group()).max(1);
         (0..shape.kv_heads).flat_map(move |kv_head| {
@@ -156,46 +157,53 @@ impl<'a> Job<'a> {
                 span.rows.clone().step_by(size).map(move |first| {
                     let rows = first..span.rows.end.min(first + size);
                     let keys = shape.mask.keys(span, first).start..shape.mask.keys(span, rows.end - 1).end;
-                    Block { span, table: step.pages(span), rows, kv_head, keys }
+                    QueryBlock { span, block_table: step.pages(span), rows, kv_head, keys }
                 })
             })
         })
     }
 
-    fn queries_of(&self, block: &Block) -> Range<usize> {
+    fn queries_of(&self, block: &QueryBlock) -> Range<usize> {
         let index = |row| (block.kv_head * self.step.tokens().len() + row) * self.pages.shape.group();
         index(block.rows.start)..index(block.rows.end)
     }
 
     /// The block's head of each page in the segment at `start`, and how many pages there are.
-    fn segment_pages(&self, block: &Block, start: usize) -> ([&'a [u8]; SEGMENT / PAGE_TOKENS], usize) {
+    fn segment_pages(&self, block: &QueryBlock, start: usize) -> ([&'a [u8]; SEGMENT / PAGE_TOKENS], usize) {
         let (mut pages, size) = ([&[][..]; _], self.pages.page_bytes / self.pages.shape.kv_heads);
         let count = block.keys.end.saturating_sub(start).min(SEGMENT).div_ceil(PAGE_TOKENS);
         for (index, page) in pages[..count].iter_mut().enumerate() {
-            *page =
-                &self.pages.page(block.table[start / PAGE_TOKENS + index])[block.kv_head * size..][..size];
+            *page = &self.pages.page(block.block_table[start / PAGE_TOKENS + index])[block.kv_head * size..]
+                [..size];
         }
         (pages, count)
     }
 
     #[inline(always)]
-    fn strand<S: Simd>(&self, s: S, block: &Block, strand: usize, partials: &mut [f32]) {
-        with_format!(self.pages.format, E => self.strand_of::<S, E>(s, block, strand, partials));
+    fn partition<S: Simd>(&self, s: S, block: &QueryBlock, partition: usize, partials: &mut [f32]) {
+        with_format!(self.pages.format, E => self.partition_of::<S, E>(s, block, partition, partials));
     }
 
-    fn strand_of<S: Simd, E: Stored>(&self, s: S, block: &Block, strand: usize, partials: &mut [f32]) {
+    fn partition_of<S: Simd, E: Stored>(
+        &self,
+        s: S,
+        block: &QueryBlock,
+        partition: usize,
+        partials: &mut [f32],
+    ) {
         let (dim, group, queries) = (self.pages.dim, self.pages.shape.group(), self.queries_of(block));
         // The Hadamard transform spreads a key over its padding.
-        let (len, used) = (Partial::len(dim), if E::SCALED { dim } else { self.pages.shape.head_dim });
-        partials.chunks_exact_mut(len).for_each(Partial::clear);
+        let (len, used) = (PartialSoftmax::len(dim), if E::SCALED { dim } else { self.pages.shape.head_dim });
+        partials.chunks_exact_mut(len).for_each(PartialSoftmax::clear);
         let tile = queries.len().div_ceil(queries.len().div_ceil(S::TILE_ROWS));
-        for start in (strand * SEGMENT..block.keys.end).step_by(STRANDS * SEGMENT) {
+        for start in (partition * SEGMENT..block.keys.end).step_by(PARTITIONS * SEGMENT) {
             if start + SEGMENT <= block.keys.start {
                 continue;
             }
-            let next = Some(start + STRANDS * SEGMENT).filter(|&next| next < block.keys.end);
+            let next = Some(start + PARTITIONS * SEGMENT).filter(|&next| next < block.keys.end);
             let (pages, count) = self.segment_pages(block, start);
-            let (next_pages, next_count) = self.segment_pages(block, next.unwrap_or((strand + 1) * SEGMENT));
+            let (next_pages, next_count) =
+                self.segment_pages(block, next.unwrap_or((partition + 1) * SEGMENT));
             let segment =
                 Segment { pages: &pages[..count], next_pages: &next_pages[..next_count], dim, used };
             for (index, partials) in partials.chunks_mut(tile * len).enumerate() {
@@ -213,16 +221,16 @@ impl<'a> Job<'a> {
 
     /// Divides by the sum of the weights, and applies the gate.
     #[inline(always)]
-    fn finish<S: Simd>(&self, s: S, block: &Block, partials: &[f32]) {
+    fn finish<S: Simd>(&self, s: S, block: &QueryBlock, partials: &[f32]) {
         let shape = self.pages.shape;
-        for (query, partial) in partials.chunks_exact(Partial::len(self.pages.dim)).enumerate() {
+        for (query, partial) in partials.chunks_exact(PartialSoftmax::len(self.pages.dim)).enumerate() {
             let row = block.rows.start + query / shape.group();
             let head = block.kv_head * shape.group() + query % shape.group();
             let gates =
                 &self.gates.row(row)[head * shape.query_stride()..][shape.head_dim..shape.query_stride()];
             // SAFETY: only this block has this head of this row.
             let out = unsafe { self.out.part(row, head * shape.head_dim, shape.head_dim) };
-            let inverse = s.splat(Partial::total(partial).recip());
+            let inverse = s.splat(PartialSoftmax::total(partial).recip());
             for at in (0..shape.head_dim).step_by(LANES) {
                 let mean = s.mul(s.read(partial, at), inverse);
                 s.write(out, at, if shape.gated { s.gated(mean, s.read(gates, at)) } else { mean });

@@ -7,17 +7,17 @@ use riffle_ops::{DeltaShape, DeltaWeights};
 
 use super::recurrence::Run;
 use crate::buffer::{Buffer, SharedRows};
-use crate::matmul::PANEL;
+use crate::panel::PANEL;
 use crate::simd::{LANES, Math, Simd, prefetch};
 use crate::{Cpu, rows};
 
 /// Rows that go through the recurrence together. Their inputs stay in L2.
 const RUN_ROWS: usize = 64;
-/// How many rows ahead the inputs are asked for: rows are too far apart for the hardware to guess.
+/// How many rows ahead the inputs are prefetched: rows are too far apart for the hardware prefetcher.
 const PREFETCH_ROWS: usize = 8;
 
-/// A key head's share of a state is its value heads' memories, then the last inputs of the convolution
-/// for its query, its key and each of its values, each as `[conv_taps - 1, dim]`.
+/// A key head's share of a state: the recurrent state matrix of each of its value heads, then the
+/// convolution's last inputs for its query, its key and each of its values, each as `[conv_taps - 1, dim]`.
 #[derive(Clone, Copy)]
 pub struct HeadLayout {
     pub shape: DeltaShape,
@@ -125,7 +125,8 @@ impl Head<'_> {
         [(self.weights.decay_rate[head] * softplus).exp(), rows::logistic(beta.row(row)[head])]
     }
 
-    /// Gives a padded row for each of `rows`, and moves `history` past them. `window` has room for both.
+    /// The causal convolution. Returns a padded row for each of `rows`, and advances `history` past them.
+    /// `window` has room for the history and the rows.
     #[inline(always)]
     fn convolve<'w, S: Simd>(
         &self,

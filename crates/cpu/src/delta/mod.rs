@@ -8,15 +8,16 @@ use riffle_ops::{Backend, DeltaInputs, DeltaShape, DeltaWeights, Result, Step};
 use crate::Cpu;
 use crate::buffer::Buffer;
 use crate::isa::vectorized;
-use crate::memory::{Memory, Shared};
+use crate::memory::{Memory, SharedSlice};
 use head::{Head, HeadLayout};
 
 pub struct DeltaStates {
     layout: HeadLayout,
     /// `[slot, key_head]`
     states: Memory<f32>,
-    /// For each slot, the mixed inputs, alpha and beta of its last speculative span.
-    tapes: Vec<[Buffer; 3]>,
+    /// For each slot, the mixed inputs, alpha and beta of its last speculative span. `commit` replays the
+    /// accepted rows from here.
+    rollback_buffers: Vec<[Buffer; 3]>,
 }
 
 pub fn state_len(shape: DeltaShape) -> usize {
@@ -33,10 +34,10 @@ impl DeltaStates {
         let layout = HeadLayout::new(shape);
         cpu.pool.reserve(layout.scratch_len() + layout.state_len(), &mut cpu.arena)?;
         let states = cpu.arena.allocate(slots.saturating_mul(state_len(shape)))?;
-        let mut tape = |width| cpu.buffer(speculative_rows, width);
-        let tapes = (0..slots)
-            .map(|_| Ok([tape(shape.channels())?, tape(shape.value_heads)?, tape(shape.value_heads)?]));
-        Ok(Self { layout, states, tapes: tapes.collect::<Result<_>>()? })
+        let mut buffer = |width| cpu.buffer(speculative_rows, width);
+        let rollback_buffers = (0..slots)
+            .map(|_| Ok([buffer(shape.channels())?, buffer(shape.value_heads)?, buffer(shape.value_heads)?]));
+        Ok(Self { layout, states, rollback_buffers: rollback_buffers.collect::<Result<_>>()? })
     }
 
     pub(crate) fn slot(&self, slot: usize) -> &[f32] {
@@ -62,7 +63,7 @@ impl DeltaStates {
         assert!(inputs.mixed.rows() == step.tokens().len() && out.width() == layout.shape.value_width());
         out.set_rows(step.tokens().len());
         let (output, inputs) = (Some((inputs.gate, out.shared())), [inputs.mixed, inputs.alpha, inputs.beta]);
-        let (states, spans) = (Shared::new(&mut self.states), step.spans());
+        let (states, spans) = (SharedSlice::new(&mut self.states), step.spans());
         cpu.pool.run(spans.len() * key_heads, |task, scratch| {
             let (span, key_head) = (&spans[task % spans.len()], task / spans.len());
             // SAFETY: a step has each slot once, and each of its key heads has one task.
@@ -81,20 +82,20 @@ impl DeltaStates {
         });
 
         for span in spans.iter().filter(|span| span.speculative) {
-            for (tape, input) in self.tapes[span.slot].iter_mut().zip(inputs) {
-                tape.set_rows(span.rows.len());
+            for (buffer, input) in self.rollback_buffers[span.slot].iter_mut().zip(inputs) {
+                buffer.set_rows(span.rows.len());
                 span.rows
                     .clone()
                     .enumerate()
-                    .for_each(|(index, row)| tape.row_mut(index).copy_from_slice(input.row(row)));
+                    .for_each(|(index, row)| buffer.row_mut(index).copy_from_slice(input.row(row)));
             }
         }
     }
 
     pub(crate) fn commit(&mut self, cpu: &mut Cpu, weights: &DeltaWeights<Cpu>, slot: usize, rows: usize) {
         let (layout, instructions, len) = (self.layout, cpu.instructions, self.layout.state_len());
-        let (states, inputs) = (Shared::new(&mut self.states), self.tapes[slot].each_ref());
-        assert!(rows <= inputs[0].rows(), "the tape has fewer than {rows} rows");
+        let (states, inputs) = (SharedSlice::new(&mut self.states), self.rollback_buffers[slot].each_ref());
+        assert!(rows <= inputs[0].rows(), "the rollback buffer has fewer than {rows} rows");
         cpu.pool.run(layout.shape.key_heads, |key_head, scratch| {
             let head = Head { layout, key_head, weights, inputs, output: None };
             // SAFETY: each key head has one task, and there are no outputs.
@@ -102,6 +103,6 @@ impl DeltaStates {
                 head.run(s, 0..rows, states.part((slot * layout.shape.key_heads + key_head) * len, len), scratch);
             });
         });
-        self.tapes[slot].iter_mut().for_each(|tape| tape.set_rows(0));
+        self.rollback_buffers[slot].iter_mut().for_each(|buffer| buffer.set_rows(0));
     }
 }

@@ -5,11 +5,11 @@
 //! it with the next row's key.
 
 use crate::dense::Strip;
-use crate::matmul::PANEL;
+use crate::panel::PANEL;
 use crate::simd::{LANES, Math, Simd, prefetch};
 
 const VECTORS: usize = PANEL / LANES;
-/// How far ahead of the first pass the state is asked for, in strips.
+/// How far ahead of the first pass the state is prefetched, in strips.
 const PREFETCH_STRIPS: usize = 32;
 
 /// A run of rows for one head. Both dimensions are padded with zeros to whole panels.
@@ -18,12 +18,13 @@ pub struct Run<'a> {
     pub queries: &'a [f32],
     pub keys: &'a [f32],
     pub key_dim: usize,
-    /// For each row: what the state is multiplied by, and how much of the error is written.
+    /// For each row: the decay that the state is multiplied by, and beta, the share of the error that is
+    /// written.
     pub gates: &'a [[f32; 2]],
 }
 
 impl Run<'_> {
-    /// `values` is `[rows, value_dim]`, and is replaced by the readings.
+    /// `values` is `[rows, value_dim]`, and is replaced by the outputs.
     #[inline(always)]
     pub fn advance<S: Simd>(&self, s: S, state: &mut [Strip<f32>], values: &mut [f32]) {
         for (index, block) in state.chunks_exact_mut(self.key_dim).enumerate() {

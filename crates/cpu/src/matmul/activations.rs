@@ -1,33 +1,35 @@
-//! Rows of activations, made ready for one kind of weights.
+//! Rows of activations, quantized as one type of weights needs them.
 //!
-//! They are stored as `[span][row]`, so a kernel finds a tile's rows at fixed offsets and the next
-//! tile's right after them.
+//! They are stored as `[span][row]`, so a kernel finds a tile's rows at fixed offsets and the next tile's
+//! right after them.
+
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
 use riffle_formats::DType;
 
-use super::Matrix;
 use super::layout::{Layout, SPAN, UNIT};
+use super::matrix::Matrix;
 use crate::Cpu;
 use crate::buffer::{Buffer, for_rows};
 use crate::isa::vectorized;
-use crate::memory::Shared;
+use crate::memory::SharedSlice;
 use crate::simd::{Dot, LANES, Math, Simd};
 
-/// One span of one row, in signed bytes. A second pass has a record too, but only for its codes.
+/// One span of one row, in signed bytes. A second pass has one of these too, but uses only its codes.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
-pub struct Record {
+pub struct QuantizedSpan {
     pub codes: [[i8; LANES]; SPAN / LANES],
-    /// For each block.
+    /// The scale of each block.
     pub steps: [f32; SPAN / UNIT],
-    /// What sums of codes take from the products, as the form's [`Correction`] has it.
+    /// Terms that cancel the weights' offsets or apply their mins, as the format's [`Correction`] describes.
     pub corrections: [i32; SPAN / 8],
 }
 
-/// Types of the same form can share their activations.
+/// Weight types with the same activation format can share their quantized activations.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Form {
+pub enum ActivationFormat {
     Floats,
     Bytes { block: usize, factor: f32, passes: usize, correction: Correction },
 }
@@ -51,7 +53,7 @@ enum Word {
     OffsetHalves(i32),
 }
 
-impl Form {
+impl ActivationFormat {
     pub fn of(dtype: DType, dot: Dot) -> Self {
         let Some(layout) = Layout::of(dtype) else { return Self::Floats };
         let (columns, word) = match (layout.has_mins, dot.is_narrow()) {
@@ -59,7 +61,7 @@ impl Form {
             (true, _) => (layout.group, Word::Float),
             (false, false) => (layout.group, Word::Offset(layout.offset)),
             (false, true) => {
-                // Of two passes the second takes all of it, and counts sixteen times.
+                // With two passes, the second carries the whole offset, and its products count sixteen times.
                 let offset = if layout.has_whole_bytes() { layout.offset / 16 } else { layout.offset };
                 (4 * layout.narrow_run(), Word::OffsetHalves(offset))
             }
@@ -76,7 +78,7 @@ impl Form {
     pub fn record_len(self) -> usize {
         match self {
             Self::Floats => SPAN,
-            Self::Bytes { passes, .. } => passes * size_of::<Record>() / size_of::<f32>(),
+            Self::Bytes { passes, .. } => passes * size_of::<QuantizedSpan>() / size_of::<f32>(),
         }
     }
 
@@ -85,11 +87,22 @@ impl Form {
     }
 }
 
+impl Matrix {
+    /// Whether activations that were prepared for one matrix serve the other.
+    pub(super) fn shares_inputs(&self, other: &Self, dot: Dot) -> bool {
+        let [own, others] = [self, other]
+            .map(|matrix| (ActivationFormat::of(matrix.dtype, dot), matrix.basis.as_ref().map(Arc::as_ptr)));
+        own == others
+    }
+}
+
 /// Fills the CPU's activations with the given rows of `x`, or with all of them, as the matrix needs them.
 pub fn prepare(cpu: &mut Cpu, matrix: &Matrix, x: &Buffer, sources: Option<&[usize]>) {
-    let (rows, form) =
-        (sources.map_or(x.rows(), <[usize]>::len), Form::of(matrix.dtype, cpu.instructions.dot()));
-    let (out, instructions) = (Shared::new(&mut cpu.activations), cpu.instructions);
+    let (rows, format) = (
+        sources.map_or(x.rows(), <[usize]>::len),
+        ActivationFormat::of(matrix.dtype, cpu.instructions.dot()),
+    );
+    let (out, instructions) = (SharedSlice::new(&mut cpu.activations), cpu.instructions);
     for_rows(&mut cpu.pool, rows, x.width(), |row, scratch| {
         let mut values = x.row(sources.map_or(row, |sources| sources[row]));
         if let Some(basis) = &matrix.basis {
@@ -98,11 +111,11 @@ pub fn prepare(cpu: &mut Cpu, matrix: &Matrix, x: &Buffer, sources: Option<&[usi
         }
         for (span, values) in values.chunks(SPAN).enumerate() {
             // SAFETY: each row is visited once, and has its own record in every span.
-            let out = unsafe { out.part((span * rows + row) * form.record_len(), form.record_len()) };
-            match form {
-                Form::Floats => out[..values.len()].copy_from_slice(values),
-                Form::Bytes { .. } => {
-                    vectorized!(instructions, s => quantize(s, form, values, cast_slice_mut(out)));
+            let out = unsafe { out.part((span * rows + row) * format.record_len(), format.record_len()) };
+            match format {
+                ActivationFormat::Floats => out[..values.len()].copy_from_slice(values),
+                ActivationFormat::Bytes { .. } => {
+                    vectorized!(instructions, s => quantize(s, format, values, cast_slice_mut(out)));
                 }
             }
         }
@@ -110,8 +123,10 @@ pub fn prepare(cpu: &mut Cpu, matrix: &Matrix, x: &Buffer, sources: Option<&[usi
 }
 
 #[inline(always)]
-fn quantize<S: Simd>(s: S, form: Form, values: &[f32], records: &mut [Record]) {
-    let (Form::Bytes { block, factor, correction, .. }, [out, second_pass @ ..]) = (form, records) else {
+fn quantize<S: Simd>(s: S, format: ActivationFormat, values: &[f32], records: &mut [QuantizedSpan]) {
+    let (ActivationFormat::Bytes { block, factor, correction, .. }, [out, second_pass @ ..]) =
+        (format, records)
+    else {
         unreachable!()
     };
     for (index, values) in values.chunks(block).enumerate() {
@@ -136,8 +151,8 @@ fn quantize<S: Simd>(s: S, form: Form, values: &[f32], records: &mut [Record]) {
 
 /// Fills in a correction for every `LINES` words of codes. The compiler vectorizes these loops.
 #[inline(always)]
-fn correct<const LINES: usize>(kind: Word, out: &mut Record) {
-    // Each is the negated sum of the first two columns, plus 2¹⁶ times that of the others.
+fn correct<const LINES: usize>(kind: Word, out: &mut QuantizedSpan) {
+    // Each word becomes the negated sum of its first two columns, plus 2¹⁶ times that of the other two.
     let mut sums: [i32; SPAN / 4] = cast(out.codes);
     for sum in &mut sums {
         let code = |byte: usize| *sum << (24 - 8 * byte) >> 24;

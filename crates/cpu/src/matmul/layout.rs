@@ -17,10 +17,9 @@
 use riffle_formats::blocks::{E4M3_FACTOR, Levels};
 use riffle_formats::{DType, Float};
 
+use crate::panel::PANEL;
 use crate::simd::{Dot, LANES, LINE};
 
-/// Rows of weights that are multiplied together.
-pub const PANEL: usize = 32;
 /// Columns whose codes share their lines of memory.
 pub const UNIT: usize = 32;
 /// Columns of a row of activations that are stored together.
@@ -51,7 +50,7 @@ pub struct Layout {
     pub has_mins: bool,
     /// `None` if the groups' scales are E4M3 floats, and the block has none.
     pub scale: Option<Float>,
-    /// Whether its kernel takes the block's length and kind of scale at run time.
+    /// Whether the type's kernel takes the block's length and kind of scale at run time.
     pub is_flexible: bool,
     pub factor: f32,
 }
@@ -104,13 +103,14 @@ impl Layout {
         })
     }
 
-    /// As its kernel sees it. Constants cannot be enums yet, so kernels are generic over a type's id.
+    /// A type's layout as its kernel sees it. Const generics cannot be enums yet, so kernels are generic over
+    /// the type's id.
     pub const fn of_id(id: u32) -> Self {
         let layout = BY_ID[id as usize].unwrap();
         if layout.is_flexible { Self { block: UNIT, scale: Some(Float::F16), ..layout } } else { layout }
     }
 
-    /// The columns that its kernel takes at a time, and whose activations share a step.
+    /// The columns that the type's kernel takes at a time, and whose activations share a scale.
     #[inline(always)]
     pub const fn kernel_block(&self) -> usize {
         if self.is_flexible { UNIT } else { self.block }
@@ -140,7 +140,7 @@ impl Layout {
         if run < self.group / 4 { run } else { self.group / 4 }
     }
 
-    /// Of one row's scale.
+    /// The size of one row's scale.
     #[inline(always)]
     pub const fn scale_bytes(&self) -> usize {
         if let Some(kind) = self.scale { kind.bytes() } else { 0 }

@@ -5,34 +5,33 @@ use std::sync::Arc;
 use riffle_formats::{DType, HadamardRotation, Tensor};
 use riffle_ops::{Result, Role};
 
-use super::activations::Form;
-use super::layout::{PANEL, panel_bytes, piece_columns};
+use super::layout::{panel_bytes, piece_columns};
 use super::pack::{pack, unpack_row};
 use crate::Cpu;
-use crate::memory::{Memory, Shared};
-use crate::simd::Dot;
+use crate::memory::{Memory, SharedSlice};
+use crate::panel::PANEL;
 
-/// Source bytes that a thread packs before it lets go of them.
+/// How many bytes of the file a thread packs before it releases their pages.
 const PACKING_TASK: usize = 2 << 20;
 
 pub struct Matrix {
     pub(super) dtype: DType,
     pub(super) rows: usize,
     pub(super) columns: usize,
-    pub(super) weights: Weights,
+    pub(super) weights: WeightStorage,
     /// `[matrix, row]`
     pub(super) factors: Option<Memory<f32>>,
     pub(super) basis: Option<Arc<HadamardRotation>>,
 }
 
-pub(super) enum Weights {
+pub(super) enum WeightStorage {
     /// The panels of each matrix of the stack in turn.
     Packed(Memory<u8>),
     /// Left in the file, and packed a piece at a time as they are used.
     Mapped(Vec<Tensor>),
 }
 
-impl Drop for Weights {
+impl Drop for WeightStorage {
     /// The file stays mapped for the next load, which need not keep it resident.
     fn drop(&mut self) {
         if let Self::Mapped(stack) = self {
@@ -50,23 +49,16 @@ impl Matrix {
                 .all(|other| (other.dtype(), other.rows(), other.columns()) == (dtype, rows, columns))
         );
         let weights = if role == Role::Product {
-            Weights::Packed(pack_stack(cpu, stack)?)
+            WeightStorage::Packed(pack_stack(cpu, stack)?)
         } else {
             let bytes = stack.len() * stack[0].stored_bytes();
             cpu.arena.count(bytes);
             cpu.weight_bytes += bytes;
-            Weights::Mapped(stack.into())
+            WeightStorage::Mapped(stack.into())
         };
         let is_scaled = role != Role::Lookup && stack.iter().any(Tensor::has_factors);
         let factors = is_scaled.then(|| factors(cpu, stack)).transpose()?;
         Ok(Self { dtype, rows, columns, weights, factors, basis: stack[0].basis().cloned() })
-    }
-
-    /// Whether activations that were prepared for one serve the other.
-    pub(super) fn shares_inputs(&self, other: &Self, dot: Dot) -> bool {
-        let [own, others] =
-            [self, other].map(|matrix| (Form::of(matrix.dtype, dot), matrix.basis.as_ref().map(Arc::as_ptr)));
-        own == others
     }
 
     pub(crate) fn packed_bytes(matrix: &Tensor) -> usize {
@@ -80,8 +72,8 @@ impl Matrix {
     pub(crate) fn read_row(&self, row: usize, out: &mut [f32]) {
         assert!(row < self.rows && out.len() == self.columns);
         match &self.weights {
-            Weights::Mapped(stack) => stack[0].read_row(row, out),
-            Weights::Packed(panels) => {
+            WeightStorage::Mapped(stack) => stack[0].read_row(row, out),
+            WeightStorage::Packed(panels) => {
                 let size = panel_bytes(self.dtype, self.columns);
                 unpack_row(self.dtype, &panels[row / PANEL * size..][..size], row % PANEL, out);
                 if let Some(factors) = &self.factors {
@@ -114,7 +106,7 @@ fn pack_stack(cpu: &mut Cpu, stack: &[Tensor]) -> Result<Memory<u8>> {
     if cpu.is_dry_run {
         return Ok(packed);
     }
-    let (out, instructions) = (Shared::new(&mut packed), cpu.instructions);
+    let (out, instructions) = (SharedSlice::new(&mut packed), cpu.instructions);
     let batch = PACKING_TASK.div_ceil(size).min(panels.div_ceil(cpu.pool.threads()));
     let batches = panels.div_ceil(batch);
     cpu.pool.run(stack.len() * batches, |task, _| {
@@ -128,7 +120,7 @@ fn pack_stack(cpu: &mut Cpu, stack: &[Tensor]) -> Result<Memory<u8>> {
         }
         stack[index].slice_rows(first * PANEL..rows.min((first + batch) * PANEL)).release();
     });
-    // Reading a page brings its neighbours back in.
+    // Released again, because readahead brought back pages that other tasks had released.
     stack.iter().for_each(Tensor::release);
     Ok(packed)
 }

@@ -1,6 +1,7 @@
 //! Matrix products: activations are prepared once, then panels of weights are shared out as tasks.
 
 mod activations;
+mod batch;
 mod experts;
 mod kernel;
 mod layout;
@@ -8,52 +9,29 @@ mod matrix;
 mod pack;
 mod task;
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use riffle_ops::{Backend, Mlp, Result};
 
 use crate::buffer::{Buffer, SharedRows};
 use crate::isa::vectorized;
+use crate::panel::PANEL;
 use crate::{Cpu, rows};
-use activations::Form;
+use activations::ActivationFormat;
+use batch::{Batch, Input};
 pub use experts::ExpertScratch;
-pub use layout::PANEL;
 pub use matrix::Matrix;
-use task::Task;
+use task::{TASK_PANELS, Task};
 
-/// A task is at most this many panels, and fewer where threads would otherwise go short.
-const TASK_PANELS: usize = 8;
 /// The products of a call that can share a job.
 const JOB_PRODUCTS: usize = 4;
-
-/// Rows that meet the same matrix of a stack.
-#[derive(Clone)]
-struct Batch {
-    matrix: usize,
-    rows: Range<usize>,
-}
-
-/// What is multiplied: the listed rows of `x` (or all of them), in batches.
-#[derive(Clone, Copy)]
-struct Input<'a> {
-    x: &'a Buffer,
-    sources: Option<&'a [usize]>,
-    batches: &'a [Batch],
-}
-
-impl Input<'_> {
-    fn rows(&self) -> usize {
-        self.sources.map_or(self.x.rows(), <[usize]>::len)
-    }
-}
 
 impl Cpu {
     /// Makes room for the products of a matrix with this many rows.
     pub(crate) fn reserve_for(&mut self, matrix: &Matrix, rows: usize) -> Result<()> {
-        let turned = matrix.basis.as_ref().map_or(0, |_| matrix.columns);
-        self.pool.reserve(task::scratch_len(matrix).max(turned), &mut self.arena)?;
-        let len = Form::of(matrix.dtype, self.instructions.dot()).len(rows, matrix.columns);
+        let rotated = matrix.basis.as_ref().map_or(0, |_| matrix.columns);
+        self.pool.reserve(task::scratch_len(matrix).max(rotated), &mut self.arena)?;
+        let len = ActivationFormat::of(matrix.dtype, self.instructions.dot()).len(rows, matrix.columns);
         self.arena.grow(&mut self.activations, len)
     }
 

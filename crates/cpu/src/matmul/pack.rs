@@ -7,9 +7,10 @@ use half::bf16;
 use riffle_formats::blocks::{self, Block};
 use riffle_formats::{DType, Tensor};
 
-use super::layout::{Layout, MAX_PIECE_BYTES, PANEL, SPAN, UNIT, affine_id, panel_bytes, with_dtype};
+use super::layout::{Layout, MAX_PIECE_BYTES, SPAN, UNIT, affine_id, panel_bytes, with_dtype};
 use crate::dense::Element;
 use crate::isa::{Instructions, vectorized};
+use crate::panel::PANEL;
 use crate::simd::{LANES, LINE, Math, Simd, prefetch, unroll};
 
 /// A 1 in each byte of a word.

@@ -1,22 +1,25 @@
-//! The order in which one thread goes over its weights and rows, so that both stay in the caches.
+//! The order in which one thread goes over its weights and rows, so that both stay in the CPU's caches.
 
 use std::ops::Range;
 
 use bytemuck::cast_slice_mut;
 
-use super::activations::Form;
+use super::activations::ActivationFormat;
+use super::batch::Batch;
 use super::kernel::{self, EXPANDING_TILES, Tile};
-use super::layout::{MAX_PIECE_BYTES, PANEL, SPAN, panel_bytes, piece_columns};
-use super::matrix::{Matrix, Weights};
+use super::layout::{MAX_PIECE_BYTES, SPAN, panel_bytes, piece_columns};
+use super::matrix::{Matrix, WeightStorage};
 use super::pack::pack;
-use super::{Batch, TASK_PANELS};
 use crate::buffer::SharedRows;
 use crate::isa::{Instructions, vectorized};
+use crate::panel::PANEL;
 use crate::simd::{LANES, LINE, Math, Simd, prefetch};
 
+/// A task is at most this many panels, and fewer where threads would otherwise go short.
+pub const TASK_PANELS: usize = 8;
 /// Room for a piece that is packed on the way, and for its expanded copy.
 const PIECES_LEN: usize = 2 * MAX_PIECE_BYTES / size_of::<f32>();
-/// How far ahead of a single pass the weights are asked for.
+/// How far ahead the weights are prefetched when they are streamed.
 const PREFETCH_BYTES: usize = 8192;
 
 /// Rows whose activations and outputs for a piece of every panel stay in L2.
@@ -24,7 +27,8 @@ const BLOCK_ROWS: usize = 128;
 
 const TASK_COLUMNS: usize = TASK_PANELS * PANEL;
 
-/// Factors apply to the product alone, so what it is added to waits in the scratch.
+/// A matrix's row factors apply to the product alone, so the values that the product is added to wait in the
+/// scratch.
 pub fn scratch_len(matrix: &Matrix) -> usize {
     PIECES_LEN + matrix.factors.as_ref().map_or(0, |_| BLOCK_ROWS * TASK_COLUMNS)
 }
@@ -36,20 +40,20 @@ pub struct Task<'a> {
     pub panels: Range<usize>,
     pub batch: &'a Batch,
     pub activations: &'a [f32],
-    /// In all batches together.
+    /// The rows of all batches together.
     pub rows: usize,
     pub out: SharedRows<'a>,
     pub add: bool,
 }
 
-/// Some columns of one panel, and the rows that meet them.
+/// Some columns of one panel, and the rows that they are multiplied by.
 struct Piece<'a> {
     panel: usize,
     rows: Range<usize>,
     columns: Range<usize>,
     packed: &'a [u8],
     expanded: Option<&'a [u8]>,
-    /// From `packed` to the weights that come next.
+    /// The offset from `packed` to the weights to prefetch.
     next: usize,
 }
 
@@ -60,11 +64,13 @@ impl<'a> Task<'a> {
 
     #[inline(always)]
     fn run_with<S: Simd>(&self, s: S, scratch: &mut [f32]) {
-        let (rows, form) = (&self.batch.rows, Form::of(self.matrix.dtype, S::DOT));
-        assert!(rows.end <= self.rows && form.len(self.rows, self.matrix.columns) <= self.activations.len());
+        let (rows, format) = (&self.batch.rows, ActivationFormat::of(self.matrix.dtype, S::DOT));
+        assert!(
+            rows.end <= self.rows && format.len(self.rows, self.matrix.columns) <= self.activations.len()
+        );
         let size = match (&self.matrix.weights, &self.matrix.factors) {
             // Packing again costs more than missing the cache.
-            (Weights::Mapped(_), None) => rows.len(),
+            (WeightStorage::Mapped(_), None) => rows.len(),
             _ => rows.len().div_ceil(rows.len().div_ceil(BLOCK_ROWS)).next_multiple_of(S::TILE_ROWS),
         };
         let (pieces, addends) = scratch.split_at_mut(PIECES_LEN);
@@ -112,7 +118,7 @@ impl<'a> Task<'a> {
     fn run_block<S: Simd>(&self, s: S, rows: Range<usize>, scratch: &mut [u8]) {
         let Matrix { dtype, columns, .. } = *self.matrix;
         let panel_size = panel_bytes(dtype, columns);
-        let streamed = rows.len() <= S::TILE_ROWS && matches!(self.matrix.weights, Weights::Packed(_));
+        let streamed = rows.len() <= S::TILE_ROWS && matches!(self.matrix.weights, WeightStorage::Packed(_));
         let expanded =
             kernel::expanded_columns::<S>(dtype).filter(|_| rows.len() >= EXPANDING_TILES * S::TILE_ROWS);
         let width = if streamed { columns } else { expanded.unwrap_or(piece_columns(dtype)) };
@@ -123,11 +129,11 @@ impl<'a> Task<'a> {
             let (skipped, size) = (panel_bytes(dtype, start), panel_bytes(dtype, end - start));
             for panel in self.panels.clone() {
                 let packed = match &self.matrix.weights {
-                    Weights::Packed(packed) => {
+                    WeightStorage::Packed(packed) => {
                         let index = self.batch.matrix * self.matrix.panels() + panel;
                         &packed[index * panel_size + skipped..][..size]
                     }
-                    Weights::Mapped(stack) => {
+                    WeightStorage::Mapped(stack) => {
                         pack(
                             self.instructions,
                             &stack[self.batch.matrix],
@@ -159,8 +165,9 @@ impl<'a> Task<'a> {
     #[inline(always)]
     fn multiply<S: Simd>(&self, s: S, piece: &Piece) {
         let (dtype, rows, stride) = (self.matrix.dtype, &piece.rows, self.out.stride);
-        let (tiles, record_len) = (rows.len().div_ceil(S::TILE_ROWS), Form::of(dtype, S::DOT).record_len());
-        // The tiles share the work of asking for whatever comes next.
+        let (tiles, record_len) =
+            (rows.len().div_ceil(S::TILE_ROWS), ActivationFormat::of(dtype, S::DOT).record_len());
+        // The tiles share the work of prefetching the next piece.
         let ahead_step = LINE.div_ceil(tiles);
         let mut row = rows.start;
         for index in 0..tiles {

@@ -31,7 +31,7 @@ pub trait Math: Simd {
         }
     }
 
-    /// Short of `E4M3_FACTOR`. The compiler vectorizes the loop.
+    /// Loads E4M3 floats, divided by `E4M3_FACTOR`. The compiler vectorizes the loop.
     #[inline(always)]
     fn load_small_e4m3(self, bytes: &[i8; LANES]) -> Self::Floats {
         let mut bits = [0; LANES];

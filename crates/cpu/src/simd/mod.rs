@@ -165,7 +165,7 @@ fn align_stack() {
     std::hint::black_box(&std::mem::MaybeUninit::<Aligned>::uninit());
 }
 
-/// Asks for a cache line ahead of its use. Any address will do.
+/// Prefetches a cache line. Any address will do.
 #[inline(always)]
 pub fn prefetch<T>(address: *const T) {
     #[cfg(target_arch = "x86_64")]
@@ -183,10 +183,10 @@ pub fn prefetch<T>(address: *const T) {
     let _ = address;
 }
 
-/// A loop of at most 8 turns, written out so that its index is a constant in each.
+/// A loop of at most 8 iterations, written out so that its index is a constant in each.
 ///
-/// The compiler evaluates every turn's condition for every kernel, so nested loops cost it minutes.
-/// Keep counts in named constants, and mark a loop of `at most 2` turns.
+/// The compiler evaluates every iteration's condition for every kernel, so nested loops cost it minutes. Keep
+/// counts in named constants, and mark a loop of `at most 2` iterations.
 macro_rules! unroll {
     ($index:ident < $count:expr, at most 2, $body:block) => {
         const { assert!($count <= 2) };

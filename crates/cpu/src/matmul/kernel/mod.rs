@@ -13,9 +13,10 @@ use std::sync::atomic::{Ordering, compiler_fence};
 use bytemuck::cast_slice_mut;
 use riffle_formats::DType;
 
-use super::activations::Record;
-use super::layout::{Layout, PANEL, PIECE_BYTES, SPAN, UNIT, affine_id, with_dtype};
+use super::activations::QuantizedSpan;
+use super::layout::{Layout, PIECE_BYTES, SPAN, UNIT, affine_id, with_dtype};
 use crate::dense::{Element, Strip, Sums, accumulate};
+use crate::panel::PANEL;
 use crate::simd::{LANES, LINE, Math, Simd, prefetch, with_rows};
 use weights::Weights;
 
@@ -39,7 +40,7 @@ pub struct Tile {
     pub out_stride: usize,
     /// Add to the outputs instead of replacing them.
     pub add: bool,
-    /// Memory to ask for while working, and how far to move on in it for each packed line of weights.
+    /// Memory to prefetch while working, and how far to advance in it for each packed line of weights.
     pub ahead: *const u8,
     pub ahead_step: usize,
 }
@@ -79,7 +80,7 @@ pub fn expand<S: Simd>(s: S, dtype: DType, packed: &[u8], out: &mut [u8]) {
                 let stored = Weights::<S, ID, false>::stored(dtype);
                 let mut out = out.chunks_exact_mut(Weights::<S, ID, true>::BYTES);
                 for block in packed.chunks_exact(stored.block_bytes()) {
-                    // SAFETY: it is a whole block, and has this many parts.
+                    // SAFETY: `block` is a whole block, and has this many parts.
                     unsafe {
                         let mut weights = Weights::<S, ID, false>::at(s, &stored, block.as_ptr());
                         for _ in 0..stored.block / const { Layout::of_id(ID).block } {
@@ -224,12 +225,12 @@ unsafe fn quantized<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool
     );
 }
 
-/// A block of weights, with the span of activations that it meets.
+/// A block of weights, with the span of activations that it multiplies.
 struct Block<'a, S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> {
     s: S,
     weights: Weights<S, ID, EXPANDED>,
     /// `[row, pass]`
-    x: &'a [Record],
+    x: &'a [QuantizedSpan],
     /// Which block of the span this is.
     within: usize,
 }
@@ -240,7 +241,7 @@ impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, 
     /// Lines of codes in a group.
     const LINES: usize = Self::LAYOUT.group / 4;
 
-    /// Asks for as much memory as a unit takes.
+    /// Prefetches as much memory as one unit of weights takes.
     #[inline(always)]
     fn look_ahead(&self, tile: &mut Tile) {
         let lines = VECTORS * (Self::LAYOUT.planes[0] + Self::LAYOUT.planes[1]);
@@ -268,7 +269,7 @@ impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, 
     #[inline(always)]
     unsafe fn levels(&self, unit: usize, line: usize, first: usize) -> [S::Ints; VECTORS] {
         if const { S::TILE_VECTORS == 1 || Self::PASSES > 1 } && line == 0 {
-            // Loading again what an earlier turn or pass has used is cheaper than the spills of keeping it.
+            // Reloading what an earlier iteration or pass has used is cheaper than the spills of keeping it.
             compiler_fence(Ordering::SeqCst);
         }
         let mut levels = [self.s.splat_int(0); VECTORS];

@@ -1,7 +1,8 @@
 //! A block's products where dots add up in 16 bits: exact over the whole block.
 //!
-//! A *run* is as many lines as fit 16 bits. It starts from what the weights' offset will add, negated, so
-//! its sum may wrap on the way and still ends true. Widening it also applies the group's scale.
+//! A *run* is as many lines as fit 16 bits. A run's sum starts from the negation of what the weights' offset
+//! will add, so the sum may wrap on the way and still ends right. Widening the sum also applies the group's
+//! scale.
 
 use super::{Block, Dots, Tile, VECTORS};
 use crate::dense::Sums;

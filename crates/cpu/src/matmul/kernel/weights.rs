@@ -12,12 +12,12 @@ use crate::simd::{LANES, LINE, Math, Simd, unroll};
 /// Lines of codes in a unit.
 const UNIT_LINES: usize = UNIT / 4;
 
-/// Its methods take indices that lie within the block, and do not check them.
+/// One block of weights. The methods take indices that lie within the block, and do not check them.
 #[derive(Clone, Copy)]
 pub struct Weights<S: Simd, const ID: u32, const EXPANDED: bool> {
     s: S,
     bytes: *const u8,
-    /// Of a flexible type: the scales and the min scales that the parts of its stored block share.
+    /// For a flexible type: the scales and the min scales that the parts of a stored block share.
     shared: [[S::Floats; VECTORS]; 2],
 }
 
@@ -87,7 +87,7 @@ impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
                 shared[field][vector] = unsafe { self.floats(kind, field * VECTORS + vector) };
             }
             if const { Self::SIGNED && Self::LAYOUT.has_mins } {
-                // Its codes were made signed by taking 128 from them.
+                // The codes were made signed by subtracting 128, which the min scale makes up for.
                 shared[1][vector] = s.mul_add(shared[0][vector], s.splat(-128.0), shared[1][vector]);
             }
         }
@@ -160,7 +160,7 @@ impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
         }
     }
 
-    /// For a wide dot: what is taken from a group's weights.
+    /// For a wide dot: what is subtracted from a group's weights.
     #[inline(always)]
     pub unsafe fn min(&self, group: usize, vector: usize) -> S::Floats {
         // SAFETY: as for `step` and `min_scale`.

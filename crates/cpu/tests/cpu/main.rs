@@ -1,0 +1,4 @@
+//! The CPU back end through `Backend`.
+
+mod conformance;
+mod mapped;
