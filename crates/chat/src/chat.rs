@@ -10,7 +10,7 @@ use crate::template::{Rendered, Template};
 use crate::vision::{self, Opened, Vision};
 use crate::{
     Abilities, CallSyntax, ChatSettings, Conversation, Error, Generation, Markup, Permit, PromptError,
-    Support, Tags, Tokenizer, VisionSettings, forks, limits, tool,
+    Support, Tags, Tokenizer, VisionSettings, breakpoints, limits, tool,
 };
 
 const LONGEST_THINKING_END: usize = 64;
@@ -36,8 +36,8 @@ pub struct Prompt {
     pub tokens: Vec<u32>,
     /// In the order of their tokens.
     pub images: Vec<Image>,
-    /// Ascending lengths at which later prompts are likely to part from this one.
-    pub marks: Vec<usize>,
+    /// Ascending lengths at which later prompts are likely to diverge from this one.
+    pub cache_breakpoints: Vec<usize>,
     /// Prompts share cached work only if their salts are equal.
     pub cache_salt: Vec<u8>,
     /// `None` for a plain completion, whose reply is all content.
@@ -53,7 +53,7 @@ impl Prompt {
         Self {
             tokens,
             images: Vec::new(),
-            marks: Vec::new(),
+            cache_breakpoints: Vec::new(),
             cache_salt: Vec::new(),
             markup: None,
             rules: None,
@@ -201,9 +201,9 @@ impl Chat {
             self.tokenizer.encode_prompt(&rendered.text, &rendered.quoted, &conversation.cache_salt, permit)
         };
         let tokens = encode(&rendered)?;
-        // A prompt that the engine will refuse needs no marks, which cost three times as much again.
-        let marks = match tokens.len() < context {
-            true => forks::marks(conversation, &tokens, &self.tokenizer, |messages| {
+        // A prompt that the engine will refuse needs no breakpoints, which cost three times as much again.
+        let cache_breakpoints = match tokens.len() < context {
+            true => breakpoints::find(conversation, &tokens, &self.tokenizer, |messages| {
                 permit.check().ok()?;
                 encode(&self.rendered(&Conversation { messages, ..conversation.clone() }, permit).ok()?).ok()
             }),
@@ -212,8 +212,14 @@ impl Chat {
         permit.check()?;
         let (cache_salt, held_bytes) =
             (conversation.cache_salt.clone(), rules.as_ref().map_or(0, Rules::bytes));
-        let mut prompt =
-            Prompt { marks, cache_salt, markup: Some(markup), rules, held_bytes, ..Prompt::new(tokens) };
+        let mut prompt = Prompt {
+            cache_breakpoints,
+            cache_salt,
+            markup: Some(markup),
+            rules,
+            held_bytes,
+            ..Prompt::new(tokens)
+        };
         opened.expand(&mut prompt, &rendered.images, context)?;
         Ok(prompt)
     }

@@ -3,13 +3,13 @@
 //! A [`Conversation`] goes through the model's template and tokenizer to become a [`Prompt`]; the
 //! engine's events come back through a [`Reply`] as [`Update`]s. [`Chat`] ties them to one model.
 
+mod breakpoints;
 mod chat;
 mod constraint;
 mod conversation;
 mod defaults;
 mod effort;
 mod error;
-mod forks;
 mod limits;
 mod markup;
 mod reply;
@@ -29,7 +29,8 @@ pub use error::{Error, PromptError};
 pub use markup::{CallSyntax, Markup, Start, Tags};
 pub use reply::{Answer, Delta, Ending, Generation, Piece, Reader, Reply, Summary, Timings, Update};
 pub use riffle_media::{
-    Cost, File, Interrupted, Permit, Settings as VisionSettings, Worker, most_bytes, work as media_worker,
+    Cost, File, Interrupted, Permit, READS_PDFS, Settings as VisionSettings, Worker, most_bytes,
+    work as media_worker,
 };
 pub use sandbox::{use_sandbox, work as sandbox_worker};
 pub use settings::{Abilities, ChatSettings, Support};

@@ -99,7 +99,7 @@ impl<'a> Opened<'a> {
         Ok(Self { conversation, vision, permit, pictures })
     }
 
-    /// Gives each image its tokens, and moves the marks to match. `shown` is the order in which the
+    /// Gives each image its tokens, and moves the cache breakpoints to match. `shown` is the order in which the
     /// template put the images. None is decoded unless the prompt is shorter than `context`.
     pub fn expand(&self, prompt: &mut Prompt, shown: &[Digest], context: usize) -> Result<(), PromptError> {
         let Some(vision) = self.vision.filter(|_| !self.pictures.is_empty()) else { return Ok(()) };
@@ -113,9 +113,9 @@ impl<'a> Opened<'a> {
         }
         if let Some(last) = pads.last().filter(|_| self.ends_in_the_last_query()) {
             // Past the end marker, where another question about the same images would start.
-            prompt.marks.push((last + 2).min(prompt.tokens.len() - 1));
-            prompt.marks.sort_unstable();
-            prompt.marks.dedup();
+            prompt.cache_breakpoints.push((last + 2).min(prompt.tokens.len() - 1));
+            prompt.cache_breakpoints.sort_unstable();
+            prompt.cache_breakpoints.dedup();
         }
 
         let mut added = 0;
@@ -124,7 +124,11 @@ impl<'a> Opened<'a> {
             let grid = Grid { rows: height / vision.token_edge, columns: width / vision.token_edge };
             let more = grid.cells() - 1;
             prompt.tokens.splice(at..at, std::iter::repeat_n(vision.pad, more));
-            prompt.marks.iter_mut().filter(|mark| **mark > at).for_each(|mark| *mark += more);
+            prompt
+                .cache_breakpoints
+                .iter_mut()
+                .filter(|length| **length > at)
+                .for_each(|length| *length += more);
             let (digest, pixels) = (picture.file().digest(), Arc::new(Lazy(picture.clone())));
             prompt.images.push(Image { at, grid, digest, pixels });
             prompt.held_bytes += picture.file().bytes().len();

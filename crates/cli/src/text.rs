@@ -2,37 +2,36 @@
 
 use std::io::{self, BufRead, ErrorKind, Read};
 
-use encoding_rs::{Encoding, UTF_8};
+use riffle_formats::{NotText, TextDecoder, decode_text};
 
 pub fn read(mut source: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
     source.read_to_end(&mut bytes)?;
-    let (text, _, is_malformed) = UTF_8.decode(&bytes);
-    // Zeros are what UTF-16 without a mark looks like.
-    if is_malformed || text.contains('\0') {
-        let cause = "it is neither UTF-8 text nor UTF-16 with a byte-order mark";
-        return Err(io::Error::new(ErrorKind::InvalidData, cause));
-    }
-    Ok(text.replace("\r\n", "\n"))
+    Ok(refuse_binary(decode_text(&bytes))?.replace("\r\n", "\n"))
 }
 
-/// Each line as soon as it arrives, unless they are UTF-16, which cannot be cut at a byte.
+/// Each line as soon as it arrives.
 pub fn lines<'a>(mut source: impl BufRead + 'a) -> impl Iterator<Item = io::Result<String>> + 'a {
-    let mut decoded = Vec::new().into_iter();
+    let (mut decoder, mut unread, mut has_ended) = (TextDecoder::default(), String::new(), false);
     let mut next = move || {
-        if let Some(line) = decoded.next() {
-            return Ok(Some(line));
+        while !has_ended && !unread.contains('\n') {
+            let mut bytes = Vec::new();
+            source.read_until(b'\n', &mut bytes)?;
+            has_ended = !bytes.ends_with(b"\n");
+            unread += &refuse_binary(decoder.push(&bytes, has_ended))?;
         }
-        let (start, mut bytes) = (source.fill_buf()?, Vec::new());
-        match Encoding::for_bom(start) {
-            _ if start.is_empty() => return Ok(None),
-            Some((encoding, _)) if encoding != UTF_8 => source.read_to_end(&mut bytes)?,
-            _ => source.read_until(b'\n', &mut bytes)?,
-        };
-        decoded = Vec::from_iter(read(&bytes[..])?.lines().map(String::from)).into_iter();
-        Ok(decoded.next())
+        let line = unread.lines().next().map(String::from);
+        unread.drain(..unread.find('\n').map_or(unread.len(), |end| end + 1));
+        Ok(line)
     };
     std::iter::from_fn(move || next().transpose())
+}
+
+/// No prompt or template holds a NUL.
+fn refuse_binary<T: AsRef<str>>(decoded: Result<T, NotText>) -> io::Result<T> {
+    let cause = "it is neither UTF-8 text nor UTF-16 with a byte-order mark";
+    let text = decoded.ok().filter(|text| !text.as_ref().contains('\0'));
+    text.ok_or_else(|| io::Error::new(ErrorKind::InvalidData, cause))
 }
 
 #[test]

@@ -10,7 +10,7 @@ use serde_json::Value;
 use crate::integers::Width;
 use crate::quantized::{self, BYTE, Parts};
 use crate::storage::{MappedFile, Storage};
-use crate::{DType, Error, Integers, Result, Tensor, limits, shard, text};
+use crate::{DType, Error, Integers, Result, Tensor, limits, shard, text_file};
 
 const INDEX: &str = "model.safetensors.index.json";
 
@@ -53,13 +53,13 @@ impl Folder {
 
     /// The `config.json` of the folder at `path`, without opening any weights.
     pub fn read_config(path: &Path) -> Result<Value> {
-        text::json(&path.join("config.json"), limits::SETTINGS_BYTES, limits::SETTINGS_VALUES)?
+        text_file::json(&path.join("config.json"), limits::SETTINGS_BYTES, limits::SETTINGS_VALUES)?
             .ok_or_else(|| Error::file(path, "the folder has no config.json"))
     }
 
     /// The index of shards of the folder at `path`, if it has one.
     pub fn read_index(path: &Path) -> Result<Option<Value>> {
-        text::json(&path.join(INDEX), limits::LIST_BYTES, limits::LIST_VALUES)
+        text_file::json(&path.join(INDEX), limits::LIST_BYTES, limits::LIST_VALUES)
     }
 
     pub fn config(&self) -> &Value {
@@ -79,14 +79,14 @@ impl Folder {
         &self.files
     }
 
-    /// A text file of the folder, without its byte-order mark; `None` if there is no such file.
+    /// A text file of the folder, decoded by [`decode_text`](crate::decode_text); `None` if there is no such file.
     pub fn text(&self, name: &str) -> Result<Option<String>> {
-        text::read(&self.path.join(name), limits::LIST_BYTES)
+        text_file::read(&self.path.join(name), limits::LIST_BYTES)
     }
 
     /// A file of settings, such as `generation_config.json`.
     pub fn json(&self, name: &str) -> Result<Option<Value>> {
-        text::json(&self.path.join(name), limits::SETTINGS_BYTES, limits::SETTINGS_VALUES)
+        text_file::json(&self.path.join(name), limits::SETTINGS_BYTES, limits::SETTINGS_VALUES)
     }
 
     fn shard_names(&self) -> Result<BTreeSet<String>> {

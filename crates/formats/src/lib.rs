@@ -1,6 +1,5 @@
 //! Model files as published: GGUF, Hugging Face and MLX safetensors folders, and their block types.
 
-mod basis;
 pub mod blocks;
 mod checkpoint;
 mod dtype;
@@ -8,20 +7,25 @@ mod error;
 mod folder;
 mod gguf;
 mod integers;
+mod json_extent;
 mod limits;
 mod quantized;
+mod rotation;
 mod shard;
 mod storage;
 mod tensor;
 mod text;
+mod text_file;
 
-pub use basis::{HadamardRotation, Regrouping};
 pub use checkpoint::Checkpoint;
 pub use dtype::{Affine, DType, Float};
 pub use error::{Error, Result};
 pub use folder::Folder;
 pub use gguf::{Gguf, Metadata, Value, write_gguf};
 pub use integers::Integers;
+pub use json_extent::JsonExtent;
 pub use quantized::scales_rows;
+pub use rotation::{HadamardRotation, Regrouping};
 pub use storage::{MappedFile, is_being_written, survive_truncation};
 pub use tensor::Tensor;
+pub use text::{NotText, TextDecoder, decode_text};

@@ -41,7 +41,7 @@ impl Limit {
         Ok(count)
     }
 
-    /// For where counting stops at the limit.
+    /// An error that leaves out the count.
     pub fn passed(self) -> String {
         format!("is beyond the limit of {} {}", self.most, self.unit)
     }

@@ -87,7 +87,8 @@ impl Parts {
         match input {
             Some(input) if input.shape() == [matrix.columns()] => {
                 let regrouping = Regrouping::none(matrix.columns());
-                Ok(matrix.in_basis(HadamardRotation { regrouping, scales: input.to_f32(), block: 1 }.into()))
+                Ok(matrix
+                    .with_rotation(HadamardRotation { regrouping, scales: input.to_f32(), block: 1 }.into()))
             }
             Some(input) => {
                 Err(format!("has a pre_quant_scale of shape {:?}, which is not its input's", input.shape()))

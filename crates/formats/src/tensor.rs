@@ -13,7 +13,7 @@ const JOINED_BYTES: usize = 320;
 
 /// Cheap to clone: clones share the bytes.
 ///
-/// Its values are the stored ones, times each row's factor, and taken back out of its basis.
+/// Its values are the stored ones, times each row's factor, with its Hadamard rotation undone.
 #[derive(Clone)]
 pub struct Tensor {
     dtype: DType,
@@ -21,7 +21,7 @@ pub struct Tensor {
     /// One with whole blocks, or one for each field of them.
     fields: Vec<Field>,
     factors: Option<Factors>,
-    basis: Option<Arc<HadamardRotation>>,
+    rotation: Option<Arc<HadamardRotation>>,
 }
 
 /// An equal share of it belongs to each block.
@@ -67,7 +67,7 @@ impl Tensor {
         if size_of_shape(dtype, &shape)? != Some(fields.iter().map(|field| field.range.len()).sum()) {
             return Err(format!("does not have the size of {dtype}{shape:?}"));
         }
-        Ok(Self { dtype, shape, fields, factors: None, basis: None })
+        Ok(Self { dtype, shape, fields, factors: None, rotation: None })
     }
 
     pub(crate) fn field(&self) -> Field {
@@ -103,10 +103,10 @@ impl Tensor {
     }
 
     /// # Panics
-    /// If the basis has another width.
-    pub fn in_basis(&self, basis: Arc<HadamardRotation>) -> Self {
-        assert_eq!(basis.scales.len(), self.columns());
-        Self { basis: Some(basis), ..self.clone() }
+    /// If the rotation has another width.
+    pub fn with_rotation(&self, rotation: Arc<HadamardRotation>) -> Self {
+        assert_eq!(rotation.scales.len(), self.columns());
+        Self { rotation: Some(rotation), ..self.clone() }
     }
 
     /// MLX's shapes give only the product of a type's bits and its group, and a row's true length settles both.
@@ -118,20 +118,20 @@ impl Tensor {
             && let Some(dtype) = DType::affine(bits / columns, columns / groups, affine.scale)
             && columns.is_multiple_of(groups)
             && bits.is_multiple_of(columns)
-            && self.basis.is_none()
+            && self.rotation.is_none()
         {
             (tensor.dtype, tensor.shape[self.shape.len() - 1]) = (dtype, columns);
         }
         tensor
     }
 
-    /// The same values with each row cut into `parts` rows, if that cuts no block and no basis.
+    /// The same values with each row cut into `parts` rows, if that cuts no block and the tensor has no rotation.
     pub fn cut_rows(&self, parts: usize) -> Option<Self> {
         let factors = self.factors.clone();
         let factors =
             factors.map(|old| Factors { run: old.run * parts, first_row: old.first_row * parts, ..old });
         let shape = vec![self.rows() * parts, self.columns() / parts];
-        (self.columns().is_multiple_of(parts * self.dtype.block_len()) && self.basis.is_none())
+        (self.columns().is_multiple_of(parts * self.dtype.block_len()) && self.rotation.is_none())
             .then(|| Self { shape, factors, ..self.clone() })
     }
 
@@ -166,8 +166,8 @@ impl Tensor {
         self.factors.as_ref().map_or(1.0, |factors| factors.values[(factors.first_row + row) / factors.run])
     }
 
-    pub fn basis(&self) -> Option<&Arc<HadamardRotation>> {
-        self.basis.as_ref()
+    pub fn rotation(&self) -> Option<&Arc<HadamardRotation>> {
+        self.rotation.as_ref()
     }
 
     pub fn stored_bytes(&self) -> usize {
@@ -214,7 +214,7 @@ impl Tensor {
             shape: vec![rows.len(), self.columns()],
             fields: self.fields.iter().map(slice).collect(),
             factors: self.factors.clone().map(|old| Factors { first_row: old.first_row + rows.start, ..old }),
-            basis: self.basis.clone(),
+            rotation: self.rotation.clone(),
         }
     }
 
@@ -236,7 +236,7 @@ impl Tensor {
             let factor = self.factor(row);
             out.iter_mut().for_each(|value| *value *= factor);
         }
-        self.basis.iter().for_each(|basis| basis.restore(out));
+        self.rotation.iter().for_each(|rotation| rotation.restore(out));
     }
 
     fn read_stored_row(&self, row: usize, out: &mut [f32]) {
@@ -264,14 +264,14 @@ impl Tensor {
         (0..all).step_by(rows).map(move |first| self.slice_rows(first..all.min(first + rows)))
     }
 
-    /// The same shape, factors and basis over other stored values.
+    /// The same shape, factors and rotation over other stored values.
     ///
     /// # Panics
     /// If `bytes` is not the size that the type and shape give.
     pub fn with_stored(&self, dtype: DType, bytes: Vec<u8>) -> Self {
         Self {
             factors: self.factors.clone(),
-            basis: self.basis.clone(),
+            rotation: self.rotation.clone(),
             ..Self::new(dtype, &self.shape, bytes)
         }
     }
@@ -317,6 +317,6 @@ fn size_of_shape(dtype: DType, shape: &[usize]) -> Result<Option<usize>, String>
 impl fmt::Debug for Tensor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}{:?}", self.dtype, self.shape)?;
-        self.basis.iter().try_for_each(|basis| write!(f, " in {basis:?}"))
+        self.rotation.iter().try_for_each(|rotation| write!(f, " in {rotation:?}"))
     }
 }

@@ -1,77 +1,43 @@
-//! A checkpoint's text files and its JSON, as people save them and within the limits.
+//! Bytes to text, for every file, pipe and request body: UTF-8, unless a byte-order mark says UTF-16.
 
-use std::fs::File;
-use std::io::{ErrorKind, Read};
-use std::path::Path;
+use std::borrow::Cow;
 
-use serde_json::Value;
+use encoding_rs::{Decoder, UTF_8};
 
-use crate::limits::{self, Limit};
-use crate::{Error, Result};
+/// The bytes are malformed in their encoding.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("not valid {encoding}")]
+pub struct NotText {
+    /// `UTF-8`, `UTF-16LE` or `UTF-16BE`.
+    pub encoding: &'static str,
+}
 
-/// What a clone holds in place of a large file if Git LFS was not installed.
-pub(crate) fn refuse_lfs_pointer(bytes: &[u8]) -> Result<(), String> {
-    if bytes.starts_with(b"version https://git-lfs") {
-        return Err("a Git LFS pointer, not the file itself: run `git lfs pull`".into());
+/// Drops the byte-order mark, and leaves line ends alone.
+pub fn decode_text(bytes: &[u8]) -> Result<Cow<'_, str>, NotText> {
+    match UTF_8.decode(bytes) {
+        (_, encoding, true) => Err(NotText { encoding: encoding.name() }),
+        (text, ..) => Ok(text),
     }
-    Ok(())
 }
 
-/// Without its byte-order mark; `None` if there is no such file.
-pub(crate) fn read(path: &Path, limit: Limit) -> Result<Option<String>> {
-    let (unreadable, refused) = (|cause| Error::io(path, cause), |problem| Error::file(path, problem));
-    let file = match File::open(path) {
-        Err(cause) if cause.kind() == ErrorKind::NotFound => return Ok(None),
-        file => file.map_err(unreadable)?,
-    };
-    let size = usize::try_from(file.metadata().map_err(unreadable)?.len()).unwrap_or(usize::MAX);
-    let mut bytes = Vec::with_capacity(limit.check(size).map_err(refused)?);
-    // A device has no size, and may have no end.
-    file.take(size as u64).read_to_end(&mut bytes).map_err(unreadable)?;
-    decode(bytes).map(Some).map_err(refused)
-}
+/// [`decode_text`] for bytes that arrive in pieces, which may end inside a character.
+pub struct TextDecoder(Decoder);
 
-fn decode(mut bytes: Vec<u8>) -> Result<String, String> {
-    refuse_lfs_pointer(&bytes)?;
-    match bytes[..] {
-        [0xEF, 0xBB, 0xBF, ..] => _ = bytes.drain(..3),
-        [0xFF, 0xFE, ..] | [0xFE, 0xFF, ..] => return Err("it is UTF-16: save it as UTF-8".into()),
-        _ => {}
+impl Default for TextDecoder {
+    fn default() -> Self {
+        Self(UTF_8.new_decoder())
     }
-    String::from_utf8(bytes).map_err(|cause| format!("not UTF-8 text: {cause}"))
 }
 
-pub(crate) fn json(path: &Path, bytes: Limit, values: Limit) -> Result<Option<Value>> {
-    let parse = |text: String| -> Result<Value, String> {
-        check_extent(text.as_bytes(), values)?;
-        let json = serde_json::from_str(&text).map_err(|cause| format!("not valid JSON: {cause}"))?;
-        check_names(&json, 0).map(|()| json)
-    };
-    read(path, bytes)?.map(parse).transpose().map_err(|problem| Error::file(path, problem))
-}
-
-/// Counts levels and values before parsing, which takes some forty times the text's size at worst.
-pub(crate) fn check_extent(json: &[u8], limit: Limit) -> Result<(), String> {
-    let (mut depth, mut values, mut is_in_string, mut is_escaped) = (0usize, 0, false, false);
-    for &byte in json {
-        match byte {
-            _ if is_escaped => is_escaped = false,
-            b'\\' if is_in_string => is_escaped = true,
-            b'"' => is_in_string = !is_in_string,
-            _ if is_in_string => {}
-            b'{' | b'[' if depth == limits::JSON_DEPTH.most => return Err(limits::JSON_DEPTH.passed()),
-            b'{' | b'[' | b',' if values == limit.most => return Err(limit.passed()),
-            b'{' | b'[' => (depth, values) = (depth + 1, values + 1),
-            b',' => values += 1,
-            b'}' | b']' => depth = depth.saturating_sub(1),
-            _ => {}
+impl TextDecoder {
+    /// The characters that `bytes` complete. Nothing may be pushed after the last piece.
+    pub fn push(&mut self, bytes: &[u8], is_last: bool) -> Result<String, NotText> {
+        let most =
+            self.0.max_utf8_buffer_length(bytes.len()).expect("a slice is far shorter than usize::MAX");
+        let mut text = String::with_capacity(most);
+        match self.0.decode_to_string(bytes, &mut text, is_last) {
+            (.., true) => Err(NotText { encoding: self.0.encoding().name() }),
+            _ => Ok(text),
         }
     }
-    Ok(())
-}
-
-/// `above` is the length of the dotted name so far, which is copied for every key below it.
-fn check_names(json: &Value, above: usize) -> Result<(), String> {
-    let mut fields = json.as_object().into_iter().flatten();
-    fields.try_for_each(|(key, child)| check_names(child, limits::NAME.check(above + key.len())? + 1))
 }

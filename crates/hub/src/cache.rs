@@ -216,12 +216,8 @@ fn create_parent(path: &Path) -> Result<(), Error> {
 
 /// Any folder name passes for a commit, as tools that link a model into a cache make one up.
 fn read_commits(path: &Path) -> Vec<String> {
-    let text = fs::read_to_string(path).unwrap_or_default();
-    text.trim_start_matches('\u{feff}')
-        .split_whitespace()
-        .filter(|commit| stays_inside(commit))
-        .map(str::to_owned)
-        .collect()
+    let text = crate::text_file::read(path).unwrap_or_default();
+    text.split_whitespace().filter(|commit| stays_inside(commit)).map(str::to_owned).collect()
 }
 
 fn put_first(first: String, mut commits: Vec<String>) -> Vec<String> {

@@ -22,6 +22,7 @@ mod retry;
 mod select;
 mod splash;
 mod split;
+mod text_file;
 mod variant;
 
 use std::path::PathBuf;

@@ -1,7 +1,7 @@
 //! Settings, and their defaults from the variables that `huggingface_hub` reads.
 
 use std::path::{PathBuf, is_separator};
-use std::{env, fmt, fs};
+use std::{env, fmt};
 
 use crate::Proxies;
 
@@ -27,10 +27,7 @@ impl Options {
 
     fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Self {
         // A file of variables that was saved on Windows leaves a carriage return on each.
-        // An editor there also starts the token's file with a byte-order mark.
-        let trimmed = |value: String| {
-            Some(value.trim_start_matches('\u{feff}').trim().to_owned()).filter(|value| !value.is_empty())
-        };
+        let trimmed = |value: String| Some(value.trim().to_owned()).filter(|value| !value.is_empty());
         let text = |name: &str| lookup(name).and_then(trimmed);
         let path = |name: &str| text(name).map(|value| expand_home(&expand_variables(&value, text)));
         let is_on = |value: Option<String>| {
@@ -43,7 +40,7 @@ impl Options {
         let token_file = path("HF_TOKEN_PATH").unwrap_or_else(|| home.join("token"));
         let token = text("HF_TOKEN")
             .or_else(|| text("HUGGING_FACE_HUB_TOKEN"))
-            .or_else(|| fs::read_to_string(token_file).ok().and_then(trimmed));
+            .or_else(|| crate::text_file::read(&token_file).ok().and_then(trimmed));
         let cache = path("HF_HUB_CACHE").or_else(|| path("HUGGINGFACE_HUB_CACHE"));
         Self {
             revision: None,
@@ -126,7 +123,7 @@ mod tests {
     #[test]
     fn the_token_comes_from_the_variable_then_the_stored_file() {
         let home = tempfile::tempdir().unwrap();
-        fs::write(home.path().join("token"), "\u{feff}stored\r\n").unwrap();
+        std::fs::write(home.path().join("token"), "\u{feff}stored\r\n").unwrap();
         let home = ("HF_HOME", home.path().to_str().unwrap());
         assert_eq!(options(&[]).token, None);
         assert_eq!(options(&[home, ("HF_TOKEN", "")]).token.unwrap(), "stored");

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use crate::error::{Result, refuse};
 use crate::file::Format;
-use crate::limits::{IMAGES, MIB, PDF_BYTES};
+use crate::limits::{IMAGES, MIB, NO_PDFS, PDF_BYTES, READS_PDFS, check_page_count};
 use crate::media::weight;
-use crate::{File, Media, Permit, Picture, pdf};
+use crate::{File, Media, Permit, Picture};
 
 pub struct Batch<'a> {
     media: &'a Arc<Media>,
@@ -42,8 +42,11 @@ impl<'a> Batch<'a> {
             self.images += 1;
             return self.media.picture(file, self.salt, self.permit).map(Content::Image);
         }
+        if !READS_PDFS {
+            return refuse(NO_PDFS);
+        }
         let sheets = self.media.sheets(file, self.salt, room, self.permit)?;
-        pdf::check_count(sheets.len(), room)?;
+        check_page_count(sheets.len(), room)?;
         self.images += sheets.len();
         self.page_bytes += weight(&sheets);
         if self.page_bytes > PDF_BYTES {

@@ -9,21 +9,23 @@ mod decode;
 mod error;
 mod file;
 mod limits;
-mod lru;
 mod media;
+#[cfg(feature = "pdf")]
 mod pdf;
 mod permit;
 mod raster;
 mod resample;
 mod scale;
 mod turn;
+mod weighted_lru;
 mod worker;
 
 pub use batch::{Batch, Content, Page};
 pub use error::Error;
 pub use file::{Digest, File};
-pub use limits::most_bytes;
+pub use limits::{READS_PDFS, most_bytes};
 pub use media::{Media, Picture, Settings};
 pub use permit::{Cost, Interrupted, Permit};
 pub use scale::Size;
+pub use weighted_lru::WeightedLru;
 pub use worker::{Worker, work};

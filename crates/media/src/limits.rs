@@ -1,6 +1,12 @@
 //! What a request may hold, and what that can cost.
 
+use crate::error::{Result, refuse};
+
 pub const MIB: usize = 1 << 20;
+
+/// Whether this build has the `pdf` feature.
+pub const READS_PDFS: bool = cfg!(feature = "pdf");
+pub const NO_PDFS: &str = "this build of riffle cannot read PDFs: it was compiled without the `pdf` feature";
 
 pub const IMAGE_BYTES: usize = 32 * MIB;
 pub const IMAGE_PIXELS: usize = 1 << 25;
@@ -10,7 +16,6 @@ pub const RATIO: usize = 200;
 pub const IMAGES: usize = 64;
 /// For a file, and for all of a request's pages once they are rendered.
 pub const PDF_BYTES: usize = 64 * MIB;
-pub const PAGE_PIXELS: usize = 1 << 20;
 
 /// An image within both of these never waits for a PDF or a larger image.
 pub const SMALL_IMAGE_PIXELS: usize = 1 << 22;
@@ -24,6 +29,17 @@ pub const KEPT_PIXEL_BYTES: usize = 64 * MIB;
 /// How many images are remembered, once their pixels are gone.
 pub const KEPT_FACTS: usize = 4096;
 const KEPT_FACT_BYTES: usize = MIB;
+
+/// `room` is how many more images the request may have.
+pub fn check_page_count(pages: usize, room: usize) -> Result<()> {
+    if pages <= room {
+        return Ok(());
+    }
+    refuse(format!(
+        "the PDF has {pages} pages, but there is room for {room}: \
+         a request may have at most {IMAGES} images and PDF pages"
+    ))
+}
 
 pub fn worker_bytes(max_pixels: usize) -> usize {
     DECODING_BYTES + 3 * max_pixels

@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use crate::error::{Error, Result, refuse};
 use crate::limits::{IMAGE_BYTES, KEPT_FACTS, KEPT_PIXEL_BYTES, MIB, PDF_BYTES};
-use crate::lru::Lru;
 use crate::scale::Scale;
 use crate::turn::Turn;
+use crate::weighted_lru::WeightedLru;
 use crate::worker::{self, Job, Stop, Task};
 use crate::{Batch, Cost, Digest, File, Permit, Size, Worker, decode};
 
@@ -30,11 +30,11 @@ pub struct Media {
     /// For headers and small images.
     small_turn: Turn,
     large_turn: Turn,
-    sizes: Lru<Size>,
+    sizes: WeightedLru<Digest, Size>,
     /// Images that have been decoded to their end.
-    sound: Lru<()>,
-    pixels: Lru<Arc<Vec<u8>>>,
-    pdfs: Lru<Arc<[Sheet]>>,
+    sound: WeightedLru<Digest, ()>,
+    pixels: WeightedLru<Digest, Arc<Vec<u8>>>,
+    pdfs: WeightedLru<Digest, Arc<[Sheet]>>,
 }
 
 /// A page's text, and its picture as a PNG.
@@ -56,10 +56,10 @@ impl Media {
             worker,
             small_turn: Turn::default(),
             large_turn: Turn::default(),
-            sizes: Lru::new(KEPT_FACTS),
-            sound: Lru::new(KEPT_FACTS),
-            pixels: Lru::new(KEPT_PIXEL_BYTES),
-            pdfs: Lru::new(PDF_BYTES),
+            sizes: WeightedLru::new(KEPT_FACTS),
+            sound: WeightedLru::new(KEPT_FACTS),
+            pixels: WeightedLru::new(KEPT_PIXEL_BYTES),
+            pdfs: WeightedLru::new(PDF_BYTES),
         })
     }
 
@@ -108,7 +108,7 @@ impl Media {
     /// with no permit is urgent, and another's worker is stopped for it and started again.
     fn recall<T: Clone>(
         &self,
-        kept: &Lru<T>,
+        kept: &WeightedLru<Digest, T>,
         key: Digest,
         cost: Cost,
         permit: Option<&Permit>,

@@ -76,7 +76,7 @@ impl Chat {
             constraint: prompt.rules.as_ref().map(Rules::constraint),
             logprobs: generation.logprobs,
             images: prompt.images,
-            cache_breakpoints: prompt.marks,
+            cache_breakpoints: prompt.cache_breakpoints,
             cache: generation.cache,
             cache_salt: prompt.cache_salt,
             priority: generation.priority,

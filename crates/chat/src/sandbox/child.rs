@@ -1,18 +1,20 @@
 //! The sandbox's own side: does each job on one thread, and holds it to its limits from another.
 
 use std::io::{self, Write};
+use std::num::NonZeroUsize;
 use std::process::ExitCode;
 use std::sync::mpsc::{self, Receiver, RecvTimeoutError};
 use std::thread;
 use std::time::Duration;
 
 use cpu_time::ProcessTime;
+use lru::LruCache;
 use serde_json::{Value, json};
 
 use super::{Answer, Job};
 use crate::PromptError;
 use crate::constraint::try_grammar;
-use crate::template::Jinja;
+use crate::template::{Jinja, Source};
 
 /// Processor time, so that a busy machine refuses nothing. A longer job gets more, up to the most.
 const TIME_TO_START: Duration = Duration::from_secs(1);
@@ -24,7 +26,7 @@ const TEMPLATE_BYTES: usize = 64 << 20;
 const TEMPLATE_BYTES_A_BYTE: usize = 64;
 /// A child that has grown by more is replaced.
 const KEPT_BYTES: usize = 16 << 20;
-const KEPT_TEMPLATES: usize = 8;
+const KEPT_TEMPLATES: NonZeroUsize = NonZeroUsize::new(8).unwrap();
 const STACK_BYTES: usize = 16 << 20;
 const POLL: Duration = Duration::from_millis(2);
 
@@ -34,7 +36,7 @@ type Outcome = Result<Value, PromptError>;
 pub fn work() -> ExitCode {
     let ((jobs, to_do), (done, outcomes)) = (mpsc::channel::<Job>(), mpsc::channel());
     let runner = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
-        let mut templates = Vec::new();
+        let mut templates = LruCache::new(KEPT_TEMPLATES);
         to_do.into_iter().try_for_each(|job| done.send(perform(job, &mut templates)).ok())
     });
     if runner.is_err() {
@@ -68,17 +70,13 @@ pub fn work() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn perform(job: Job, templates: &mut Vec<Jinja>) -> Outcome {
+fn perform(job: Job, templates: &mut LruCache<Source, Jinja>) -> Outcome {
     let (source, variables) = match job {
         Job::Grammar(requirements) => return try_grammar(&requirements).map(|written| json!(written)),
         Job::Template(source, variables) => (source.into_owned(), variables),
     };
-    let known = templates.iter().position(|template| template.source == source);
-    let template =
-        known.map_or_else(|| Jinja::compile_source(source), |index| Ok(templates.remove(index)))?;
-    templates.insert(0, template);
-    templates.truncate(KEPT_TEMPLATES);
-    variables.map_or(Ok(Value::Null), |variables| templates[0].render(&variables).map(Value::from))
+    let template = templates.try_get_or_insert(source.clone(), || Jinja::compile_source(source))?;
+    variables.map_or(Ok(Value::Null), |variables| template.render(&variables).map(Value::from))
 }
 
 /// Waits for the job, or says which limit it has passed. `excess` gives the one on memory, once that is passed.

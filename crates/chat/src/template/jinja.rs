@@ -23,14 +23,14 @@ const MAX_STEPS: u64 = 50_000_000;
 /// Twice what the tokenizer takes, so that a conversation which is just too long is told that.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
-#[derive(Clone, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Source {
     text: String,
     named_tokens: Vec<(String, String)>,
 }
 
 pub struct Jinja {
-    pub source: Source,
+    source: Source,
     /// `None` if it runs in the sandbox.
     environment: Option<Environment<'static>>,
 }

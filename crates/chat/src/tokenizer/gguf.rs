@@ -9,8 +9,8 @@ use tokenizers::{NormalizerWrapper, PreTokenizerWrapper, SplitDelimiterBehavior}
 
 use super::Tokenizer;
 use super::added::{AddedToken, AddedTokens};
-use super::memo::Memo;
 use super::merges::{Index, Merges};
+use super::span_cache::SpanCache;
 use super::spelling::{SPACE, Spelling, TokenBytes};
 use crate::Error;
 use crate::defaults::END_OF_TURN;
@@ -84,7 +84,7 @@ impl Tokenizer {
         let adds_bos =
             metadata.boolean("tokenizer.ggml.add_bos_token")?.unwrap_or(adds_bos) || model == "gemma4";
         let bos = token_id(metadata, "tokenizer.ggml.bos_token_id", texts.len())?.filter(|_| adds_bos);
-        Ok(Self { added, normalizer, splitter, merges, bytes, bos, memo: Memo::default() })
+        Ok(Self { added, normalizer, splitter, merges, bytes, bos, span_cache: SpanCache::default() })
     }
 }
 

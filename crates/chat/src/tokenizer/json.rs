@@ -7,8 +7,8 @@ use tokenizers::{NormalizerWrapper, PreTokenizerWrapper};
 use super::Tokenizer;
 use super::added::{AddedToken, AddedTokens};
 use super::json_model::Model;
-use super::memo::Memo;
 use super::merges::{Index, Merges};
+use super::span_cache::SpanCache;
 use super::spelling::{Spelling, TokenBytes};
 use crate::Error;
 use crate::defaults::END_OF_TURN;
@@ -51,7 +51,15 @@ impl Tokenizer {
         // Gemma 4 needs its BOS, even from a file that leaves it to the template.
         let bos =
             bos(&post_processor).or_else(|| added.control_token("<|turn>").and(added.control_token("<bos>")));
-        Ok(Self { added, normalizer, splitter: pre_tokenizer, merges, bytes, bos, memo: Memo::default() })
+        Ok(Self {
+            added,
+            normalizer,
+            splitter: pre_tokenizer,
+            merges,
+            bytes,
+            bos,
+            span_cache: SpanCache::default(),
+        })
     }
 }
 

@@ -8,9 +8,9 @@ mod added;
 mod gguf;
 mod json;
 mod json_model;
-mod memo;
 mod merges;
 mod shortcut;
+mod span_cache;
 mod spelling;
 
 use tokenizers::{Normalizer, normalizer::Range};
@@ -21,9 +21,9 @@ use tokenizers::{
 use crate::{Cost, Permit, PromptError};
 use added::AddedTokens;
 pub(crate) use gguf::token_id as gguf_token_id;
-use memo::{Key, Memo};
 use merges::Merges;
 use shortcut::Shortcut;
+use span_cache::{Key, SpanCache};
 use spelling::TokenBytes;
 
 /// About two million tokens. Splitting can take some hundred bytes of memory for each byte of text.
@@ -36,7 +36,7 @@ pub struct Tokenizer {
     merges: Merges,
     bytes: TokenBytes,
     bos: Option<u32>,
-    memo: Memo,
+    span_cache: SpanCache,
 }
 
 impl Tokenizer {
@@ -84,9 +84,11 @@ impl Tokenizer {
     ) -> Result<Vec<u32>, PromptError> {
         self.encode_with(text, quoted, permit, |span, is_first, ids| {
             let (key, start) = (Key { text: span.into(), is_first, salt: salt.into() }, ids.len());
-            if !self.memo.recall(&key, ids) {
+            if let Some(known) = self.span_cache.get(&key) {
+                ids.extend_from_slice(&known);
+            } else {
                 self.encode_span(span, is_first, ids, permit)?;
-                self.memo.remember(key, &ids[start..]);
+                self.span_cache.insert(key, &ids[start..]);
             }
             Ok(())
         })
@@ -163,7 +165,7 @@ impl Tokenizer {
     }
 
     pub(crate) fn cached_bytes(&self) -> usize {
-        self.memo.bytes()
+        self.span_cache.bytes()
     }
 
     pub fn control_token(&self, text: &str) -> Option<u32> {

@@ -129,8 +129,11 @@ fn thinking_is_off_unless_asked_for() {
 fn resumed(chat: &Chat, earlier: &Conversation, later: &[Message]) -> (String, String) {
     let later = Conversation { messages: [&earlier.messages, later].concat(), ..earlier.clone() };
     let (earlier, later) = (chat.prompt(earlier).unwrap(), chat.prompt(&later).unwrap());
-    let mark = earlier.marks.iter().rfind(|&&mark| later.tokens.starts_with(&earlier.tokens[..mark]));
-    let (shared, lost) = earlier.tokens.split_at(*mark.expect("no mark is extended"));
+    let breakpoint = earlier
+        .cache_breakpoints
+        .iter()
+        .rfind(|&&breakpoint| later.tokens.starts_with(&earlier.tokens[..breakpoint]));
+    let (shared, lost) = earlier.tokens.split_at(*breakpoint.expect("no breakpoint is extended"));
     (chat.tokenizer.decode(shared), chat.tokenizer.decode(lost))
 }
 

@@ -2,12 +2,12 @@
 //! `scripts/gemma_fixtures.py` and `scripts/image_fixtures.py`.
 
 mod agent;
+mod breakpoints;
 mod calls;
 mod constraint;
 mod defaults;
 mod efforts;
 mod fixtures;
-mod forks;
 mod gemma;
 mod history;
 mod limits;

@@ -12,9 +12,9 @@ fn tokens(chat: &Chat, conversation: &Conversation) -> Vec<u32> {
 /// `later` resumes at the last turn of `earlier`, or further on.
 fn assert_resumes(chat: &Chat, earlier: &Conversation, later: &Conversation) {
     let earlier = chat.prompt(earlier).unwrap();
-    let mark = *earlier.marks.last().unwrap();
-    assert!(earlier.tokens.len() - mark <= 4, "{mark} of {}", earlier.tokens.len());
-    assert!(tokens(chat, later).starts_with(&earlier.tokens[..mark]));
+    let breakpoint = *earlier.cache_breakpoints.last().unwrap();
+    assert!(earlier.tokens.len() - breakpoint <= 4, "{breakpoint} of {}", earlier.tokens.len());
+    assert!(tokens(chat, later).starts_with(&earlier.tokens[..breakpoint]));
 }
 
 #[test]
@@ -71,7 +71,10 @@ fn echoed_reasoning_outlives_a_user_turn_where_the_template_allows() {
             assert_eq!(chat.render(&later).unwrap().contains("Hm."), is_kept && reasoning.is_some());
 
             let (prompt, next) = (chat.prompt(&earlier).unwrap(), tokens(&chat, &later));
-            let resumed = prompt.marks.iter().rfind(|&&mark| next.starts_with(&prompt.tokens[..mark]));
+            let resumed = prompt
+                .cache_breakpoints
+                .iter()
+                .rfind(|&&breakpoint| next.starts_with(&prompt.tokens[..breakpoint]));
             let shared = chat.tokenizer.decode(&prompt.tokens[..*resumed.unwrap()]);
             assert!(shared.ends_with("<|im_start|>assistant\n"), "{name}: {shared}");
             assert!(shared.contains("</tool_response>") || !is_kept || reasoning.is_none(), "{name}");

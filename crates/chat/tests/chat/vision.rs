@@ -102,22 +102,24 @@ fn images_move_with_results_that_are_put_in_order() {
 }
 
 #[test]
-fn marks_count_the_images_tokens() {
+fn breakpoints_count_the_images_tokens() {
     let (chat, [two_images, _, tool_loop]) = (qwen(), cases());
-    let after_marks = |conversation: &Conversation| {
-        let Prompt { tokens, marks, .. } = chat.prompt(conversation).unwrap();
-        Vec::from_iter(marks.iter().map(|&mark| chat.tokenizer.decode(&tokens[mark..])))
+    let after_breakpoints = |conversation: &Conversation| {
+        let Prompt { tokens, cache_breakpoints, .. } = chat.prompt(conversation).unwrap();
+        Vec::from_iter(
+            cache_breakpoints.iter().map(|&breakpoint| chat.tokenizer.decode(&tokens[breakpoint..])),
+        )
     };
     let mut conversation_so_far = conversation(&two_images);
     let reply = "<think>\n";
     let question = format!("?<|im_end|>\n<|im_start|>assistant\n{reply}");
-    assert!(after_marks(&conversation_so_far).ends_with(&[question, reply.into()]));
+    assert!(after_breakpoints(&conversation_so_far).ends_with(&[question, reply.into()]));
 
     conversation_so_far
         .messages
         .extend([Message::new(Role::Assistant, "No."), Message::new(Role::User, "Oh")]);
     for earlier_images in [conversation_so_far, conversation(&tool_loop)] {
-        let after = after_marks(&earlier_images);
+        let after = after_breakpoints(&earlier_images);
         assert_eq!(after.last().unwrap(), reply);
         assert!(
             after.iter().all(|rest| rest.ends_with(reply) && !rest.starts_with(['?', '\n'])),

@@ -79,7 +79,7 @@ pub fn take(checkpoint: &Checkpoint, inspection: &Inspection) -> Vec<Row> {
     };
     for (name, tensor) in checkpoint.tensors() {
         let role = role(name, tensor.shape().len() < 2);
-        let scaled = if tensor.has_factors() || tensor.basis().is_some() { ", scaled" } else { "" };
+        let scaled = if tensor.has_factors() || tensor.rotation().is_some() { ", scaled" } else { "" };
         count(role, format!("{}{scaled}", tensor.dtype()), verdict(name, role), Some(tensor.stored_bytes()));
     }
     for (name, table) in checkpoint.integers() {

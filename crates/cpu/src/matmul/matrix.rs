@@ -58,7 +58,7 @@ impl Matrix {
         };
         let is_scaled = role != Role::Lookup && stack.iter().any(Tensor::has_factors);
         let factors = is_scaled.then(|| factors(cpu, stack)).transpose()?;
-        Ok(Self { dtype, rows, columns, weights, factors, basis: stack[0].basis().cloned() })
+        Ok(Self { dtype, rows, columns, weights, factors, basis: stack[0].rotation().cloned() })
     }
 
     pub(crate) fn packed_bytes(matrix: &Tensor) -> usize {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::{DEFAULT_ALIGNMENT, Gguf, MAGIC, Metadata, Value};
 use crate::integers::Width;
 use crate::storage::Storage;
-use crate::{DType, Error, Integers, Result, Tensor, limits, text};
+use crate::{DType, Error, Integers, Result, Tensor, limits, text_file};
 
 const ARRAY: u32 = 9;
 const I32_TENSOR: u32 = 26;
@@ -167,7 +167,7 @@ impl<'a> Cursor<'a> {
         if self.rest.is_empty() {
             return Err("the file is empty".into());
         }
-        text::refuse_lfs_pointer(self.rest)?;
+        text_file::refuse_lfs_pointer(self.rest)?;
         if self.take().ok().as_ref() != Some(MAGIC) {
             return Err("not a GGUF file".into());
         }

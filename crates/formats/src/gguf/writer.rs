@@ -31,7 +31,7 @@ pub fn write_gguf(
     tensors: &BTreeMap<String, Tensor>,
 ) -> io::Result<()> {
     let is_plain =
-        |tensor: &Tensor| tensor.dtype().is_in_ggml() && !tensor.has_factors() && tensor.basis().is_none();
+        |tensor: &Tensor| tensor.dtype().is_in_ggml() && !tensor.has_factors() && tensor.rotation().is_none();
     if let Some((name, _)) = tensors.iter().find(|(_, tensor)| !is_plain(tensor)) {
         return Err(io::Error::other(format!("tensor {name} has a form that GGUF does not")));
     }

@@ -91,7 +91,7 @@ impl Gpu {
             .collect::<Result<_>>()?;
         stack.iter().for_each(Tensor::release);
         self.workload.add(Case::Product { dtype: layout.dtype, has_factors, is_experts: stack.len() > 1 });
-        let turn = first.basis().map(|basis| Turn::of(self, basis)).transpose()?;
+        let turn = first.rotation().map(|basis| Turn::of(self, basis)).transpose()?;
         Ok(Matrix::Resident(Arc::new(Resident { layout, rows, experts: stack.len(), pieces, kernels, turn })))
     }
 

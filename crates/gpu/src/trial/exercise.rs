@@ -57,7 +57,7 @@ pub fn exercise<B: Backend>(backend: &mut B, case: Case, observe: &mut Observe) 
                 scales: bench.random.values(width, 1.0),
                 block,
             };
-            let weights = bench.weights(DType::F32, [ROWS, width], false).in_basis(basis.into());
+            let weights = bench.weights(DType::F32, [ROWS, width], false).with_rotation(basis.into());
             bench.products(&weights, &[1])
         }
         Case::Attention(shape, format) => bench.attention(shape, format),

@@ -75,13 +75,13 @@ fn rewrite(file: &Path, edit: impl FnOnce(&mut Document)) -> io::Result<()> {
 }
 
 fn read(file: &Path) -> io::Result<Document> {
-    let text = match fs::read_to_string(file) {
+    let text = match crate::text_file::read(file) {
         Err(error) if error.kind() == ErrorKind::NotFound => {
             return Ok(Document { version: VERSION, ..Document::default() });
         }
         text => text?,
     };
-    let document: Document = serde_json::from_str(text.trim_start_matches('\u{feff}'))?;
+    let document: Document = serde_json::from_str(&text)?;
     if document.version != VERSION {
         return Err(io::Error::other(format!("it has version {}, not {VERSION}", document.version)));
     }

@@ -213,7 +213,7 @@ fn a_checkpoint_is_listed_however_its_json_was_saved() {
     write_files(&root.join("marked"), &whole);
     write_files(&root.join("encoder"), &with(marked(r#"{"architectures": ["BertModel"]}"#), index.into()));
     // Loading these says what is wrong with them.
-    write_files(&root.join("bad-config"), &with(b"\xFF\xFE{\0}\0".into(), index.into()));
+    write_files(&root.join("bad-config"), &with(b"{\xE9}".into(), index.into()));
     write_files(&root.join("bad-index"), &with(b"{}".into(), b"{".into()));
     fixture.pull(REPO, &[]).unwrap();
     fs::write(fixture.repo().join("refs/main"), marked(&fixture.commit)).unwrap();

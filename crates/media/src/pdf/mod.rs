@@ -16,9 +16,10 @@ use image::{ExtendedColorType, ImageEncoder};
 
 use crate::Size;
 use crate::error::{Error, Result, refuse};
-use crate::limits::{IMAGES, PAGE_PIXELS, RATIO};
+use crate::limits::{RATIO, check_page_count};
 use crate::scale::Scale;
 
+const PAGE_PIXELS: usize = 1 << 20;
 /// 216 dots an inch. A small page gains nothing from more tokens.
 const MOST_PIXELS_A_POINT: f32 = 3.0;
 /// In pixels: enough for any page to fill its budget.
@@ -33,7 +34,7 @@ pub fn render(bytes: Vec<u8>, scale: Scale, room: usize, mut send: impl FnMut(&[
         }
         _ => return refuse("the PDF is corrupt: no pages were found in it"),
     };
-    check_count(pdf.pages().len(), room)?;
+    check_page_count(pdf.pages().len(), room)?;
     let scale = Scale { max_pixels: scale.max_pixels.min(PAGE_PIXELS), ..scale };
     for page in pdf.pages().iter() {
         let png = picture(page, scale)?;
@@ -41,16 +42,6 @@ pub fn render(bytes: Vec<u8>, scale: Scale, room: usize, mut send: impl FnMut(&[
         send(&png);
     }
     Ok(())
-}
-
-pub fn check_count(pages: usize, room: usize) -> Result<()> {
-    if pages <= room {
-        return Ok(());
-    }
-    refuse(format!(
-        "the PDF has {pages} pages, but there is room for {room}: \
-         a request may have at most {IMAGES} images and PDF pages"
-    ))
 }
 
 /// Drawn at the size that the model sees, so that it is not resampled.

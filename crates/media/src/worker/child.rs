@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use super::OUT_OF_MEMORY;
 use super::wire::{Frame, GREETING, Job, Task};
+use crate::decode;
 use crate::limits::worker_bytes;
-use crate::{decode, pdf};
 
 /// The main thread's is only 1 MiB on Windows.
 const STACK_BYTES: usize = 8 << 20;
@@ -41,7 +41,10 @@ pub fn perform(
     mut send: impl FnMut(&[u8]),
 ) -> crate::error::Result<()> {
     match task {
-        Task::Pdf { room } => pdf::render(file, scale, room, send),
+        #[cfg(feature = "pdf")]
+        Task::Pdf { room } => crate::pdf::render(file, scale, room, send),
+        #[cfg(not(feature = "pdf"))]
+        Task::Pdf { .. } => crate::error::refuse(crate::limits::NO_PDFS),
         Task::Image => {
             decode::measure(&file).and_then(|size| decode::rgb(&file, scale.fit(size))).map(|rgb| send(&rgb))
         }

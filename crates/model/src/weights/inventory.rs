@@ -136,7 +136,7 @@ impl<'a> Inventory<'a> {
             if first.dtype() != tensor.dtype() {
                 let problem = format!("is {}, but the first expert's is {}", tensor.dtype(), first.dtype());
                 self.faults.push(Error::tensor(name, problem));
-            } else if first.basis() != tensor.basis() {
+            } else if first.rotation() != tensor.rotation() {
                 self.faults.push(Error::tensor(
                     name,
                     "scales its input unlike the first expert, which is not supported",

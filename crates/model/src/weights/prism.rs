@@ -75,7 +75,7 @@ impl Bases {
         }
         let signs = basis.scales.iter().map(|sign| sign.is_sign_negative()).collect();
         let shared = self.0.entry((basis.regrouping, block, signs)).or_insert_with(|| basis.into());
-        *tensor = tensor.in_basis(shared.clone());
+        *tensor = tensor.with_rotation(shared.clone());
         Ok(())
     }
 }

@@ -32,7 +32,7 @@ pub fn bases<B: Backend>(backend: &mut B) {
     {
         let basis = basis(&mut random, regrouping, block);
         let width = basis.scales.len();
-        let weights = random.matrix(DType::F32, 37, width).in_basis(basis);
+        let weights = random.matrix(DType::F32, 37, width).with_rotation(basis);
         check_products(backend, &weights, &random.values(MANY_ROWS * width, 1.0), &[1, 5], "turned");
         check_look_ups(backend, &weights);
     }
@@ -40,7 +40,7 @@ pub fn bases<B: Backend>(backend: &mut B) {
     // One call, whose matrices do not all see the same input. Turned, that is no longer whole bytes.
     let (plain, turned) =
         (random.matrix(DType::Q4_K, 40, 256), basis(&mut random, Regrouping::none(256), 128));
-    let weights = [plain.in_basis(turned.clone()), plain.clone(), plain.in_basis(turned)];
+    let weights = [plain.with_rotation(turned.clone()), plain.clone(), plain.with_rotation(turned)];
     let [a, b, c] = &[0, 1, 2].map(|index| backend.matrix(&weights[index..=index], Role::Product).unwrap());
     let (x, mut outputs) =
         (random.whole_bytes(3, 256), [(); 3].map(|()| backend.buffer(MAX_ROWS, 40).unwrap()));
@@ -56,7 +56,7 @@ pub fn adjusted_experts<B: Backend>(backend: &mut B) {
     let [wide, narrow] = [64, 32].map(|width| basis(&mut random, Regrouping::none(width), 32));
     let stacks = [(32, &wide), (32, &wide), (64, &narrow)].map(|(rows, basis)| {
         let all = random.matrix(DType::F32, shape.experts * rows, basis.scales.len());
-        all.scaled(&random.values(shape.experts, 2.0)).in_basis(basis.clone()).pieces(rows).collect()
+        all.scaled(&random.values(shape.experts, 2.0)).with_rotation(basis.clone()).pieces(rows).collect()
     });
     for rows in [1, 50] {
         let inputs = [shape.hidden, shape.experts].map(|width| random.values(rows * width, 1.0));

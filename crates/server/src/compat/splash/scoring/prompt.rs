@@ -77,7 +77,8 @@ impl<'a> PromptBuilder<'a> {
             let refusal = Refusal::PromptTooLong { tokens: prompt.tokens.len(), context };
             return Err(ApiError::from_refusal("state", refusal));
         }
-        prompt.marks = vec![prompt.tokens.iter().zip(&self.prefix).take_while(|(a, b)| a == b).count()];
+        prompt.cache_breakpoints =
+            vec![prompt.tokens.iter().zip(&self.prefix).take_while(|(a, b)| a == b).count()];
         Ok(ScoringPrompt { prompt, labels: labels.into(), sha256: format!("{:x}", Sha256::digest(text)) })
     }
 

@@ -45,11 +45,11 @@ impl ScoringRequest {
         model: &ModelHandle,
         ScoringPrompt { prompt, labels, .. }: ScoringPrompt,
     ) -> Result<Vec<f32>> {
-        let Prompt { tokens, marks, cache_salt, .. } = prompt;
+        let Prompt { tokens, cache_breakpoints, cache_salt, .. } = prompt;
         self.prompt_tokens += tokens.len();
         let request = Request {
             labels,
-            cache_breakpoints: marks,
+            cache_breakpoints,
             cache_salt,
             cache: self.cache,
             priority: self.priority,

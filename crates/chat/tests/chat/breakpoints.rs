@@ -1,4 +1,4 @@
-//! Later prompts extend the marks of earlier ones.
+//! Later prompts extend the cache breakpoints of earlier ones.
 
 use riffle_chat::{Chat, Conversation, Message, Prompt, Role};
 use serde_json::{Value, json};
@@ -47,8 +47,10 @@ fn for_each_setting(check: impl Fn(&Chat, &Value)) {
 
 /// The longest mark of `earlier` that `later` extends.
 fn resume_point(earlier: &Prompt, later: &Prompt) -> usize {
-    let extends = |&mark: &usize| later.tokens.len() > mark && later.tokens[..mark] == earlier.tokens[..mark];
-    earlier.marks.iter().copied().rfind(extends).expect("no mark is extended")
+    let extends = |&breakpoint: &usize| {
+        later.tokens.len() > breakpoint && later.tokens[..breakpoint] == earlier.tokens[..breakpoint]
+    };
+    earlier.cache_breakpoints.iter().copied().rfind(extends).expect("no breakpoint is extended")
 }
 
 /// Where each assistant turn's own text starts, short of the prompt's last token.
@@ -66,7 +68,7 @@ fn the_next_turn_and_a_repeat_resume_at_the_last_assistant_turn() {
             for _ in 0..3 {
                 let earlier = prompt(chat, &messages, variables);
                 let start = *turn_starts(chat, &earlier).last().unwrap();
-                assert_eq!(earlier.marks[1..], [start]);
+                assert_eq!(earlier.cache_breakpoints[1..], [start]);
                 assert_eq!(resume_point(&earlier, &earlier), start);
                 messages.extend([answer(reasoning), user("Go on.")]);
                 assert_eq!(resume_point(&earlier, &prompt(chat, &messages, variables)), start);
@@ -91,7 +93,7 @@ fn another_conversation_resumes_after_the_system_and_tool_block() {
 }
 
 #[test]
-fn a_tool_loop_marks_its_first_turn_only_if_the_next_query_rewrites_it() {
+fn a_tool_loop_has_a_breakpoint_at_its_first_turn_only_if_the_next_query_rewrites_it() {
     for_each_setting(|chat, variables| {
         let step = [answer(Some("Let me see.")), tool_result()];
         let so_far = [&[system(), user("Hi"), answer(None), user("Begin.")][..], &step, &step].concat();
@@ -103,8 +105,8 @@ fn a_tool_loop_marks_its_first_turn_only_if_the_next_query_rewrites_it() {
 
         let next_query = prompt(chat, &[&so_far[..], &[answer(None), user("Thanks.")]].concat(), variables);
         let is_rewritten = !next_query.tokens.starts_with(&earlier.tokens[..last]);
-        assert_eq!(earlier.marks[1..], if is_rewritten { vec![first, last] } else { vec![last] });
-        assert_eq!(resume_point(&earlier, &next_query), earlier.marks[1]);
+        assert_eq!(earlier.cache_breakpoints[1..], if is_rewritten { vec![first, last] } else { vec![last] });
+        assert_eq!(resume_point(&earlier, &next_query), earlier.cache_breakpoints[1]);
     });
 }
 
@@ -112,14 +114,17 @@ fn a_tool_loop_marks_its_first_turn_only_if_the_next_query_rewrites_it() {
 fn qwen_3_6_rewrites_a_tool_loop_if_it_drops_reasoning() {
     let messages = [system(), user("Begin."), answer(Some("Let me see.")), tool_result()];
     let dropping = json!({ "preserve_thinking": false });
-    assert_eq!(prompt(&chat(&published_template("qwen3_6")), &messages, &dropping).marks.len(), 3);
+    assert_eq!(
+        prompt(&chat(&published_template("qwen3_6")), &messages, &dropping).cache_breakpoints.len(),
+        3
+    );
 }
 
 #[test]
 fn a_continued_turn_is_marked_at_its_start() {
     for_each_setting(|chat, variables| {
         let continued = prompt(chat, &[system(), user("Begin."), answer(Some("Let me see."))], variables);
-        assert_eq!(continued.marks[1..], turn_starts(chat, &continued));
+        assert_eq!(continued.cache_breakpoints[1..], turn_starts(chat, &continued));
     });
 }
 
@@ -127,17 +132,17 @@ fn a_continued_turn_is_marked_at_its_start() {
 fn a_short_system_block_is_not_worth_a_mark() {
     let chat = chat(&published_template("qwen3_6"));
     let short = prompt(&chat, &[user("Hi")], &json!({}));
-    assert_eq!(short.marks, turn_starts(&chat, &short));
+    assert_eq!(short.cache_breakpoints, turn_starts(&chat, &short));
 }
 
 #[test]
-fn an_unusual_template_gets_the_marks_that_it_allows() {
+fn an_unusual_template_gets_the_breakpoints_that_it_allows() {
     let messages = [user("One"), answer(None), user("Two")];
     let plain =
         chat("{% for m in messages %}{{ m.role }}:\n{{ m.content }}\n{% endfor %}{{ 'assistant:\n' }}");
     let whole = prompt(&plain, &messages, &json!({}));
-    assert_eq!(whole.marks, [whole.tokens.len() - 1]);
+    assert_eq!(whole.cache_breakpoints, [whole.tokens.len() - 1]);
 
     let fussy = chat("{% if messages | length != 3 %}{{ raise_exception('no') }}{% endif %}Hello world");
-    assert_eq!(prompt(&fussy, &messages, &json!({})).marks, [0; 0]);
+    assert_eq!(prompt(&fussy, &messages, &json!({})).cache_breakpoints, [0; 0]);
 }

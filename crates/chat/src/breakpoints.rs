@@ -1,17 +1,17 @@
-//! Finds where later prompts will part from this one, so that the engine can keep its state there.
+//! Finds a prompt's cache breakpoints: where later prompts will diverge, so the engine saves state there.
 //!
 //! Templates differ in what they rewrite, so nothing is assumed: each likely successor is rendered
-//! with made-up messages, and the fork is where its tokens stop matching.
+//! with made-up messages, and the breakpoint is where its tokens stop matching.
 
 use crate::{Conversation, Message, Role, Tokenizer};
 
-/// Unicode never assigns it, so a real message parts from it at once.
+/// A code point that Unicode never assigns, so a real message differs from its first character on.
 const MADE_UP: &str = "\u{10FFFF}";
 /// A shorter system block is computed sooner than a state is copied.
 const SHORTEST_SYSTEM_BLOCK: usize = 32;
 
 /// Up to three lengths of `prompt`, ascending. `encode` gives `None` for what the template rejects.
-pub fn marks(
+pub fn find(
     conversation: &Conversation,
     prompt: &[u32],
     tokenizer: &Tokenizer,
@@ -28,18 +28,19 @@ pub fn marks(
 
     let another_chat = shared_with(system, &[Role::User]).filter(|&length| length >= SHORTEST_SYSTEM_BLOCK);
     let another_reply = shared_with(history, &[Role::Assistant]);
-    // In a tool loop this one is earlier, if a new query strips the loop's reasoning.
+    // In a tool loop this comes before `another_reply`, if a new query strips the loop's reasoning.
     let next_query = shared_with(history, &[Role::Assistant, Role::User]);
-    let turns = [another_reply, next_query].map(|fork| Some(before_reasoning(&prompt[..fork?], tokenizer)));
+    let turns = [another_reply, next_query]
+        .map(|breakpoint| Some(before_reasoning(&prompt[..breakpoint?], tokenizer)));
 
     // A repeat of this prompt has to compute the last token, to get its logits.
     let last = prompt.len().saturating_sub(1);
-    let mut marks: Vec<_> =
-        turns.into_iter().chain([another_chat]).flatten().map(|mark| mark.min(last)).collect();
-    marks.retain(|&mark| mark > 0);
-    marks.sort_unstable();
-    marks.dedup();
-    marks
+    let mut breakpoints: Vec<_> =
+        turns.into_iter().chain([another_chat]).flatten().map(|length| length.min(last)).collect();
+    breakpoints.retain(|&length| length > 0);
+    breakpoints.sort_unstable();
+    breakpoints.dedup();
+    breakpoints
 }
 
 /// The length of `shared` without the markers, such as `<think>`, that open its last turn. They and

@@ -1,10 +1,5 @@
 //! Opening whole, split and broken files.
 
-#[cfg(unix)]
-mod changes;
-mod limits;
-mod saved;
-
 use std::collections::BTreeMap;
 use std::fs;
 use std::path::Path;
@@ -12,7 +7,7 @@ use std::path::Path;
 use riffle_formats::{Checkpoint, DType, Gguf, Metadata, Tensor, Value, write_gguf};
 use tempfile::tempdir;
 
-fn gguf(keys: &[(&str, Value)], names: &[&str]) -> Vec<u8> {
+pub fn gguf(keys: &[(&str, Value)], names: &[&str]) -> Vec<u8> {
     let mut metadata = Metadata::default();
     for (key, value) in keys {
         metadata.insert(*key, value.clone());
@@ -24,19 +19,19 @@ fn gguf(keys: &[(&str, Value)], names: &[&str]) -> Vec<u8> {
     bytes
 }
 
-fn refusal_at(path: &Path) -> String {
+pub fn refusal_at(path: &Path) -> String {
     let message = Checkpoint::open(path).unwrap_err().to_string();
     assert!(!message.contains('\n'), "{message}");
     message
 }
 
-fn refusal(bytes: &[u8]) -> String {
+pub fn refusal(bytes: &[u8]) -> String {
     let dir = tempdir().unwrap();
     fs::write(dir.path().join("m.gguf"), bytes).unwrap();
     refusal_at(&dir.path().join("m.gguf"))
 }
 
-fn patched(mut bytes: Vec<u8>, after: &[u8], skip: usize, with: &[u8]) -> Vec<u8> {
+pub fn patched(mut bytes: Vec<u8>, after: &[u8], skip: usize, with: &[u8]) -> Vec<u8> {
     let at = bytes.windows(after.len()).position(|window| window == after).unwrap() + after.len() + skip;
     bytes[at..at + with.len()].copy_from_slice(with);
     bytes
@@ -116,13 +111,13 @@ fn a_split_file_opens_from_any_part_and_names_a_missing_one() {
     assert!(refusal_at(&part(0)).contains("my-model-00002-of-00002.gguf"));
 }
 
-fn safetensors(name: &str, dtype: &str, data: &[u8]) -> Vec<u8> {
+pub fn safetensors(name: &str, dtype: &str, data: &[u8]) -> Vec<u8> {
     let end = data.len().max(4);
     let header = format!(r#"{{"{name}":{{"dtype":"{dtype}","shape":[2],"data_offsets":[0,{end}]}}}}"#);
     with_header(&header, data)
 }
 
-fn with_header(header: &str, data: &[u8]) -> Vec<u8> {
+pub fn with_header(header: &str, data: &[u8]) -> Vec<u8> {
     [&(header.len() as u64).to_le_bytes(), header.as_bytes(), data].concat()
 }
 

@@ -6,7 +6,7 @@ use riffle_formats::{Checkpoint, Value};
 use serde_json::{Value as Json, json};
 use tempfile::tempdir;
 
-use crate::{gguf, patched, refusal, refusal_at, safetensors, with_header};
+use crate::files::{gguf, patched, refusal, refusal_at, safetensors, with_header};
 
 const INDEX: &str = "model.safetensors.index.json";
 

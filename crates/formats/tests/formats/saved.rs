@@ -5,7 +5,7 @@ use std::fs;
 use riffle_formats::Folder;
 use tempfile::{TempDir, tempdir};
 
-use crate::{refusal_at, safetensors};
+use crate::files::{refusal_at, safetensors};
 
 const POINTER: &str = "version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n";
 
@@ -34,10 +34,13 @@ fn a_byte_order_mark_and_crlf_read_cleanly_in_every_file() {
 }
 
 #[test]
-fn utf_16_is_named() {
+fn utf_16_is_read_and_other_encodings_are_refused() {
     let dir = folder();
-    fs::write(dir.path().join("config.json"), b"\xFF\xFE{\0}\0").unwrap();
-    assert!(refusal_at(dir.path()).ends_with("config.json: it is UTF-16: save it as UTF-8"));
+    let wide = "\u{feff}{\"model_type\": \"é\"}".encode_utf16().flat_map(u16::to_le_bytes);
+    fs::write(dir.path().join("config.json"), Vec::from_iter(wide)).unwrap();
+    assert_eq!(Folder::open(dir.path()).unwrap().config()["model_type"], "é");
+    fs::write(dir.path().join("config.json"), b"{\"model_type\": \"\xE9\"}").unwrap();
+    assert!(refusal_at(dir.path()).ends_with("config.json: not UTF-8 text"));
 }
 
 #[test]

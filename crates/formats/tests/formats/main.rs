@@ -1,0 +1,7 @@
+mod blocks;
+#[cfg(unix)]
+mod changes;
+mod files;
+mod limits;
+mod saved;
+mod text;
