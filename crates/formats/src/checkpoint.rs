@@ -46,7 +46,7 @@ impl Checkpoint {
         }
     }
 
-    /// By name. Each completes "tensor NAME ...".
+    /// By name. Each problem completes "tensor NAME ...".
     pub fn unreadable(&self) -> &BTreeMap<String, String> {
         match self {
             Self::Gguf(gguf) => &gguf.unreadable,

@@ -18,7 +18,7 @@ macro_rules! dtypes {
         }
 
         impl DType {
-            /// Six stand for the affine types. Between them they have every width, group and kind of scale.
+            /// Six entries represent the affine types. Between them they have every width, group and kind of scale.
             pub const ALL: &[Self] = &[
                 $(Self::$name,)*
                 Self::affine(2, 128, Float::F16).unwrap(),
@@ -29,7 +29,7 @@ macro_rules! dtypes {
                 Self::affine(8, 64, Float::F16).unwrap(),
             ];
 
-            /// That of ggml, if the type is one of its own. All are below [`IDS`](Self::IDS).
+            /// ggml's type id, for a type that ggml has. All ids are below [`IDS`](Self::IDS).
             pub const fn id(self) -> u32 {
                 match self {
                     $(Self::$name => $id,)*
@@ -97,9 +97,9 @@ dtypes! {
     Q2_0 = 42, 64 in 18;
     PQ2_0 = 142, 128 in 34;
     PTQ1_0 = 143, 128 in 28;
-    /// As safetensors have it, with neighbours in a byte.
+    /// MXFP4 as safetensors store it, with neighbouring weights in one byte.
     MXFP4_PAIRS = 256, 32 in 17;
-    /// The same. A block is two groups.
+    /// NVFP4 stored the same way. A block is two groups.
     NVFP4_PAIRS = 257, 32 in 18;
     MXFP8 = 258, 32 in 33;
 }

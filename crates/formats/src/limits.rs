@@ -8,19 +8,19 @@ pub(crate) struct Limit {
     unit: &'static str,
 }
 
-/// In a whole model. Experts that have a tensor each, with their scales, come to some 400,000.
+/// Tensors in a whole model. Experts that have a tensor each, with their scales, come to some 400,000.
 pub(crate) const TENSORS: Limit = Limit { most: 1 << 20, unit: "tensors" };
 pub(crate) const FILES: Limit = Limit { most: 1 << 12, unit: "files" };
-/// Of a tensor or a key. A JSON key counts with the keys above it, since it is read as one dotted name.
+/// The name of a tensor or a key. A JSON key counts with the keys above it, since it is read as one dotted name.
 pub(crate) const NAME: Limit = Limit { most: 512, unit: "bytes in a name" };
 
 pub(crate) const GGUF_HEADER: Limit = Limit { most: 256 * MIB, unit: "bytes in the header" };
 pub(crate) const GGUF_KEYS: Limit = Limit { most: 1 << 16, unit: "keys" };
-/// Each takes 32 bytes once it is read. A vocabulary of 262,144 with its merges has 1.3 million.
+/// Each array entry takes 32 bytes once it is read. A vocabulary of 262,144 with its merges has 1.3 million.
 pub(crate) const GGUF_ENTRIES: Limit = Limit { most: 1 << 23, unit: "entries in all arrays" };
 pub(crate) const GGUF_DIMENSIONS: Limit = Limit { most: 4, unit: "dimensions" };
 
-/// The format's own.
+/// The limit that the safetensors format itself sets.
 pub(crate) const SAFETENSORS_HEADER: Limit = Limit { most: 100_000_000, unit: "bytes in the header" };
 pub(crate) const SAFETENSORS_DIMENSIONS: Limit = Limit { most: 8, unit: "dimensions" };
 

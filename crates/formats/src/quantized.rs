@@ -24,7 +24,7 @@ pub struct Parts {
     pub tensors: BTreeMap<String, Tensor>,
     /// U8 and U32 tensors, each as a tensor of its bytes.
     pub packed: BTreeMap<String, Tensor>,
-    /// Each completes "tensor NAME ...".
+    /// Each problem completes "tensor NAME ...".
     pub unreadable: BTreeMap<String, String>,
 }
 

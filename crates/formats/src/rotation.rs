@@ -1,4 +1,4 @@
-//! What a matrix's input goes through before it meets the stored weights.
+//! The Hadamard rotation that a matrix's input needs before it is multiplied by the stored weights.
 
 use std::fmt;
 
@@ -24,7 +24,7 @@ impl Regrouping {
         Self { groups: 1, rounds: 1, head_dim: width }
     }
 
-    /// The input's channel that lands here.
+    /// The input channel that is moved to `channel`.
     #[inline]
     pub fn source(self, channel: usize) -> usize {
         let place = channel / self.head_dim;
@@ -64,7 +64,7 @@ impl HadamardRotation {
         }
     }
 
-    /// What makes the transform its own inverse.
+    /// The normalization that makes the Hadamard transform its own inverse.
     #[inline]
     pub fn gain(&self) -> f32 {
         (self.block as f32).sqrt().recip()

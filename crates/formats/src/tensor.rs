@@ -24,7 +24,7 @@ pub struct Tensor {
     rotation: Option<Arc<HadamardRotation>>,
 }
 
-/// An equal share of it belongs to each block.
+/// A range of stored bytes, of which each block has an equal part.
 #[derive(Clone)]
 pub(crate) struct Field {
     storage: Arc<Storage>,
@@ -41,12 +41,12 @@ impl Field {
     }
 }
 
-/// Each value is for a run of rows.
+/// Scales for the rows. Each value applies to `run` consecutive rows.
 #[derive(Clone)]
 struct Factors {
     values: Arc<[f32]>,
     run: usize,
-    /// In the tensor that this one was sliced from.
+    /// This tensor's first row, in the tensor that it was sliced from.
     first_row: usize,
 }
 
@@ -62,7 +62,7 @@ impl Tensor {
         Self::joined(dtype, shape, vec![field])
     }
 
-    /// From the fields of its blocks, in order.
+    /// Builds a tensor from the fields of its blocks, in order.
     pub(crate) fn joined(dtype: DType, shape: Vec<usize>, fields: Vec<Field>) -> Result<Self, String> {
         if size_of_shape(dtype, &shape)? != Some(fields.iter().map(|field| field.range.len()).sum()) {
             return Err(format!("does not have the size of {dtype}{shape:?}"));
@@ -174,7 +174,7 @@ impl Tensor {
         self.fields.iter().map(|field| field.range.len()).sum()
     }
 
-    /// Its blocks as they are stored, or only their codes if the other fields lie apart.
+    /// The blocks as they are stored, or only their codes if the other fields lie apart.
     pub fn bytes(&self) -> &[u8] {
         self.fields[0].bytes()
     }
@@ -221,7 +221,7 @@ impl Tensor {
     /// A tensor of another shape over the first of its stored bytes.
     ///
     /// # Panics
-    /// If it has too few, or the new rows are not whole blocks.
+    /// If the tensor has too few bytes, or the new rows are not whole blocks.
     pub fn prefix(&self, shape: &[usize]) -> Self {
         let (Field { storage, range }, values) = (self.field(), shape.iter().product());
         let range = range.start..range.start + self.dtype.bytes_for(values);
@@ -258,7 +258,7 @@ impl Tensor {
         self.fields.iter().for_each(|field| field.storage.release(field.range.clone()));
     }
 
-    /// Its rows, `rows` at a time but at least one.
+    /// The tensor in slices of `rows` rows, and of at least one row.
     pub fn pieces(&self, rows: usize) -> impl Iterator<Item = Self> {
         let (all, rows) = (self.rows(), rows.max(1));
         (0..all).step_by(rows).map(move |first| self.slice_rows(first..all.min(first + rows)))

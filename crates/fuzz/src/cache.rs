@@ -1,4 +1,4 @@
-//! An input is a list of accidents to a cache directory that is in use, four bytes each. A blob may then be
+//! An input is a list of corruptions of a cache directory that is in use, four bytes each. A blob may then be
 //! lost, but is never misread, and can be stored again.
 
 use std::fs;
@@ -20,7 +20,7 @@ const MAX_ACCIDENTS: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(60);
 
 fn seeds() -> Vec<Vec<u8>> {
-    (0..ACCIDENTS).map(|accident| vec![accident, 1, 100, 2, 0, 1, 0, 0]).collect()
+    (0..ACCIDENTS).map(|corruption| vec![corruption, 1, 100, 2, 0, 1, 0, 0]).collect()
 }
 
 fn mutate(input: &mut Vec<u8>, random: &mut Random) {
@@ -30,7 +30,7 @@ fn mutate(input: &mut Vec<u8>, random: &mut Random) {
     }
 }
 
-/// Two have one length, so that only their keys tell their files apart.
+/// Two payloads have the same length, so that only their keys tell their files apart.
 fn payload(namespace: u8, key: u8) -> Vec<u8> {
     (0..if key == KEYS[0] { 1 } else { 120 }).map(|at: u8| at.wrapping_mul(key) ^ namespace ^ key).collect()
 }
@@ -54,7 +54,7 @@ fn read(disk: &Disk) -> [bool; 3] {
     })
 }
 
-/// Its own blobs, the other namespace's, and the ledger.
+/// The cache's own blobs, the other namespace's, and the ledger.
 fn files(directory: &Path) -> Vec<PathBuf> {
     let name = |byte: u8| format!("{byte:02x}").repeat(32);
     let blobs =
@@ -63,10 +63,10 @@ fn files(directory: &Path) -> Vec<PathBuf> {
 }
 
 /// The cache may have deleted any file by now.
-fn damage(accident: u8, path: &Path, at: usize, byte: u8, files: &[PathBuf]) {
+fn damage(corruption: u8, path: &Path, at: usize, byte: u8, files: &[PathBuf]) {
     let mut bytes = fs::read(path).unwrap_or_default();
     let another = || fs::read(&files[usize::from(byte) % files.len()]).unwrap_or_default();
-    match accident {
+    match corruption {
         3 => return drop(fs::remove_file(path)),
         4 => return drop(fs::rename(path, path.with_extension("riffle-part"))),
         5 => {
@@ -86,7 +86,7 @@ fn damage(accident: u8, path: &Path, at: usize, byte: u8, files: &[PathBuf]) {
     fs::write(path, bytes).unwrap();
 }
 
-/// True if some blob came through.
+/// True if some blob could still be read.
 fn check(input: &[u8]) -> bool {
     let folder = tempfile::tempdir().unwrap();
     let (directory, files) = (folder.path(), files(folder.path()));
@@ -99,15 +99,15 @@ fn check(input: &[u8]) -> bool {
     store(&disk, OWN);
     assert!(files.iter().all(|file| file.exists()), "{directory:?} was not filled: is its volume full?");
 
-    for &[accident, file, at, byte] in input.as_chunks().0.iter().take(MAX_ACCIDENTS) {
+    for &[corruption, file, at, byte] in input.as_chunks().0.iter().take(MAX_ACCIDENTS) {
         let file = usize::from(file) % files.len();
-        match accident % ACCIDENTS {
+        match corruption % ACCIDENTS {
             0 => _ = read(&disk),
             1 => store(&disk, OWN),
             2 => disk = restart(disk),
-            accident => {
+            corruption => {
                 is_damaged[file] = true;
-                damage(accident, &files[file], at.into(), byte, &files);
+                damage(corruption, &files[file], at.into(), byte, &files);
             }
         }
     }

@@ -13,7 +13,7 @@ pub const DIALECTS: Target = Target { seeds, words, mutate, check };
 
 const CHAT: &str = "/v1/chat/completions";
 const SETTINGS: &str = "/v1/mtplx/settings";
-/// Each with the route whose bodies it takes.
+/// Each route, with the route whose seed bodies it takes.
 const ROUTES: [(&str, &str); 12] = [
     (CHAT, CHAT),
     ("/apply-template", CHAT),
@@ -29,7 +29,7 @@ const ROUTES: [(&str, &str); 12] = [
     (SETTINGS, SETTINGS),
 ];
 
-/// One for each syntax of calls.
+/// One server for each syntax of tool calls.
 static SERVERS: LazyLock<[Server; 3]> = LazyLock::new(|| {
     let xml = "<tool_call>\n<function=f>\n<parameter=input>\né\n</parameter>\n</function>\n</tool_call>";
     let json = r#"<tool_call>{"name": "f", "arguments": {"input": "é"}}</tool_call>"#;
@@ -60,7 +60,7 @@ fn bodies(kind: &str) -> &'static [Value] {
     BODIES[kind].as_array().unwrap()
 }
 
-/// The models take turns.
+/// Seeds go to each model in rotation.
 fn seeds() -> Vec<Vec<u8>> {
     let all = ROUTES
         .iter()

@@ -22,7 +22,7 @@ pub fn companion(folder: &Path) -> ModelSpec {
     read(name).or_else(|| read("qwen35")).unwrap()
 }
 
-/// True if it got as far as a plan.
+/// True if the checkpoint got as far as a memory plan.
 pub fn check(path: &Path, companion: &ModelSpec) -> bool {
     let Some(checkpoint) = accepted(Checkpoint::survey(path)) else { return false };
     for tensor in checkpoint.tensors().values() {

@@ -126,7 +126,7 @@ fn may_follow(answer: &Answer, delta: &Delta) -> bool {
     }
 }
 
-/// True if it has a whole call.
+/// True if the reply has a whole call.
 fn check(input: &[u8]) -> bool {
     let [choice, ending, text @ ..] = input else { return false };
     let (text, ended_turn) = (String::from_utf8_lossy(text), ending % 2 == 0);

@@ -20,7 +20,7 @@ const CONTEXT: usize = 2048;
 const TOKEN_EDGE: usize = 32;
 const PATIENCE: Duration = Duration::from_secs(120);
 
-/// It lasts as long as the process.
+/// Runs until the process exits.
 pub struct Server(SocketAddr);
 
 impl Server {

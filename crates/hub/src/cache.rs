@@ -11,7 +11,7 @@
 //!     .riffle/REVISION                   every commit riffle has used for it, newest first
 //! ```
 //!
-//! Only the last is riffle's own. It keeps one variant usable after another's download moves the ref.
+//! Only `.riffle` is riffle's own. It keeps one variant usable after another's download moves the ref.
 
 use std::fs::{self, File, TryLockError};
 use std::path::{Path, PathBuf};
@@ -29,7 +29,7 @@ pub(crate) struct RepoCache {
 }
 
 impl RepoCache {
-    /// The Hub ignores letter case, so a folder that differs only in that is this repository's.
+    /// The Hub ignores letter case, so a folder whose name differs only in case is this repository's.
     pub fn new(cache: &Path, repo: &str) -> Self {
         let given = format!("models--{}", repo.replace('/', "--"));
         let alike =
@@ -137,7 +137,7 @@ impl RepoCache {
         linked.at(&link)
     }
 
-    /// Waits for the lock, which lasts until the file is dropped or the process dies.
+    /// RateLimitBackoff for the lock, which lasts until the file is dropped or the process dies.
     pub fn lock(&self, name: &str) -> Result<File, Error> {
         self.acquire(name, |file, path| {
             tracing::info!("waiting for another download to release {}", path.display());
@@ -166,7 +166,7 @@ impl RepoCache {
                 Err(TryLockError::WouldBlock) => if_held(&file, &path)?,
                 Err(TryLockError::Error(cause)) => return Err(Error::Io { path, cause }),
             }
-            // If the last holder deleted the file, a lock on it shuts nobody out.
+            // If the last holder deleted the file, a lock on the deleted file excludes nobody.
             if !is_deleted(&file).at(&path)? {
                 return Ok(file);
             }
@@ -214,7 +214,7 @@ fn create_parent(path: &Path) -> Result<(), Error> {
     path.parent().map_or(Ok(()), |parent| fs::create_dir_all(parent).at(parent))
 }
 
-/// Any folder name passes for a commit, as tools that link a model into a cache make one up.
+/// Any folder name is accepted as a commit, since tools that link a model into a cache invent a name.
 fn read_commits(path: &Path) -> Vec<String> {
     let text = crate::text_file::read(path).unwrap_or_default();
     text.split_whitespace().filter(|commit| stays_inside(commit)).map(str::to_owned).collect()

@@ -13,7 +13,7 @@ use crate::{Error, Options, local};
 pub(crate) struct Lookup {
     pub id: ModelId,
     pub cache: RepoCache,
-    /// The commit and the model's path. Without them the Hub is to be asked.
+    /// The commit and the model's path. `None` means that the Hub must be asked.
     pub found: Option<(String, PathBuf)>,
 }
 
@@ -21,7 +21,7 @@ pub(crate) struct Lookup {
 pub(crate) fn look_up(model: &str, options: &Options) -> Result<Lookup, Error> {
     let id = ModelId::parse(model, options.revision.as_deref())?;
     let cache = RepoCache::new(&options.cache, &id.repo);
-    // `models/typo` has the form of an id, and must not bring down a stranger's model.
+    // `models/typo` has the form of an id, and must not download a stranger's model.
     let is_below_folder =
         !Link::is_one(model.trim()) && Path::new(&id.repo).parent().is_some_and(Path::is_dir);
     if is_below_folder && !cache.folder().exists() {
@@ -55,12 +55,12 @@ fn find(id: &ModelId, cache: &RepoCache, options: &Options) -> Result<(String, P
 }
 
 /// Another tool's snapshot may come without a listing, and then only the Hub knows what it lacks. One
-/// short try is all this gets, since the model must also start with no network.
+/// short request is made, since the model must also start with no network.
 fn fetch_listing(id: &ModelId, commit: &str, cache: &RepoCache, options: &Options) -> Option<Listing> {
     if options.offline {
         return None;
     }
-    let listing = Client::impatient(options, &id.repo).ok()?.listing(commit).ok()?;
+    let listing = Client::best_effort(options, &id.repo).ok()?.listing(commit).ok()?;
     if let Err(error) = cache.save_listing(commit, &listing) {
         tracing::debug!("the listing of {} was not saved: {error}", id.repo);
     }

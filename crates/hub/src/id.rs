@@ -39,7 +39,7 @@ impl ModelId {
         Ok(Self { repo: repo.to_owned(), variant: variant.map(str::to_owned), revision })
     }
 
-    /// Parses what may not be a path, so the error says nothing of the disk.
+    /// Parses an argument that cannot be a path, so the error does not mention the disk.
     pub fn parse_strictly(model: &str, revision: Option<&str>) -> Result<Self, Error> {
         Self::parse(model, revision).map_err(|error| match error {
             Error::NoSuchPath(text) | Error::InvalidId(text) => Error::NotAnId(text),
@@ -51,7 +51,7 @@ impl ModelId {
         Self { repo: repo.to_owned(), variant: None, revision: revision.to_owned() }
     }
 
-    /// The id on `main`, and elsewhere an address that parses back to it.
+    /// The plain id for `main`. For another revision, a Hub address that parses back to this id.
     pub fn with_revision(&self) -> String {
         if self.revision == MAIN {
             return self.to_string();
@@ -62,7 +62,7 @@ impl ModelId {
         format!("hf://{}@{}", self.repo, parts.join("/"))
     }
 
-    /// The commit, when the revision is one and so can never move.
+    /// The commit, if the revision is a commit hash and so can never move.
     pub fn pinned_commit(&self) -> Option<&str> {
         is_hex(&self.revision, 40).then_some(&self.revision)
     }

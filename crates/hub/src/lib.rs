@@ -44,7 +44,7 @@ pub use split::Role;
 /// A model whose files are all on disk.
 #[derive(Debug, Clone, PartialEq, Eq)]
 pub struct Resolved {
-    /// The name to serve it under: the id, a file's stem without the split suffix, or a
+    /// The name to serve the model under: the id, a file's stem without the split suffix, or a
     /// folder's name.
     pub name: String,
     /// A GGUF file (the first part of a split, with the others beside it), or a folder holding
@@ -53,7 +53,7 @@ pub struct Resolved {
 }
 
 impl Resolved {
-    /// Whether it was named by a repository. A path is local, even one into the cache.
+    /// Whether the model was named by a repository. A path is local, even one into the cache.
     pub fn is_from_hub(&self, options: &Options) -> bool {
         let id = ModelId::parse(&self.name, None);
         id.is_ok_and(|id| RepoCache::new(&options.cache, &id.repo).commit_of(&self.path).is_some())
@@ -93,8 +93,8 @@ pub fn check_id(model: &str) -> Result<(), Error> {
     ModelId::parse_strictly(model, None).map(drop)
 }
 
-/// Asks for `model`'s commit once and briefly, before a download that a start can do without.
+/// Asks for `model`'s commit once and briefly, before an optional download.
 pub fn probe(model: &str, options: &Options) -> Result<(), Error> {
     let id = ModelId::parse_strictly(model, options.revision.as_deref())?;
-    Client::impatient(options, &id.repo)?.commit(&id).map(drop)
+    Client::best_effort(options, &id.repo)?.commit(&id).map(drop)
 }

@@ -6,7 +6,7 @@ use crate::split::GgufName;
 
 const HOSTS: [&str; 2] = ["huggingface.co/", "hf.co/"];
 
-/// What an address says. None of it has been checked.
+/// What an address says. No part has been validated.
 pub(crate) struct Link {
     /// `OWNER/REPO[:VARIANT]`.
     pub id: String,

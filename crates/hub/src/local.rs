@@ -33,7 +33,7 @@ fn from_file(path: PathBuf) -> Result<Resolved, Error> {
     if is_pytorch(&file_name) {
         return Err(Error::PyTorch { place: path.display().to_string(), file: file_name });
     }
-    // A GGUF file need not say so in its name; its header will.
+    // A GGUF file need not end in `.gguf`: its header identifies it.
     let Some(gguf) = GgufName::parse(&file_name) else { return Ok(Resolved { name: file_name, path }) };
     if gguf.is_projector() {
         return Err(Error::Projector(path));

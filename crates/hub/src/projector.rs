@@ -12,9 +12,9 @@ use crate::select::{Names, ggufs};
 use crate::split::{GgufName, Role, is_type};
 use crate::{Error, Options, Resolved, local, variant};
 
-/// The best first: the published weights are BF16.
+/// A projector's types in order of preference: the published weights are BF16.
 const TYPES: [&str; 4] = ["bf16", "f16", "q8_0", "f32"];
-/// Words that say nothing of which model it is.
+/// Words in a projector's name that do not identify a model.
 const GENERIC: [&str; 6] = ["mmproj", "model", "vision", "projector", "gguf", "ud"];
 
 /// The projector beside a model that [`resolve`](crate::resolve) has found, or in its repository, if there
@@ -40,7 +40,7 @@ pub fn projector(model: &Resolved, options: &Options) -> Result<Option<PathBuf>,
                 return Err(Error::NotCached { model, revision: id.revision, cache });
             }
             // The model must start without a network, and soon.
-            Client::impatient(options, &id.repo)?.commit(&id)?;
+            Client::best_effort(options, &id.repo)?.commit(&id)?;
             let client = Client::new(options, &id.repo)?;
             let transfer = &Transfer::new(options.progress);
             let download =
@@ -82,10 +82,10 @@ fn sizes(file: &str) -> BTreeSet<String> {
     naming_words(GgufName::parse(file).map_or(file, |name| name.stem)).into_iter().filter(is_size).collect()
 }
 
-/// The best is the least.
+/// A projector. The best sorts first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 struct Candidate {
-    /// Its name has words that the model's lacks.
+    /// The projector's name has words that the model's name lacks.
     is_foreign: bool,
     shared_words: Reverse<usize>,
     type_rank: usize,

@@ -23,8 +23,8 @@ struct Variable {
     value: String,
 }
 
-/// It displays as its address without credentials, and the variable that named it.
-pub(crate) struct Chosen {
+/// A request's proxy. Displays as its address without credentials, and the variable that named it.
+pub(crate) struct ChosenProxy {
     pub proxy: Proxy,
     variable: &'static str,
 }
@@ -45,12 +45,12 @@ impl Proxies {
     }
 
     /// A proxy that is named and cannot be used is an error, never a direct connection.
-    pub(crate) fn choose(&self, url: &Url) -> Result<Option<Chosen>, Error> {
+    pub(crate) fn choose(&self, url: &Url) -> Result<Option<ChosenProxy>, Error> {
         let variable = if url.scheme() == "https" { &self.https } else { &self.http };
         let Some(Variable { name, value }) = variable.as_ref().filter(|_| !self.exempts(url)) else {
             return Ok(None);
         };
-        Ok(Some(Chosen { proxy: parse(value).ok_or(Error::InvalidProxy(name))?, variable: name }))
+        Ok(Some(ChosenProxy { proxy: parse(value).ok_or(Error::InvalidProxy(name))?, variable: name }))
     }
 
     fn exempts(&self, url: &Url) -> bool {
@@ -90,7 +90,7 @@ fn parse(value: &str) -> Option<Proxy> {
     proxy.build().ok()
 }
 
-impl fmt::Display for Chosen {
+impl fmt::Display for ChosenProxy {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { proxy, variable } = self;
         let scheme = proxy.protocol().to_string().to_lowercase();

@@ -91,7 +91,7 @@ impl Selection {
     }
 }
 
-/// One for each file or split.
+/// The GGUFs with this role: one for each file or split.
 pub(crate) fn ggufs(names: &Names, role: Role) -> Vec<GgufName<'_>> {
     let all = names.iter().filter_map(|name| GgufName::parse(name));
     Vec::from_iter(BTreeSet::from_iter(all.filter(|name| name.role() == role)))
@@ -103,7 +103,7 @@ pub(crate) fn gguf_models(names: &Names) -> Vec<GgufName<'_>> {
     if models.is_empty() { ggufs(names, Role::Draft) } else { models }
 }
 
-/// Of the files that a model needs, all but the JSON and the template.
+/// Whether a file that a model needs holds weights, and not JSON or a template.
 pub(crate) fn is_weights(name: &str) -> bool {
     !name.ends_with(".json") && !name.ends_with(".jinja")
 }

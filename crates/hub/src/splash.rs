@@ -5,7 +5,7 @@ use crate::select::Names;
 /// The models that were packaged, with their layers.
 const UPSTREAM: [(&str, usize); 2] = [("Qwen3.8-27B", 64), ("Qwen3.6-35B-A3B", 40)];
 
-/// If these files are a package, the repository to use instead. `place` is its own, or its folder.
+/// If these files are a package, the repository to use instead. `place` is the package's repository or folder.
 pub(crate) fn upstream(names: &Names, place: &str) -> Option<String> {
     let is_weights = |name: &String| name.starts_with("target/") && name.ends_with(".bin");
     if !names.contains("manifest.json") || !names.iter().any(is_weights) {

@@ -66,7 +66,7 @@ pub(crate) fn choose_draft<'a>(
     }
 }
 
-/// `stem` from each of its words on.
+/// The suffixes of `stem` that start at a word.
 pub(crate) fn endings(stem: &str) -> impl Iterator<Item = &str> {
     word_starts(stem).map(|start| &stem[start..])
 }

@@ -10,7 +10,7 @@ const EACH_BYTE: u64 = u64::MAX / 255;
 /// In eighths: −1, 0 and 1, each plus an eighth. IQ1_M's next four are the same less an eighth.
 pub(super) const IQ1_S_LEVELS: [i8; 16] = [-7, 1, 9, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
 pub(super) const IQ1_M_LEVELS: [i8; 16] = [-7, 1, 9, 0, -9, -1, 7, 0, 0, 0, 0, 0, 0, 0, 0, 0];
-/// In these, a code's top bit is its sign.
+/// In the IQ2 and IQ3 levels, a code's top bit is its sign.
 pub(super) const IQ2_LEVELS: [i8; 16] = [8, 25, 43, 0, -8, -25, -43, 0, 0, 0, 0, 0, 0, 0, 0, 0];
 pub(super) const IQ3_XXS_LEVELS: [i8; 16] =
     [4, 12, 20, 28, 36, 44, 52, 62, -4, -12, -20, -28, -36, -44, -52, -62];

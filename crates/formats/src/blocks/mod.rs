@@ -28,13 +28,13 @@ pub struct Block {
     pub codes: [u8; MAX_BLOCK],
     pub scales: [i8; 16],
     pub mins: [i8; 16],
-    /// Both are the bits of the coding's kind of float.
+    /// `scale` and `min_scale` hold the bits of the coding's kind of float.
     pub scale: u32,
     pub min_scale: u32,
 }
 
 impl Block {
-    /// A type without group scales or mins leaves these as they are here.
+    /// A type without group scales or mins keeps this block's neutral scales and mins.
     pub const NEUTRAL: Self =
         Self { codes: [0; MAX_BLOCK], scales: [1; 16], mins: [1; 16], scale: 0, min_scale: 0 };
 }
@@ -59,7 +59,7 @@ pub struct Coding {
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Levels {
-    /// The code less this.
+    /// The level is the code minus this offset.
     Offset(u8),
     Table([i8; 16]),
 }
@@ -70,7 +70,7 @@ const E2M1: [i8; 16] = [0, 1, 2, 3, 4, 6, 8, 12, 0, -1, -2, -3, -4, -6, -8, -12]
 
 const SIGNS: [i8; 16] = [-1, 1, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0];
 
-/// What an E4M3 is to the F16 that [`e4m3_as_f16`] gives.
+/// The ratio of an E4M3's value to that of the F16 that [`e4m3_as_f16`] gives.
 pub const E4M3_FACTOR: f32 = 256.0;
 
 /// The same fields in an F16, subnormals included. No weight is NaN, so that code is left to mean 480.

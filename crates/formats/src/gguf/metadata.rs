@@ -23,7 +23,7 @@ pub enum Value {
 }
 
 impl Value {
-    /// Writers disagree about widths and about flags, so any of them will do.
+    /// Writers disagree about integer widths and about booleans, so any of these types is accepted.
     fn integer(&self) -> Option<i64> {
         match *self {
             Self::U8(value) => Some(value.into()),

@@ -46,7 +46,7 @@ impl Gguf {
         reader::leading_keys(path)
     }
 
-    /// One that no file holds.
+    /// A GGUF that exists only in memory.
     pub fn in_memory(metadata: Metadata, tensors: BTreeMap<String, Tensor>) -> Self {
         Self {
             metadata,
@@ -103,7 +103,7 @@ impl Gguf {
         &self.metadata
     }
 
-    /// Each key with its whole entry as stored, in the file's order. Those that join a split are left out.
+    /// Each key with its whole entry as stored, in the file's order. The `split.*` keys are left out.
     pub fn encoded_keys(&self) -> impl Iterator<Item = (&str, &[u8])> {
         let kept =
             self.key_ranges.iter().filter(|(key, _)| self.files.len() == 1 || !key.starts_with("split."));

@@ -96,8 +96,8 @@ fn parse(storage: &Arc<Storage>, path: &Path) -> Result<Gguf, String> {
     Ok(file)
 }
 
-/// Forks have given the ids from Q1_0's on to other layouts, so the room that each such tensor has must bear its
-/// id out. Prism's first ternary files have PQ2_0 under the id that became Q2_0's.
+/// llama.cpp's forks use the type ids from Q1_0's on for other layouts, so such a tensor's size must match its
+/// type. Prism's first ternary files have PQ2_0 under the id that became Q2_0's.
 fn check_spans(entries: &mut [Entry], data_bytes: usize, alignment: usize) {
     let mut offsets = Vec::from_iter(entries.iter().map(|entry| entry.offset));
     offsets.sort_unstable();
@@ -158,7 +158,7 @@ enum Element {
 struct Cursor<'a> {
     rest: &'a [u8],
     offset: usize,
-    /// Of all the arrays so far.
+    /// The number of entries in all the arrays so far.
     entries: usize,
 }
 

@@ -19,7 +19,7 @@ fn mappings() -> MutexGuard<'static, Mappings> {
     MAPPINGS.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-/// Has the handler cover a mapping. It must be dropped before the mapping is.
+/// Registers a mapping with the SIGBUS handler. Must be dropped before the mapping.
 #[derive(Debug)]
 pub(super) struct Registration(Range<usize>);
 

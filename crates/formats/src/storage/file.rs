@@ -8,7 +8,7 @@ use std::sync::{Mutex, PoisonError};
 
 use crate::{Error, Result};
 
-/// The file is held open, so it is still the same one after its path is deleted or renamed over.
+/// The file is held open, so it stays the same file after its path is deleted or renamed over.
 #[derive(Debug)]
 pub struct MappedFile {
     path: PathBuf,
@@ -16,10 +16,10 @@ pub struct MappedFile {
     opened: Metadata,
     /// The latest metadata that showed no write. `None` once a write has been seen.
     trusted: Mutex<Option<Metadata>>,
-    /// A hash of some of the contents. The first check takes it, so that listing models reads only headers.
+    /// A hash of some of the contents, computed at the first check so that listing models reads only headers.
     #[cfg(unix)]
     sample: std::sync::OnceLock<Option<u64>>,
-    /// Reading the mapping has failed, and it holds zeros now.
+    /// Reading the mapping has faulted, and the mapping holds zeros now.
     pub(super) has_faulted: AtomicBool,
 }
 
@@ -50,13 +50,13 @@ impl MappedFile {
         &self.path
     }
 
-    /// As it was before any of the file was read.
+    /// The metadata from before any of the file was read.
     pub fn metadata(&self) -> &Metadata {
         &self.opened
     }
 
     /// Passes if all that has been read from the mapping so far was the file as opened: the system dates a
-    /// write before the bytes show. Once it has failed it always does. Passing mostly takes one `fstat`.
+    /// write before the bytes show. After one failure, every check fails. A pass mostly takes one `fstat`.
     pub fn check_unchanged(&self) -> Result<()> {
         let mut trusted = self.trusted.lock().unwrap_or_else(PoisonError::into_inner);
         let now = self.file.metadata().map_err(|cause| Error::io(&self.path, cause));
@@ -90,7 +90,7 @@ impl MappedFile {
         super::writers::has_writer(&self.file) == Some(true) || self.sample.get() != Some(&self.hash_sample())
     }
 
-    /// Of blocks spread from the file's start to its end. They cover a small file whole.
+    /// A hash of blocks spread from the file's start to its end. The blocks cover all of a small file.
     #[cfg(unix)]
     fn hash_sample(&self) -> Option<u64> {
         use std::hash::{DefaultHasher, Hasher};

@@ -15,7 +15,7 @@ pub use writers::is_being_written;
 
 use crate::{Error, Result};
 
-/// Has a mapped file that is truncated read as zeros, where the process would have died. The program must then
+/// Makes a truncated mapping read as zeros, where SIGBUS would have killed the process. The program must then
 /// pass [`MappedFile::check_unchanged`] before it believes what it has read. Windows refuses the truncation.
 pub fn survive_truncation() {
     #[cfg(unix)]

@@ -21,7 +21,7 @@ pub fn is_being_written(path: &Path) -> bool {
 pub(super) fn has_writer(file: &File) -> Option<bool> {
     use std::os::fd::AsRawFd;
     const F_SETSIG: libc::c_int = 10;
-    /// NFS and two versions of SMB also refuse it whenever their server has not delegated the file.
+    /// NFS and two versions of SMB also refuse the lease whenever their server has not delegated the file.
     const REMOTE: [u32; 3] = [0x6969, 0xff53_4d42, 0xfe53_4d42];
 
     let descriptor = file.as_raw_fd();

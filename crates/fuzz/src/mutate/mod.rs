@@ -6,7 +6,7 @@ pub use json::Donors;
 
 use crate::Random;
 
-/// At and around the sizes where parsers change their minds.
+/// At and around the sizes where parsers switch behaviour.
 #[rustfmt::skip]
 pub const NUMBERS: &[u64] = &[
     0, 0, 1, 1, 2, 2, 3, 4, 5, 8, 9, 12, 16, 26, 31, 32, 33, 42, 64, 128, 255, 256, 4096, 4097, 1 << 16, 1 << 22,

@@ -6,7 +6,7 @@ use ureq::Agent;
 use ureq::tls::{RootCerts, TlsConfig};
 use url::Url;
 
-use super::rate_limit::{Waits, asked_wait};
+use super::rate_limit::{RateLimitBackoff, asked_wait};
 use super::redirect;
 use crate::{Error, Options, Proxies, Transfer};
 
@@ -22,7 +22,7 @@ pub(super) struct Http {
     endpoint: Url,
     token: Option<String>,
     proxies: Proxies,
-    /// It shows a wait and can cancel it. Without it a rate limit is an error at once.
+    /// Shows a rate limit's wait, and can cancel it. With `None`, a rate limit is an error at once.
     pub transfer: Option<Transfer>,
 }
 
@@ -71,9 +71,9 @@ impl Http {
         url
     }
 
-    /// Gets a span of a file, or without one an answer of the API. `what` names it in errors.
+    /// Gets a span of a file, or without one an answer of the API. `what` names the request in errors.
     pub fn get(&self, url: &Url, span: Option<Span>, what: &str) -> Result<Response, Error> {
-        let mut waits = Waits::default();
+        let mut waits = RateLimitBackoff::default();
         loop {
             // Each try starts at the endpoint, since a CDN's link may expire during a wait.
             let (response, last) = self.follow(url, span, what)?;

@@ -18,14 +18,14 @@ use crate::listing::{Entry, Listing};
 use crate::retry::Retry;
 use crate::{Error, Options, Transfer};
 
-/// At 1,000 files a page, more than this is a server going round in circles.
+/// At 1,000 files a page, more pages than this mean that the server's links form a loop.
 const MOST_PAGES: usize = 500;
 
 pub(crate) struct Client {
     http: Http,
     repo: String,
     tries: u32,
-    /// Known after [`Self::commit`]. It explains refusals from mirrors, which drop the Hub's error codes.
+    /// Set by [`Self::commit`]. Explains refusals from mirrors, which drop the Hub's error codes.
     gated: bool,
 }
 
@@ -70,8 +70,8 @@ impl Client {
         Ok(Self { http: Http::new(options, None)?, repo: repo.to_owned(), tries: 3, gated: false })
     }
 
-    /// For questions that can go unanswered.
-    pub fn impatient(options: &Options, repo: &str) -> Result<Self, Error> {
+    /// A client for optional requests, which soon give up.
+    pub fn best_effort(options: &Options, repo: &str) -> Result<Self, Error> {
         let http = Http::new(options, Some(Duration::from_secs(3)))?;
         Ok(Self { http, repo: repo.to_owned(), tries: 1, gated: false })
     }

@@ -4,19 +4,19 @@ use std::time::{Duration, SystemTime};
 
 use ureq::http::HeaderMap;
 
-/// For one request. It is three of the Hub's five-minute windows.
+/// The most that one request waits in all: three of the Hub's five-minute windows.
 const LONGEST_TOTAL: Duration = Duration::from_secs(15 * 60);
 const MOST_WAITS: u32 = 10;
 const SHORTEST: Duration = Duration::from_secs(1);
 
 /// The waits of one request so far.
 #[derive(Default)]
-pub(super) struct Waits {
+pub(super) struct RateLimitBackoff {
     count: u32,
     total: Duration,
 }
 
-impl Waits {
+impl RateLimitBackoff {
     /// What the server `asked` for, or else twice as long each time. `None` means giving up.
     pub fn next(&mut self, asked: Option<Duration>) -> Option<Duration> {
         let wait = asked.unwrap_or(SHORTEST * (1 << self.count)).max(SHORTEST);
@@ -67,7 +67,7 @@ fn each_way_to_name_a_wait_is_read() {
 #[test]
 fn waits_outlast_the_hubs_window_and_then_end() {
     let all = |asked: Option<u64>| {
-        let mut waits = Waits::default();
+        let mut waits = RateLimitBackoff::default();
         Vec::from_iter(std::iter::from_fn(|| {
             waits.next(asked.map(Duration::from_secs)).map(|wait| wait.as_secs())
         }))

@@ -12,7 +12,7 @@ use crate::error::{AtPath, Error};
 use crate::listing::Entry;
 use crate::retry::Retry;
 
-/// Tries in a row that gain nothing. A bad link may cut a large file any number of times.
+/// The most tries in a row that receive nothing. A bad link may cut a large file any number of times.
 const TRIES: u32 = 6;
 const BUFFER_BYTES: usize = 1 << 18;
 

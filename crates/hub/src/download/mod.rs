@@ -74,7 +74,7 @@ pub(crate) struct Download<'a> {
 }
 
 impl Download<'_> {
-    /// `what` names them in the log.
+    /// `what` names the files in the log.
     pub fn files(&self, what: &str, mut files: Vec<String>) -> Result<(), Error> {
         let Self { cache, commit, listing, .. } = *self;
         files.retain(|name| !is_whole(&cache.snapshot(commit).join(name), listing.entry(name)));

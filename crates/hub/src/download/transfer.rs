@@ -48,7 +48,7 @@ impl Transfer {
         &self.bar
     }
 
-    /// Says why it waits, and sleeps for `pause` unless it is cancelled.
+    /// Shows `reason`, and sleeps for `pause` unless the transfer is cancelled.
     pub(crate) fn wait(&self, pause: Duration, reason: &str) -> Result<(), Error> {
         self.bar.suspend(|| tracing::warn!("{reason}; waiting {} s", pause.as_secs()));
         let end = Instant::now() + pause;

@@ -2,22 +2,22 @@
 
 use std::path::{Path, PathBuf};
 
-use super::ids::{self, Sighting};
+use super::ids::{self, ScannedModel};
 use super::{Stored, role, size_of_all};
 use crate::local::{names_in, visible_entries};
 use crate::select::{CONFIG, INDEX, Names, Selection, ggufs};
 use crate::{Error, Resolved, Role};
 
-/// `OWNER/REPO/VARIANT`. It also ends a circle of links.
+/// As deep as `OWNER/REPO/VARIANT`. The limit also ends a loop of symbolic links.
 const DEEPEST_FOLDER: usize = 3;
 
 pub(super) fn scan(root: &Path, ids_file: Option<&Path>) -> Vec<Stored> {
     let mut found = Vec::new();
     walk(root, 0, &mut found);
-    let sightings = Vec::from_iter(found.iter().map(|stored| sighting(stored, root)));
-    let ids = ids::assign(root, &sightings, ids_file);
-    for ((stored, own), id) in found.iter_mut().zip(&sightings).zip(ids) {
-        let has_namesake = sightings.iter().any(|other| other.name == own.name && other.path != own.path);
+    let scanned = Vec::from_iter(found.iter().map(|stored| scanned_model(stored, root)));
+    let ids = ids::assign(root, &scanned, ids_file);
+    for ((stored, own), id) in found.iter_mut().zip(&scanned).zip(ids) {
+        let has_namesake = scanned.iter().any(|other| other.name == own.name && other.path != own.path);
         // Alone, `llm` would be the name and not the path.
         let bare_path = id.strip_suffix('/').filter(|path| path.contains('/'));
         let others = [Some(&*own.path), bare_path, has_namesake.then_some(&*own.name)].into_iter().flatten();
@@ -27,7 +27,7 @@ pub(super) fn scan(root: &Path, ids_file: Option<&Path>) -> Vec<Stored> {
     found
 }
 
-fn sighting(stored: &Stored, root: &Path) -> Sighting {
+fn scanned_model(stored: &Stored, root: &Path) -> ScannedModel {
     let Resolved { name, path: whole } = &stored.model;
     let below = whole.strip_prefix(root).unwrap_or(whole).to_string_lossy().replace('\\', "/");
     // No name and no id of the cache ends in a slash.
@@ -37,7 +37,7 @@ fn sighting(stored: &Stored, root: &Path) -> Sighting {
         _ => below,
     };
     let modified = stored.files.iter().filter_map(|file| file.metadata().ok()?.modified().ok()).max();
-    Sighting { path, name: name.clone(), stamp: ids::Stamp::new(stored.bytes, modified) }
+    ScannedModel { path, name: name.clone(), stamp: ids::FileStamp::new(stored.bytes, modified) }
 }
 
 fn walk(folder: &Path, depth: usize, found: &mut Vec<Stored>) {
@@ -64,7 +64,7 @@ fn checkpoint(folder: &Path) -> Option<Stored> {
         return None;
     }
     let files = match selection.files(&names, folder, name) {
-        // It is listed, so that loading it names the fault.
+        // The model is still listed, so that loading it reports the error.
         Err(Error::InvalidIndex { .. }) => {
             let shards = names.iter().filter(|name| name.ends_with(".safetensors") && !name.contains('/'));
             shards.cloned().chain([CONFIG, INDEX].map(String::from)).collect()

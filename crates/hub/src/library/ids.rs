@@ -12,22 +12,22 @@ use serde::{Deserialize, Serialize};
 use super::record;
 
 /// A model as a scan finds it.
-pub(super) struct Sighting {
+pub(super) struct ScannedModel {
     /// Below the library's folder.
     pub path: String,
     /// A file's stem or a folder's name.
     pub name: String,
-    pub stamp: Stamp,
+    pub stamp: FileStamp,
 }
 
-/// What a move leaves unchanged.
+/// The metadata that moving a model leaves unchanged, by which it is recognized.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
-pub(super) struct Stamp {
+pub(super) struct FileStamp {
     bytes: u64,
     modified_ns: u64,
 }
 
-impl Stamp {
+impl FileStamp {
     pub fn new(bytes: u64, modified: Option<SystemTime>) -> Self {
         let age = modified.and_then(|time| time.duration_since(UNIX_EPOCH).ok()).unwrap_or_default();
         Self { bytes, modified_ns: age.as_nanos() as u64 }
@@ -37,14 +37,14 @@ impl Stamp {
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub(super) struct Record {
     id: String,
-    stamp: Stamp,
+    stamp: FileStamp,
 }
 
 /// By the model's path.
 pub(super) type Records = BTreeMap<String, Record>;
 
-/// One for each of `models`, which are in the order of the scan.
-pub(super) fn assign(root: &Path, models: &[Sighting], file: Option<&Path>) -> Vec<String> {
+/// An id for each of `models`, which are in the order of the scan.
+pub(super) fn assign(root: &Path, models: &[ScannedModel], file: Option<&Path>) -> Vec<String> {
     let update = |records: &mut Records, is_unreadable: bool| {
         let is_first_scan = records.is_empty() && !is_unreadable;
         for model in models {
@@ -59,7 +59,12 @@ pub(super) fn assign(root: &Path, models: &[Sighting], file: Option<&Path>) -> V
     models.iter().map(|model| records[&model.path].id.clone()).collect()
 }
 
-fn new_id(records: &mut Records, model: &Sighting, models: &[Sighting], is_first_scan: bool) -> String {
+fn new_id(
+    records: &mut Records,
+    model: &ScannedModel,
+    models: &[ScannedModel],
+    is_first_scan: bool,
+) -> String {
     let has_namesake = models.iter().any(|other| other.name == model.name && other.path != model.path);
     let is_moved_here = |path: &String, record: &mut Record| {
         // A copy has a new modification time.
@@ -71,8 +76,8 @@ fn new_id(records: &mut Records, model: &Sighting, models: &[Sighting], is_first
         return record.id;
     }
     let is_taken = |id: &str| records.values().any(|record| record.id == id);
-    // Settings that are older than the record were for the first namesake. Of those that appear together later,
-    // nothing tells which one is meant.
+    // Settings from before the record were for the first model of a name. If several appear together later,
+    // nothing tells which model the name means, so none gets it.
     let gets_name = (is_first_scan || !has_namesake) && !is_taken(&model.name);
     let mut id = if gets_name { model.name.clone() } else { model.path.clone() };
     while is_taken(&id) {

@@ -23,16 +23,16 @@ pub struct Library {
     pub folder: Option<PathBuf>,
     /// The folder that holds `models--OWNER--REPO`.
     pub cache: PathBuf,
-    /// Where the models' ids are recorded. Without it, a namesake changes a model's id.
+    /// Where the models' ids are recorded. Without the file, a new model of the same name changes an id.
     pub ids_file: Option<PathBuf>,
 }
 
 /// A model whose files are all there.
 #[derive(Clone, Debug)]
 pub struct Stored {
-    /// Its name is its id, which no other model of the library has.
+    /// `model.name` is the id, which no other model of the library has.
     pub model: Resolved,
-    /// What else it may be called, such as its path below the folder. Other models may share these.
+    /// Aliases, such as the model's path below the folder. Other models may share these.
     pub other_names: Vec<String>,
     pub bytes: u64,
     files: Vec<PathBuf>,

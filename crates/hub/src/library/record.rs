@@ -62,9 +62,9 @@ fn rewrite(file: &Path, edit: impl FnOnce(&mut Document)) -> io::Result<()> {
     let folder = file.parent().unwrap_or(file);
     fs::create_dir_all(folder)?;
     // Windows locks no file that is open only for appending.
-    let turn =
+    let lock_file =
         File::options().create(true).read(true).append(true).open(file.with_added_extension("lock"))?;
-    turn.lock()?;
+    lock_file.lock()?;
     let mut document = read(file)?;
     edit(&mut document);
     let mut staged = tempfile::NamedTempFile::new_in(folder)?;

@@ -15,17 +15,17 @@ use crate::id::{MAIN, ModelId};
 use crate::local::{files_below, is_real_folder};
 use crate::split::{GgufName, Role};
 
-/// What is of no use in a repository's folder once its last model has gone, besides projectors.
+/// The files, besides projectors, that are deleted with a repository's last model.
 const SMALL_FILES: [&str; 5] = [".json", ".jinja", ".md", ".txt", ".gitattributes"];
 
-/// What deleting a model comes to, so that it can be shown first.
+/// The paths that deleting a model would remove, so that they can be shown first.
 #[derive(Debug)]
 pub struct Removal {
     /// Files, links and whole folders.
     pub paths: Vec<PathBuf>,
-    /// Folders below this go too, once they are empty.
+    /// Folders below this root are deleted too, once they are empty.
     root: Option<PathBuf>,
-    /// The repository that they are in, if they are in the cache.
+    /// The repository that holds the paths, if they are in the cache.
     cache: Option<RepoCache>,
 }
 
@@ -81,16 +81,16 @@ impl Library {
 }
 
 impl Repository {
-    /// What goes with `id`, which is nothing if the cache does not have it.
+    /// The paths to delete for `id`: none if the cache does not have it.
     fn paths_of(&self, id: &ModelId, given: &str) -> Result<Vec<PathBuf>, Error> {
-        let holdings = self.holdings();
+        let revision_items = self.revision_items();
         let mut items = named(self.in_use(&id.revision), id.variant.as_deref());
         if items.is_empty() && id.revision == MAIN {
             // A download that has not finished has no ref yet.
-            let unfinished = holdings
-                .iter()
-                .filter(|holding| !holding.item.is_whole && holding.id.pinned_commit().is_some());
-            let unfinished = unfinished.map(|holding| holding.item.clone());
+            let unfinished = revision_items.iter().filter(|revision_item| {
+                !revision_item.item.is_whole && revision_item.id.pinned_commit().is_some()
+            });
+            let unfinished = unfinished.map(|revision_item| revision_item.item.clone());
             items = match id.variant.as_deref() {
                 None => {
                     let files = unfinished.flat_map(|item| item.files).chain(partial_blobs(&self.cache));
@@ -99,25 +99,32 @@ impl Repository {
                 variant => named(unfinished.collect(), variant),
             };
         }
-        let holder = |item: &Item| holdings.iter().find(|holding| holding.item.files == item.files);
+        let holder =
+            |item: &Item| revision_items.iter().find(|revision_item| revision_item.item.files == item.files);
         let item = match &items[..] {
             [] => return Ok(Vec::new()),
             [only] => only,
             several => {
-                let names =
-                    several.iter().filter_map(holder).map(|holding| holding.id.with_revision()).collect();
+                let names = several
+                    .iter()
+                    .filter_map(holder)
+                    .map(|revision_item| revision_item.id.with_revision())
+                    .collect();
                 return Err(Error::AmbiguousName { given: given.to_owned(), names });
             }
         };
         let older = match holder(item) {
-            Some(holding) if holding.id.revision == id.revision => holding.older.clone(),
-            Some(holding) if id.revision != MAIN => {
-                return Err(Error::SameCopy { given: given.to_owned(), id: holding.id.with_revision() });
+            Some(revision_item) if revision_item.id.revision == id.revision => revision_item.older.clone(),
+            Some(revision_item) if id.revision != MAIN => {
+                return Err(Error::SameCopy {
+                    given: given.to_owned(),
+                    id: revision_item.id.with_revision(),
+                });
             }
             _ => Vec::new(),
         };
         let files = [item.files.clone(), older].concat();
-        // A model takes its projectors with it, but nothing else does.
+        // Projectors are deleted with their model, and never with a draft or another extra.
         let goes_too = |file: &PathBuf| {
             files.contains(file) || is_small(file) || (item.role == Role::Model && is_projector(file))
         };
@@ -131,7 +138,7 @@ impl Repository {
         files_below(&self.cache.snapshot(""))
     }
 
-    /// Adds the contents that no other link leads to.
+    /// Adds to `files` the blobs that no other link leads to.
     fn with_blobs(&self, files: Vec<PathBuf>) -> Vec<PathBuf> {
         let blob = |link: &PathBuf| blob_behind(link, &self.cache);
         let shared =
@@ -142,7 +149,7 @@ impl Repository {
     }
 }
 
-/// Those that are listed under `variant`, or else whose stem or path it is. A mere ending is not enough, as
+/// The items that are listed under `variant`, or else have it as stem or path. A suffix is not enough, as
 /// `Q4_K_M` also ends `UD-Q4_K_M`. No variant stands for all of the weights.
 fn named(mut items: Vec<Item>, variant: Option<&str>) -> Vec<Item> {
     let is_listed = |item: &Item| item.variant.as_deref() == variant;
@@ -166,14 +173,14 @@ impl Removal {
             if is_real_folder(path) { fs::remove_dir_all(path) } else { fs::remove_file(path) }.at(path)?;
             let Some(root) = &self.root else { continue };
             for folder in path.ancestors().skip(1).take_while(|folder| folder != root) {
-                // It fails unless the folder is empty.
+                // This fails, harmlessly, unless the folder is empty.
                 drop(fs::remove_dir(folder));
             }
         }
         Ok(())
     }
 
-    /// It looks afresh, since a download may have begun while the user was being asked.
+    /// Lists the partial downloads again, since one may have begun while the user was being asked.
     fn lock_out_downloads(&self) -> Result<Vec<File>, Error> {
         let Some(cache) = &self.cache else { return Ok(Vec::new()) };
         let is_doomed = |partial: &PathBuf| self.paths.iter().any(|path| partial.starts_with(path));
@@ -185,7 +192,7 @@ impl Removal {
     }
 }
 
-/// On Windows the link is a hard one.
+/// The blob that a snapshot's link leads to. On Windows that is a hard link.
 fn blob_behind(link: &Path, cache: &RepoCache) -> Option<PathBuf> {
     match fs::read_link(link) {
         Ok(target) => Some(cache.blobs().join(target.file_name()?)),

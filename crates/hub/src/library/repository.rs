@@ -17,14 +17,14 @@ pub(super) struct Repository {
 }
 
 /// An item under the revision that it is counted under.
-pub(super) struct Holding {
+pub(super) struct RevisionItem {
     pub id: ModelId,
     pub item: Item,
-    /// The files of its copies in the revision's earlier commits.
+    /// The files of the item's copies in the revision's earlier commits.
     pub older: Vec<PathBuf>,
 }
 
-impl Holding {
+impl RevisionItem {
     fn is_offered(&self) -> bool {
         self.id.revision == MAIN && self.item.role == Role::Model && self.item.is_whole
     }
@@ -41,9 +41,12 @@ impl Repository {
 
     /// The whole models of `main`.
     pub fn models(&self) -> Vec<Stored> {
-        let offered =
-            self.in_use(MAIN).into_iter().map(|item| self.holding(MAIN, item)).filter(Holding::is_offered);
-        let stored = |Holding { id, item, .. }| {
+        let offered = self
+            .in_use(MAIN)
+            .into_iter()
+            .map(|item| self.revision_item(MAIN, item))
+            .filter(RevisionItem::is_offered);
+        let stored = |RevisionItem { id, item, .. }| {
             let (snapshot, is_checkpoint) =
                 (self.cache.snapshot(&item.commit), item.name.as_os_str().is_empty());
             let path = if is_checkpoint { snapshot } else { snapshot.join(&item.name) };
@@ -65,16 +68,17 @@ impl Repository {
 
     /// riffle saves a commit's listing before it downloads, so a commit without one is another tool's.
     pub fn extras(&self) -> Vec<Extra> {
-        let mut holdings = self.holdings();
-        holdings
-            .retain(|holding| !holding.is_offered() && self.cache.listing(&holding.item.commit).is_some());
-        let extra = |Holding { id, item, .. }| Extra {
+        let mut revision_items = self.revision_items();
+        revision_items.retain(|revision_item| {
+            !revision_item.is_offered() && self.cache.listing(&revision_item.item.commit).is_some()
+        });
+        let extra = |RevisionItem { id, item, .. }| Extra {
             id: id.with_revision(),
             role: item.role,
             is_whole: item.is_whole,
             bytes: size_of_all(&item.files).unwrap_or_default(),
         };
-        holdings.into_iter().map(extra).collect()
+        revision_items.into_iter().map(extra).collect()
     }
 
     /// For each variant, the copy that `revision` uses: the newest that is whole, or else the newest.
@@ -94,8 +98,8 @@ impl Repository {
         items
     }
 
-    pub fn holdings(&self) -> Vec<Holding> {
-        let (mut holdings, mut counted) = (Vec::new(), BTreeSet::new());
+    pub fn revision_items(&self) -> Vec<RevisionItem> {
+        let (mut revision_items, mut counted) = (Vec::new(), BTreeSet::new());
         let mut is_new = |item: &Item| {
             let before = counted.len();
             counted.extend(item.files.iter().cloned());
@@ -103,27 +107,27 @@ impl Repository {
         };
         for revision in self.cache.revisions() {
             let items = self.in_use(&revision).into_iter().filter(&mut is_new);
-            holdings.extend(items.map(|item| self.holding(&revision, item)));
+            revision_items.extend(items.map(|item| self.revision_item(&revision, item)));
         }
         for commit in self.cache.snapshots() {
             for item in snapshot::items(&self.cache, &commit).into_iter().filter(&mut is_new) {
-                let is_newer_copy = |newer: &&mut Holding| {
+                let is_newer_copy = |newer: &&mut RevisionItem| {
                     newer.item.name == item.name
                         && !self.cache.is_pinned(&commit)
                         && item.is_whole
                         && self.cache.commits(&newer.id).contains(&commit)
                 };
-                match holdings.iter_mut().find(is_newer_copy) {
+                match revision_items.iter_mut().find(is_newer_copy) {
                     Some(newer) => newer.older.extend(item.files),
-                    None => holdings.push(self.holding(&commit, item)),
+                    None => revision_items.push(self.revision_item(&commit, item)),
                 }
             }
         }
-        holdings
+        revision_items
     }
 
-    fn holding(&self, revision: &str, item: Item) -> Holding {
+    fn revision_item(&self, revision: &str, item: Item) -> RevisionItem {
         let id = ModelId { variant: item.variant.clone(), ..ModelId::at(&self.repo, revision) };
-        Holding { id, item, older: Vec::new() }
+        RevisionItem { id, item, older: Vec::new() }
     }
 }

@@ -1,4 +1,4 @@
-//! Tells models from what is only kept with them. What cannot be read passes for a model, so that it is
+//! Tells models from drafts, projectors and other files. An unreadable file counts as a model, so that it is
 //! listed and loading it says what is wrong.
 
 use std::path::Path;
@@ -12,7 +12,7 @@ use crate::split::{GgufName, Role};
 const GENERATORS: [&str; 3] = ["ForCausalLM", "ForConditionalGeneration", "LMHeadModel"];
 const DRAFT_ARCHITECTURES: [&str; 4] = ["dflash", "dspark", "eagle3", "gemma4-assistant"];
 
-/// By its name, and then by its first keys.
+/// A GGUF file's role, from its name and then from its first keys.
 pub(super) fn of_gguf(name: &GgufName, folder: &Path) -> Role {
     if name.role() != Role::Model {
         return name.role();

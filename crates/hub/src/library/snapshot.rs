@@ -16,19 +16,19 @@ use crate::variant;
 #[derive(Clone)]
 pub(super) struct Item {
     pub commit: String,
-    /// What it is listed under, if not under the repository's name alone.
+    /// The variant that the item is listed under. `None` for the repository's name alone.
     pub variant: Option<String>,
-    /// Its whole stem and its path, which name it whatever else the repository has.
+    /// The item's whole stem and its path, which name it whatever else the repository has.
     pub spellings: Vec<String>,
-    /// Every label that chooses it among the files that are known now.
-    pub choosers: Vec<String>,
-    /// What it was once listed under, so that its settings may be there. Empty for the repository's name alone.
+    /// Every label that selects this item among the files that are known now.
+    pub labels: Vec<String>,
+    /// Earlier variants of this item, which may still key its settings. "" is the repository's name alone.
     pub former: Vec<String>,
-    /// Its first file in the repository; empty for a checkpoint.
+    /// The path of the item's first file in the repository; empty for a checkpoint.
     pub name: PathBuf,
     pub role: Role,
     pub is_whole: bool,
-    /// Those that are there: links in the snapshot, and partial blobs.
+    /// The item's files that are on disk: links in the snapshot, and partial blobs.
     pub files: Vec<PathBuf>,
 }
 
@@ -40,7 +40,7 @@ impl Item {
 
 pub(super) fn items(cache: &RepoCache, commit: &str) -> Vec<Item> {
     let (folder, listing) = (cache.snapshot(commit), cache.listing(commit));
-    // A variant's name depends on the others, downloaded or not.
+    // A variant's name depends on the repository's other variants, downloaded or not.
     let names = listing.as_ref().map_or_else(|| names_in(&folder).unwrap_or_default(), Listing::names);
     let snapshot = Snapshot { cache, commit, folder, listing, names };
     let roles = [Role::Model, Role::Draft, Role::Projector, Role::Other];
@@ -71,25 +71,21 @@ impl Snapshot<'_> {
         let choices = gguf_models(&self.names);
         let label = choices.contains(gguf).then(|| variant::name(gguf, &choices));
         let labels = label.into_iter().chain(variant::endings(gguf.stem));
-        let choosers =
+        let labels =
             Vec::from_iter(labels.filter(|name| is_variant(name) && chooses(Some(name))).map(String::from));
-        let stem = choosers.iter().find(|name| *name == gguf.stem);
+        let stem = labels.iter().find(|name| *name == gguf.stem);
         let spellings = Vec::from_iter(stem.into_iter().chain([&parts[0]]).cloned());
         let all = BTreeSet::from_iter(self.names.iter().filter_map(|name| GgufName::parse(name)));
         let all = Vec::from_iter(all.into_iter().filter(|other| !other.is_projector()));
         let needs_variant = all.iter().any(|other| other != gguf) || !chooses(None);
-        let variant = choosers
-            .iter()
-            .chain(&spellings)
-            .find(|name| is_variant(name))
-            .filter(|_| needs_variant)
-            .cloned();
+        let variant =
+            labels.iter().chain(&spellings).find(|name| is_variant(name)).filter(|_| needs_variant).cloned();
         // Before files had roles, sidecars counted towards a label.
         let former = (needs_variant && all.contains(gguf)).then(|| variant::name(gguf, &all).to_owned());
         Some(Item {
             variant,
             spellings,
-            choosers,
+            labels,
             former: Vec::from_iter(former),
             name: (&parts[0]).into(),
             role: role::of_gguf(gguf, &self.folder),
@@ -114,7 +110,7 @@ impl Snapshot<'_> {
             commit: self.commit.to_owned(),
             variant: None,
             spellings: Vec::new(),
-            choosers: Vec::new(),
+            labels: Vec::new(),
             former: Vec::new(),
             name: PathBuf::new(),
             role: Role::Model,

@@ -37,7 +37,7 @@ fn update(owners: &mut Owners, models: &[&mut Item]) {
         if owners.get(&variant).is_none_or(succeeds) {
             owners.insert(variant, file);
         } else if is_new {
-            // Otherwise it would succeed the owner once that is deleted.
+            // Otherwise this file would inherit the label once the label's owner is deleted.
             owners.insert(file.clone(), file);
         }
     }
@@ -57,9 +57,9 @@ fn rename(item: &mut Item, owners: &Owners) {
     }
 }
 
-/// One that it has been listed under and that still chooses it.
+/// A label that the item has been listed under, and that still selects it.
 fn recorded_label(item: &Item, owners: &Owners) -> Option<String> {
-    item.choosers.iter().find(|label| owners.get(*label) == Some(&file_of(item))).cloned()
+    item.labels.iter().find(|label| owners.get(*label) == Some(&file_of(item))).cloned()
 }
 
 fn variant_of(item: &Item) -> String {

@@ -17,18 +17,18 @@ use crate::select::{self, INDEX, Names, Selection, is_weights};
 use crate::split::GgufName;
 use crate::{Error, Options, Resolved, cached, local, projector, variant};
 
-/// The files of the repository or folder that a `--model` argument names. Its previews last as long as it.
+/// The files of the repository or folder that a `--model` argument names. Previews are valid until it is dropped.
 pub struct Catalog {
     name: String,
     /// The repository or folder, for messages.
     place: String,
-    /// Where those that are on disk are.
+    /// The folder of the files that are on disk.
     folder: PathBuf,
     names: Names,
     selection: Selection,
     listing: Option<Listing>,
     commit: Option<String>,
-    /// Only if the model is not on disk. Without it no request is made.
+    /// `None` if the model is on disk, and then no request is made.
     remote: Option<Remote>,
     options: Options,
 }
@@ -37,7 +37,7 @@ pub struct Catalog {
 #[derive(Debug)]
 pub struct Preview {
     pub model: Resolved,
-    /// All that serving it needs.
+    /// Every file that serving the model needs.
     pub files: Vec<ModelFile>,
 }
 
@@ -45,9 +45,9 @@ pub struct Preview {
 pub struct ModelFile {
     pub name: String,
     pub bytes: u64,
-    /// Where all of it can be read.
+    /// Where the whole file can be read, if it is on disk.
     pub path: Option<PathBuf>,
-    /// The Hub's, which it has for large files only.
+    /// The Hub's checksum, which exists for large files only.
     pub sha256: Option<String>,
 }
 
@@ -56,7 +56,7 @@ pub struct ModelFile {
 pub struct Variant {
     pub name: String,
     pub bytes: u64,
-    /// Whether it is the one that was asked for.
+    /// Whether this is the variant that was asked for.
     pub is_chosen: bool,
     parts: Vec<String>,
 }
@@ -77,7 +77,7 @@ impl Catalog {
     fn local(model: &str, Resolved { name, path }: Resolved, options: &Options) -> Result<Self, Error> {
         let given = expand_home(model);
         let (folder, names, selection) = if given.is_file() && path.is_file() {
-            // Its neighbours may be any models at all, so they are not its variants.
+            // A file's neighbours may be unrelated models, so they do not count as its variants.
             let file = file_name(&path);
             let parts = GgufName::parse(&file).map_or_else(|| vec![file.clone()], |name| name.parts());
             (path.with_file_name(""), Names::from_iter(parts.clone()), Selection::Gguf { parts })
@@ -131,12 +131,12 @@ impl Catalog {
         self.commit.as_deref()
     }
 
-    /// Of the files' contents, so far.
+    /// The bytes of file contents that have been fetched so far.
     pub fn fetched_bytes(&self) -> u64 {
         self.remote.as_ref().map_or(0, Remote::fetched)
     }
 
-    /// Has a message name the repository's files, and not their stand-ins.
+    /// Rewrites a message to name the repository's files, and not their temporary stand-ins.
     pub fn without_stand_ins(&self, message: &str) -> String {
         match &self.remote {
             Some(remote) => message.replace(&*remote.folder().to_string_lossy(), &self.place),
@@ -144,12 +144,12 @@ impl Catalog {
         }
     }
 
-    /// Of the model that was asked for.
+    /// A preview of the model that was asked for.
     pub fn preview(&self) -> Result<Preview, Error> {
         self.preview_of(&self.selection)
     }
 
-    /// `None` if that would take a request and the model itself took none.
+    /// `None` if the model is on disk and this variant is not, so that a local model never causes a request.
     pub fn preview_variant(&self, variant: &Variant) -> Result<Option<Preview>, Error> {
         let is_at_hand =
             self.remote.is_some() || variant.parts.iter().all(|part| self.on_disk(part).is_some());

@@ -19,7 +19,7 @@ use crate::retry::Retry;
 use crate::select::is_weights;
 
 const FIRST_REQUEST: u64 = 16 << 10;
-/// Of one file. The largest real headers and tokenizers are under 40 MiB.
+/// The most that is fetched of one file. The largest real headers and tokenizers are under 40 MiB.
 const MOST_BYTES: u64 = 128 << 20;
 /// A Prism pack has hundreds of small tensors to fetch, and each waits for a round trip.
 const REQUESTS_AT_ONCE: usize = 8;
@@ -122,7 +122,7 @@ struct Head<'a> {
     remote: &'a Remote,
     name: &'a str,
     bytes: Vec<u8>,
-    /// From a server that ignores ranges. It is read as far as needed, and then hung up on.
+    /// The open body from a server that ignores ranges, which is read as far as needed and then dropped.
     rest: Option<Box<dyn Read>>,
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 const GGUF_STRING: u64 = 8;
 const GGUF_ARRAY: u64 = 9;
 const GGUF_I64_TENSOR: u64 = 27;
-/// A GGUF header does not say how long it is. Small ones grow fourfold, and large ones by this or a quarter.
+/// A GGUF header does not say how long it is. A small read grows fourfold, a large one by this or a quarter.
 const GGUF_STEP: u64 = 2 << 20;
 
 pub(super) enum Skim {
@@ -18,12 +18,12 @@ pub(super) enum Skim {
     Done(Vec<Range<u64>>),
 }
 
-/// Prism's signs and a draft's table of tokens. All others pass as zeros.
+/// Prism's signs and a draft's table of tokens. Other tensors may read as zeros.
 fn is_checked(tensor: &[u8]) -> bool {
     tensor.ends_with(b".signs") || tensor == b"d2t"
 }
 
-enum Stop {
+enum SkimStop {
     Needs(u64),
     Damaged,
 }
@@ -36,7 +36,7 @@ pub(super) fn skim(name: &str, head: &[u8], size: u64) -> Skim {
         Ok(ranges) => {
             Skim::Done(ranges.into_iter().filter(|range| !range.is_empty() && range.end <= size).collect())
         }
-        Err(Stop::Needs(end)) if end <= size => {
+        Err(SkimStop::Needs(end)) if end <= size => {
             let step = if is_gguf { (3 * have).min(GGUF_STEP).max(have / 4) } else { 0 };
             Skim::Short(end.max(have + step).min(size))
         }
@@ -50,9 +50,9 @@ struct Cursor<'a> {
 }
 
 impl<'a> Cursor<'a> {
-    fn safetensors(&mut self) -> Result<Vec<Range<u64>>, Stop> {
+    fn safetensors(&mut self) -> Result<Vec<Range<u64>>, SkimStop> {
         let tensors: Map<String, Value> =
-            serde_json::from_slice(self.string()?).map_err(|_| Stop::Damaged)?;
+            serde_json::from_slice(self.string()?).map_err(|_| SkimStop::Damaged)?;
         let range = |tensor: &Value| {
             let offset = |index: usize| tensor["data_offsets"][index].as_u64()?.checked_add(self.at);
             Some(offset(0)?..offset(1)?)
@@ -61,9 +61,9 @@ impl<'a> Cursor<'a> {
         Ok(checked.filter_map(|(_, tensor)| range(tensor)).collect())
     }
 
-    fn gguf(&mut self) -> Result<Vec<Range<u64>>, Stop> {
+    fn gguf(&mut self) -> Result<Vec<Range<u64>>, SkimStop> {
         if self.take(4)? != b"GGUF" || !matches!(self.number(4)?, 2 | 3) {
-            return Err(Stop::Damaged);
+            return Err(SkimStop::Damaged);
         }
         let (tensors, keys, mut alignment) = (self.number(8)?, self.number(8)?, 32);
         for _ in 0..keys {
@@ -87,44 +87,44 @@ impl<'a> Cursor<'a> {
                 checked.push((offset, values.saturating_mul(if kind == GGUF_I64_TENSOR { 8 } else { 4 })));
             }
         }
-        let data = self.at.checked_next_multiple_of(alignment).ok_or(Stop::Damaged)?;
+        let data = self.at.checked_next_multiple_of(alignment).ok_or(SkimStop::Damaged)?;
         let starts = checked.into_iter().map(|(offset, bytes)| (data.saturating_add(offset), bytes));
         Ok(starts.map(|(start, bytes)| start..start.saturating_add(bytes)).collect())
     }
 
-    fn skip(&mut self, kind: u64, count: u64) -> Result<(), Stop> {
+    fn skip(&mut self, kind: u64, count: u64) -> Result<(), SkimStop> {
         match kind {
             GGUF_STRING => (0..count).try_for_each(|_| self.string().map(drop)),
             _ => self.take(width(kind)?.saturating_mul(count)).map(drop),
         }
     }
 
-    fn string(&mut self) -> Result<&'a [u8], Stop> {
+    fn string(&mut self) -> Result<&'a [u8], SkimStop> {
         let bytes = self.number(8)?;
         self.take(bytes)
     }
 
-    fn number(&mut self, bytes: u64) -> Result<u64, Stop> {
+    fn number(&mut self, bytes: u64) -> Result<u64, SkimStop> {
         Ok(self.take(bytes)?.iter().rfold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
-    fn take(&mut self, bytes: u64) -> Result<&'a [u8], Stop> {
+    fn take(&mut self, bytes: u64) -> Result<&'a [u8], SkimStop> {
         let (start, end) = (self.at, self.at.saturating_add(bytes));
         if end > self.head.len() as u64 {
-            return Err(Stop::Needs(end));
+            return Err(SkimStop::Needs(end));
         }
         self.at = end;
         Ok(&self.head[start as usize..end as usize])
     }
 }
 
-/// Of a GGUF value that is a number.
-fn width(kind: u64) -> Result<u64, Stop> {
+/// The size in bytes of a numeric GGUF value of this type.
+fn width(kind: u64) -> Result<u64, SkimStop> {
     match kind {
         0 | 1 | 7 => Ok(1),
         2 | 3 => Ok(2),
         4..=6 => Ok(4),
         10..=12 => Ok(8),
-        _ => Err(Stop::Damaged),
+        _ => Err(SkimStop::Damaged),
     }
 }
