@@ -1,65 +1,36 @@
-use std::hash::{BuildHasher, RandomState};
+//! One model's tokenizer, template and defaults, and the way from a conversation to a prompt.
+
 use std::sync::Arc;
 
-use riffle_engine::{Image, Priority, Sampling};
+use riffle_engine::Sampling;
 use riffle_formats::{Checkpoint, Metadata};
 
-use crate::constraint::{Compiler, Rules};
-use crate::defaults::{Defaults, END_OF_TURN};
+use crate::constraint::{Compiler, Rules, Vocabulary};
+use crate::defaults::Defaults;
 use crate::template::{Rendered, Template};
-use crate::vision::{self, Opened, Vision};
+use crate::tokenizer::END_OF_TURN;
+use crate::vision::{self, OpenedFiles, Vision};
 use crate::{
-    Abilities, CallSyntax, ChatSettings, Conversation, Error, Generation, Markup, Permit, PromptError,
-    Support, Tags, Tokenizer, VisionSettings, breakpoints, limits, tool,
+    Abilities, CallSyntax, ChatSettings, Conversation, Error, Permit, Prompt, PromptError, Support, Tags,
+    Tokenizer, VisionSettings, breakpoints, limits, tool,
 };
 
 const LONGEST_THINKING_END: usize = 64;
 
-/// What one model needs to be talked to in text.
+/// One model's text interface: its tokenizer, chat template, stop tokens and sampling defaults.
 pub struct Chat {
     pub tokenizer: Arc<Tokenizer>,
     /// In ascending order.
     pub stop_tokens: Vec<u32>,
-    /// For whatever a request leaves unsaid.
+    /// The model's defaults, for the fields that a request leaves out.
     pub sampling: Sampling,
     /// A model without a usable template still completes plain text.
     template: Result<Template, PromptError>,
     named_tokens: Vec<(&'static str, String)>,
-    pub(crate) settings: ChatSettings,
-    pub(crate) compiler: Compiler,
+    settings: ChatSettings,
+    compiler: Compiler,
     /// `None` if the model reads only text.
     vision: Option<Vision>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Prompt {
-    pub tokens: Vec<u32>,
-    /// In the order of their tokens.
-    pub images: Vec<Image>,
-    /// Ascending lengths at which later prompts are likely to diverge from this one.
-    pub cache_breakpoints: Vec<usize>,
-    /// Prompts share cached work only if their salts are equal.
-    pub cache_salt: Vec<u8>,
-    /// `None` for a plain completion, whose reply is all content.
-    pub markup: Option<Markup>,
-    /// `None` if the model may say anything.
-    pub rules: Option<Rules>,
-    /// Roughly the memory that its images' files and its grammar take.
-    pub held_bytes: usize,
-}
-
-impl Prompt {
-    pub fn new(tokens: Vec<u32>) -> Self {
-        Self {
-            tokens,
-            images: Vec::new(),
-            cache_breakpoints: Vec::new(),
-            cache_salt: Vec::new(),
-            markup: None,
-            rules: None,
-            held_bytes: 0,
-        }
-    }
 }
 
 impl Chat {
@@ -104,7 +75,7 @@ impl Chat {
         }
     }
 
-    /// Errors name the flag of the setting at fault.
+    /// An error names the command-line flag of the invalid setting.
     pub fn configure(&mut self, settings: ChatSettings) -> Result<(), Error> {
         if let Some(source) = &settings.template {
             let template = Template::compile(source, &self.named_tokens);
@@ -144,7 +115,7 @@ impl Chat {
         self.vision.is_some()
     }
 
-    /// What is kept of recent inputs in case they are resent: tokens, scaled pixels and rendered pages.
+    /// The size of the caches of recent inputs: tokens, scaled pixels and rendered pages.
     pub fn cached_bytes(&self) -> usize {
         self.tokenizer.cached_bytes() + self.vision.as_ref().map_or(0, Vision::cached_bytes)
     }
@@ -173,7 +144,7 @@ impl Chat {
         permit.check()?;
         limits::check(conversation)?;
         Ok(self
-            .rendered(&Opened::new(conversation, self.vision.as_ref(), permit)?.conversation, permit)?
+            .rendered(&OpenedFiles::new(conversation, self.vision.as_ref(), permit)?.conversation, permit)?
             .text)
     }
 
@@ -192,11 +163,12 @@ impl Chat {
     ) -> Result<Prompt, PromptError> {
         permit.check()?;
         limits::check(conversation)?;
-        let opened = Opened::new(conversation, self.vision.as_ref(), permit)?;
+        let opened = OpenedFiles::new(conversation, self.vision.as_ref(), permit)?;
         let conversation = &*opened.conversation;
         let rendered = self.rendered(conversation, permit)?;
         let markup = self.template()?.markup(conversation, &rendered);
-        let rules = Rules::new(self, conversation, &markup, permit)?;
+        let vocabulary = Vocabulary { tokenizer: &self.tokenizer, stop_tokens: &self.stop_tokens };
+        let rules = Rules::new(&self.compiler, vocabulary, &self.settings, conversation, &markup, permit)?;
         let encode = |rendered: &Rendered| {
             self.tokenizer.encode_prompt(&rendered.text, &rendered.quoted, &conversation.cache_salt, permit)
         };
@@ -243,20 +215,5 @@ impl Chat {
     fn rendered(&self, conversation: &Conversation, permit: &Permit) -> Result<Rendered, PromptError> {
         tool::check(&conversation.tools, &conversation.tool_choice)?;
         self.template()?.render(conversation, &self.settings, &self.tokenizer, permit)
-    }
-
-    /// A generation with the model's defaults, a fresh seed and no limit but the context.
-    pub fn generation(&self, prompt: Prompt) -> Generation {
-        Generation {
-            prompt,
-            max_tokens: usize::MAX,
-            sampling: Sampling { seed: RandomState::new().hash_one(()), ..self.sampling.clone() },
-            stop_strings: Vec::new(),
-            ignore_eos: false,
-            logprobs: None,
-            cache: true,
-            priority: Priority::Normal,
-            timeout: None,
-        }
     }
 }

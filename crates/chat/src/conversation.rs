@@ -7,21 +7,21 @@ use crate::{Effort, Tool, ToolCall, ToolChoice};
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Conversation {
-    /// If the last one is the assistant's and has no calls, the model continues it instead of
+    /// If the last message is the assistant's and has no calls, the model continues it instead of
     /// starting a new turn.
     pub messages: Vec<Message>,
     pub tools: Vec<Tool>,
     pub tool_choice: ToolChoice,
     /// Whether a reply may hold more than one call.
     pub parallel_calls: bool,
-    /// `None` leaves it to the server's default, and then to the template's.
+    /// `None` leaves the effort to the server's default, and then to the template's.
     pub effort: Option<Effort>,
-    /// Whether reasoning from before the last user query stays in the prompt. `None` keeps it.
+    /// Whether reasoning from before the last user query stays in the prompt. `None` keeps the reasoning.
     pub preserve_thinking: Option<bool>,
     /// The most tokens to think for.
     pub thinking_budget: Option<usize>,
     pub format: Format,
-    /// More variables for the template, such as `enable_thinking`. They win over the fields above.
+    /// More variables for the template, such as `enable_thinking`. These override the fields above.
     pub template_variables: Map<String, Value>,
     /// Conversations share cached work only if their salts are equal.
     pub cache_salt: Vec<u8>,
@@ -41,7 +41,7 @@ pub struct Message {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
-    /// `developer` too.
+    /// Also OpenAI's `developer`.
     System,
     User,
     Assistant,
@@ -60,7 +60,7 @@ pub enum Part {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Attachment {
     pub file: File,
-    /// What errors call it.
+    /// The request's field that held the file, for error messages.
     pub field: String,
 }
 

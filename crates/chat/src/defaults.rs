@@ -5,7 +5,6 @@ use riffle_formats::{Folder, Metadata};
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::tokenizer::gguf_token_id;
 use crate::{Error, Tokenizer};
 
 pub struct Defaults {
@@ -16,23 +15,10 @@ pub struct Defaults {
     pub sampling: Sampling,
 }
 
-/// Tokens that end a turn. They are control tokens whatever type a file gives them, and a file's own EOS key
-/// often names only one of them.
-pub const END_OF_TURN: [&str; 10] = [
-    "<|im_end|>",
-    "<|endoftext|>",
-    "<|eot_id|>",
-    "<|eom_id|>",
-    "<|end_of_text|>",
-    "<|end|>",
-    "<end_of_turn>",
-    "<eos>",
-    "<turn|>",
-    "<|tool_response>",
-];
-
 /// The `top_k` and `top_p` that a family's makers recommend, by the start of its architecture's name.
-const FAMILY_FILTERS: [(&str, usize, f32); 2] = [("qwen", 20, 0.95), ("gemma4", 64, 0.95)];
+/// The first match applies.
+const FAMILY_FILTERS: [(&str, usize, f32); 3] =
+    [("qwen2", 20, 0.8), ("qwen", 20, 0.95), ("gemma4", 64, 0.95)];
 
 /// Each token's name in templates and `tokenizer_config.json`, and its GGUF key.
 const NAMED_TOKENS: [(&str, &str); 4] = [
@@ -44,7 +30,7 @@ const NAMED_TOKENS: [(&str, &str); 4] = [
 
 impl Defaults {
     pub fn from_gguf(metadata: &Metadata, tokenizer: &Tokenizer) -> Result<Self, Error> {
-        let token = |key| gguf_token_id(metadata, key, tokenizer.vocabulary());
+        let token = |key| tokenizer.gguf_token_id(metadata, key);
         let mut named_tokens = Vec::new();
         for (name, key) in NAMED_TOKENS {
             named_tokens.extend(token(key)?.map(|id| (name, tokenizer.decode(&[id]))));
@@ -55,7 +41,7 @@ impl Defaults {
         {
             eos.extend(token(key)?);
         }
-        let advice = Advice {
+        let published = PublishedSampling {
             do_sample: None,
             temperature: metadata.float("general.sampling.temp")?.map(|value| value as f32),
             top_k: metadata.integer("general.sampling.top_k")?,
@@ -67,7 +53,7 @@ impl Defaults {
         };
         let template = metadata.string("tokenizer.chat_template")?.map(str::to_owned);
         let architecture = metadata.string("general.architecture")?.unwrap_or_default();
-        Ok(Self { template, named_tokens, eos, sampling: advice.sampling(architecture) })
+        Ok(Self { template, named_tokens, eos, sampling: published.sampling(architecture) })
     }
 
     pub fn from_folder(folder: &Folder, tokenizer: &Tokenizer) -> Result<Self, Error> {
@@ -87,7 +73,7 @@ impl Defaults {
             .chain(named("eos_token").and_then(|text| tokenizer.control_token(text)))
             .collect();
 
-        let advice = Option::<Advice>::deserialize(&generation)
+        let published = Option::<PublishedSampling>::deserialize(&generation)
             .map_err(|error| Error::invalid("generation_config.json", error))?
             .unwrap_or_default();
         let template = match folder.text("chat_template.jinja")? {
@@ -96,7 +82,7 @@ impl Defaults {
                 .or(folder.json("chat_template.json")?.as_ref().and_then(default_template)),
         };
         let architecture = config["model_type"].as_str().unwrap_or_default();
-        Ok(Self { template, named_tokens, eos, sampling: advice.sampling(architecture) })
+        Ok(Self { template, named_tokens, eos, sampling: published.sampling(architecture) })
     }
 }
 
@@ -113,7 +99,7 @@ fn default_template(file: &Value) -> Option<String> {
 
 /// The publisher's sampling settings, named as in `generation_config.json`.
 #[derive(Default, Deserialize)]
-struct Advice {
+struct PublishedSampling {
     do_sample: Option<bool>,
     temperature: Option<f32>,
     top_k: Option<i64>,
@@ -125,7 +111,7 @@ struct Advice {
     suppress_tokens: Option<Vec<i64>>,
 }
 
-impl Advice {
+impl PublishedSampling {
     /// Gaps and impossible values get what the family's makers recommend, or else leave the model's
     /// distribution as it is. A negative count means no limit.
     fn sampling(self, architecture: &str) -> Sampling {

@@ -39,7 +39,13 @@ pub enum PromptError {
     #[error(transparent)]
     #[serde(skip)]
     Interrupted(#[from] riffle_media::Interrupted),
-    /// No fault of the conversation's.
+    /// A failure of riffle or the system, which the conversation did not cause.
     #[error("{0}")]
     Internal(String),
+}
+
+impl PromptError {
+    pub(crate) fn invalid(field: impl Into<String>, problem: impl ToString) -> Self {
+        Self::Invalid { field: field.into(), problem: problem.to_string() }
+    }
 }

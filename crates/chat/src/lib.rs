@@ -12,8 +12,11 @@ mod effort;
 mod error;
 mod limits;
 mod markup;
+mod prompt;
 mod reply;
+mod requirements;
 mod sandbox;
+mod sandbox_worker;
 mod schema;
 mod settings;
 mod template;
@@ -21,18 +24,20 @@ mod tokenizer;
 mod tool;
 mod vision;
 
-pub use chat::{Chat, Prompt};
+pub use chat::Chat;
 pub use constraint::Rules;
 pub use conversation::{Attachment, Conversation, Format, Message, Part, Role};
 pub use effort::Effort;
 pub use error::{Error, PromptError};
 pub use markup::{CallSyntax, Markup, Start, Tags};
+pub use prompt::Prompt;
 pub use reply::{Answer, Delta, Ending, Generation, Piece, Reader, Reply, Summary, Timings, Update};
 pub use riffle_media::{
     Cost, File, Interrupted, Permit, READS_PDFS, Settings as VisionSettings, Worker, most_bytes,
     work as media_worker,
 };
-pub use sandbox::{use_sandbox, work as sandbox_worker};
+pub use sandbox::use_sandbox;
+pub use sandbox_worker::sandbox_worker;
 pub use settings::{Abilities, ChatSettings, Support};
 pub use tokenizer::Tokenizer;
 pub use tool::{Tool, ToolCall, ToolChoice};

@@ -5,6 +5,9 @@ use crate::Tool;
 /// On both sides of a string in a Gemma call.
 pub const GEMMA_QUOTE: &str = "<|\"|>";
 
+/// How an image appears in a prompt. The pad is repeated for each of the image's tokens.
+pub const IMAGE_MARKERS: [&str; 3] = ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>"];
+
 /// What the reader of a reply needs to know about the prompt before it.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Markup {
@@ -12,7 +15,7 @@ pub struct Markup {
     pub thinking: Option<Tags>,
     pub start: Start,
     pub call_syntax: CallSyntax,
-    /// Those that may be called, the deferred ones included. Empty under `ToolChoice::None`.
+    /// The tools that may be called, including deferred tools. Empty under `ToolChoice::None`.
     pub tools: Vec<Tool>,
 }
 

@@ -3,7 +3,6 @@
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use super::refusal;
 use crate::{CallSyntax, Conversation, Format, Markup, PromptError, Start, Tool, ToolChoice};
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
@@ -16,7 +15,7 @@ pub struct Requirements {
     pub format: Format,
     pub call_syntax: CallSyntax,
     pub start: Start,
-    /// To blame when no one schema is at fault.
+    /// The request's field that an error names, when no single schema causes it.
     pub field: String,
 }
 
@@ -32,7 +31,7 @@ impl Requirements {
         };
         let field = match tool_choice {
             _ if is_forced && !tools.iter().any(is_callable) => {
-                return Err(refusal("tool_choice", "asks for a tool that is not offered"));
+                return Err(PromptError::invalid("tool_choice", "asks for a tool that is not offered"));
             }
             _ if is_forced => "tool_choice",
             _ if *format != Format::Text => "response_format",
@@ -59,7 +58,7 @@ impl Requirements {
         }))
     }
 
-    /// If not, the grammar holds nothing of the client's but names, and is quick to compile.
+    /// Without schemas the grammar holds only the client's tool names, and is quick to compile.
     pub fn has_schemas(&self) -> bool {
         matches!(self.format, Format::JsonSchema(_))
             || self.callable.iter().any(|(_, tool)| is_enforced(tool))

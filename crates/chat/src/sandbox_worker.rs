@@ -1,4 +1,4 @@
-//! The sandbox's own side: does each job on one thread, and holds it to its limits from another.
+//! The sandbox's child process: runs each job on one thread, and enforces the job's limits from another.
 
 use std::io::{self, Write};
 use std::num::NonZeroUsize;
@@ -11,17 +11,17 @@ use cpu_time::ProcessTime;
 use lru::LruCache;
 use serde_json::{Value, json};
 
-use super::{Answer, Job};
 use crate::PromptError;
 use crate::constraint::try_grammar;
-use crate::template::{Jinja, Source};
+use crate::sandbox::{SandboxJob, SandboxResponse, TemplateSource};
+use crate::template::Jinja;
 
 /// Processor time, so that a busy machine refuses nothing. A longer job gets more, up to the most.
 const TIME_TO_START: Duration = Duration::from_secs(1);
 const TIME_A_BYTE: Duration = Duration::from_micros(10);
 const MOST_TIME: Duration = Duration::from_secs(10);
 const GRAMMAR_BYTES: usize = 512 << 20;
-/// A template gets this, and the rest for each byte of its job. Two bytes of JSON can spell a value.
+/// A template's memory limit: a base, and more for each byte of its job, since two bytes of JSON can be a value.
 const TEMPLATE_BYTES: usize = 64 << 20;
 const TEMPLATE_BYTES_A_BYTE: usize = 64;
 /// A child that has grown by more is replaced.
@@ -33,8 +33,8 @@ const POLL: Duration = Duration::from_millis(2);
 type Outcome = Result<Value, PromptError>;
 
 /// Answers the jobs on standard input until it closes.
-pub fn work() -> ExitCode {
-    let ((jobs, to_do), (done, outcomes)) = (mpsc::channel::<Job>(), mpsc::channel());
+pub fn sandbox_worker() -> ExitCode {
+    let ((jobs, to_do), (done, outcomes)) = (mpsc::channel::<SandboxJob>(), mpsc::channel());
     let runner = thread::Builder::new().stack_size(STACK_BYTES).spawn(move || {
         let mut templates = LruCache::new(KEPT_TEMPLATES);
         to_do.into_iter().try_for_each(|job| done.send(perform(job, &mut templates)).ok())
@@ -45,13 +45,13 @@ pub fn work() -> ExitCode {
     let mut settled = None;
     for line in io::stdin().lines().map_while(Result::ok) {
         let time = (TIME_TO_START + TIME_A_BYTE * line.len() as u32).min(MOST_TIME);
-        let (job, length) = (serde_json::from_str::<Job>(&line), line.len());
+        let (job, length) = (serde_json::from_str::<SandboxJob>(&line), line.len());
         drop(line);
         let outcome = match job {
             Ok(job) => {
                 let bytes = match job {
-                    Job::Template(..) => TEMPLATE_BYTES + TEMPLATE_BYTES_A_BYTE * length,
-                    Job::Grammar(_) => GRAMMAR_BYTES,
+                    SandboxJob::Template(..) => TEMPLATE_BYTES + TEMPLATE_BYTES_A_BYTE * length,
+                    SandboxJob::Grammar(_) => GRAMMAR_BYTES,
                 };
                 let most = resident() + bytes;
                 drop(jobs.send(job));
@@ -62,7 +62,7 @@ pub fn work() -> ExitCode {
         };
         let has_grown = resident() > *settled.get_or_insert_with(resident) + KEPT_BYTES;
         let is_over = outcome.is_err();
-        let line = serde_json::to_string(&Answer { outcome, has_grown }).unwrap_or_default() + "\n";
+        let line = serde_json::to_string(&SandboxResponse { outcome, has_grown }).unwrap_or_default() + "\n";
         if io::stdout().write_all(line.as_bytes()).is_err() || is_over {
             break;
         }
@@ -70,16 +70,16 @@ pub fn work() -> ExitCode {
     ExitCode::SUCCESS
 }
 
-fn perform(job: Job, templates: &mut LruCache<Source, Jinja>) -> Outcome {
+fn perform(job: SandboxJob, templates: &mut LruCache<TemplateSource, Jinja>) -> Outcome {
     let (source, variables) = match job {
-        Job::Grammar(requirements) => return try_grammar(&requirements).map(|written| json!(written)),
-        Job::Template(source, variables) => (source.into_owned(), variables),
+        SandboxJob::Grammar(requirements) => return try_grammar(&requirements).map(|written| json!(written)),
+        SandboxJob::Template(source, variables) => (source.into_owned(), variables),
     };
     let template = templates.try_get_or_insert(source.clone(), || Jinja::compile_source(source))?;
     variables.map_or(Ok(Value::Null), |variables| template.render(&variables).map(Value::from))
 }
 
-/// Waits for the job, or says which limit it has passed. `excess` gives the one on memory, once that is passed.
+/// Waits for the job, or says which limit it has passed. `excess` gives the memory limit, once that is passed.
 fn watch(
     outcomes: &Receiver<Outcome>,
     time: Duration,

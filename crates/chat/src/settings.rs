@@ -8,13 +8,13 @@ use crate::{CallSyntax, Effort};
 pub struct ChatSettings {
     /// Jinja source to use instead of the model's own.
     pub template: Option<String>,
-    /// For requests that leave them out. Not the effort, which has its own setting.
+    /// Defaults for a request's template variables. The effort has its own setting.
     pub template_variables: Map<String, Value>,
-    /// For requests that name none.
+    /// For requests that name no effort.
     pub default_effort: Option<Effort>,
-    /// Whatever a request says.
+    /// Overrides every request's effort.
     pub forced_effort: Option<Effort>,
-    /// For requests that name none.
+    /// For requests that name no budget.
     pub thinking_budget: Option<usize>,
     /// Forced when a budget is spent. At most 64 tokens, the last of which ends the thinking.
     pub thinking_end_text: Option<String>,
@@ -25,10 +25,10 @@ pub struct ChatSettings {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Abilities {
     pub thinks: bool,
-    /// Those that the template tells apart, ascending; the rest are mapped to them. A template
+    /// The efforts that the template tells apart, ascending; others map to these. A template
     /// with only a switch has `None` and `High`.
     pub efforts: Vec<Effort>,
-    /// What a request that names none gets. `None` if the model does not think.
+    /// The effort of a request that names none. `None` if the model does not think.
     pub default_effort: Option<Effort>,
     /// For a system message that is not at the start.
     pub later_system: Support,
@@ -41,9 +41,9 @@ pub struct Abilities {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Support {
-    /// The template does it.
+    /// The template renders the feature itself.
     Native,
-    /// It is done on the template's behalf.
+    /// riffle patches the template, or writes the text for it.
     Patched,
     Unsupported,
 }

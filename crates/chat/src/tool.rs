@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use crate::PromptError;
 
-/// In bytes, for a tool or a parameter. It bounds how long prose can be taken for a call.
+/// In bytes, for a tool or a parameter. The limit bounds how much prose is held back as a possible call.
 pub(crate) const LONGEST_NAME: usize = 256;
 
 #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
@@ -16,9 +16,9 @@ pub struct Tool {
     pub parameters: Value,
     /// Whether arguments are held to the schema.
     pub strict: bool,
-    /// A Lark grammar that holds its one argument, the string `input`.
+    /// A Lark grammar that constrains the tool's one argument, the string `input`.
     pub input_grammar: Option<String>,
-    /// Shown to the model only where a message refers to it, so that adding it keeps the prefix.
+    /// Shown to the model only where a message refers to it, so that adding a tool keeps the cached prefix.
     pub deferred: bool,
 }
 

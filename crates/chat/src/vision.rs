@@ -8,10 +8,8 @@ use std::sync::Arc;
 use riffle_engine::{Grid, Image, Pixels};
 use riffle_media::{Content, Digest, Media, Page, Permit, Picture, Size};
 
+use crate::markup::IMAGE_MARKERS;
 use crate::{Attachment, Conversation, Error, Part, Prompt, PromptError, Role, Tokenizer, VisionSettings};
-
-/// What an image is written as. The second is repeated for each of its tokens.
-pub const MARKERS: [&str; 3] = ["<|vision_start|>", "<|image_pad|>", "<|vision_end|>"];
 
 pub struct Vision {
     media: Arc<Media>,
@@ -20,17 +18,17 @@ pub struct Vision {
 }
 
 /// A conversation in which each PDF has become its pages, so that every file is an image.
-pub struct Opened<'a> {
+pub struct OpenedFiles<'a> {
     pub conversation: Cow<'a, Conversation>,
     vision: Option<&'a Vision>,
     permit: &'a Permit,
-    /// With the fields that they came in.
+    /// Each image with the request's field that held it.
     pictures: Vec<(&'a str, Picture)>,
 }
 
-struct Lazy(Picture);
+struct LazyPixels(Picture);
 
-impl Pixels for Lazy {
+impl Pixels for LazyPixels {
     fn rgb(&self) -> Result<Arc<Vec<u8>>, String> {
         self.0.rgb().map_err(|error| error.to_string())
     }
@@ -57,11 +55,11 @@ pub fn pad_token(tokenizer: &Tokenizer) -> Result<u32, Error> {
     let lacks =
         |marker| Error::invalid(marker, "is not in this model's vocabulary, so it cannot take images");
     let [start, pad, end] =
-        MARKERS.map(|marker| tokenizer.control_token(marker).ok_or_else(|| lacks(marker)));
+        IMAGE_MARKERS.map(|marker| tokenizer.control_token(marker).ok_or_else(|| lacks(marker)));
     start.and(end).and(pad)
 }
 
-impl<'a> Opened<'a> {
+impl<'a> OpenedFiles<'a> {
     /// Reads images' headers, and renders PDFs.
     pub fn new(
         original: &'a Conversation,
@@ -79,17 +77,22 @@ impl<'a> Opened<'a> {
                     parts.push(part.clone());
                     continue;
                 };
-                let batch = batch.as_mut().ok_or_else(|| invalid(field, "this model reads only text"))?;
+                let batch = batch
+                    .as_mut()
+                    .ok_or_else(|| PromptError::invalid(field, "this model reads only text"))?;
                 if !matches!(message.role, Role::User | Role::Tool) {
                     let role = message.role.name();
-                    return Err(invalid(field, format!("{role} messages cannot hold images or PDFs")));
+                    return Err(PromptError::invalid(
+                        field,
+                        format!("{role} messages cannot hold images or PDFs"),
+                    ));
                 }
                 let mut show = |picture: Picture| {
                     let file = picture.file().clone();
                     pictures.push((field.as_str(), picture));
                     Part::File(Attachment { file, field: field.clone() })
                 };
-                match batch.open(file).map_err(|error| blame(field, error))? {
+                match batch.open(file).map_err(|error| prompt_error(field, error))? {
                     Content::Image(picture) => parts.push(show(picture)),
                     Content::Pdf(pages) => parts.extend(page_parts(pages, show)),
                 }
@@ -100,7 +103,7 @@ impl<'a> Opened<'a> {
     }
 
     /// Gives each image its tokens, and moves the cache breakpoints to match. `shown` is the order in which the
-    /// template put the images. None is decoded unless the prompt is shorter than `context`.
+    /// template put the images. No image is decoded unless the prompt is shorter than `context`.
     pub fn expand(&self, prompt: &mut Prompt, shown: &[Digest], context: usize) -> Result<(), PromptError> {
         let Some(vision) = self.vision.filter(|_| !self.pictures.is_empty()) else { return Ok(()) };
         let pads: Vec<usize> =
@@ -129,7 +132,7 @@ impl<'a> Opened<'a> {
                 .iter_mut()
                 .filter(|length| **length > at)
                 .for_each(|length| *length += more);
-            let (digest, pixels) = (picture.file().digest(), Arc::new(Lazy(picture.clone())));
+            let (digest, pixels) = (picture.file().digest(), Arc::new(LazyPixels(picture.clone())));
             prompt.images.push(Image { at, grid, digest, pixels });
             prompt.held_bytes += picture.file().bytes().len();
             added += more;
@@ -137,10 +140,11 @@ impl<'a> Opened<'a> {
         if prompt.tokens.len() >= context {
             return Err(PromptError::NoRoom { tokens: prompt.tokens.len(), context });
         }
-        // The engine asks for pixels from the first image on, so those should be the last to be evicted.
+        // The engine asks for pixels from the first image on, so the first images should be evicted last.
         let mut last_first = self.pictures.iter().rev();
-        last_first
-            .try_for_each(|(field, picture)| picture.check(self.permit).map_err(|error| blame(field, error)))
+        last_first.try_for_each(|(field, picture)| {
+            picture.check(self.permit).map_err(|error| prompt_error(field, error))
+        })
     }
 
     /// Whether the last image is in the last user turn.
@@ -160,14 +164,10 @@ fn page_parts(pages: Vec<Page>, mut show: impl FnMut(Picture) -> Part) -> Vec<Pa
     parts.collect()
 }
 
-fn blame(field: &str, error: riffle_media::Error) -> PromptError {
+fn prompt_error(field: &str, error: riffle_media::Error) -> PromptError {
     match error {
-        riffle_media::Error::Refused(problem) => invalid(field, problem),
+        riffle_media::Error::Refused(problem) => PromptError::invalid(field, problem),
         riffle_media::Error::NoWorker(_) => PromptError::Internal(error.to_string()),
         riffle_media::Error::Interrupted(interrupted) => interrupted.into(),
     }
-}
-
-fn invalid(field: &str, problem: impl Into<String>) -> PromptError {
-    PromptError::Invalid { field: field.into(), problem: problem.into() }
 }

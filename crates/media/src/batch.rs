@@ -27,11 +27,14 @@ pub struct Page {
     pub picture: Picture,
 }
 
-impl<'a> Batch<'a> {
-    pub(crate) fn new(media: &'a Arc<Media>, salt: &'a [u8], permit: &'a Permit) -> Self {
-        Self { media, salt, permit, images: 0, page_bytes: 0 }
+impl Media {
+    /// For the files of one request.
+    pub fn batch<'a>(self: &'a Arc<Self>, salt: &'a [u8], permit: &'a Permit) -> Batch<'a> {
+        Batch { media: self, salt, permit, images: 0, page_bytes: 0 }
     }
+}
 
+impl Batch<'_> {
     /// Reads only an image's header, but renders a PDF.
     pub fn open(&mut self, file: &File) -> Result<Content> {
         let room = IMAGES - self.images;
@@ -45,14 +48,14 @@ impl<'a> Batch<'a> {
         if !READS_PDFS {
             return refuse(NO_PDFS);
         }
-        let sheets = self.media.sheets(file, self.salt, room, self.permit)?;
-        check_page_count(sheets.len(), room)?;
-        self.images += sheets.len();
-        self.page_bytes += weight(&sheets);
+        let rendered_pages = self.media.rendered_pages(file, self.salt, room, self.permit)?;
+        check_page_count(rendered_pages.len(), room)?;
+        self.images += rendered_pages.len();
+        self.page_bytes += weight(&rendered_pages);
         if self.page_bytes > PDF_BYTES {
             return refuse(format!("a request's PDF pages may take at most {} MiB", PDF_BYTES / MIB));
         }
-        let pages = sheets.iter().map(|(text, png)| {
+        let pages = rendered_pages.iter().map(|(text, png)| {
             Ok(Page { text: text.clone(), picture: self.media.picture(png, self.salt, self.permit)? })
         });
         pages.collect::<Result<_>>().map(Content::Pdf)

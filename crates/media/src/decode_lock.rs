@@ -1,4 +1,4 @@
-//! The right to use the memory that is set aside for decoding one file.
+//! A lock on the memory that is set aside for decoding one file. Urgent callers get it first.
 
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::{Mutex, MutexGuard, PoisonError, TryLockError};
@@ -11,12 +11,12 @@ use crate::{Interrupted, Permit};
 pub const POLL: Duration = Duration::from_millis(10);
 
 #[derive(Default)]
-pub struct Turn {
+pub struct DecodeLock {
     held: Mutex<()>,
     urgent_waiters: AtomicUsize,
 }
 
-impl Turn {
+impl DecodeLock {
     /// Waits behind every urgent caller.
     pub fn take(&self, permit: &Permit) -> Result<MutexGuard<'_, ()>, Interrupted> {
         loop {
@@ -38,7 +38,7 @@ impl Turn {
         guard
     }
 
-    /// If so, a holder that can start again later should stop now.
+    /// Whether an urgent caller waits, so that a holder that can start again later should stop now.
     pub fn is_needed_urgently(&self) -> bool {
         self.urgent_waiters.load(Relaxed) > 0
     }

@@ -34,7 +34,7 @@ impl File {
         self.digest
     }
 
-    /// Whether it starts as a PDF does, or an image in a format that can be read.
+    /// Whether the file starts with the signature of a PDF or of a supported image format.
     pub fn is_known(&self) -> bool {
         Format::of(&self.bytes).is_some()
     }

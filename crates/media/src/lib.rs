@@ -6,6 +6,7 @@
 
 mod batch;
 mod decode;
+mod decode_lock;
 mod error;
 mod file;
 mod limits;
@@ -16,7 +17,6 @@ mod permit;
 mod raster;
 mod resample;
 mod scale;
-mod turn;
 mod weighted_lru;
 mod worker;
 

@@ -10,9 +10,9 @@ pub const NO_PDFS: &str = "this build of riffle cannot read PDFs: it was compile
 
 pub const IMAGE_BYTES: usize = 32 * MIB;
 pub const IMAGE_PIXELS: usize = 1 << 25;
-/// Of the longer side to the shorter.
+/// The greatest ratio of an image's longer side to its shorter.
 pub const RATIO: usize = 200;
-/// In a request, with each page of a PDF as one.
+/// Images in a request. Each page of a PDF counts as one.
 pub const IMAGES: usize = 64;
 /// For a file, and for all of a request's pages once they are rendered.
 pub const PDF_BYTES: usize = 64 * MIB;
@@ -25,10 +25,10 @@ pub const SMALL_IMAGE_BYTES: usize = 4 * MIB;
 const SMALL_DECODING_BYTES: usize = 48 * MIB;
 /// For the one larger file that is being decoded, here or in the worker, besides the result.
 const DECODING_BYTES: usize = 256 * MIB;
-pub const KEPT_PIXEL_BYTES: usize = 64 * MIB;
-/// How many images are remembered, once their pixels are gone.
-pub const KEPT_FACTS: usize = 4096;
-const KEPT_FACT_BYTES: usize = MIB;
+pub const CACHED_PIXEL_BYTES: usize = 64 * MIB;
+/// How many images have their size and validity cached, even after their pixels are evicted.
+pub const CACHED_HEADERS: usize = 4096;
+const CACHED_HEADER_BYTES: usize = MIB;
 
 /// `room` is how many more images the request may have.
 pub fn check_page_count(pages: usize, room: usize) -> Result<()> {
@@ -46,11 +46,11 @@ pub fn worker_bytes(max_pixels: usize) -> usize {
 }
 
 /// The most memory that a [`Media`](crate::Media) and its worker hold at once, with one image's
-/// pixels on loan. A request's files and rendered pages are its own, as its body is.
+/// pixels held by the engine. A request's files and rendered pages are its own, as its body is.
 pub fn most_bytes(max_pixels: usize) -> usize {
     let image = 3 * max_pixels;
-    let kept = KEPT_PIXEL_BYTES.max(image) + PDF_BYTES + KEPT_FACT_BYTES;
+    let kept = CACHED_PIXEL_BYTES.max(image) + PDF_BYTES + CACHED_HEADER_BYTES;
     let small = SMALL_DECODING_BYTES + image.min(3 * SMALL_IMAGE_PIXELS);
-    // One image is arriving from the worker, and one is on loan.
+    // One image is arriving from the worker, and the engine holds one.
     worker_bytes(max_pixels) + small + kept + 2 * image
 }

@@ -1,44 +1,44 @@
-//! Decodes files in turn, and remembers the results, since a client resends its whole conversation.
+//! Decodes files one at a time, and caches the results, since a client resends its whole conversation.
 
 use std::sync::Arc;
 
+use crate::decode_lock::DecodeLock;
 use crate::error::{Error, Result, refuse};
-use crate::limits::{IMAGE_BYTES, KEPT_FACTS, KEPT_PIXEL_BYTES, MIB, PDF_BYTES};
+use crate::limits::{CACHED_HEADERS, CACHED_PIXEL_BYTES, IMAGE_BYTES, MIB, PDF_BYTES};
 use crate::scale::Scale;
-use crate::turn::Turn;
 use crate::weighted_lru::WeightedLru;
-use crate::worker::{self, Job, Stop, Task};
-use crate::{Batch, Cost, Digest, File, Permit, Size, Worker, decode};
+use crate::worker::{self, DecodeJob, DecodeTask, ShouldStop};
+use crate::{Cost, Digest, File, Permit, Size, Worker, decode};
 
-/// The least that a remembered PDF weighs, which limits how many there are.
+/// The least weight of a cached PDF, which limits how many are cached.
 const LIGHTEST_PDF: usize = 64 << 10;
 
 #[derive(Clone, Debug)]
 pub struct Settings {
     /// Pixels along a token's side.
     pub token_edge: usize,
-    /// No image is given to the model with more.
+    /// Larger images are scaled down to this many pixels.
     pub max_pixels: usize,
     /// Decodes PDFs and large images. With `None` they are decoded here, with no limit on time or memory.
     pub worker: Option<Worker>,
 }
 
-/// Its methods block. Nothing that it remembers under one salt is found under another.
+/// The decoders and their caches. Its methods block. Nothing cached under one salt is found under another.
 pub struct Media {
     scale: Scale,
     worker: Option<Worker>,
     /// For headers and small images.
-    small_turn: Turn,
-    large_turn: Turn,
+    small_lock: DecodeLock,
+    large_lock: DecodeLock,
     sizes: WeightedLru<Digest, Size>,
-    /// Images that have been decoded to their end.
-    sound: WeightedLru<Digest, ()>,
+    /// Images that have been decoded without error.
+    validated: WeightedLru<Digest, ()>,
     pixels: WeightedLru<Digest, Arc<Vec<u8>>>,
-    pdfs: WeightedLru<Digest, Arc<[Sheet]>>,
+    pdfs: WeightedLru<Digest, Arc<[RenderedPage]>>,
 }
 
 /// A page's text, and its picture as a PNG.
-pub(crate) type Sheet = (String, File);
+pub(crate) type RenderedPage = (String, File);
 
 /// An image whose header has been read.
 #[derive(Clone)]
@@ -54,11 +54,11 @@ impl Media {
         Arc::new(Self {
             scale: Scale { token_edge, max_pixels },
             worker,
-            small_turn: Turn::default(),
-            large_turn: Turn::default(),
-            sizes: WeightedLru::new(KEPT_FACTS),
-            sound: WeightedLru::new(KEPT_FACTS),
-            pixels: WeightedLru::new(KEPT_PIXEL_BYTES),
+            small_lock: DecodeLock::default(),
+            large_lock: DecodeLock::default(),
+            sizes: WeightedLru::new(CACHED_HEADERS),
+            validated: WeightedLru::new(CACHED_HEADERS),
+            pixels: WeightedLru::new(CACHED_PIXEL_BYTES),
             pdfs: WeightedLru::new(PDF_BYTES),
         })
     }
@@ -68,70 +68,65 @@ impl Media {
         self.pixels.weight() + self.pdfs.weight()
     }
 
-    /// For the files of one request.
-    pub fn batch<'a>(self: &'a Arc<Self>, salt: &'a [u8], permit: &'a Permit) -> Batch<'a> {
-        Batch::new(self, salt, permit)
-    }
-
     pub(crate) fn picture(self: &Arc<Self>, file: &File, salt: &[u8], permit: &Permit) -> Result<Picture> {
         check_length(file, IMAGE_BYTES)?;
         let key = key(file, salt);
-        let measure = |_: Stop| Ok((decode::measure(file.bytes())?, 1));
-        let original = self.recall(&self.sizes, key, Cost::SmallImage, Some(permit), measure)?;
+        let measure = |_: ShouldStop| Ok((decode::measure(file.bytes())?, 1));
+        let original = self.get_or_decode(&self.sizes, key, Cost::SmallImage, Some(permit), measure)?;
         Ok(Picture { media: Arc::clone(self), key, file: file.clone(), original })
     }
 
     /// Renders nothing if there are more than `room` pages.
-    pub(crate) fn sheets(
+    pub(crate) fn rendered_pages(
         &self,
         file: &File,
         salt: &[u8],
         room: usize,
         permit: &Permit,
-    ) -> Result<Arc<[Sheet]>> {
+    ) -> Result<Arc<[RenderedPage]>> {
         check_length(file, PDF_BYTES)?;
-        self.recall(&self.pdfs, key(file, salt), Cost::LargeFile, Some(permit), |stop| {
-            let job = Job { task: Task::Pdf { room }, scale: self.scale };
+        self.get_or_decode(&self.pdfs, key(file, salt), Cost::LargeFile, Some(permit), |stop| {
+            let job = DecodeJob { task: DecodeTask::Pdf { room }, scale: self.scale };
             let mut pieces =
                 worker::run(self.worker.as_ref(), job, file.bytes(), PDF_BYTES, stop)?.into_iter();
-            let sheet = || {
+            let next_page = || {
                 let (text, png) = (pieces.next()?, pieces.next()?);
                 Some((String::from_utf8_lossy(&text).into_owned(), File::new(png)))
             };
-            let sheets: Arc<[Sheet]> = std::iter::from_fn(sheet).collect();
-            let weight = weight(&sheets).max(LIGHTEST_PDF);
-            Ok((sheets, weight))
+            let rendered_pages: Arc<[RenderedPage]> = std::iter::from_fn(next_page).collect();
+            let weight = weight(&rendered_pages).max(LIGHTEST_PDF);
+            Ok((rendered_pages, weight))
         })
     }
 
-    /// `make` also gives the value's weight. What is remembered does not wait for a turn. A caller
-    /// with no permit is urgent, and another's worker is stopped for it and started again.
-    fn recall<T: Clone>(
+    /// `make` also gives the value's weight. A cache hit takes no lock. A caller with no permit
+    /// is urgent: it preempts another caller's worker process, which starts again afterwards.
+    fn get_or_decode<T: Clone>(
         &self,
-        kept: &WeightedLru<Digest, T>,
+        cache: &WeightedLru<Digest, T>,
         key: Digest,
         cost: Cost,
         permit: Option<&Permit>,
-        make: impl Fn(Stop) -> Result<(T, usize)>,
+        make: impl Fn(ShouldStop) -> Result<(T, usize)>,
     ) -> Result<T> {
-        let turn = if cost == Cost::LargeFile { &self.large_turn } else { &self.small_turn };
-        let stop = || permit.is_some_and(|permit| permit.check().is_err() || turn.is_needed_urgently());
+        let lock = if cost == Cost::LargeFile { &self.large_lock } else { &self.small_lock };
+        let stop = || permit.is_some_and(|permit| permit.check().is_err() || lock.is_needed_urgently());
         loop {
-            if let Some(known) = kept.get(&key) {
+            if let Some(known) = cache.get(&key) {
                 return Ok(known);
             }
-            let _turn = match permit {
-                Some(permit) => permit.require(cost).and_then(|()| turn.take(permit))?,
-                None => turn.take_urgently(),
+            let _guard = match permit {
+                Some(permit) => permit.require(cost).and_then(|()| lock.take(permit))?,
+                None => lock.take_urgently(),
             };
-            if let Some(made_meanwhile) = kept.get(&key) {
+            if let Some(made_meanwhile) = cache.get(&key) {
                 return Ok(made_meanwhile);
             }
             let (value, weight) = match make(&stop) {
                 Err(Error::Interrupted(_)) => continue,
                 made => made?,
             };
-            kept.insert(key, weight, value.clone());
+            cache.insert(key, weight, value.clone());
             return Ok(value);
         }
     }
@@ -147,12 +142,12 @@ impl Picture {
         self.media.scale.fit(self.original)
     }
 
-    /// Decodes it, unless it is known to be sound.
+    /// Decodes the image, unless an earlier decoding has shown it to be valid.
     pub fn check(&self, permit: &Permit) -> Result<()> {
-        self.media.sound.get(&self.key).map(Ok).unwrap_or_else(|| self.decode(Some(permit)).map(drop))
+        self.media.validated.get(&self.key).map(Ok).unwrap_or_else(|| self.decode(Some(permit)).map(drop))
     }
 
-    /// Rows of red, green and blue bytes. It goes before the files of requests that are not yet queued.
+    /// Rows of red, green and blue bytes. For the engine, so this goes ahead of requests that are not yet queued.
     pub fn rgb(&self) -> Result<Arc<Vec<u8>>> {
         self.decode(None)
     }
@@ -161,13 +156,13 @@ impl Picture {
         let (media, bytes, size) = (&*self.media, self.file.bytes(), self.size());
         let length = 3 * size.pixels();
         let cost = if decode::is_small(bytes, self.original) { Cost::SmallImage } else { Cost::LargeFile };
-        media.recall(&media.pixels, self.key, cost, permit, |stop| {
+        media.get_or_decode(&media.pixels, self.key, cost, permit, |stop| {
             let rgb = if decode::is_bounded(bytes, self.original) {
                 decode::rgb(bytes, size)?
             } else {
                 let mut pieces = worker::run(
                     media.worker.as_ref(),
-                    Job { task: Task::Image, scale: media.scale },
+                    DecodeJob { task: DecodeTask::Image, scale: media.scale },
                     bytes,
                     length,
                     stop,
@@ -175,14 +170,14 @@ impl Picture {
                 let whole = pieces.pop().filter(|rgb| rgb.len() == length);
                 whole.ok_or_else(|| Error::NoWorker("it is another version".into()))?
             };
-            media.sound.insert(self.key, 1, ());
+            media.validated.insert(self.key, 1, ());
             Ok((Arc::new(rgb), length))
         })
     }
 }
 
-pub(crate) fn weight(sheets: &[Sheet]) -> usize {
-    sheets.iter().map(|(text, png)| text.len() + png.bytes().len()).sum()
+pub(crate) fn weight(rendered_pages: &[RenderedPage]) -> usize {
+    rendered_pages.iter().map(|(text, png)| text.len() + png.bytes().len()).sum()
 }
 
 fn key(file: &File, salt: &[u8]) -> Digest {

@@ -56,7 +56,7 @@ impl Permit {
         if self.0.is_cancelled.load(Relaxed) { Err(Interrupted) } else { Ok(()) }
     }
 
-    /// Called before work of this cost. If it is not allowed, the permit is cancelled.
+    /// Called before work of this cost. If the cost is not allowed, the permit is cancelled.
     pub fn require(&self, cost: Cost) -> Result<(), Interrupted> {
         if cost > self.0.allowed {
             _ = self.0.needed.set(cost);
@@ -65,7 +65,7 @@ impl Permit {
         self.check()
     }
 
-    /// The cost that stopped the work, which can start again with a permit for that.
+    /// The cost that stopped the work. The work can start again with a permit that allows it.
     pub fn needed(&self) -> Option<Cost> {
         self.0.needed.get().copied()
     }

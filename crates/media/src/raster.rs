@@ -14,7 +14,7 @@ pub struct Header {
 impl Header {
     /// Whether the rows that are seen are stored as columns, and whether they are then stored
     /// backwards and in reverse order.
-    fn turns(self) -> [bool; 3] {
+    fn transform(self) -> [bool; 3] {
         match self.orientation {
             Orientation::NoTransforms => [false, false, false],
             Orientation::FlipHorizontal => [false, true, false],
@@ -29,7 +29,7 @@ impl Header {
 
     pub fn upright(self) -> Size {
         let Size { width, height } = self.size;
-        if self.turns()[0] { Size { width: height, height: width } } else { self.size }
+        if self.transform()[0] { Size { width: height, height: width } } else { self.size }
     }
 }
 
@@ -41,7 +41,7 @@ pub struct Raster {
 
 impl Raster {
     pub fn read_row(&self, y: usize, row: &mut [[u8; 3]]) {
-        let [is_transposed, is_backwards, is_reversed] = self.header.turns();
+        let [is_transposed, is_backwards, is_reversed] = self.header.transform();
         let (stored, seen) = (self.header.size, self.header.upright());
         let channels = self.samples.len() / stored.pixels();
         let (x_step, y_step) = if is_transposed { (stored.width, 1) } else { (1, stored.width) };

@@ -1,7 +1,7 @@
 //! Bicubic resampling that gives Pillow's bytes.
 //!
-//! That takes its arithmetic: weights with 22 fractional bits, and rows scaled and rounded to
-//! bytes before columns are. Only the rows under the filter are held between the two.
+//! That needs Pillow's arithmetic: weights with 22 fractional bits, and rows scaled and rounded to
+//! bytes before columns are. Only the rows under the filter are held between the two passes.
 
 use std::collections::VecDeque;
 

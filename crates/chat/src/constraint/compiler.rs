@@ -8,26 +8,32 @@ use llguidance::api::TopLevelGrammar;
 use llguidance::toktrie::{ApproximateTokEnv, TokEnv, TokRxInfo, TokTrie};
 use llguidance::{Matcher, ParserFactory};
 
-use super::grammar::{Grammar, Part};
-use super::refusal;
-use super::requirements::Requirements;
-use crate::sandbox::{self, Job};
-use crate::{Chat, Cost, Permit, PromptError};
+use super::grammar::{Grammar, GrammarPart};
+use crate::requirements::Requirements;
+use crate::sandbox::{self, SandboxJob};
+use crate::{Cost, Permit, PromptError, Tokenizer};
 
-/// llguidance recurses once for each property and each `$ref` in a chain. Only what it uses is touched.
+/// llguidance recurses once for each property and each `$ref` in a chain. Unused stack costs no memory.
 const STACK_BYTES: usize = 256 << 20;
 /// The lexer's work for one mask: ten times the default, for bare strings with patterns and lengths.
 const LEXER_FUEL: u64 = 2_000_000;
+
+/// The tokens that a grammar's masks range over.
+#[derive(Clone, Copy)]
+pub struct Vocabulary<'a> {
+    pub tokenizer: &'a Arc<Tokenizer>,
+    pub stop_tokens: &'a [u32],
+}
 
 #[derive(Default)]
 pub struct Compiler {
     /// The vocabulary is indexed when the first grammar needs it.
     factory: OnceLock<Result<ParserFactory, String>>,
-    /// An agent sends the same tools with every turn.
-    last: Mutex<Option<Arc<Remembered>>>,
+    /// The last grammar is cached, since an agent sends the same tools with every turn.
+    last: Mutex<Option<Arc<CachedGrammar>>>,
 }
 
-struct Remembered {
+struct CachedGrammar {
     requirements: Requirements,
     cache_salt: Vec<u8>,
     grammar: CompiledGrammar,
@@ -36,7 +42,7 @@ struct Remembered {
 #[derive(Clone)]
 pub struct CompiledGrammar {
     pub matcher: Matcher,
-    /// Bytes.
+    /// In bytes.
     pub longest_answer: usize,
     pub source_bytes: usize,
 }
@@ -45,7 +51,7 @@ impl Compiler {
     /// The matcher is left after `written`, the part of the answer that the prompt already has.
     pub(super) fn compile(
         &self,
-        chat: &Chat,
+        vocabulary: Vocabulary,
         requirements: Requirements,
         cache_salt: &[u8],
         written: &str,
@@ -57,13 +63,13 @@ impl Compiler {
         if known.is_none() && requirements.has_schemas() {
             permit.require(Cost::Grammar)?;
         }
-        let factory = self.factory.get_or_init(|| factory(chat)).as_ref();
-        let factory = factory.map_err(|problem| refusal(&requirements.field, problem))?;
+        let factory = self.factory.get_or_init(|| factory(vocabulary)).as_ref();
+        let factory = factory.map_err(|problem| PromptError::invalid(&requirements.field, problem))?;
         let compiled = match known {
             Some(known) => known,
             None => {
                 let grammar = compile(factory, &requirements, permit)?;
-                Arc::new(Remembered { requirements, cache_salt: cache_salt.into(), grammar })
+                Arc::new(CachedGrammar { requirements, cache_salt: cache_salt.into(), grammar })
             }
         };
         *last() = Some(Arc::clone(&compiled));
@@ -76,7 +82,7 @@ impl Compiler {
         if grammar.matcher.consume_tokens(&factory.tok_env().tokenize(written)).is_err() {
             let problem =
                 format!("the assistant's turn to continue does not fit {}", compiled.requirements.field);
-            return Err(refusal("messages", problem));
+            return Err(PromptError::invalid("messages", problem));
         }
         Ok(grammar)
     }
@@ -88,14 +94,14 @@ fn compile(
     requirements: &Requirements,
     permit: &Permit,
 ) -> Result<CompiledGrammar, PromptError> {
-    let job = requirements.has_schemas().then_some(Job::Grammar(Cow::Borrowed(requirements)));
+    let job = requirements.has_schemas().then_some(SandboxJob::Grammar(Cow::Borrowed(requirements)));
     let (source, longest_answer) = match job.and_then(|job| sandbox::run(&job, permit)) {
         Some(outcome) => sandbox::value_of(outcome?)?,
         None => try_grammar(requirements)?,
     };
     permit.check()?;
     let matcher = on_large_stack(requirements, || {
-        matcher(factory, &source).map_err(|problem| refusal(&requirements.field, problem))
+        matcher(factory, &source).map_err(|problem| PromptError::invalid(&requirements.field, problem))
     })?;
     Ok(CompiledGrammar { matcher, longest_answer, source_bytes: source.len() })
 }
@@ -108,11 +114,14 @@ pub fn try_grammar(requirements: &Requirements) -> Result<(String, usize), Promp
     on_large_stack(requirements, || {
         for part in &parts {
             let trial = part.trial.as_ref().map(|trial| matcher(factory, trial));
-            trial.transpose().map_err(|problem| part.blame(&problem))?;
+            trial.transpose().map_err(|problem| part.error(&problem))?;
         }
         matcher(factory, &source).map_err(|problem| {
-            let failure = |part: &Part| Some(part.blame(&matcher(factory, &part.alone).err()?));
-            parts.iter().find_map(failure).unwrap_or_else(|| refusal(&requirements.field, problem))
+            let failure = |part: &GrammarPart| Some(part.error(&matcher(factory, &part.alone).err()?));
+            parts
+                .iter()
+                .find_map(failure)
+                .unwrap_or_else(|| PromptError::invalid(&requirements.field, problem))
         })
     })?;
     Ok((source, longest_answer))
@@ -124,7 +133,7 @@ fn on_large_stack(
 ) -> Result<Matcher, PromptError> {
     let thread = thread::Builder::new().name("riffle-grammar".into()).stack_size(STACK_BYTES);
     let outcome = thread::scope(|scope| thread.spawn_scoped(scope, work).ok()?.join().ok());
-    outcome.ok_or_else(|| refusal(&requirements.field, "cannot be compiled"))?
+    outcome.ok_or_else(|| PromptError::invalid(&requirements.field, "cannot be compiled"))?
 }
 
 fn matcher(factory: &ParserFactory, lark: &str) -> Result<Matcher, String> {
@@ -132,12 +141,12 @@ fn matcher(factory: &ParserFactory, lark: &str) -> Result<Matcher, String> {
     // A grammar that nothing can satisfy may only show it here.
     match matcher.compute_mask() {
         Ok(_) => Ok(matcher),
-        Err(error) => Err(gist(&error.to_string())),
+        Err(error) => Err(summarize(&error.to_string())),
     }
 }
 
 /// llguidance's message, without its place in a grammar that the client never saw.
-fn gist(message: &str) -> String {
+fn summarize(message: &str) -> String {
     let line = message.lines().next().unwrap_or_default();
     let line = line.strip_prefix("at ").and_then(|rest| rest.split_once(": ")).map_or(line, |(_, rest)| rest);
     match line.trim_start_matches("failed to compile JSON schema: ") {
@@ -149,12 +158,11 @@ fn gist(message: &str) -> String {
 }
 
 /// Tokens that are not text get no spelling, so no grammar can allow them. llguidance wants one token
-/// for the end; it gets a made-up one, after the last.
-fn factory(chat: &Chat) -> Result<ParserFactory, String> {
-    let tokenizer = &chat.tokenizer;
+/// for the end of text, and is given an extra id after the last real one.
+fn factory(Vocabulary { tokenizer, stop_tokens }: Vocabulary) -> Result<ParserFactory, String> {
     let spelling = |id: u32| {
         let bytes = tokenizer.bytes(id);
-        let is_silent = tokenizer.is_control(id) || chat.stop_tokens.contains(&id);
+        let is_silent = tokenizer.is_control(id) || stop_tokens.contains(&id);
         if is_silent || bytes.contains(&TokTrie::SPECIAL_TOKEN_MARKER) { Vec::new() } else { bytes.to_vec() }
     };
     let end = tokenizer.vocabulary() as u32;

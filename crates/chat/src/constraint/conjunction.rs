@@ -2,9 +2,9 @@
 
 use serde_json::Value;
 
-use super::schema::Schema;
+use super::schema::ValidatedSchema;
 
-/// Ends the walk through choices that multiply.
+/// Bounds the expansion, since nested choices multiply.
 const MAX_STEPS: usize = 50_000;
 
 /// Subschemas that one value must all fit. Their `$ref`, `allOf`, `anyOf` and `oneOf` are accounted
@@ -13,8 +13,8 @@ const MAX_STEPS: usize = 50_000;
 pub struct Conjunction<'a>(pub Vec<&'a Value>);
 
 impl<'a> Conjunction<'a> {
-    /// A value fits all of `parts` if it fits one of these.
-    pub fn alternatives(schema: &'a Schema, parts: &[&'a Value]) -> Result<Vec<Self>, String> {
+    /// A value fits all of `parts` if it fits one of the returned conjunctions.
+    pub fn alternatives(schema: &'a ValidatedSchema, parts: &[&'a Value]) -> Result<Vec<Self>, String> {
         let (mut found, mut steps) = (Vec::new(), 0);
         // What has been taken, and the choices that are left to make.
         let mut unfinished =

@@ -6,15 +6,16 @@ use std::collections::HashMap;
 use serde_json::{Map, Value, json};
 
 use super::conjunction::Conjunction;
-use super::grammar::MAX_GRAMMAR_BYTES;
-use super::lark::{self, literal, not_starting_with, one_of};
+use super::keywords::BOUNDS;
+use super::lark::{self, MAX_GRAMMAR_BYTES, literal, not_starting_with, one_of};
 use super::raw_string;
-use super::schema::{BOUNDS, Fault, Schema};
+use super::schema::ValidatedSchema;
+use super::schema_error::SchemaError;
 use crate::markup::GEMMA_QUOTE as QUOTE;
 use crate::schema::type_name;
 
 const MAX_DEPTH: usize = 128;
-/// No reply has room for more, and Lark's counts are 32 bits wide.
+/// No reply has room for more array items, and Lark's counts are 32 bits wide.
 const MOST_ITEMS: u64 = 1 << 20;
 const SCALARS: [&str; 4] = ["null", "boolean", "integer", "number"];
 const UNENFORCED: [&str; 3] = ["patternProperties", "minProperties", "maxProperties"];
@@ -38,19 +39,19 @@ free_value: FREE_STRING | free_object | "[" (free_value ("," free_value)*)? "]" 
 }
 
 /// Rules that define `arguments_{tool}`, braces included.
-pub fn strict_arguments(tool: usize, schema: &Schema) -> Result<String, Fault> {
+pub fn strict_arguments(tool: usize, schema: &ValidatedSchema) -> Result<String, SchemaError> {
     let object = json!({ "type": "object" });
     let mut writer = Writer { schema, tool, rules: String::new(), names: 0, known: HashMap::new() };
     let value = writer.value(&[&schema.root, &object], "", 0)?;
-    let value = value.ok_or_else(|| Fault::new("", "no arguments fit it"))?;
+    let value = value.ok_or_else(|| SchemaError::new("", "no arguments fit it"))?;
     Ok(format!("{}arguments_{tool}: {value}\n", writer.rules))
 }
 
 /// Lark for the values that fit, or `None` if there are none.
-type Written = Result<Option<String>, Fault>;
+type Written = Result<Option<String>, SchemaError>;
 
 struct Writer<'a> {
-    schema: &'a Schema,
+    schema: &'a ValidatedSchema,
     tool: usize,
     rules: String,
     names: usize,
@@ -81,7 +82,7 @@ impl<'a> Writer<'a> {
             return Ok(known.clone());
         }
         if depth > MAX_DEPTH || self.rules.len() > MAX_GRAMMAR_BYTES {
-            return Err(Fault::new(
+            return Err(SchemaError::new(
                 "",
                 format!(
                     "is too large to enforce: the limit is a grammar of {MAX_GRAMMAR_BYTES} bytes, {MAX_DEPTH} levels deep"
@@ -91,8 +92,8 @@ impl<'a> Writer<'a> {
         let name = self.name("value");
         self.known.insert(key.clone(), Some(name.clone()));
         let mut options = Vec::new();
-        for all in
-            Conjunction::alternatives(self.schema, parts).map_err(|problem| Fault::new(path, problem))?
+        for all in Conjunction::alternatives(self.schema, parts)
+            .map_err(|problem| SchemaError::new(path, problem))?
         {
             options.extend(self.options(&all, path, depth)?);
         }
@@ -104,16 +105,22 @@ impl<'a> Writer<'a> {
         Ok(Some(name))
     }
 
-    fn options(&mut self, all: &Conjunction<'a>, path: &str, depth: usize) -> Result<Vec<String>, Fault> {
+    fn options(
+        &mut self,
+        all: &Conjunction<'a>,
+        path: &str,
+        depth: usize,
+    ) -> Result<Vec<String>, SchemaError> {
         let literals = all.literals();
         let is_possible = |kind: &str| {
             all.admits(kind)
                 && literals.as_ref().is_none_or(|all| all.iter().any(|one| type_name(one) == kind))
         };
         let refuse = |keywords: &[&'static str]| match all.first_of(keywords) {
-            Some(keyword) => {
-                Err(Fault::new(&format!("{path}.{keyword}"), "cannot be enforced on this model's calls"))
-            }
+            Some(keyword) => Err(SchemaError::new(
+                &format!("{path}.{keyword}"),
+                "cannot be enforced on this model's calls",
+            )),
             None => Ok(()),
         };
         let mut options =
@@ -178,7 +185,7 @@ impl<'a> Writer<'a> {
             all.each("required").filter_map(Value::as_array).flatten().filter_map(Value::as_str).collect();
         let listed = all.each("properties").filter_map(Value::as_object).flat_map(Map::keys);
         let mut keys: Vec<_> = listed.map(String::as_str).chain(required.iter().copied()).collect();
-        // The template's order, in which the model has seen them declared and will see its call again.
+        // Keys go in the template's order, in which the model saw them declared and will see its call again.
         keys.sort_by_cached_key(|&key| (key.to_lowercase(), key));
         keys.dedup();
         if keys.is_empty() {
@@ -187,12 +194,13 @@ impl<'a> Writer<'a> {
             let pairs = value.map(|value| format!(r#"(FREE_KEY {value} ("," FREE_KEY {value})*)?"#));
             return Ok(Some(format!(r#""{{" {} "}}""#, pairs.unwrap_or_default())));
         }
-        // The pairs from one key on: if none came before them, and if one did.
+        // Two rules for the pairs from one key on: with no earlier pair, and with one (so a comma first).
         let (mut first, mut later) = (literal(""), literal(""));
         for key in keys.into_iter().rev() {
             let (path, is_required) = (format!("{path}.properties.{key}"), required.contains(&key));
-            let key_text = spelled_key(key)
-                .ok_or_else(|| Fault::new(&path, "this name cannot be written in this model's calls"))?;
+            let key_text = spelled_key(key).ok_or_else(|| {
+                SchemaError::new(&path, "this name cannot be written in this model's calls")
+            })?;
             let pair = match self.value(&all.property(key), &path, depth + 1)? {
                 Some(value) => format!("{key_text} {value} {later}"),
                 None if is_required => return Ok(None),
@@ -215,7 +223,7 @@ fn scalars(all: &Conjunction, kinds: Vec<&str>) -> Option<String> {
     (!kinds.is_empty()).then(|| lark::json(&json!({ "allOf": parts })))
 }
 
-/// With its colon. One that would not be read back bare is quoted.
+/// A key with its colon. A key that would not be read back bare is quoted.
 fn spelled_key(key: &str) -> Option<String> {
     let is_bare = !key.is_empty() && key.trim() == key && !key.contains(['{', '}', '[', ']', ',', ':', '<']);
     let quote = if is_bare { "" } else { QUOTE };

@@ -2,27 +2,26 @@
 
 use serde_json::{Value, json};
 
-use super::lark::{self, literal, not_starting_with, one_of};
-use super::requirements::Requirements;
-use super::schema::{Fault, Schema};
-use super::{gemma, refusal, xml};
+use super::lark::{self, MAX_GRAMMAR_BYTES, literal, not_starting_with, one_of};
+use super::schema::ValidatedSchema;
+use super::schema_error::SchemaError;
+use super::{gemma, xml};
+use crate::requirements::Requirements;
 use crate::{CallSyntax, Format, PromptError, Start, Tool};
 
-/// For a whole request.
-pub const MAX_GRAMMAR_BYTES: usize = 8 << 20;
 /// After the thinking, and between calls.
 const GAP: &str = r"/[ \n]{1,4}/";
 
 pub struct Grammar {
     /// In Lark.
     pub source: String,
-    pub parts: Vec<Part>,
-    /// Bytes.
+    pub parts: Vec<GrammarPart>,
+    /// In bytes.
     pub longest_answer: usize,
 }
 
 /// What one schema of the request adds to the grammar.
-pub struct Part {
+pub struct GrammarPart {
     field: String,
     tool: Option<String>,
     /// A grammar of this part alone, for finding the one that does not compile.
@@ -31,19 +30,19 @@ pub struct Part {
     pub trial: Option<String>,
 }
 
-impl Part {
+impl GrammarPart {
     fn new(field: String, tool: Option<&Tool>) -> Self {
         Self { field, tool: tool.map(|tool| tool.name.clone()), alone: String::new(), trial: None }
     }
 
-    pub fn blame(&self, problem: &str) -> PromptError {
-        self.fault(Fault::new("", problem))
+    pub fn error(&self, problem: &str) -> PromptError {
+        self.schema_error(SchemaError::new("", problem))
     }
 
-    fn fault(&self, Fault { path, problem }: Fault) -> PromptError {
+    fn schema_error(&self, SchemaError { path, problem }: SchemaError) -> PromptError {
         let tool = self.tool.as_ref().map_or(String::new(), |name| format!(" (in the strict tool {name:?})"));
         let place = path.strip_prefix('.').map_or(String::new(), |path| format!("{path}: "));
-        refusal(&self.field, place + &problem + &tool)
+        PromptError::invalid(&self.field, place + &problem + &tool)
     }
 }
 
@@ -86,9 +85,9 @@ impl Grammar {
 
     fn format(&mut self, format: &Format) -> Result<String, PromptError> {
         let Format::JsonSchema(schema) = format else { return Ok("any_object".into()) };
-        let part = Part::new("response_format.json_schema.schema".into(), None);
-        let json = lark::json(&self.vet(schema, &part)?.root);
-        self.parts.push(Part { alone: format!("start: {json}"), ..part });
+        let part = GrammarPart::new("response_format.json_schema.schema".into(), None);
+        let json = lark::json(&self.validate(schema, &part)?.root);
+        self.parts.push(GrammarPart { alone: format!("start: {json}"), ..part });
         Ok(json)
     }
 
@@ -113,12 +112,12 @@ impl Grammar {
     }
 
     fn raw_input(&mut self, index: usize, tool: &Tool, syntax: CallSyntax) -> Result<String, PromptError> {
-        let part = Part::new(format!("tools[{index}].function.parameters"), Some(tool));
+        let part = GrammarPart::new(format!("tools[{index}].function.parameters"), Some(tool));
         let (Some(grammar), CallSyntax::Xml | CallSyntax::Gemma) = (&tool.input_grammar, syntax) else {
-            return Err(part.blame("a Lark grammar cannot be enforced on this model's JSON calls"));
+            return Err(part.error("a Lark grammar cannot be enforced on this model's JSON calls"));
         };
         self.source += &format!("input_{index}: %lark {{\n{grammar}\n}}\n");
-        self.parts.push(Part { alone: grammar.clone(), trial: Some(grammar.clone()), ..part });
+        self.parts.push(GrammarPart { alone: grammar.clone(), trial: Some(grammar.clone()), ..part });
         Ok(match syntax {
             CallSyntax::Gemma => format!(r#""{{" "input:" QUOTE input_{index} QUOTE "}}""#),
             _ => format!("{} input_{index} END", literal("<parameter=input>\n")),
@@ -131,30 +130,32 @@ impl Grammar {
         tool: &Tool,
         syntax: CallSyntax,
     ) -> Result<String, PromptError> {
-        let part = Part::new(format!("tools[{index}].function.parameters"), Some(tool));
+        let part = GrammarPart::new(format!("tools[{index}].function.parameters"), Some(tool));
         let none = json!({ "additionalProperties": false });
-        let schema = self.vet(if tool.parameters.is_null() { &none } else { &tool.parameters }, &part)?;
+        let schema =
+            self.validate(if tool.parameters.is_null() { &none } else { &tool.parameters }, &part)?;
         let json = lark::json(&schema.detach(&schema.root, &["object"]));
         let (rules, trial) = match syntax {
-            // These two rely on what llguidance checks as it compiles the JSON form.
+            // The XML and Gemma rules rely on the checks that llguidance makes as it compiles the JSON form.
             CallSyntax::Xml => (xml::strict_parameters(index, &schema), Some(format!("start: {json}"))),
             CallSyntax::Gemma => (gemma::strict_arguments(index, &schema), Some(format!("start: {json}"))),
             CallSyntax::Json => (Ok(format!("arguments_{index}: {json}\n")), None),
         };
-        let rules = rules.map_err(|fault| part.fault(fault))?;
+        let rules = rules.map_err(|schema_error| part.schema_error(schema_error))?;
         self.source += &rules;
         if self.source.len() > MAX_GRAMMAR_BYTES {
-            return Err(part.blame(&format!(
+            return Err(part.error(&format!(
                 "is too large to enforce: the limit is a grammar of {MAX_GRAMMAR_BYTES} bytes for all tools"
             )));
         }
         let alone = format!("start: arguments_{index} \".\"\n{rules}{}", terminals(syntax));
-        self.parts.push(Part { alone, trial, ..part });
+        self.parts.push(GrammarPart { alone, trial, ..part });
         Ok(format!("arguments_{index}"))
     }
 
-    fn vet(&mut self, schema: &Value, part: &Part) -> Result<Schema, PromptError> {
-        let schema = Schema::vet(schema).map_err(|fault| part.fault(fault))?;
+    fn validate(&mut self, schema: &Value, part: &GrammarPart) -> Result<ValidatedSchema, PromptError> {
+        let schema =
+            ValidatedSchema::validate(schema).map_err(|schema_error| part.schema_error(schema_error))?;
         self.longest_answer = self.longest_answer.min(schema.longest_string);
         Ok(schema)
     }

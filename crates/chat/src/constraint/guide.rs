@@ -5,31 +5,31 @@ use std::sync::Arc;
 use llguidance::Matcher;
 use riffle_engine::{Constraint, allow};
 
-use super::Compiled;
-use super::thinking::Phase;
+use super::compiled::Compiled;
+use super::thinking::ThinkingPhase;
 
 pub struct Guide {
     rules: Arc<Compiled>,
     matcher: Option<Matcher>,
-    now: Place,
-    /// Where it was before each token.
-    past: Vec<Place>,
+    now: Position,
+    /// The position before each token, for rolling back.
+    past: Vec<Position>,
 }
 
 #[derive(Clone, Copy)]
-struct Place {
-    phase: Phase,
-    /// What the matcher has taken.
+struct Position {
+    phase: ThinkingPhase,
+    /// How much of the answer the matcher has consumed.
     answer_tokens: usize,
     answer_bytes: usize,
 }
 
 impl Guide {
     pub fn new(rules: Arc<Compiled>) -> Self {
-        let phase = rules.thinking.as_ref().map_or(Phase::Answer, |thinking| thinking.start);
+        let phase = rules.thinking.as_ref().map_or(ThinkingPhase::Answer, |thinking| thinking.start);
         // A shallow clone would share a lock, and the lexer's budget of states, with other replies.
         let matcher = rules.matcher.as_ref().map(Matcher::deep_clone);
-        Self { rules, matcher, now: Place { phase, answer_tokens: 0, answer_bytes: 0 }, past: Vec::new() }
+        Self { rules, matcher, now: Position { phase, answer_tokens: 0, answer_bytes: 0 }, past: Vec::new() }
     }
 
     fn mask_answer(&mut self, mask: &mut Vec<u32>) -> Result<(), String> {
@@ -45,15 +45,15 @@ impl Guide {
         Ok(())
     }
 
-    fn next_phase(&self, token: u32) -> Phase {
-        let Some(thinking) = &self.rules.thinking else { return Phase::Answer };
+    fn next_phase(&self, token: u32) -> ThinkingPhase {
+        let Some(thinking) = &self.rules.thinking else { return ThinkingPhase::Answer };
         match self.now.phase {
             // Under a grammar only the opener starts the thinking: any other token is the answer's.
-            Phase::Opening(_) if self.matcher.is_some() => {
+            ThinkingPhase::Opening(_) if self.matcher.is_some() => {
                 if thinking.opener == Some(token) {
                     thinking.opened()
                 } else {
-                    Phase::Answer
+                    ThinkingPhase::Answer
                 }
             }
             phase => thinking.after(phase, token, &self.rules.tokenizer),
@@ -65,13 +65,13 @@ impl Constraint for Guide {
     fn mask(&mut self, mask: &mut Vec<u32>) -> Result<(), String> {
         let has_grammar = self.matcher.is_some();
         match (self.now.phase, &self.rules.thinking) {
-            (Phase::Entering(index), Some(thinking)) => thinking.force_opening(index, mask),
-            (Phase::Closing(index), Some(thinking)) => thinking.force_end(index, mask),
-            (Phase::Thinking { matched: matched @ 2.., .. }, Some(thinking)) if has_grammar => {
+            (ThinkingPhase::Entering(index), Some(thinking)) => thinking.force_opening(index, mask),
+            (ThinkingPhase::Closing(index), Some(thinking)) => thinking.force_end(index, mask),
+            (ThinkingPhase::Thinking { matched: matched @ 2.., .. }, Some(thinking)) if has_grammar => {
                 thinking.forbid_overshoot(matched, &self.rules.tokenizer, mask);
             }
-            (Phase::Thinking { .. }, _) => {}
-            (Phase::Opening(_), Some(thinking)) if has_grammar => {
+            (ThinkingPhase::Thinking { .. }, _) => {}
+            (ThinkingPhase::Opening(_), Some(thinking)) if has_grammar => {
                 let opener = thinking.opener;
                 self.mask_answer(mask)?;
                 opener.into_iter().for_each(|token| allow(mask, token));
@@ -83,15 +83,15 @@ impl Constraint for Guide {
 
     /// A turn that ended inside the thinking would have no answer to hold to the grammar.
     fn may_stop(&self) -> bool {
-        self.matcher.is_none() || !matches!(self.now.phase, Phase::Thinking { .. })
+        self.matcher.is_none() || !matches!(self.now.phase, ThinkingPhase::Thinking { .. })
     }
 
     fn advance(&mut self, token: u32) -> Result<(), String> {
         let before = self.now;
         self.past.push(before);
         self.now.phase = self.next_phase(token);
-        let is_answer =
-            self.now.phase == Phase::Answer && matches!(before.phase, Phase::Opening(_) | Phase::Answer);
+        let is_answer = self.now.phase == ThinkingPhase::Answer
+            && matches!(before.phase, ThinkingPhase::Opening(_) | ThinkingPhase::Answer);
         if let Some(matcher) =
             self.matcher.as_mut().filter(|_| is_answer && !self.rules.stop_tokens.contains(&token))
         {

@@ -2,6 +2,8 @@
 
 use serde_json::{Value, json};
 
+/// For all of a request's schemas together.
+pub const MAX_GRAMMAR_BYTES: usize = 8 << 20;
 /// Any text, as a terminal.
 pub const ANY: &str = "/(?s:.*)/";
 /// Between two tokens of JSON: room to indent, but not for a weak model to go on for ever.
@@ -11,7 +13,7 @@ pub fn literal(text: &str) -> String {
     Value::from(text).to_string().replace('\x7f', r"\u007f")
 }
 
-/// Text that is valid JSON under a vetted schema.
+/// Text that is valid JSON under a validated schema.
 pub fn json(schema: &Value) -> String {
     let mut schema = if schema.is_object() { schema.clone() } else { json!({ "allOf": [schema] }) };
     schema["x-guidance"] = json!({ "whitespace_pattern": JSON_SPACE });

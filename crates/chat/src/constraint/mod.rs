@@ -1,33 +1,35 @@
-//! Holds a reply to its format, its tools and its thinking budget.
+//! Constrained decoding: holds a reply to its format, its tools and its thinking budget.
 //!
-//! `grammar` writes what the answer may be, from the `requirements` and schemas that `schema` has vetted,
+//! `grammar` writes what the answer may be, from `Requirements` and the schemas that `schema` has validated,
 //! and `compiler` hands that to llguidance. While the reply runs, a `guide` follows the `thinking` without
 //! any mask, and masks the answer.
 
+mod compiled;
 mod compiler;
 mod conjunction;
 mod formats;
 mod gemma;
 mod grammar;
 mod guide;
+mod keywords;
 mod lark;
 mod raw_string;
 mod references;
-mod requirements;
 mod schema;
+mod schema_error;
 mod thinking;
 mod xml;
 
 use std::fmt;
 use std::sync::Arc;
 
-use llguidance::Matcher;
 use riffle_engine::Constraint;
 
-use crate::{Chat, Conversation, Markup, Permit, PromptError, Start, Tokenizer};
-pub(crate) use compiler::{Compiler, try_grammar};
+use crate::requirements::Requirements;
+use crate::{ChatSettings, Conversation, Markup, Permit, PromptError, Start};
+use compiled::Compiled;
+pub(crate) use compiler::{Compiler, Vocabulary, try_grammar};
 use guide::Guide;
-pub(crate) use requirements::Requirements;
 use thinking::Thinking;
 
 /// An estimate of a compiled grammar's size, and of a reply's copy of it, for each byte of its source.
@@ -37,27 +39,17 @@ const BYTES_A_SOURCE_BYTE: usize = 32;
 #[derive(Clone)]
 pub struct Rules(Arc<Compiled>);
 
-struct Compiled {
-    /// `None` if the reply cannot think.
-    thinking: Option<Thinking>,
-    /// At the start of the answer. `None` if any answer will do.
-    matcher: Option<Matcher>,
-    /// Bytes. It stands in for string lengths too great for the grammar to count.
-    longest_answer: usize,
-    source_bytes: usize,
-    stop_tokens: Vec<u32>,
-    tokenizer: Arc<Tokenizer>,
-}
-
 impl Rules {
     /// `None` if the conversation leaves the model free.
     pub(crate) fn new(
-        chat: &Chat,
+        compiler: &Compiler,
+        vocabulary: Vocabulary,
+        settings: &ChatSettings,
         conversation: &Conversation,
         markup: &Markup,
         permit: &Permit,
     ) -> Result<Option<Self>, PromptError> {
-        let budget = conversation.thinking_budget.or(chat.settings.thinking_budget);
+        let budget = conversation.thinking_budget.or(settings.thinking_budget);
         let tags = markup.thinking.filter(|_| markup.start != Start::Answer);
         let requirements = Requirements::of(conversation, markup)?;
         if requirements.is_none() && (budget.is_none() || tags.is_none()) {
@@ -65,7 +57,7 @@ impl Rules {
         }
         let written = conversation.unfinished().map(|message| message.text()).unwrap_or_default();
         let compile = |requirements| {
-            chat.compiler.compile(chat, requirements, &conversation.cache_salt, &written, permit)
+            compiler.compile(vocabulary, requirements, &conversation.cache_salt, &written, permit)
         };
         let grammar = requirements.map(compile).transpose()?;
         let (longest_answer, source_bytes) = grammar
@@ -73,11 +65,13 @@ impl Rules {
             .map_or((usize::MAX, 0), |grammar| (grammar.longest_answer, grammar.source_bytes));
         Ok(Some(Self(Arc::new(Compiled {
             matcher: grammar.map(|grammar| grammar.matcher),
-            thinking: tags.map(|tags| Thinking::new(chat, tags, markup.start, budget)).transpose()?,
+            thinking: tags
+                .map(|tags| Thinking::new(vocabulary.tokenizer, settings, tags, markup.start, budget))
+                .transpose()?,
             longest_answer,
             source_bytes,
-            stop_tokens: chat.stop_tokens.clone(),
-            tokenizer: Arc::clone(&chat.tokenizer),
+            stop_tokens: vocabulary.stop_tokens.to_vec(),
+            tokenizer: Arc::clone(vocabulary.tokenizer),
         }))))
     }
 
@@ -90,7 +84,7 @@ impl Rules {
         self.0.source_bytes * BYTES_A_SOURCE_BYTE
     }
 
-    /// For one reply.
+    /// A fresh constraint, for one reply.
     pub fn constraint(&self) -> Box<dyn Constraint> {
         Box::new(Guide::new(Arc::clone(&self.0)))
     }
@@ -106,8 +100,4 @@ impl fmt::Debug for Rules {
     fn fmt(&self, formatter: &mut fmt::Formatter) -> fmt::Result {
         formatter.debug_struct("Rules").finish_non_exhaustive()
     }
-}
-
-fn refusal(field: impl Into<String>, problem: impl ToString) -> PromptError {
-    PromptError::Invalid { field: field.into(), problem: problem.to_string() }
 }

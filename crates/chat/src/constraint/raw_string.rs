@@ -4,18 +4,18 @@ use llguidance::regex_to_lark;
 use serde_json::Value;
 
 use super::lark::{ANY, literal, one_of};
-use super::schema::Schema;
+use super::schema::ValidatedSchema;
 
 /// Ends the walk through references that loop or fan out.
 const MAX_VISITS: usize = 500;
 
 /// A terminal, or `None` if the schema allows no string.
-pub fn terminal(schema: &Schema, part: &Value) -> Result<Option<String>, String> {
+pub fn terminal(schema: &ValidatedSchema, part: &Value) -> Result<Option<String>, String> {
     Walk { schema, visits: 0 }.strings(part)
 }
 
 struct Walk<'a> {
-    schema: &'a Schema,
+    schema: &'a ValidatedSchema,
     visits: usize,
 }
 
@@ -32,7 +32,7 @@ impl Walk<'_> {
         if *part == false || !allows_strings {
             return Ok(None);
         }
-        // A string must match one option of each.
+        // A string must match one option of each condition.
         let mut conditions: Vec<Vec<String>> = own_conditions(part);
         for inner in list(&part["allOf"]).iter().chain(self.schema.target(part)) {
             conditions.push(self.strings(inner)?.into_iter().collect());
@@ -54,7 +54,7 @@ impl Walk<'_> {
     }
 }
 
-/// Leaves out those of `$ref` and the combinators. A string must match one option of each.
+/// The conditions of `part` itself, without `$ref` and the combinators. A string must match an option of each.
 pub fn own_conditions(part: &Value) -> Vec<Vec<String>> {
     let literals = |values: &[Value]| values.iter().filter_map(Value::as_str).map(literal).collect();
     let mut conditions = Vec::new();

@@ -1,21 +1,23 @@
-//! The `$ref`s of a vetted schema.
+//! The `$ref`s of a validated schema.
 
 use std::collections::HashMap;
 
 use serde_json::Value;
 
-use super::schema::{Fault, NAMED_SUBSCHEMAS, SUBSCHEMAS};
+use super::keywords::{NAMED_SUBSCHEMAS, SUBSCHEMAS};
+use super::schema_error::SchemaError;
 
-/// Takes each reference's path and JSON pointer.
-pub fn check(root: &Value, references: &[(String, String)]) -> Result<(), Fault> {
+/// Refuses dangling and circular references. `references` has each one's path and JSON pointer.
+pub fn check(root: &Value, references: &[(String, String)]) -> Result<(), SchemaError> {
     // For each pointer, the reference whose chain first led to it.
     let mut reached_by = HashMap::new();
     for (index, (path, pointer)) in references.iter().enumerate() {
-        let mut next = Some(root.pointer(pointer).ok_or_else(|| Fault::new(path, "points to no schema"))?);
+        let mut next =
+            Some(root.pointer(pointer).ok_or_else(|| SchemaError::new(path, "points to no schema"))?);
         while let Some(pointer) = next.and_then(|target| target["$ref"].as_str()?.strip_prefix('#')) {
             match reached_by.insert(pointer, index) {
                 Some(earlier) if earlier == index => {
-                    return Err(Fault::new(path, "leads only back to itself"));
+                    return Err(SchemaError::new(path, "leads only back to itself"));
                 }
                 Some(_) => break,
                 None => next = root.pointer(pointer),
@@ -25,7 +27,7 @@ pub fn check(root: &Value, references: &[(String, String)]) -> Result<(), Fault>
     Ok(())
 }
 
-/// For a schema whose old root is now `#/$defs/root`.
+/// Rewrites the references of a schema whose old root is now `#/$defs/root`.
 pub fn repoint(schema: &mut Value) {
     let Value::Object(keywords) = schema else { return };
     for (keyword, value) in keywords {

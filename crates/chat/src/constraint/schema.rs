@@ -1,4 +1,4 @@
-//! Vets a JSON Schema: each keyword is enforced, refused, or one that asserts nothing.
+//! Validates a JSON Schema: each keyword is enforced, refused, or one that asserts nothing.
 
 use std::collections::HashSet;
 
@@ -6,33 +6,21 @@ use llguidance::derivre::{RegexAst, RegexBuilder};
 use llguidance::regex_to_lark;
 use serde_json::{Map, Value, json};
 
+use super::keywords::{BOUNDS, COUNTS, NAMED_SUBSCHEMAS, SUBSCHEMAS, TYPES, UNSUPPORTED};
+use super::schema_error::SchemaError;
 use super::{formats, references};
 
 const MAX_DEPTH: usize = 64;
 const MAX_SUBSCHEMAS: usize = 10_000;
 /// llguidance compares every two of an object's patterns.
 const MAX_PATTERN_PROPERTIES: usize = 64;
-/// Any of them may come next, and llguidance follows only so many alternatives at once.
+/// Any optional property may come next, and llguidance follows only so many alternatives at once.
 const MAX_OPTIONAL_PROPERTIES: usize = 400;
 /// Counting a string's characters costs the lexer new states at each, and it runs out at about 40,000.
 const LONGEST_COUNTED_STRING: u64 = 32_768;
 const WIDEST_BOUND: f64 = 9e18;
 
-pub const NAMED_SUBSCHEMAS: [&str; 4] = ["properties", "patternProperties", "$defs", "definitions"];
-pub const SUBSCHEMAS: [&str; 7] =
-    ["items", "prefixItems", "additionalItems", "additionalProperties", "allOf", "anyOf", "oneOf"];
-const COUNTS: [&str; 6] =
-    ["minLength", "maxLength", "minItems", "maxItems", "minProperties", "maxProperties"];
-pub const BOUNDS: [&str; 5] = ["minimum", "maximum", "exclusiveMinimum", "exclusiveMaximum", "multipleOf"];
-#[rustfmt::skip]
-const UNSUPPORTED: [&str; 16] = [
-    "not", "if", "then", "else", "contains", "minContains", "maxContains", "uniqueItems", "propertyNames",
-    "dependencies", "dependentRequired", "dependentSchemas", "unevaluatedItems", "unevaluatedProperties",
-    "$dynamicRef", "$recursiveRef",
-];
-const TYPES: [&str; 7] = ["string", "null", "boolean", "integer", "number", "array", "object"];
-
-pub struct Schema {
+pub struct ValidatedSchema {
     /// With only the keywords that the grammar enforces.
     pub root: Value,
     pub has_references: bool,
@@ -40,33 +28,21 @@ pub struct Schema {
     pub longest_string: usize,
 }
 
-/// `path` leads from the root, and is empty or starts with a dot.
-pub struct Fault {
-    pub path: String,
-    pub problem: String,
-}
-
-impl Fault {
-    pub fn new(path: &str, problem: impl Into<String>) -> Self {
-        Self { path: path.into(), problem: problem.into() }
-    }
-}
-
 #[derive(Default)]
-struct Vetter {
+struct Validator {
     subschemas: usize,
-    /// Each one's path and JSON pointer.
+    /// Each `$ref`'s path and JSON pointer.
     references: Vec<(String, String)>,
     longest_string: Option<usize>,
 }
 
-impl Schema {
-    pub fn vet(schema: &Value) -> Result<Self, Fault> {
-        let mut vetter = Vetter::default();
-        let root = vetter.schema(schema, "", 1)?;
-        references::check(&root, &vetter.references)?;
-        let longest_string = vetter.longest_string.unwrap_or(usize::MAX);
-        Ok(Self { root, has_references: !vetter.references.is_empty(), longest_string })
+impl ValidatedSchema {
+    pub fn validate(schema: &Value) -> Result<Self, SchemaError> {
+        let mut validator = Validator::default();
+        let root = validator.schema(schema, "", 1)?;
+        references::check(&root, &validator.references)?;
+        let longest_string = validator.longest_string.unwrap_or(usize::MAX);
+        Ok(Self { root, has_references: !validator.references.is_empty(), longest_string })
     }
 
     /// What the `$ref` of a part of this schema points to.
@@ -74,7 +50,7 @@ impl Schema {
         self.root.pointer(part["$ref"].as_str()?.strip_prefix('#')?)
     }
 
-    /// A part that no longer needs its place in this schema, and allows only some types.
+    /// A standalone copy of a subschema, with its references intact, restricted to `types`.
     pub fn detach(&self, part: &Value, types: &[&str]) -> Value {
         let mut detached = json!({ "allOf": [part, { "type": types }] });
         if self.has_references {
@@ -85,7 +61,7 @@ impl Schema {
     }
 }
 
-fn check_properties(schema: &Value, path: &str) -> Result<(), Fault> {
+fn check_properties(schema: &Value, path: &str) -> Result<(), SchemaError> {
     let names = |keyword: &str| schema[keyword].as_object().into_iter().flat_map(Map::keys);
     let required: HashSet<_> =
         schema["required"].as_array().into_iter().flatten().filter_map(Value::as_str).collect();
@@ -97,13 +73,13 @@ fn check_properties(schema: &Value, path: &str) -> Result<(), Fault> {
     match counts.into_iter().find(|(.., count, limit)| count > limit) {
         Some((keyword, what, count, limit)) => {
             let problem = format!("has {count} {what}, but at most {limit} can be enforced");
-            Err(Fault::new(&format!("{path}.{keyword}"), problem))
+            Err(SchemaError::new(&format!("{path}.{keyword}"), problem))
         }
         None => Ok(()),
     }
 }
 
-/// Gives a format as a pattern, and draws bounds in to those that llguidance can spell.
+/// Rewrites `format` as a pattern, and clamps numeric bounds to the range that llguidance can express.
 fn simplify(mut keywords: Map<String, Value>) -> Value {
     if let Some(regex) = keywords.shift_remove("format").and_then(|name| formats::regex(name.as_str()?)) {
         let rest = keywords.shift_remove("allOf").map(|all| json!({ "allOf": all }));
@@ -122,42 +98,43 @@ fn simplify(mut keywords: Map<String, Value>) -> Value {
     keywords.into()
 }
 
-impl Vetter {
-    fn schema(&mut self, schema: &Value, path: &str, depth: usize) -> Result<Value, Fault> {
+impl Validator {
+    fn schema(&mut self, schema: &Value, path: &str, depth: usize) -> Result<Value, SchemaError> {
         self.subschemas += 1;
         if depth > MAX_DEPTH {
-            return Err(Fault::new("", format!("is nested more than {MAX_DEPTH} schemas deep")));
+            return Err(SchemaError::new("", format!("is nested more than {MAX_DEPTH} schemas deep")));
         }
         if self.subschemas > MAX_SUBSCHEMAS {
-            return Err(Fault::new("", format!("holds more than {MAX_SUBSCHEMAS} schemas")));
+            return Err(SchemaError::new("", format!("holds more than {MAX_SUBSCHEMAS} schemas")));
         }
         let keywords = match schema {
             Value::Bool(_) => return Ok(schema.clone()),
             Value::Object(keywords) => keywords,
-            _ => return Err(Fault::new(path, "must be a schema: an object or a boolean")),
+            _ => return Err(SchemaError::new(path, "must be a schema: an object or a boolean")),
         };
         check_properties(schema, path)?;
         let mut kept = Map::new();
         for (keyword, value) in keywords {
             let path = format!("{path}.{keyword}");
-            let vetted = match value {
+            let validated = match value {
                 Value::Object(named) if NAMED_SUBSCHEMAS.contains(&keyword.as_str()) => {
-                    let vet = |(name, inner): (&String, _)| {
+                    let validate = |(name, inner): (&String, _)| {
                         Ok((name.clone(), self.schema(inner, &format!("{path}.{name}"), depth + 1)?))
                     };
-                    Some(named.iter().map(vet).collect::<Result<_, _>>()?)
+                    Some(named.iter().map(validate).collect::<Result<_, _>>()?)
                 }
                 _ if !SUBSCHEMAS.contains(&keyword.as_str()) => {
                     let is_kept = self.is_enforced(keyword, value, schema, &path, depth);
-                    is_kept.map_err(|problem| Fault::new(&path, problem))?.then(|| value.clone())
+                    is_kept.map_err(|problem| SchemaError::new(&path, problem))?.then(|| value.clone())
                 }
                 Value::Array(list) => {
-                    let vet = |(index, inner)| self.schema(inner, &format!("{path}[{index}]"), depth + 1);
-                    Some(list.iter().enumerate().map(vet).collect::<Result<_, _>>()?)
+                    let validate =
+                        |(index, inner)| self.schema(inner, &format!("{path}[{index}]"), depth + 1);
+                    Some(list.iter().enumerate().map(validate).collect::<Result<_, _>>()?)
                 }
                 _ => Some(self.schema(value, &path, depth + 1)?),
             };
-            kept.extend(vetted.map(|value| (keyword.clone(), value)));
+            kept.extend(validated.map(|value| (keyword.clone(), value)));
         }
         Ok(simplify(kept))
     }
@@ -203,7 +180,7 @@ impl Vetter {
             ("uniqueItems", Value::Bool(false)) => Ok(false),
             ("propertyNames", _) if *value == json!({ "type": "string" }) => Ok(false),
             _ if COUNTS.contains(&keyword) => require(value.is_u64(), "a count"),
-            // Draft 4 has booleans for the exclusive ones.
+            // Draft 4 has booleans for the exclusive bounds.
             _ if BOUNDS.contains(&keyword) => require(value.is_number() || value.is_boolean(), "a number"),
             _ if NAMED_SUBSCHEMAS.contains(&keyword) => require(false, "an object"),
             _ if UNSUPPORTED.contains(&keyword) => Err("this keyword cannot be enforced".into()),

@@ -2,14 +2,14 @@
 
 use riffle_engine::allow;
 
-use crate::{Chat, PromptError, Start, Tags, Tokenizer};
+use crate::{ChatSettings, PromptError, Start, Tags, Tokenizer};
 
-/// The most tokens that the rest of a character can take.
+/// The budget may be overrun by this many tokens, to finish a UTF-8 character.
 const LONGEST_OVERRUN: usize = 3;
 
 pub struct Thinking {
     tags: Tags,
-    pub start: Phase,
+    pub start: ThinkingPhase,
     budget: usize,
     /// The added token that the opening tag starts with, if it has one.
     pub opener: Option<u32>,
@@ -20,7 +20,7 @@ pub struct Thinking {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Phase {
+pub enum ThinkingPhase {
     /// Nothing but white space, and this many bytes of the opening tag.
     Opening(usize),
     /// At this token of an opening tag that is being forced.
@@ -29,25 +29,30 @@ pub enum Phase {
         tokens: usize,
         /// The bytes of the closing tag that the text ends with.
         matched: usize,
-        /// The bytes that its last character lacks.
-        owed: u32,
+        /// The bytes that the text's last UTF-8 character still lacks.
+        missing_bytes: u32,
     },
     /// At this token of the end text.
     Closing(usize),
     Answer,
 }
 
-const FIRST_THOUGHT: Phase = Phase::Thinking { tokens: 0, matched: 0, owed: 0 };
+const THINKING_START: ThinkingPhase = ThinkingPhase::Thinking { tokens: 0, matched: 0, missing_bytes: 0 };
 
 impl Thinking {
-    pub fn new(chat: &Chat, tags: Tags, start: Start, budget: Option<usize>) -> Result<Self, PromptError> {
-        let tokenizer = &chat.tokenizer;
-        let end_text = chat.settings.thinking_end_text.clone().unwrap_or_else(|| format!("\n{}", tags.close));
+    pub fn new(
+        tokenizer: &Tokenizer,
+        settings: &ChatSettings,
+        tags: Tags,
+        start: Start,
+        budget: Option<usize>,
+    ) -> Result<Self, PromptError> {
+        let end_text = settings.thinking_end_text.clone().unwrap_or_else(|| format!("\n{}", tags.close));
         let is_added = |&id: &u32| tokenizer.is_marker(id) || tokenizer.is_control(id);
         let opening = tokenizer.encode(tags.open)?;
         let mut thinking = Self {
             tags,
-            start: Phase::Opening(0),
+            start: ThinkingPhase::Opening(0),
             budget: budget.unwrap_or(usize::MAX),
             opener: opening.first().copied().filter(is_added),
             opening,
@@ -60,42 +65,45 @@ impl Thinking {
     }
 
     /// After the opener, which for Gemma is not the whole tag.
-    pub fn opened(&self) -> Phase {
+    pub fn opened(&self) -> ThinkingPhase {
         self.entering(1)
     }
 
-    fn entering(&self, index: usize) -> Phase {
-        if index < self.opening.len() { Phase::Entering(index) } else { self.entered() }
+    fn entering(&self, index: usize) -> ThinkingPhase {
+        if index < self.opening.len() { ThinkingPhase::Entering(index) } else { self.entered() }
     }
 
-    fn entered(&self) -> Phase {
-        self.within_budget(FIRST_THOUGHT)
+    fn entered(&self) -> ThinkingPhase {
+        self.within_budget(THINKING_START)
     }
 
-    pub fn after(&self, phase: Phase, token: u32, tokenizer: &Tokenizer) -> Phase {
+    pub fn after(&self, phase: ThinkingPhase, token: u32, tokenizer: &Tokenizer) -> ThinkingPhase {
         let bytes = self.spelling(token, tokenizer);
         match phase {
-            Phase::Opening(matched) => {
+            ThinkingPhase::Opening(matched) => {
                 let bytes = if matched == 0 { bytes.trim_ascii_start() } else { bytes };
                 match &self.tags.open.as_bytes()[matched..] {
                     rest if bytes.starts_with(rest) => self.entered(),
-                    rest if rest.starts_with(bytes) => Phase::Opening(matched + bytes.len()),
-                    _ => Phase::Answer,
+                    rest if rest.starts_with(bytes) => ThinkingPhase::Opening(matched + bytes.len()),
+                    _ => ThinkingPhase::Answer,
                 }
             }
-            Phase::Entering(index) => self.entering(index + 1),
-            Phase::Thinking { tokens, matched, owed } => match self.follow(matched, bytes) {
-                Ok(_) => Phase::Answer,
+            ThinkingPhase::Entering(index) => self.entering(index + 1),
+            ThinkingPhase::Thinking { tokens, matched, missing_bytes } => match self.follow(matched, bytes) {
+                Ok(_) => ThinkingPhase::Answer,
                 Err(matched) => {
-                    let owed = bytes.iter().fold(owed, |owed, byte| match byte.leading_ones() {
-                        1 => owed.saturating_sub(1),
-                        ones => ones.saturating_sub(1),
-                    });
-                    self.within_budget(Phase::Thinking { tokens: tokens + 1, matched, owed })
+                    let missing_bytes =
+                        bytes.iter().fold(missing_bytes, |missing_bytes, byte| match byte.leading_ones() {
+                            1 => missing_bytes.saturating_sub(1),
+                            ones => ones.saturating_sub(1),
+                        });
+                    self.within_budget(ThinkingPhase::Thinking { tokens: tokens + 1, matched, missing_bytes })
                 }
             },
-            Phase::Closing(index) if index + 1 < self.end_text.len() => Phase::Closing(index + 1),
-            Phase::Closing(_) | Phase::Answer => Phase::Answer,
+            ThinkingPhase::Closing(index) if index + 1 < self.end_text.len() => {
+                ThinkingPhase::Closing(index + 1)
+            }
+            ThinkingPhase::Closing(_) | ThinkingPhase::Answer => ThinkingPhase::Answer,
         }
     }
 
@@ -114,7 +122,7 @@ impl Thinking {
         (0..tokenizer.vocabulary() as u32).filter(fits).for_each(|id| allow(mask, id));
     }
 
-    /// How many of `bytes` come after the closing tag; or, if it is incomplete, how much of it there is.
+    /// `Ok` with the number of `bytes` after the closing tag, or `Err` with the length of the tag's matched prefix.
     fn follow(&self, mut matched: usize, bytes: &[u8]) -> Result<usize, usize> {
         let tag = self.tags.close.as_bytes();
         for (index, &byte) in bytes.iter().enumerate() {
@@ -127,10 +135,12 @@ impl Thinking {
         Err(matched)
     }
 
-    fn within_budget(&self, phase: Phase) -> Phase {
+    fn within_budget(&self, phase: ThinkingPhase) -> ThinkingPhase {
         match phase {
-            Phase::Thinking { tokens, owed, .. } => match tokens.checked_sub(self.budget) {
-                Some(overrun) if owed == 0 || overrun >= LONGEST_OVERRUN => Phase::Closing(0),
+            ThinkingPhase::Thinking { tokens, missing_bytes, .. } => match tokens.checked_sub(self.budget) {
+                Some(overrun) if missing_bytes == 0 || overrun >= LONGEST_OVERRUN => {
+                    ThinkingPhase::Closing(0)
+                }
                 _ => phase,
             },
             _ => phase,

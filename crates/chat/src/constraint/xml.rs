@@ -2,15 +2,15 @@
 
 use serde_json::Value;
 
-use super::grammar::MAX_GRAMMAR_BYTES;
-use super::lark::{self, ANY, literal, not_starting_with, one_of};
+use super::lark::{self, ANY, MAX_GRAMMAR_BYTES, literal, not_starting_with, one_of};
 use super::raw_string;
-use super::schema::{Fault, Schema};
+use super::schema::ValidatedSchema;
+use super::schema_error::SchemaError;
 use crate::schema::{self as reading, Types};
 
 /// For a tool that is not strict.
 pub const ANY_PARAMETERS: &str = "(KEY ANY_VALUE)*";
-/// Those that a list of parameters can enforce, or that assert nothing by themselves.
+/// The keywords that a list of parameters can enforce, or that assert nothing by themselves.
 const ROOT_KEYWORDS: [&str; 6] =
     ["type", "properties", "required", "additionalProperties", "$defs", "definitions"];
 const MAX_REFERENCE_CHAIN: usize = 8;
@@ -32,14 +32,14 @@ ANY_VALUE: BARE END
 }
 
 /// Rules that define `arguments_{tool}`: the schema's properties, in its order.
-pub fn strict_parameters(tool: usize, schema: &Schema) -> Result<String, Fault> {
+pub fn strict_parameters(tool: usize, schema: &ValidatedSchema) -> Result<String, SchemaError> {
     let is_alias = schema.root.as_object().is_some_and(|keywords| {
         keywords.keys().all(|keyword| ["$ref", "$defs", "definitions"].contains(&keyword.as_str()))
     });
     let object = schema.target(&schema.root).filter(|_| is_alias).unwrap_or(&schema.root);
     let mut keywords = object.as_object().into_iter().flat_map(|keywords| keywords.keys());
     if let Some(keyword) = keywords.find(|keyword| !ROOT_KEYWORDS.contains(&keyword.as_str())) {
-        return Err(Fault::new(
+        return Err(SchemaError::new(
             &format!(".{keyword}"),
             "cannot be enforced on this model's list of parameters",
         ));
@@ -53,21 +53,21 @@ pub fn strict_parameters(tool: usize, schema: &Schema) -> Result<String, Fault> 
 
     let (mut rules, mut sequence) = (String::new(), String::new());
     for (index, (key, part)) in listed.chain(unlisted.map(|&key| (key, other))).enumerate() {
-        let fault = |problem: &str| Fault::new(&format!(".properties.{key}"), problem);
+        let schema_error = |problem: &str| SchemaError::new(&format!(".properties.{key}"), problem);
         if key.is_empty() || key.trim() != key || key.contains(['<', '>', '\n']) {
-            return Err(fault("this name cannot be written in this model's calls"));
+            return Err(schema_error("this name cannot be written in this model's calls"));
         }
         let types = reading::Schema::new(&schema.root).property(key).types();
         let value = value(schema, part, &types, &format!("STRING_{tool}_{index}"), &mut rules);
         let optional = if required.contains(&key) { "" } else { "?" };
-        let value = match value.map_err(|problem| fault(&problem))? {
+        let value = match value.map_err(|problem| schema_error(&problem))? {
             Some(value) => value,
-            None if optional.is_empty() => return Err(fault("is required, but no value fits it")),
+            None if optional.is_empty() => return Err(schema_error("is required, but no value fits it")),
             None => continue,
         };
         sequence += &format!(" ({} {value}){optional}", literal(&format!("<parameter={key}>\n")));
         if rules.len() + sequence.len() > MAX_GRAMMAR_BYTES {
-            return Err(Fault::new(
+            return Err(SchemaError::new(
                 "",
                 format!("is too large to enforce: the limit is a grammar of {MAX_GRAMMAR_BYTES} bytes"),
             ));
@@ -77,9 +77,9 @@ pub fn strict_parameters(tool: usize, schema: &Schema) -> Result<String, Fault> 
 }
 
 /// A value and its closing tag, or `None` if the schema allows none. It may define the terminal `name`.
-/// `types` are those that the parser will look for.
+/// `types` are the JSON types that the parser will look for.
 fn value(
-    schema: &Schema,
+    schema: &ValidatedSchema,
     part: &Value,
     types: &Types,
     name: &str,
@@ -118,7 +118,7 @@ fn lookalike(kind: &str) -> String {
 }
 
 /// Whether a value of this type gets past the schema's `type`, `enum` and `const`.
-fn admits(schema: &Schema, part: &Value, kind: &str, references: usize) -> bool {
+fn admits(schema: &ValidatedSchema, part: &Value, kind: &str, references: usize) -> bool {
     let is_named = |name: &Value| name == kind || name == "number" && kind == "integer";
     let is_of_kind = |value: &Value| match value {
         Value::Null => kind == "null",

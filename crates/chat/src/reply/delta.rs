@@ -6,7 +6,7 @@ use crate::{Message, Role, ToolCall};
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Delta {
     Reasoning(String),
-    /// It may also come between calls, or after them.
+    /// Content may also come between calls, or after them.
     Content(String),
     /// `id` is `call_` and 24 hexadecimal digits.
     CallStart {
@@ -19,7 +19,7 @@ pub enum Delta {
         index: usize,
         json: String,
     },
-    /// A call that is cut short has none, and is the last thing in the reply.
+    /// A call that is cut short has no `CallEnd`, and is the last thing in the reply.
     CallEnd {
         index: usize,
     },

@@ -6,6 +6,7 @@ mod stop;
 mod update;
 mod utf8;
 
+use std::hash::{BuildHasher, RandomState};
 use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
@@ -32,7 +33,7 @@ pub struct Generation {
     pub ignore_eos: bool,
     /// Report each token's log-probability, with this many of the likeliest alternatives.
     pub logprobs: Option<usize>,
-    /// If false, it neither reads nor writes the prefix cache.
+    /// If false, the request neither reads nor writes the prefix cache.
     pub cache: bool,
     pub priority: Priority,
     /// Counted from submission, so time in the queue is included.
@@ -52,6 +53,21 @@ pub struct Reply {
 }
 
 impl Chat {
+    /// A generation with the model's defaults, a fresh seed and no limit but the context.
+    pub fn generation(&self, prompt: Prompt) -> Generation {
+        Generation {
+            prompt,
+            max_tokens: usize::MAX,
+            sampling: Sampling { seed: RandomState::new().hash_one(()), ..self.sampling.clone() },
+            stop_strings: Vec::new(),
+            ignore_eos: false,
+            logprobs: None,
+            cache: true,
+            priority: Priority::Normal,
+            timeout: None,
+        }
+    }
+
     /// Submits a generation. `sink` runs on the engine's thread, and should only forward each
     /// event to whoever calls [`Reply::read`].
     pub fn start(

@@ -15,7 +15,7 @@ impl StopStrings {
     /// Returns the text that cannot be part of a stop string, and the stop string that follows it.
     pub fn push(&mut self, text: &str) -> (String, Option<String>) {
         self.held.push_str(text);
-        // The first to be complete wins, so the result does not depend on where pieces end.
+        // The stop string that ends first wins, so the result does not depend on where pieces end.
         let matches = self.stops.iter().filter_map(|stop| Some((self.held.find(stop)?, stop)));
         if let Some((start, stop)) = matches.min_by_key(|&(start, stop)| (start + stop.len(), start)) {
             self.held.truncate(start);

@@ -19,7 +19,7 @@ pub enum Update {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Piece {
     pub token: u32,
-    /// What this token made certain. It lags while a character is incomplete, or a tag or a stop
+    /// The text that this token completed. Text lags while a character is incomplete, or a tag or a stop
     /// string may be under way. A plain completion has only content.
     pub deltas: Vec<Delta>,
     /// The content among `deltas`.
@@ -37,7 +37,7 @@ pub struct Summary {
     pub ending: Ending,
     /// The model ended its turn with at least one call, and none was cut short.
     pub ended_on_calls: bool,
-    /// Some of `timings.reply_tokens`.
+    /// How many of `timings.reply_tokens` were thinking.
     pub reasoning_tokens: usize,
     pub timings: Timings,
 }
@@ -52,12 +52,12 @@ pub enum Ending {
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Timings {
-    /// The cached ones included.
+    /// Includes the cached tokens.
     pub prompt_tokens: usize,
     pub cached_tokens: usize,
-    /// A stop token included.
+    /// Includes a final stop token.
     pub reply_tokens: usize,
-    /// Guesses that were checked, and those of them that are in the reply.
+    /// Draft tokens that were verified, and how many of them the reply kept.
     pub drafted_tokens: usize,
     pub accepted_tokens: usize,
     /// From the start of work to the first token.

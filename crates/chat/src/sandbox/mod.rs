@@ -1,11 +1,10 @@
 //! Runs templates and schemas in child processes. Either can be written to overflow a stack, fill memory
 //! or take hours inside a library that cannot be interrupted, and only a process can be stopped part-way.
 //!
-//! A child takes one line of JSON for each `Job` and answers with one, and is kept for the next job.
+//! A child takes one line of JSON for each `SandboxJob` and answers with one, and is kept for the next job.
 
-mod child;
+mod protocol;
 
-use std::borrow::Cow;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::process::{Child, ChildStdin, ChildStdout, Stdio};
 use std::sync::mpsc::{self, RecvTimeoutError};
@@ -14,13 +13,10 @@ use std::thread;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::constraint::Requirements;
-use crate::template::Source;
 use crate::{Permit, PromptError, Worker};
-pub use child::work;
+pub use protocol::{SandboxJob, SandboxResponse, TemplateSource};
 
 const MOST_IDLE_CHILDREN: usize = 2;
 const PIPE_BYTES: usize = 64 << 10;
@@ -30,35 +26,20 @@ const POLL: Duration = Duration::from_millis(50);
 static WORKER: OnceLock<Worker> = OnceLock::new();
 static IDLE: Mutex<Vec<Process>> = Mutex::new(Vec::new());
 
-#[derive(Serialize, Deserialize)]
-pub enum Job<'a> {
-    /// With no variables it is only compiled.
-    Template(Cow<'a, Source>, Option<Cow<'a, Value>>),
-    Grammar(Cow<'a, Requirements>),
-}
-
-#[derive(Serialize, Deserialize)]
-struct Answer {
-    /// The outer error is why the job was stopped, which ends the child.
-    outcome: Result<Result<Value, PromptError>, String>,
-    /// The child holds memory that it cannot free.
-    has_grown: bool,
-}
-
 struct Process {
     child: Child,
     input: BufWriter<ChildStdin>,
     output: BufReader<ChildStdout>,
 }
 
-/// Has every model's templates and schemas run by `worker`, a command that calls [`work`]. Until then they
-/// run in this process, and must be trusted.
+/// Has every model's templates and schemas run by `worker`, a command that calls
+/// [`sandbox_worker`](crate::sandbox_worker()). Until then they run in this process, and must be trusted.
 pub fn use_sandbox(worker: Worker) {
     drop(WORKER.set(worker));
 }
 
 /// `None` if there is no sandbox. Otherwise the value that the job's own code gives.
-pub fn run(job: &Job, permit: &Permit) -> Option<Result<Value, PromptError>> {
+pub fn run(job: &SandboxJob, permit: &Permit) -> Option<Result<Value, PromptError>> {
     WORKER.get().map(|worker| {
         permit.check()?;
         let mut process = Process::take(worker).map_err(|error| {
@@ -66,7 +47,7 @@ pub fn run(job: &Job, permit: &Permit) -> Option<Result<Value, PromptError>> {
                 "the process that runs templates and schemas cannot be started: {error}"
             ))
         })?;
-        let Some(Answer { outcome, has_grown }) = process.ask(job, permit) else {
+        let Some(SandboxResponse { outcome, has_grown }) = process.ask(job, permit) else {
             permit.check()?;
             return Err(job.refusal("it overflows the stack or the memory of the process that runs it"));
         };
@@ -79,7 +60,7 @@ pub fn run(job: &Job, permit: &Permit) -> Option<Result<Value, PromptError>> {
     })
 }
 
-/// What a job gave, as its own type again.
+/// Deserializes a job's result.
 pub fn value_of<T: DeserializeOwned>(value: Value) -> Result<T, PromptError> {
     serde_json::from_value(value)
         .map_err(|error| PromptError::Internal(format!("the sandbox is another version: {error}")))
@@ -87,19 +68,6 @@ pub fn value_of<T: DeserializeOwned>(value: Value) -> Result<T, PromptError> {
 
 fn idle() -> MutexGuard<'static, Vec<Process>> {
     IDLE.lock().unwrap_or_else(PoisonError::into_inner)
-}
-
-impl Job<'_> {
-    fn refusal(&self, problem: &str) -> PromptError {
-        match self {
-            Self::Template(_, None) => PromptError::BrokenTemplate(problem.into()),
-            Self::Template(..) => PromptError::Rejected(problem.into()),
-            Self::Grammar(requirements) => PromptError::Invalid {
-                field: requirements.field.clone(),
-                problem: format!("is too costly to compile: {problem}"),
-            },
-        }
-    }
 }
 
 impl Process {
@@ -119,9 +87,9 @@ impl Process {
     }
 
     /// `None` if the child dies, or is killed because `permit` is cancelled.
-    fn ask(&mut self, job: &Job, permit: &Permit) -> Option<Answer> {
+    fn ask(&mut self, job: &SandboxJob, permit: &Permit) -> Option<SandboxResponse> {
         let Self { child, input, output } = self;
-        let mut converse = || {
+        let mut exchange = || {
             serde_json::to_writer(&mut *input, job).ok()?;
             input.write_all(b"\n").and_then(|()| input.flush()).ok()?;
             let mut line = String::new();
@@ -130,7 +98,7 @@ impl Process {
         };
         let (sender, answer) = mpsc::channel();
         thread::scope(|scope| {
-            scope.spawn(move || drop(sender.send(converse())));
+            scope.spawn(move || drop(sender.send(exchange())));
             loop {
                 match answer.recv_timeout(POLL) {
                     Err(RecvTimeoutError::Timeout) if permit.check().is_ok() => {}

@@ -12,7 +12,7 @@ const LEVEL: &str = "reasoning_effort";
 pub struct Efforts {
     /// Ascending. Empty if the model does not think.
     pub known: Vec<Effort>,
-    /// What the template does unasked.
+    /// The effort that the template uses when neither variable is set.
     pub default: Option<Effort>,
 }
 
@@ -52,8 +52,8 @@ impl Efforts {
         self.known.iter().find(|&&known| known >= wanted).or(self.known.last()).copied()
     }
 
-    /// Sets the two variables. The first to speak wins: the forced effort, `variables` themselves,
-    /// the conversation, the default effort.
+    /// Sets `enable_thinking` and `reasoning_effort`. The forced effort overrides the request's template
+    /// variables, which override the conversation's effort, which overrides the default effort.
     pub fn apply(
         &self,
         variables: &mut Map<String, Value>,
@@ -69,13 +69,13 @@ impl Efforts {
         if named.is_some() {
             variables.shift_remove(LEVEL);
         }
-        let mut wishes = [settings.forced_effort, named, conversation.effort, settings.default_effort]
+        let mut by_precedence = [settings.forced_effort, named, conversation.effort, settings.default_effort]
             .into_iter()
             .flatten();
-        if let Some(effort) = wishes.find(|&effort| !(switched_on && effort == Effort::None)) {
+        if let Some(effort) = by_precedence.find(|&effort| !(switched_on && effort == Effort::None)) {
             let effort = self.nearest(effort).unwrap_or(effort);
             variables.entry(SWITCH).or_insert((effort != Effort::None).into());
-            // A level that is not one of ours may still be the template's.
+            // A level that riffle does not know stays, since the template may know it.
             variables.entry(LEVEL).or_insert(effort.name().into());
         }
     }

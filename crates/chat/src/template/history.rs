@@ -1,4 +1,4 @@
-//! Tidies the histories that agents produce into ones that a template expects.
+//! Normalizes the histories that agents produce into the form that a template expects.
 
 use std::collections::HashMap;
 
@@ -9,8 +9,12 @@ use crate::{Conversation, Message, Part, Role, Tags, Tool};
 const BILLING: &str = "x-anthropic-billing-header:";
 
 /// Each message comes back as text parts and files, with no two text parts together.
-pub fn tidy(conversation: &Conversation, thinking: Option<Tags>, restate_required: bool) -> Vec<Message> {
-    let mut tidied: Vec<Message> = Vec::new();
+pub fn normalize(
+    conversation: &Conversation,
+    thinking: Option<Tags>,
+    restate_required: bool,
+) -> Vec<Message> {
+    let mut normalized: Vec<Message> = Vec::new();
     for message in &conversation.messages {
         let flat = |message: &Message| flatten(message, &conversation.tools, restate_required);
         if message.has_files() {
@@ -20,14 +24,16 @@ pub fn tidy(conversation: &Conversation, thinking: Option<Tags>, restate_require
                 _ => Part::Text(flat(&Message::of_parts(message.role, run.to_vec()))),
             });
             let call_id = message.call_id.clone();
-            tidied.push(Message { call_id, ..Message::of_parts(message.role, content.collect()) });
+            normalized.push(Message { call_id, ..Message::of_parts(message.role, content.collect()) });
             continue;
         }
         let (mut text, mut reasoning) = (flat(message), None);
         match message.role {
-            Role::System if text.trim().is_empty() && (!tidied.is_empty() || is_billed(message)) => continue,
+            Role::System if text.trim().is_empty() && (!normalized.is_empty() || is_billed(message)) => {
+                continue;
+            }
             Role::System => {
-                if let [only] = &mut tidied[..]
+                if let [only] = &mut normalized[..]
                     && let (Role::System, [Part::Text(earlier)]) = (only.role, &mut only.content[..])
                 {
                     earlier.extend([if earlier.is_empty() { "" } else { "\n\n" }, &text]);
@@ -45,10 +51,10 @@ pub fn tidy(conversation: &Conversation, thinking: Option<Tags>, restate_require
             _ => {}
         }
         let (calls, call_id) = (message.calls.clone(), message.call_id.clone());
-        tidied.push(Message { reasoning, calls, call_id, ..Message::new(message.role, text) });
+        normalized.push(Message { reasoning, calls, call_id, ..Message::new(message.role, text) });
     }
-    order_results(&mut tidied);
-    tidied
+    order_results(&mut normalized);
+    normalized
 }
 
 fn is_billed(message: &Message) -> bool {
@@ -93,7 +99,7 @@ fn split_thinking(text: &str, tags: Tags) -> Option<(&str, &str)> {
 fn order_results(messages: &mut [Message]) {
     for group in messages.chunk_by_mut(|_, next| next.role == Role::Tool) {
         if let [caller, results @ ..] = group {
-            // In reverse, so that the first of two calls with one id stands.
+            // In reverse, so that the first of two calls with one id wins.
             let places: HashMap<_, _> =
                 caller.calls.iter().enumerate().rev().map(|(place, call)| (&call.id, place)).collect();
             results.sort_by_cached_key(|result| {

@@ -1,7 +1,7 @@
 //! Tool results for the templates that Gemma 4 was released with, which early GGUFs hold.
 //!
-//! They take results only as a field of the message that called, and give a `tool` message a turn of
-//! a kind that their successors never write.
+//! Those templates take results only as a field of the calling message. For a `tool` message they write
+//! a `tool` turn, which the later templates never do.
 
 use serde_json::{Value, json};
 
@@ -17,7 +17,7 @@ pub fn are_needed(jinja: &Jinja) -> bool {
     text.is_ok_and(|text| text.contains(RESULT_END) && text.contains("<|turn>tool\n"))
 }
 
-/// Takes results that follow a call and have been named after it.
+/// Moves each `tool` message, which already has its function's name, into the calling message.
 pub fn fold(messages: &mut Vec<Value>) {
     for message in std::mem::take(messages) {
         let Some(caller) = messages.last_mut().filter(|_| message["role"] == "tool") else {

@@ -6,16 +6,17 @@ use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::{Template, inline_results, later_system, marks, tools};
+use super::quirks::Quirks;
+use super::{inline_results, later_system, sentinels, tools};
 use crate::{Conversation, Message, PromptError, Role, Support, Tokenizer};
 
-pub struct Turns {
+pub struct TemplateInput {
     pub messages: Vec<Value>,
-    /// Empty if the template has no use for them.
+    /// Empty if the tools are spelled out in the system message instead.
     pub tools: Vec<Value>,
 }
 
-impl Turns {
+impl TemplateInput {
     pub fn new(
         history: &[Message],
         conversation: &Conversation,
@@ -23,37 +24,37 @@ impl Turns {
         tokenizer: &Tokenizer,
     ) -> Self {
         let listed = conversation.tools.iter().filter(|tool| !tool.deferred);
-        let mut turns = Self {
+        let mut input = Self {
             messages: history.iter().map(|message| turn(message, conversation)).collect(),
             tools: listed.map(|tool| tools::definition(tool, restate_required)).collect(),
         };
-        turns
+        input
             .messages
             .iter_mut()
-            .chain(&mut turns.tools)
-            .for_each(|value| marks::quote_all(value, tokenizer));
+            .chain(&mut input.tools)
+            .for_each(|value| sentinels::quote_all(value, tokenizer));
         for (turn, message) in
-            turns.messages.iter_mut().zip(history).filter(|(_, message)| message.has_files())
+            input.messages.iter_mut().zip(history).filter(|(_, message)| message.has_files())
         {
-            turn["content"] = marks::with_images(&message.content, tokenizer).into();
+            turn["content"] = sentinels::with_images(&message.content, tokenizer).into();
         }
-        turns
+        input
     }
 
-    pub fn suit(&mut self, template: &Template) -> Result<(), PromptError> {
-        if template.needs_query && !self.messages.iter().any(|message| message["role"] == "user") {
+    pub fn adapt_to(&mut self, quirks: &Quirks) -> Result<(), PromptError> {
+        if quirks.needs_query && !self.messages.iter().any(|message| message["role"] == "user") {
             self.messages.insert(self.leading_systems(), json!({ "role": "user", "content": "" }));
         }
-        if template.call_syntax.is_none() {
+        if quirks.call_syntax.is_none() {
             self.spell_out_tools();
         }
         self.spell_out_orphans();
         self.name_results();
-        if template.inlines_results {
+        if quirks.inlines_results {
             inline_results::fold(&mut self.messages);
         }
         for message in self.messages.iter_mut().skip(1).filter(|message| message["role"] == "system") {
-            match template.later_system {
+            match quirks.later_system {
                 Support::Native => {}
                 Support::Patched => message["role"] = later_system::ROLE.into(),
                 Support::Unsupported => {

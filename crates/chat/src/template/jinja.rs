@@ -7,15 +7,14 @@ use std::iter::successors;
 
 use minijinja::value::Serde;
 use minijinja::{Environment, ErrorKind};
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use super::{environment, scans};
-use crate::sandbox::{self, Job};
+use crate::sandbox::{self, SandboxJob, TemplateSource};
 use crate::{Permit, PromptError};
 
 const NAME: &str = "chat_template";
-/// Work is counted in the engine's instructions, so that a busy machine refuses nothing. The allowance
+/// Work is counted in minijinja's instructions, so that a busy machine refuses nothing. The allowance
 /// grows with the conversation, by a step for each byte too.
 const STEPS_TO_START: u64 = 2_000_000;
 const STEPS_A_VALUE: u64 = 200;
@@ -23,26 +22,21 @@ const MAX_STEPS: u64 = 50_000_000;
 /// Twice what the tokenizer takes, so that a conversation which is just too long is told that.
 const MAX_OUTPUT_BYTES: usize = 16 << 20;
 
-#[derive(Clone, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Source {
-    text: String,
-    named_tokens: Vec<(String, String)>,
-}
-
 pub struct Jinja {
-    source: Source,
-    /// `None` if it runs in the sandbox.
+    source: TemplateSource,
+    /// `None` if the template runs in the sandbox.
     environment: Option<Environment<'static>>,
 }
 
 impl Jinja {
     pub fn compile(source: &str, named_tokens: &[(&'static str, String)]) -> Result<Self, PromptError> {
         let named_tokens = named_tokens.iter().map(|(name, text)| ((*name).into(), text.clone())).collect();
-        Self::compile_source(Source { text: source.into(), named_tokens })
+        Self::compile_source(TemplateSource { text: source.into(), named_tokens })
     }
 
-    pub fn compile_source(source: Source) -> Result<Self, PromptError> {
-        if let Some(outcome) = sandbox::run(&Job::Template(Cow::Borrowed(&source), None), &Permit::default())
+    pub fn compile_source(source: TemplateSource) -> Result<Self, PromptError> {
+        if let Some(outcome) =
+            sandbox::run(&SandboxJob::Template(Cow::Borrowed(&source), None), &Permit::default())
         {
             return outcome.map(|_| Self { source, environment: None });
         }
@@ -68,7 +62,7 @@ impl Jinja {
 
     pub fn render_within(&self, variables: &Value, permit: &Permit) -> Result<String, PromptError> {
         let Some(environment) = &self.environment else {
-            let job = Job::Template(Cow::Borrowed(&self.source), Some(Cow::Borrowed(variables)));
+            let job = SandboxJob::Template(Cow::Borrowed(&self.source), Some(Cow::Borrowed(variables)));
             return sandbox::value_of(sandbox::run(&job, permit).expect("it was compiled in the sandbox")?);
         };
         let steps = (STEPS_TO_START + steps_for(variables)).min(MAX_STEPS);

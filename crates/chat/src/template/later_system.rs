@@ -1,4 +1,4 @@
-//! Teaches a ChatML template to render a system message that is not the first.
+//! Patches a ChatML template to render a system message that is not the first.
 //!
 //! Moving such a message to the top would change the start of every prompt, and passing it off as
 //! the user's would end a tool loop's reasoning. So it gets a role of its own, which a branch added
@@ -13,7 +13,11 @@ pub const ROLE: &str = "later_system";
 const PROBE: &str = "A late instruction";
 
 /// The template to use: patched, if it needs to be and can be.
-pub fn teach(own: Jinja, source: &str, compile: impl Fn(&str) -> Option<Jinja>) -> (Jinja, Support) {
+pub fn patch_if_needed(
+    own: Jinja,
+    source: &str,
+    compile: impl Fn(&str) -> Option<Jinja>,
+) -> (Jinja, Support) {
     let is_in_place = |text: &String| text.find(PROBE).is_some_and(|at| text[..at].contains("First reply"));
     if probe(&own, Some("system")).as_ref().is_some_and(is_in_place) {
         return (own, Support::Native);

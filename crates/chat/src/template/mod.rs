@@ -7,45 +7,42 @@ mod efforts;
 mod environment;
 mod history;
 mod inline_results;
+mod input;
 mod jinja;
 mod later_system;
-mod marks;
 mod preambles;
+mod quirks;
 mod scans;
+mod sentinels;
 mod tojson;
 mod tools;
-mod turns;
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::{
     Abilities, CallSyntax, ChatSettings, Conversation, Markup, Message, Permit, PromptError, Start, Support,
     Tags, Tokenizer, ToolChoice,
 };
 use efforts::Efforts;
-pub use jinja::{Jinja, Source};
-pub use marks::Rendered;
+use input::TemplateInput;
+pub use jinja::Jinja;
 use preambles::Preambles;
-use turns::Turns;
+use quirks::Quirks;
+pub use sentinels::Rendered;
 
 pub struct Template {
     source: String,
     jinja: Jinja,
     pub thinking: Option<Tags>,
     efforts: Efforts,
-    later_system: Support,
-    /// `None` if tools need the built-in block.
-    call_syntax: Option<CallSyntax>,
-    /// Whether it rejects a conversation with no user message.
-    needs_query: bool,
-    inlines_results: bool,
+    quirks: Quirks,
 }
 
 impl Template {
     pub fn compile(source: &str, named_tokens: &[(&'static str, String)]) -> Result<Self, PromptError> {
         let own = Jinja::compile(source, named_tokens)?;
         let (jinja, later_system) =
-            later_system::teach(own, source, |patched| Jinja::compile(patched, named_tokens).ok());
+            later_system::patch_if_needed(own, source, |patched| Jinja::compile(patched, named_tokens).ok());
         let thinking = [Tags::THINK, Tags::CHANNEL]
             .into_iter()
             .find(|tags| source.contains(tags.open) || source.contains(tags.close));
@@ -53,12 +50,7 @@ impl Template {
             source: source.into(),
             thinking,
             efforts: Efforts::probe(&jinja, thinking),
-            later_system,
-            call_syntax: tools::probe_syntax(&jinja),
-            needs_query: jinja
-                .render(&json!({ "messages": [{ "role": "system", "content": "Hi" }] }))
-                .is_err(),
-            inlines_results: inline_results::are_needed(&jinja),
+            quirks: Quirks::probe(&jinja, later_system),
             jinja,
         })
     }
@@ -69,9 +61,9 @@ impl Template {
             thinks: !self.efforts.known.is_empty(),
             efforts: self.efforts.known.clone(),
             default_effort: chosen.map_or(self.efforts.default, |effort| self.efforts.nearest(effort)),
-            later_system: self.later_system,
-            tools: if self.call_syntax.is_some() { Support::Native } else { Support::Patched },
-            call_syntax: self.call_syntax.unwrap_or(CallSyntax::Json),
+            later_system: self.quirks.later_system,
+            tools: if self.quirks.call_syntax.is_some() { Support::Native } else { Support::Patched },
+            call_syntax: self.quirks.call_syntax.unwrap_or(CallSyntax::Json),
             template: Some(self.source.clone()),
         }
     }
@@ -83,41 +75,42 @@ impl Template {
         tokenizer: &Tokenizer,
         permit: &Permit,
     ) -> Result<Rendered, PromptError> {
-        let history = history::tidy(conversation, self.thinking, settings.restate_required_fields);
-        let mut turns = Turns::new(&history, conversation, settings.restate_required_fields, tokenizer);
-        turns.suit(self)?;
-        let preambles = match self.call_syntax {
-            Some(CallSyntax::Gemma) => Preambles::take(&mut turns.messages),
+        let history = history::normalize(conversation, self.thinking, settings.restate_required_fields);
+        let mut input =
+            TemplateInput::new(&history, conversation, settings.restate_required_fields, tokenizer);
+        input.adapt_to(&self.quirks)?;
+        let preambles = match self.quirks.call_syntax {
+            Some(CallSyntax::Gemma) => Preambles::take(&mut input.messages),
             _ => Preambles::default(),
         };
         let unfinished = conversation.unfinished().and(history.last());
         if unfinished.is_some()
-            && let Some(Value::String(content)) = turns.messages.last_mut().map(|last| &mut last["content"])
+            && let Some(Value::String(content)) = input.messages.last_mut().map(|last| &mut last["content"])
         {
-            marks::mark_end(content);
+            sentinels::mark_end(content);
         }
 
         let mut variables = Value::Object(self.options(conversation, &history, settings));
-        marks::quote_all(&mut variables, tokenizer);
-        if !turns.tools.is_empty() {
-            variables["tools"] = turns.tools.into();
+        sentinels::quote_all(&mut variables, tokenizer);
+        if !input.tools.is_empty() {
+            variables["tools"] = input.tools.into();
         }
-        variables["messages"] = turns.messages.into();
+        variables["messages"] = input.messages.into();
         variables["add_generation_prompt"] = unfinished.is_none().into();
 
         let numbers_images = variables["add_vision_id"] == true;
         let mut marked = preambles.restore(self.jinja.render_within(&variables, permit)?);
-        if self.inlines_results {
+        if self.quirks.inlines_results {
             marked = inline_results::join_turns(&marked);
         }
-        let (mut rendered, end) = marks::resolve(&marked, numbers_images);
+        let (mut rendered, end) = sentinels::resolve(&marked, numbers_images);
         if let Some(message) = unfinished {
             let Some(end) = end else {
                 return Err(PromptError::Rejected(
                     "it drops the assistant turn that is to be continued".into(),
                 ));
             };
-            // The mark shielded the message's last white space from a template that trims.
+            // The end sentinel shielded the message's last white space from a template that trims.
             if end.trimmed && !message.text().trim().is_empty() {
                 rendered.text.truncate(rendered.text.trim_end().len());
             }
@@ -139,7 +132,7 @@ impl Template {
         for (name, value) in &settings.template_variables {
             options.entry(name).or_insert_with(|| value.clone());
         }
-        // Reasoning that comes back is in the cache already, and dropping it would lose the prefix.
+        // Reasoning that a client sends back is in the prefix cache already, and dropping it would lose the prefix.
         if history.iter().flat_map(|message| &message.reasoning).any(|text| !text.is_empty()) {
             options.entry("preserve_thinking").or_insert(true.into());
         }
@@ -158,7 +151,7 @@ impl Template {
         Markup {
             thinking: self.thinking,
             start,
-            call_syntax: self.call_syntax.unwrap_or(CallSyntax::Json),
+            call_syntax: self.quirks.call_syntax.unwrap_or(CallSyntax::Json),
             tools: if may_call { conversation.tools.clone() } else { Vec::new() },
         }
     }

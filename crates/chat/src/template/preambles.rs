@@ -1,7 +1,7 @@
 //! What Gemma says before its calls.
 //!
-//! Its templates write that text after the calls' results and then close the turn, which leaves the
-//! model to reply outside any turn. So they are not shown the text, and it is put back afterwards
+//! Gemma's templates write that text after the calls' results and then close the turn, which leaves the
+//! model to reply outside any turn. So the text is hidden from the template, and put back afterwards
 //! where the model wrote it.
 
 use serde_json::Value;
@@ -25,7 +25,7 @@ impl Preambles {
         Self(texts)
     }
 
-    /// `marked` still has its quotes, so every tag in it is the template's.
+    /// `marked` still has its sentinels, so every tag in it is the template's.
     pub fn restore(&self, marked: String) -> String {
         if self.0.iter().all(String::is_empty) {
             return marked;

@@ -1,14 +1,14 @@
-//! Marks that travel through a template inside the caller's text, and are removed afterwards.
+//! Sentinels that travel through a template inside the caller's text, and are removed afterwards.
 //!
 //! A template's output is one string, in which its own `<|im_end|>` looks like one that a user
 //! typed. So the user's is marked beforehand, with a code point that Unicode sets aside for
-//! internal use. Text that needs no mark reaches the template unchanged. An image travels as a mark
+//! internal use. Text that needs no sentinel reaches the template unchanged. An image travels as a sentinel
 //! too, so a template need know nothing of images.
 
 use riffle_media::Digest;
 use serde_json::Value;
 
-use crate::vision::MARKERS;
+use crate::markup::IMAGE_MARKERS;
 use crate::{Part, Tokenizer};
 
 /// Follows the first character of a reserved token's spelling, so that the template's own searches
@@ -18,7 +18,7 @@ const QUOTE: char = '\u{FDD0}';
 const END: char = '\u{FDD1}';
 /// Stands for an image, whose digest follows in hexadecimal.
 const IMAGE: char = '\u{FDD3}';
-/// Comes before any of these four that was in the text already.
+/// Precedes any of the four sentinels that the caller's text itself contains.
 const ESCAPE: char = '\u{FDD2}';
 
 #[derive(Default)]
@@ -59,12 +59,12 @@ pub fn quote_all(value: &mut Value, tokenizer: &Tokenizer) {
 
 fn quote(text: &str, tokenizer: &Tokenizer) -> String {
     let mut controls = tokenizer.reserved_offsets(text).into_iter().peekable();
-    if controls.peek().is_none() && !may_have_marks(text) {
+    if controls.peek().is_none() && !may_have_sentinels(text) {
         return text.into();
     }
     let mut marked = String::with_capacity(text.len());
     for (offset, character) in text.char_indices() {
-        marked.extend(is_mark(character).then_some(ESCAPE));
+        marked.extend(is_sentinel(character).then_some(ESCAPE));
         marked.push(character);
         marked.extend(controls.next_if_eq(&offset).map(|_| QUOTE));
     }
@@ -86,24 +86,24 @@ pub fn with_images(parts: &[Part], tokenizer: &Tokenizer) -> String {
     marked
 }
 
-pub fn is_mark(character: char) -> bool {
+pub fn is_sentinel(character: char) -> bool {
     matches!(character, QUOTE | END | IMAGE | ESCAPE)
 }
 
-/// Much quicker than looking at each character. All four start with the same byte.
-fn may_have_marks(text: &str) -> bool {
+/// Much quicker than looking at each character. All four sentinels start with the same byte.
+fn may_have_sentinels(text: &str) -> bool {
     text.as_bytes().contains(&0xEF)
 }
 
-/// The space after the mark shows whether the template trims.
+/// The space after the sentinel shows whether the template trims.
 pub fn mark_end(content: &mut String) {
     content.extend([END, ' ']);
 }
 
-/// Removes the marks, and everything after an end mark. Images are written as Qwen's templates
+/// Removes the sentinels, and everything after an end sentinel. Images are written as Qwen's templates
 /// write them.
 pub fn resolve(marked: &str, numbers_images: bool) -> (Rendered, Option<End>) {
-    if !may_have_marks(marked) {
+    if !may_have_sentinels(marked) {
         return (Rendered { text: marked.into(), ..Rendered::default() }, None);
     }
     let mut rendered = Rendered::default();
@@ -120,7 +120,7 @@ pub fn resolve(marked: &str, numbers_images: bool) -> (Rendered, Option<End>) {
                 if numbers_images {
                     rendered.text += &format!("Picture {}: ", rendered.images.len());
                 }
-                rendered.text.extend(MARKERS);
+                rendered.text.extend(IMAGE_MARKERS);
             }
             ESCAPE => rendered.text.extend(characters.next()),
             _ => rendered.text.push(character),

@@ -4,9 +4,9 @@ use minijinja::value::Kwargs;
 use minijinja::{Error, ErrorKind, Value};
 use serde_json::Value as Json;
 
-use super::marks::is_mark;
+use super::sentinels::is_sentinel;
 
-/// A request can set a template's variables, and so perhaps these.
+/// Limits the indent and separators, which a request may reach through a template's variables.
 const WIDEST_GAP: usize = 16;
 
 struct Style {
@@ -80,7 +80,7 @@ impl Style {
         }
         let mut written = String::new();
         for character in json.chars() {
-            if character > '~' && !is_mark(character) {
+            if character > '~' && !is_sentinel(character) {
                 written
                     .extend(character.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
             } else {

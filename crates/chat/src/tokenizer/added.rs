@@ -7,6 +7,21 @@ use serde::Deserialize;
 
 use crate::markup::GEMMA_QUOTE;
 
+/// Tokens that end a turn. They are control tokens whatever type a file gives them, and a file's own EOS key
+/// often names only one of them.
+pub const END_OF_TURN: [&str; 10] = [
+    "<|im_end|>",
+    "<|endoftext|>",
+    "<|eot_id|>",
+    "<|eom_id|>",
+    "<|end_of_text|>",
+    "<|end|>",
+    "<end_of_turn>",
+    "<eos>",
+    "<turn|>",
+    "<|tool_response>",
+];
+
 /// Named as in `tokenizer.json`.
 #[derive(Default, Deserialize)]
 pub struct AddedToken {
@@ -15,10 +30,10 @@ pub struct AddedToken {
     /// Structures the conversation, as `<|im_end|>` does. The rest, such as `<think>`, are text.
     #[serde(default, rename = "special")]
     pub control: bool,
-    /// Swallows the white space before it.
+    /// Absorbs the white space before the token.
     #[serde(default)]
     pub lstrip: bool,
-    /// Swallows the white space after it.
+    /// Absorbs the white space after the token.
     #[serde(default)]
     pub rstrip: bool,
 }
@@ -33,7 +48,7 @@ const GEMMA_TEXT: [&str; 5] = ["<|channel>", "<channel|>", "<|tool_call>", "<too
 const GEMMA_CONTROL: [&str; 2] = ["<|tool_response>", "<tool_response|>"];
 
 impl AddedToken {
-    /// Only a template may write it. Other added tokens, such as Gemma's `<table>`, are ordinary text.
+    /// Whether only a template may write this token. Others, such as Gemma's `<table>`, are ordinary text.
     pub fn is_reserved(&self) -> bool {
         let content = self.content.as_str();
         self.control || TAGS.contains(&content) || content.starts_with("<|") || content.ends_with("|>")

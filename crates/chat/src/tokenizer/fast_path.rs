@@ -9,27 +9,30 @@ use tokenizers::pre_tokenizers::split::Split;
 use tokenizers::{NormalizerWrapper, PreTokenizerWrapper, SplitDelimiterBehavior};
 use unicode_normalization_alignments::{UnicodeNormalization, is_nfc};
 
-use super::Tokenizer;
 use super::merges::Merges;
 use super::spelling::level_character;
 use crate::{Interrupted, Permit};
 
-pub struct Shortcut<'a> {
+pub struct FastPath<'a> {
     composes: bool,
-    /// Each splits the words that the one before it left.
+    /// Each pattern splits the words that the previous pattern gave.
     patterns: Vec<&'a Split>,
     merges: &'a Merges,
 }
 
-impl<'a> Shortcut<'a> {
+impl<'a> FastPath<'a> {
     /// `None` if the tokenizer has any other step.
-    pub fn of(tokenizer: &'a Tokenizer) -> Option<Self> {
-        let composes = match tokenizer.normalizer {
+    pub fn new(
+        normalizer: Option<&NormalizerWrapper>,
+        splitter: &'a PreTokenizerWrapper,
+        merges: &'a Merges,
+    ) -> Option<Self> {
+        let composes = match normalizer {
             None => false,
             Some(NormalizerWrapper::NFC(_)) => true,
             Some(_) => return None,
         };
-        let PreTokenizerWrapper::Sequence(steps) = tokenizer.splitter.as_ref()? else { return None };
+        let PreTokenizerWrapper::Sequence(steps) = splitter else { return None };
         let [splits @ .., PreTokenizerWrapper::ByteLevel(last)] = steps.as_ref() else { return None };
         let pattern = |step: &'a PreTokenizerWrapper| match step {
             PreTokenizerWrapper::Split(split) if split.behavior == SplitDelimiterBehavior::Isolated => {
@@ -38,11 +41,7 @@ impl<'a> Shortcut<'a> {
             _ => None,
         };
         let patterns = splits.iter().map(pattern).collect::<Option<_>>()?;
-        (!last.add_prefix_space && !last.use_regex).then_some(Self {
-            composes,
-            patterns,
-            merges: &tokenizer.merges,
-        })
+        (!last.add_prefix_space && !last.use_regex).then_some(Self { composes, patterns, merges })
     }
 
     pub fn encode(&self, span: &str, ids: &mut Vec<u32>, permit: &Permit) -> Result<(), Interrupted> {
@@ -89,18 +88,18 @@ mod tests {
     use proptest::prelude::*;
     use riffle_formats::{Gguf, Value};
 
-    use super::*;
+    use crate::{Permit, Tokenizer};
 
     #[test]
     fn it_gives_the_ids_of_the_whole_pipeline() {
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fixtures/qwen/vocabulary.gguf");
         let mut header = Gguf::open(path.as_ref()).unwrap().metadata().clone();
-        for pre in ["qwen35", "smollm", "llama-bpe", "default"] {
+        for pre in ["qwen35", "qwen2", "smollm", "llama-bpe", "default"] {
             header.insert("tokenizer.ggml.pre", Value::String(pre.into()));
             let tokenizer = Tokenizer::from_gguf(&header).unwrap();
             proptest!(|(text in r"(the| the|'LL|e\u{301}|\u{212B}|\u{1112}\u{1161}|[0-9]|[ \t\r\n\u{A0}\u{AD}]|[\x00-\x7F]|\PC){0,40}")| {
                 let (mut short, mut whole) = (Vec::new(), Vec::new());
-                Shortcut::of(&tokenizer).unwrap().encode(&text, &mut short, &Permit::default()).unwrap();
+                tokenizer.fast_path().unwrap().encode(&text, &mut short, &Permit::default()).unwrap();
                 tokenizer.encode_by_steps(&text, false, &mut whole, &Permit::default()).unwrap();
                 prop_assert_eq!(short, whole, "{}", pre);
             });

@@ -8,12 +8,11 @@ use tokenizers::pre_tokenizers::split::{Split, SplitPattern};
 use tokenizers::{NormalizerWrapper, PreTokenizerWrapper, SplitDelimiterBehavior};
 
 use super::Tokenizer;
-use super::added::{AddedToken, AddedTokens};
+use super::added::{AddedToken, AddedTokens, END_OF_TURN};
 use super::merges::{Index, Merges};
 use super::span_cache::SpanCache;
 use super::spelling::{SPACE, Spelling, TokenBytes};
 use crate::Error;
-use crate::defaults::END_OF_TURN;
 
 const MODEL: &str = "tokenizer.ggml.model";
 const PRE: &str = "tokenizer.ggml.pre";
@@ -35,16 +34,21 @@ const QWEN2: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N
 const QWEN35: &str = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+";
 
 /// The parts that differ between the kinds of vocabulary.
-struct Rules {
+struct Pipeline {
     normalizer: Option<NormalizerWrapper>,
     splitter: Option<PreTokenizerWrapper>,
     merges: Merges,
     spelling: Spelling,
-    /// Unless the file says otherwise.
+    /// The default for `tokenizer.ggml.add_bos_token`.
     adds_bos: bool,
 }
 
 impl Tokenizer {
+    /// The token that a key such as `tokenizer.ggml.eos_token_id` names.
+    pub(crate) fn gguf_token_id(&self, metadata: &Metadata, key: &'static str) -> Result<Option<u32>, Error> {
+        token_id(metadata, key, self.vocabulary())
+    }
+
     pub fn from_gguf(metadata: &Metadata) -> Result<Self, Error> {
         let model = metadata.string(MODEL)?.ok_or_else(|| Error::missing(MODEL))?;
         let texts = metadata.strings(TOKENS)?.ok_or_else(|| Error::missing(TOKENS))?;
@@ -57,7 +61,7 @@ impl Tokenizer {
         let tokens = || texts.iter().copied().zip(types.iter().copied());
 
         let index: Index = texts.iter().copied().zip(0..).collect();
-        let Rules { normalizer, splitter, mut merges, spelling, adds_bos } = match model {
+        let Pipeline { normalizer, splitter, mut merges, spelling, adds_bos } = match model {
             "gpt2" => byte_level(metadata, &index)?,
             "llama" => sentencepiece(metadata, &index, texts.len())?,
             "gemma4" => gemma(metadata, &index)?,
@@ -88,7 +92,7 @@ impl Tokenizer {
     }
 }
 
-fn byte_level(metadata: &Metadata, index: &Index) -> Result<Rules, Error> {
+fn byte_level(metadata: &Metadata, index: &Index) -> Result<Pipeline, Error> {
     let pre = metadata.string(PRE)?.unwrap_or("default");
     // Each pattern splits the words that the one before it left.
     let patterns: &[&str] = match pre {
@@ -111,8 +115,8 @@ fn byte_level(metadata: &Metadata, index: &Index) -> Result<Rules, Error> {
     if pre == "llama-bpe" {
         merges.prefer_whole_words(index);
     }
-    Ok(Rules {
-        // No key records it, but Qwen's own tokenizers compose characters first.
+    Ok(Pipeline {
+        // No key records the normalizer, but Qwen's own tokenizers apply NFC.
         normalizer: matches!(pre, "qwen35" | "qwen2").then(|| NFC.into()),
         splitter: Some(Sequence::new(steps).into()),
         merges,
@@ -121,7 +125,7 @@ fn byte_level(metadata: &Metadata, index: &Index) -> Result<Rules, Error> {
     })
 }
 
-fn sentencepiece(metadata: &Metadata, index: &Index, tokens: usize) -> Result<Rules, Error> {
+fn sentencepiece(metadata: &Metadata, index: &Index, tokens: usize) -> Result<Pipeline, Error> {
     let scores = metadata.floats(SCORES)?.ok_or_else(|| Error::missing(SCORES))?;
     one_per_token(SCORES, scores.len(), tokens)?;
 
@@ -129,7 +133,7 @@ fn sentencepiece(metadata: &Metadata, index: &Index, tokens: usize) -> Result<Ru
     if metadata.boolean("tokenizer.ggml.add_space_prefix")?.unwrap_or(true) {
         steps.push(Prepend::new(SPACE.into()).into());
     }
-    Ok(Rules {
+    Ok(Pipeline {
         normalizer: Some(normalizers::Sequence::new(steps).into()),
         splitter: None,
         merges: Merges::scored(index, &scores),
@@ -139,8 +143,8 @@ fn sentencepiece(metadata: &Metadata, index: &Index, tokens: usize) -> Result<Ru
 }
 
 /// SentencePiece's spelling with listed merges. Its scores mean nothing, and words are not split.
-fn gemma(metadata: &Metadata, index: &Index) -> Result<Rules, Error> {
-    Ok(Rules {
+fn gemma(metadata: &Metadata, index: &Index) -> Result<Pipeline, Error> {
+    Ok(Pipeline {
         normalizer: Some(visible_spaces()?),
         splitter: None,
         merges: ranked(metadata, index)?,
@@ -167,7 +171,7 @@ fn one_per_token(key: &'static str, entries: usize, tokens: usize) -> Result<(),
 }
 
 /// Writers mark a token that the model lacks with -1, signed or not.
-pub fn token_id(metadata: &Metadata, key: &'static str, vocabulary: usize) -> Result<Option<u32>, Error> {
+fn token_id(metadata: &Metadata, key: &'static str, vocabulary: usize) -> Result<Option<u32>, Error> {
     match metadata.integer(key)? {
         None | Some(-1 | 0xFFFF_FFFF) => Ok(None),
         Some(id) if (0..vocabulary as i64).contains(&id) => Ok(Some(id as u32)),

@@ -5,16 +5,15 @@ use serde_json::Value;
 use tokenizers::{NormalizerWrapper, PreTokenizerWrapper};
 
 use super::Tokenizer;
-use super::added::{AddedToken, AddedTokens};
-use super::json_model::Model;
+use super::added::{AddedToken, AddedTokens, END_OF_TURN};
+use super::json_model::BpeModel;
 use super::merges::{Index, Merges};
 use super::span_cache::SpanCache;
 use super::spelling::{Spelling, TokenBytes};
 use crate::Error;
-use crate::defaults::END_OF_TURN;
 
 #[derive(Deserialize)]
-struct File<'a> {
+struct TokenizerFile<'a> {
     #[serde(default)]
     added_tokens: Vec<AddedToken>,
     normalizer: Option<NormalizerWrapper>,
@@ -24,12 +23,12 @@ struct File<'a> {
     #[serde(default)]
     decoder: Value,
     #[serde(borrow)]
-    model: Model<'a>,
+    model: BpeModel<'a>,
 }
 
 impl Tokenizer {
     pub fn from_json(json: &str) -> Result<Self, Error> {
-        let File { mut added_tokens, normalizer, pre_tokenizer, post_processor, decoder, model } =
+        let TokenizerFile { mut added_tokens, normalizer, pre_tokenizer, post_processor, decoder, model } =
             serde_json::from_str(json).map_err(invalid)?;
         if model.marks_word_parts() {
             return Err(invalid("continuing_subword_prefix and end_of_word_suffix are not supported"));

@@ -10,9 +10,9 @@ use serde::de::{Deserializer, Error, MapAccess, SeqAccess, Visitor};
 use super::merges::Index;
 
 #[derive(Deserialize)]
-pub struct Model<'a> {
+pub struct BpeModel<'a> {
     #[serde(rename = "type")]
-    _kind: Option<Kind>,
+    _model_type: Option<ModelType>,
     #[serde(borrow, deserialize_with = "entries")]
     vocab: Vec<(Text<'a>, u32)>,
     #[serde(borrow)]
@@ -23,7 +23,7 @@ pub struct Model<'a> {
     end_of_word_suffix: Option<String>,
 }
 
-impl Model<'_> {
+impl BpeModel<'_> {
     pub fn index(&self) -> Index<'_> {
         self.vocab.iter().map(|(Text(text), id)| (&**text, *id)).collect()
     }
@@ -44,7 +44,7 @@ impl Model<'_> {
 }
 
 #[derive(Deserialize)]
-enum Kind {
+enum ModelType {
     #[serde(rename = "BPE")]
     Bpe,
 }

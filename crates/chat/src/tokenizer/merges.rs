@@ -9,12 +9,12 @@ use ahash::{HashMap, HashMapExt};
 use super::spelling::fallback_byte;
 use crate::{Interrupted, Permit};
 
-/// Token ids by spelling. Only loading needs it.
+/// Token ids by spelling. Only loading needs this map.
 pub type Index<'a> = HashMap<&'a str, u32>;
 
 #[derive(Clone, Copy)]
 struct Merge {
-    /// The lowest is applied first; among equals, the leftmost.
+    /// The lowest rank is applied first; among equals, the leftmost.
     rank: u32,
     result: u32,
 }

@@ -5,11 +5,11 @@
 //! ours, so that a control token can be quoted and a large vocabulary needs no maps of strings.
 
 mod added;
+mod fast_path;
 mod gguf;
 mod json;
 mod json_model;
 mod merges;
-mod shortcut;
 mod span_cache;
 mod spelling;
 
@@ -20,10 +20,10 @@ use tokenizers::{
 
 use crate::{Cost, Permit, PromptError};
 use added::AddedTokens;
-pub(crate) use gguf::token_id as gguf_token_id;
+pub(crate) use added::END_OF_TURN;
+use fast_path::FastPath;
 use merges::Merges;
-use shortcut::Shortcut;
-use span_cache::{Key, SpanCache};
+use span_cache::{SpanCache, SpanKey};
 use spelling::TokenBytes;
 
 /// About two million tokens. Splitting can take some hundred bytes of memory for each byte of text.
@@ -60,7 +60,7 @@ impl Tokenizer {
         self.encode_within(text, false, &Permit::default())
     }
 
-    /// Either of the two above, unless `permit` is cancelled first.
+    /// `encode` or `encode_plain`, as `reads_control` says. Fails once `permit` is cancelled.
     pub fn encode_within(
         &self,
         text: &str,
@@ -83,7 +83,7 @@ impl Tokenizer {
         permit: &Permit,
     ) -> Result<Vec<u32>, PromptError> {
         self.encode_with(text, quoted, permit, |span, is_first, ids| {
-            let (key, start) = (Key { text: span.into(), is_first, salt: salt.into() }, ids.len());
+            let (key, start) = (SpanKey { text: span.into(), is_first, salt: salt.into() }, ids.len());
             if let Some(known) = self.span_cache.get(&key) {
                 ids.extend_from_slice(&known);
             } else {
@@ -125,10 +125,14 @@ impl Tokenizer {
         ids: &mut Vec<u32>,
         permit: &Permit,
     ) -> Result<(), PromptError> {
-        match Shortcut::of(self) {
-            Some(shortcut) => Ok(shortcut.encode(span, ids, permit)?),
+        match self.fast_path() {
+            Some(fast_path) => Ok(fast_path.encode(span, ids, permit)?),
             None => self.encode_by_steps(span, is_first, ids, permit),
         }
+    }
+
+    fn fast_path(&self) -> Option<FastPath<'_>> {
+        FastPath::new(self.normalizer.as_ref(), self.splitter.as_ref()?, &self.merges)
     }
 
     fn encode_by_steps(
@@ -181,7 +185,7 @@ impl Tokenizer {
         self.added.get(id).is_some_and(|token| !token.control)
     }
 
-    /// Not always whole characters. Empty for padding.
+    /// A token's bytes, which need not be whole characters. Empty for a padding id.
     pub fn bytes(&self, id: u32) -> &[u8] {
         self.bytes.get(id)
     }

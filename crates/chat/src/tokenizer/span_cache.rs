@@ -13,14 +13,14 @@ const ENTRY_BYTES: usize = 192;
 
 /// Everything that a span's tokens depend on, and the request's cache salt.
 #[derive(PartialEq, Eq, Hash)]
-pub struct Key {
+pub struct SpanKey {
     pub text: Box<str>,
     /// Some tokenizers add a space only at the very start of a text.
     pub is_first: bool,
     pub salt: Box<[u8]>,
 }
 
-pub struct SpanCache(WeightedLru<Key, Arc<[u32]>>);
+pub struct SpanCache(WeightedLru<SpanKey, Arc<[u32]>>);
 
 impl Default for SpanCache {
     fn default() -> Self {
@@ -29,11 +29,11 @@ impl Default for SpanCache {
 }
 
 impl SpanCache {
-    pub fn get(&self, key: &Key) -> Option<Arc<[u32]>> {
+    pub fn get(&self, key: &SpanKey) -> Option<Arc<[u32]>> {
         self.0.get(key)
     }
 
-    pub fn insert(&self, key: Key, ids: &[u32]) {
+    pub fn insert(&self, key: SpanKey, ids: &[u32]) {
         let bytes = ENTRY_BYTES + key.text.len() + key.salt.len() + size_of_val(ids);
         if bytes <= LARGEST_ENTRY_BYTES {
             self.0.insert(key, bytes, ids.into());
@@ -49,8 +49,8 @@ impl SpanCache {
 mod tests {
     use super::*;
 
-    fn key(text: impl ToString) -> Key {
-        Key { text: text.to_string().into(), is_first: false, salt: [].into() }
+    fn key(text: impl ToString) -> SpanKey {
+        SpanKey { text: text.to_string().into(), is_first: false, salt: [].into() }
     }
 
     #[test]
@@ -77,6 +77,6 @@ mod tests {
     fn a_span_is_known_only_under_its_own_salt() {
         let cache = SpanCache::default();
         cache.insert(key("secret"), &[1]);
-        assert!(cache.get(&Key { salt: [1].into(), ..key("secret") }).is_none());
+        assert!(cache.get(&SpanKey { salt: [1].into(), ..key("secret") }).is_none());
     }
 }

@@ -71,6 +71,8 @@ fn sampling_comes_from_generation_config() {
 #[test]
 fn a_file_without_advice_gets_only_its_own_familys() {
     for (architecture, model_type, top_k, top_p) in [
+        ("qwen2", "qwen2", 20, 0.8),
+        ("qwen3", "qwen3", 20, 0.95),
         ("qwen35", "qwen3_5", 20, 0.95),
         ("qwen35moe", "qwen3_5_moe_text", 20, 0.95),
         ("gemma4", "gemma4_text", 64, 0.95),

@@ -54,6 +54,9 @@ fn abilities_and_the_start_of_a_reply_follow_the_template() {
         ("qwen3_6", vec![off, High], Some(High), [Answer, Thinking]),
         ("qwen3_5_nothink", vec![off, High], Some(off), [Answer, Thinking]),
         ("qwen3", vec![off, High], Some(High), [Answer, Turn]),
+        ("qwen3_thinking_2507", vec![High], Some(High), [Thinking, Thinking]),
+        ("qwen3_instruct_2507", vec![], None, [Turn, Turn]),
+        ("qwen2_5", vec![], None, [Turn, Turn]),
         ("gemma4_v10", vec![off, High], Some(off), [Answer, Turn]),
         ("smollm2", vec![], None, [Turn, Turn]),
     ] {

@@ -15,6 +15,7 @@ mod limits;
 mod media;
 mod prefix;
 mod quoting;
+mod qwen2;
 mod reply;
 mod template;
 mod tokenizer;

@@ -21,13 +21,13 @@ pub fn of<'a>(page: &'a Page<'a>) -> String {
     let (transform, area) =
         (page.initial_transform(true).to_kurbo(), Rect::new(0.0, 0.0, width.into(), height.into()));
     let mut context = Context::new(transform, area, &cache, page.xref(), InterpreterSettings::default());
-    let mut typist = Typist::default();
-    interpret_page(page, &mut context, &mut typist);
-    typist.text.trim().to_owned()
+    let mut extractor = TextExtractor::default();
+    interpret_page(page, &mut context, &mut extractor);
+    extractor.text.trim().to_owned()
 }
 
 #[derive(Default)]
-struct Typist {
+struct TextExtractor {
     text: String,
     /// Where the last glyph left off, in its own coordinates.
     pen: Option<Affine>,
@@ -35,7 +35,7 @@ struct Typist {
     last_run: Option<(Affine, u32)>,
 }
 
-impl Typist {
+impl TextExtractor {
     fn write(&mut self, glyph: &Glyph, place: Affine, is_vertical: bool) {
         if let Some(pen) = self.pen {
             let Point { x, y } = pen.inverse() * place * Point::ZERO;
@@ -61,7 +61,7 @@ impl Typist {
     }
 }
 
-impl Device<'_> for Typist {
+impl Device<'_> for TextExtractor {
     fn draw_glyph_run(&mut self, run: &GlyphRun<'_, '_>, props: DrawProps<'_>, _: &DrawMode) {
         // Text that is both filled and outlined comes twice.
         let start =

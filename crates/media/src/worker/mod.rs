@@ -12,28 +12,26 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::Interrupted;
+use crate::decode_lock::POLL;
 use crate::error::{Error, Result, refuse};
 use crate::limits::{MIB, worker_bytes};
-use crate::turn::POLL;
 pub use child::work;
-use wire::{Frame, GREETING};
-pub use wire::{Job, Task};
+pub use wire::{DecodeJob, DecodeTask};
+use wire::{Frame, OUT_OF_MEMORY, START_MARKER};
 
 /// A whole file may take this many times as long as a page.
-const PATIENCE_FOR_A_FILE: u32 = 6;
-/// How Rust's message starts when an allocation fails.
-const OUT_OF_MEMORY: &str = "memory allocation of";
+const PAGE_TIMEOUTS_A_FILE: u32 = 6;
 
 /// Says whether to kill the process now.
-pub type Stop<'a> = &'a dyn Fn() -> bool;
+pub type ShouldStop<'a> = &'a dyn Fn() -> bool;
 
 /// The command that starts a child process. For files, that process calls [`work`].
 #[derive(Clone, Debug)]
 pub struct Worker {
     pub program: PathBuf,
     pub arguments: Vec<OsString>,
-    /// For an image, or for one page.
-    pub patience: Duration,
+    /// The time limit for an image, or for one page of a PDF.
+    pub timeout: Duration,
 }
 
 enum Failure {
@@ -47,10 +45,10 @@ enum Failure {
 /// Does `job` in the worker's process, or in this one if there is no worker.
 pub(crate) fn run(
     worker: Option<&Worker>,
-    job: Job,
+    job: DecodeJob,
     file: &[u8],
     room: usize,
-    stop: Stop,
+    stop: ShouldStop,
 ) -> Result<Vec<Vec<u8>>> {
     if let Some(worker) = worker {
         return worker.run(job, file, room, stop);
@@ -63,20 +61,20 @@ pub(crate) fn run(
 impl Worker {
     pub fn new(program: impl Into<PathBuf>, arguments: impl IntoIterator<Item: Into<OsString>>) -> Self {
         let arguments = arguments.into_iter().map(Into::into).collect();
-        Self { program: program.into(), arguments, patience: Duration::from_secs(10) }
+        Self { program: program.into(), arguments, timeout: Duration::from_secs(10) }
     }
 
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.program);
         command.args(&self.arguments).env("RUST_BACKTRACE", "0");
-        // Ctrl+C goes to the whole group, and the request that waits for this should still be answered.
+        // Ctrl+C goes to the whole group, and the request that waits for the worker should still be answered.
         #[cfg(unix)]
         std::os::unix::process::CommandExt::process_group(&mut command, 0);
         command
     }
 
     /// The pieces of the answer, which may have `room` bytes together.
-    fn run(&self, job: Job, file: &[u8], room: usize, stop: Stop) -> Result<Vec<Vec<u8>>> {
+    fn run(&self, job: DecodeJob, file: &[u8], room: usize, stop: ShouldStop) -> Result<Vec<Vec<u8>>> {
         let started =
             self.command().stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child =
@@ -87,7 +85,7 @@ impl Worker {
         let (sender, frames) = mpsc::channel();
         let outcome = thread::scope(|scope| {
             scope.spawn(move || {
-                if let Err(error) = converse(job, file, room, (input, output), &sender) {
+                if let Err(error) = exchange(job, file, room, (input, output), &sender) {
                     drop(sender.send(Err(error)));
                 }
             });
@@ -102,9 +100,9 @@ impl Worker {
     fn collect(
         &self,
         frames: &Receiver<io::Result<(Frame, Vec<u8>)>>,
-        stop: Stop,
+        stop: ShouldStop,
     ) -> std::result::Result<Vec<Vec<u8>>, Failure> {
-        let (mut pieces, start, whole) = (Vec::new(), Instant::now(), self.patience * PATIENCE_FOR_A_FILE);
+        let (mut pieces, start, whole) = (Vec::new(), Instant::now(), self.timeout * PAGE_TIMEOUTS_A_FILE);
         let mut last_piece = start;
         loop {
             return Err(match frames.recv_timeout(POLL) {
@@ -118,8 +116,8 @@ impl Worker {
                 Ok(Ok((Frame::End, _))) => return Ok(pieces),
                 Ok(Ok((Frame::Refusal, reason))) => Failure::Refused(String::from_utf8_lossy(&reason).into()),
                 Ok(Err(error)) if error.kind() == io::ErrorKind::FileTooLarge => Failure::TooLarge,
-                Err(RecvTimeoutError::Timeout) if last_piece.elapsed() < self.patience => continue,
-                Err(RecvTimeoutError::Timeout) => Failure::TooSlow(self.patience),
+                Err(RecvTimeoutError::Timeout) if last_piece.elapsed() < self.timeout => continue,
+                Err(RecvTimeoutError::Timeout) => Failure::TooSlow(self.timeout),
                 _ => Failure::Died,
             });
         }
@@ -127,8 +125,8 @@ impl Worker {
 }
 
 /// `input` stays open to the end, since the worker takes its closing for the server's death.
-fn converse(
-    job: Job,
+fn exchange(
+    job: DecodeJob,
     file: &[u8],
     mut room: usize,
     (mut input, output): (impl Write, impl Read),
@@ -136,7 +134,7 @@ fn converse(
 ) -> io::Result<()> {
     job.write(file, &mut input)?;
     let mut output = BufReader::new(output);
-    output.skip_until(GREETING)?;
+    output.skip_until(START_MARKER)?;
     loop {
         let (frame, content) = Frame::read(&mut output, room)?;
         room = room.saturating_sub(content.len());
@@ -144,10 +142,10 @@ fn converse(
     }
 }
 
-fn explain<T>(failure: Failure, job: Job, room: usize, errors: impl Read) -> Result<T> {
+fn explain<T>(failure: Failure, job: DecodeJob, room: usize, errors: impl Read) -> Result<T> {
     let file = match job.task {
-        Task::Image => "the image",
-        Task::Pdf { .. } => "the PDF",
+        DecodeTask::Image => "the image",
+        DecodeTask::Pdf { .. } => "the PDF",
     };
     let is_out_of_memory = || io::read_to_string(errors).is_ok_and(|text| text.contains(OUT_OF_MEMORY));
     refuse(match failure {

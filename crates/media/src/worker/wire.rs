@@ -5,16 +5,18 @@ use std::io::{self, BufRead, Read, Write};
 use crate::scale::Scale;
 
 /// Comes before the first frame, so that whatever the program prints as it starts can be skipped.
-pub const GREETING: u8 = 0;
+pub const START_MARKER: u8 = 0;
+/// How Rust's message starts when an allocation fails.
+pub const OUT_OF_MEMORY: &str = "memory allocation of";
 
 #[derive(Clone, Copy)]
-pub struct Job {
-    pub task: Task,
+pub struct DecodeJob {
+    pub task: DecodeTask,
     pub scale: Scale,
 }
 
 #[derive(Clone, Copy)]
-pub enum Task {
+pub enum DecodeTask {
     Image,
     /// Of at most `room` pages.
     Pdf {
@@ -30,17 +32,17 @@ pub enum Frame {
     End,
 }
 
-impl Job {
+impl DecodeJob {
     pub fn write(self, file: &[u8], to: &mut impl Write) -> io::Result<()> {
         let task = match self.task {
-            Task::Image => 0,
-            Task::Pdf { room } => 1 + room,
+            DecodeTask::Image => 0,
+            DecodeTask::Pdf { room } => 1 + room,
         };
         write([task, self.scale.token_edge, self.scale.max_pixels, file.len()], file, to)
     }
 
     pub fn read(from: &mut impl BufRead) -> io::Result<(Self, Vec<u8>)> {
-        let task = number(from)?.checked_sub(1).map_or(Task::Image, |room| Task::Pdf { room });
+        let task = number(from)?.checked_sub(1).map_or(DecodeTask::Image, |room| DecodeTask::Pdf { room });
         let scale = Scale { token_edge: number(from)?, max_pixels: number(from)? };
         Ok((Self { task, scale }, bytes(from, usize::MAX)?))
     }

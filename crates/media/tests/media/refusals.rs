@@ -149,7 +149,7 @@ fn endless_pdf() -> Vec<u8> {
 #[test]
 fn small_images_and_the_engine_do_not_wait_for_a_pdf_and_it_can_be_cancelled() {
     let mut settings = settings(1 << 20);
-    settings.worker.as_mut().unwrap().patience = Duration::from_secs(10_000);
+    settings.worker.as_mut().unwrap().timeout = Duration::from_secs(10_000);
     let (media, permit) = (Media::new(settings), Permit::default());
     std::thread::scope(|scope| {
         let endless = scope.spawn(|| media.batch(b"", &permit).open(&File::new(endless_pdf())).err());
@@ -168,7 +168,7 @@ fn small_images_and_the_engine_do_not_wait_for_a_pdf_and_it_can_be_cancelled() {
 fn a_pdf_that_draws_without_end_is_refused() {
     let endless = endless_pdf();
     let mut settings = settings(1 << 20);
-    settings.worker.as_mut().unwrap().patience = Duration::from_millis(100);
+    settings.worker.as_mut().unwrap().timeout = Duration::from_millis(100);
     let error = Media::new(settings).batch(b"", &Permit::default()).open(&File::new(endless)).err().unwrap();
     assert_eq!(error.to_string(), "the PDF takes more than 100ms to decode");
 }

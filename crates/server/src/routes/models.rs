@@ -48,6 +48,7 @@ fn add_capabilities(entry: &mut Value, ModelHandle { generator, abilities, .. }:
     let modalities: &[&str] = match generator.require(Feature::Pdf, None) {
         _ if !generator.has_vision() => &["text"],
         Err(_) => &["text", "image"],
+        Ok(()) if generator.as_local().is_some() && !riffle_chat::READS_PDFS => &["text", "image"],
         Ok(()) => &["text", "image", "pdf"],
     };
     entry["context_length"] = generator.max_context().into();

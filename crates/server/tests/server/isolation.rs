@@ -35,7 +35,7 @@ mod endless_workers {
             let folder = tempfile::tempdir().unwrap();
             let ids = folder.path().join("ids");
             let script = ["-c", r#"echo $$ >> "$0"; exec sleep 10000"#, ids.to_str().unwrap()];
-            let worker = Worker { patience: 100 * PATIENCE, ..Worker::new("sh", script) };
+            let worker = Worker { timeout: 100 * PATIENCE, ..Worker::new("sh", script) };
             let mut chat = Chat::from_gguf(&header()).unwrap();
             chat.enable_vision(VisionSettings { token_edge: 32, max_pixels: 1 << 16, worker: Some(worker) })
                 .unwrap();

@@ -3,8 +3,8 @@
 use std::hash::{BuildHasher, RandomState};
 
 use super::arguments::Arguments;
-use super::call::{Body, Header, Step};
-use super::cursor::{Alternatives, Cursor, Match, Miss};
+use super::call::{Body, Header};
+use super::cursor::{Alternatives, Cursor, Match, Miss, Step};
 use crate::{Delta, Markup};
 
 #[derive(Default)]

@@ -38,7 +38,7 @@ impl Arguments {
         self.held = Some(String::new());
     }
 
-    /// For a value that the model marked as a string. It stays one, if it may.
+    /// For a value that the model marked as a string. The value stays a string if the schema allows one.
     pub fn open_string(&mut self) {
         if self.types.string {
             self.types = Types::default();

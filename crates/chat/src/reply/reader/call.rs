@@ -3,17 +3,11 @@
 use serde_json::Value;
 
 use super::arguments::Arguments;
-use super::cursor::{Alternatives, Cursor, Match, Miss, require};
+use super::cursor::{Alternatives, Cursor, Match, Miss, Step, require};
 use super::gemma::Gemma;
 use super::json::{self, Extent, Json};
 use super::xml::{self, Xml};
 use crate::{CallSyntax, Markup};
-
-#[derive(PartialEq, Eq)]
-pub enum Step {
-    More,
-    End,
-}
 
 pub struct Header {
     pub name: String,

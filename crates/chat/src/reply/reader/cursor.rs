@@ -8,11 +8,18 @@ use crate::tool::LONGEST_NAME;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Miss {
     No,
-    /// It depends on text that is still to come.
+    /// The verdict depends on text that is still to come.
     NotYet,
 }
 
 pub type Match<T> = Result<T, Miss>;
+
+/// Whether a call's body goes on after what was just read.
+#[derive(PartialEq, Eq)]
+pub enum Step {
+    More,
+    End,
+}
 
 #[derive(Clone, Copy)]
 pub struct Cursor<'a> {
@@ -80,9 +87,9 @@ impl<'a> Cursor<'a> {
 }
 
 pub trait Alternatives<T> {
-    /// Tries `other` only once this is sure to fail.
+    /// Tries `other` only once this match is sure to fail.
     fn or_try(self, other: impl FnOnce() -> Match<T>) -> Match<T>;
-    /// `None` if this is sure to fail.
+    /// `None` if this match is sure to fail.
     fn optional(self) -> Match<Option<T>>;
 }
 

@@ -1,8 +1,7 @@
 //! The arguments of a call in JSON form, from just after their opening brace.
 
 use super::arguments::Arguments;
-use super::call::Step;
-use super::cursor::{Alternatives, Cursor, Match, Miss};
+use super::cursor::{Alternatives, Cursor, Match, Miss, Step};
 
 #[derive(Default)]
 pub enum Json {

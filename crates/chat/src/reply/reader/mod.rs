@@ -18,7 +18,7 @@ use thinking::ThinkingReader;
 /// The deltas join up to the same reply wherever the text is split.
 pub struct Reader {
     markup: Markup,
-    phase: Phase,
+    phase: ReaderPhase,
     answer: AnswerReader,
     unread: String,
     stop_strings: StopStrings,
@@ -26,7 +26,7 @@ pub struct Reader {
     pub stopped_at: Option<String>,
 }
 
-enum Phase {
+enum ReaderPhase {
     /// The model may yet open a thinking block.
     Undecided,
     Thinking(ThinkingReader),
@@ -42,16 +42,16 @@ impl Reader {
             Markup { thinking: None, start: Start::Answer, call_syntax: CallSyntax::Json, tools: vec![] };
         let markup = markup.unwrap_or(plain);
         let phase = match (markup.thinking, markup.start) {
-            (Some(_), Start::Turn) => Phase::Undecided,
-            (Some(tags), Start::Thinking) => Phase::Thinking(ThinkingReader::new(tags.close)),
-            _ => Phase::Answer,
+            (Some(_), Start::Turn) => ReaderPhase::Undecided,
+            (Some(tags), Start::Thinking) => ReaderPhase::Thinking(ThinkingReader::new(tags.close)),
+            _ => ReaderPhase::Answer,
         };
         let (answer, stop_strings) = (AnswerReader::default(), StopStrings::new(stop_strings));
         Self { markup, phase, answer, unread: String::new(), stop_strings, stopped_at: None }
     }
 
     pub fn is_thinking(&self) -> bool {
-        matches!(self.phase, Phase::Thinking(_))
+        matches!(self.phase, ReaderPhase::Thinking(_))
     }
 
     /// After `finish`, whether the last call was cut short.
@@ -86,7 +86,7 @@ impl Reader {
         let mut deltas = self.read(ended_turn);
         let rest = std::mem::take(&mut self.unread);
         match &mut self.phase {
-            Phase::Thinking(thinking) => {
+            ReaderPhase::Thinking(thinking) => {
                 let rest = Cursor { rest: &rest, is_final: ended_turn };
                 self.answer.ended_calls = thinking.finish(rest, &self.markup, &mut deltas);
             }
@@ -99,28 +99,28 @@ impl Reader {
 
     fn read(&mut self, is_final: bool) -> Vec<Delta> {
         let (mut at, mut deltas) = (Cursor { rest: &self.unread, is_final }, Vec::new());
-        if let (Phase::Undecided, Some(tags)) = (&self.phase, self.markup.thinking) {
+        if let (ReaderPhase::Undecided, Some(tags)) = (&self.phase, self.markup.thinking) {
             match at.tags(&[tags.open]).optional() {
                 Ok(Some(after)) => {
-                    (self.phase, at) = (Phase::Thinking(ThinkingReader::new(tags.close)), after)
+                    (self.phase, at) = (ReaderPhase::Thinking(ThinkingReader::new(tags.close)), after)
                 }
-                Ok(None) => self.phase = Phase::Answer,
+                Ok(None) => self.phase = ReaderPhase::Answer,
                 Err(_) => {}
             }
         }
-        if let Phase::Thinking(thinking) = &mut self.phase {
+        if let ReaderPhase::Thinking(thinking) = &mut self.phase {
             at = thinking.read(at, &self.markup, &mut deltas);
             if thinking.is_closed {
-                self.phase = Phase::Gap;
+                self.phase = ReaderPhase::Gap;
             }
         }
-        if let Phase::Gap = self.phase {
+        if let ReaderPhase::Gap = self.phase {
             at.rest = at.rest.trim_start_matches('\n');
             if !at.rest.is_empty() {
-                self.phase = Phase::Answer;
+                self.phase = ReaderPhase::Answer;
             }
         }
-        if let Phase::Answer = self.phase {
+        if let ReaderPhase::Answer = self.phase {
             at = self.answer.read(at, &self.markup, &mut deltas);
         }
         self.unread.drain(..self.unread.len() - at.rest.len());

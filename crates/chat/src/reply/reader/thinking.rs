@@ -14,13 +14,13 @@ pub struct ThinkingReader {
     gap: String,
     has_text: bool,
     /// Everything since the first header of a call to a declared tool.
-    draft: Option<String>,
+    held_call: Option<String>,
     pub is_closed: bool,
 }
 
 impl ThinkingReader {
     pub fn new(close: &'static str) -> Self {
-        Self { close, gap: String::new(), has_text: false, draft: None, is_closed: false }
+        Self { close, gap: String::new(), has_text: false, held_call: None, is_closed: false }
     }
 
     /// Reads as far as the text is certain, or to the start of the answer.
@@ -36,22 +36,22 @@ impl ThinkingReader {
             return Err(Miss::NotYet);
         }
         if let Some(after) = at.tag(self.close).optional()? {
-            if self.draft.is_some() && after.end_of_turn().optional()?.is_some() {
+            if self.held_call.is_some() && after.end_of_turn().optional()?.is_some() {
                 return Ok(after.space());
             }
-            let draft = self.draft.take().unwrap_or_default();
-            self.reasoning(&draft, deltas);
+            let held_call = self.held_call.take().unwrap_or_default();
+            self.reasoning(&held_call, deltas);
             self.is_closed = true;
             return Ok(after);
         }
-        if self.draft.is_none() && !markup.tools.is_empty() {
+        if self.held_call.is_none() && !markup.tools.is_empty() {
             let header = Header::read(at, markup, false);
             let declared = header.and_then(|(header, _)| require(markup.tool(&header.name).is_some()));
-            self.draft = declared.optional()?.map(|()| String::new());
+            self.held_call = declared.optional()?.map(|()| String::new());
         }
         let after = at.past_text(|c| c == '<');
-        match &mut self.draft {
-            Some(draft) => *draft += at.until(after),
+        match &mut self.held_call {
+            Some(held_call) => *held_call += at.until(after),
             None => self.reasoning(at.until(after), deltas),
         }
         Ok(after)
@@ -59,7 +59,7 @@ impl ThinkingReader {
 
     /// Takes what `read` left. Returns how many calls ended the turn from inside the block.
     pub fn finish(&mut self, rest: Cursor, markup: &Markup, deltas: &mut Vec<Delta>) -> usize {
-        let held = self.draft.take().unwrap_or_default() + rest.rest;
+        let held = self.held_call.take().unwrap_or_default() + rest.rest;
         let mut starts = held.match_indices(markup.call_syntax.tags().open).filter(|_| rest.is_final);
         let found = starts.find_map(|(start, _)| Some((start, only_calls(&held[start..], markup)?)));
         let (start, calls) = found.unwrap_or((held.len(), Vec::new()));

@@ -3,8 +3,7 @@
 //! Values are not escaped, so a closing tag ends one only where the markup goes on after it.
 
 use super::arguments::Arguments;
-use super::call::Step;
-use super::cursor::{Alternatives, Cursor, Match, Miss, require};
+use super::cursor::{Alternatives, Cursor, Match, Miss, Step, require};
 
 #[derive(Default)]
 pub struct Xml {
@@ -12,10 +11,10 @@ pub struct Xml {
 }
 
 struct OpenValue {
-    /// It began on a line of its own, as the template writes it.
+    /// The value began on a line of its own, as the template writes it.
     is_block: bool,
     is_empty: bool,
-    /// It is quoting a whole call, whose tags are text.
+    /// The value is quoting a whole call, whose tags are text.
     is_quoting: bool,
 }
 

@@ -1,0 +1,36 @@
+//! A conversation or a text, as the tokens that the engine takes.
+
+use riffle_engine::Image;
+
+use crate::{Markup, Rules};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Prompt {
+    pub tokens: Vec<u32>,
+    /// In the order of their tokens.
+    pub images: Vec<Image>,
+    /// Ascending lengths at which later prompts are likely to diverge from this one.
+    pub cache_breakpoints: Vec<usize>,
+    /// Prompts share cached work only if their salts are equal.
+    pub cache_salt: Vec<u8>,
+    /// `None` for a plain completion, whose reply is all content.
+    pub markup: Option<Markup>,
+    /// `None` if the model may say anything.
+    pub rules: Option<Rules>,
+    /// Roughly the memory that the image files and the grammar take.
+    pub held_bytes: usize,
+}
+
+impl Prompt {
+    pub fn new(tokens: Vec<u32>) -> Self {
+        Self {
+            tokens,
+            images: Vec::new(),
+            cache_breakpoints: Vec::new(),
+            cache_salt: Vec::new(),
+            markup: None,
+            rules: None,
+            held_bytes: 0,
+        }
+    }
+}
