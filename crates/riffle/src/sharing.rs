@@ -25,18 +25,18 @@ const CACHE_PARTS: u64 = 4;
 /// One model's reservation in a memory budget that several models share.
 pub trait SharedMemory {
     /// What the model can be planned for.
-    fn available(&self) -> AvailableMemory;
+    fn available(&self) -> MemoryHeadroom;
     /// Sets the reservation to `bytes`, evicting other models if it must, and returns the bytes still free.
     fn reserve(&self, bytes: u64) -> std::result::Result<u64, String>;
     /// Evicts the model that holds the GPU's dedicated memory, unless that model is pinned.
-    fn vacate_gpu(&self);
+    fn evict_from_gpu(&self);
     /// Records that this model holds the GPU's dedicated memory.
     fn hold_gpu(&self);
 }
 
 /// The memory that a model can be planned for, if every model that is not pinned were evicted.
 #[derive(Clone, Copy, Debug)]
-pub struct AvailableMemory {
+pub struct MemoryHeadroom {
     /// The size of the process without a model.
     pub process_bytes: u64,
     /// What the limit leaves beside the process and the pinned models.
@@ -103,7 +103,7 @@ impl Llm {
     /// Loads a model beside others, reserving from `memory` only what it needs.
     pub fn load_shared(stored: &Stored, options: &LoadOptions, memory: &dyn SharedMemory) -> Result<Self> {
         options.check()?;
-        memory.vacate_gpu();
+        memory.evict_from_gpu();
         let reading = stored.bytes.clamp(READING.0, READING.1);
         memory.reserve(reading.min(memory.available().model_bytes)).map_err(Error::Load)?;
         let (available, mut options) = (memory.available(), options.clone());
@@ -131,7 +131,7 @@ impl Planner {
     }
 
     /// Has the model planned as if the unpinned models had gone, so that its context does not depend on them.
-    fn allow(&mut self, AvailableMemory { process_bytes, model_bytes, is_alone, .. }: AvailableMemory) {
+    fn allow(&mut self, MemoryHeadroom { process_bytes, model_bytes, is_alone, .. }: MemoryHeadroom) {
         let estimate = process_bytes as usize + CODE + self.spec.vocabulary() * VOCABULARY_TOKEN;
         let resident = if is_alone { estimate.max(machine::resident()) } else { estimate };
         let most = (process_bytes + model_bytes) as usize;
@@ -146,7 +146,7 @@ impl Planner {
         &self,
         whole: Budget,
         memory: &dyn SharedMemory,
-        available: AvailableMemory,
+        available: MemoryHeadroom,
     ) -> anyhow::Result<Budget> {
         let reserve = |peak: usize| {
             memory.reserve((peak as u64).saturating_sub(available.process_bytes)).map_err(anyhow::Error::msg)

@@ -10,12 +10,12 @@ use riffle_ops::conformance::Random;
 const MOST_PIXELS: usize = *riffle::IMAGE_PIXELS.end();
 
 #[derive(Clone, Copy)]
-pub struct Size {
+pub struct ImageSize {
     pub width: usize,
     pub height: usize,
 }
 
-impl Size {
+impl ImageSize {
     pub fn parse(text: &str) -> Result<Self, String> {
         let side = |side: &str| side.parse().ok().filter(|side| (1..=MOST_PIXELS).contains(side));
         let size = text

@@ -60,8 +60,8 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     mmproj: Option<PathBuf>,
     /// The size of that image
-    #[arg(long, value_name = "WIDTHxHEIGHT", default_value = "768x768", value_parser = image::Size::parse)]
-    image: image::Size,
+    #[arg(long, value_name = "WIDTHxHEIGHT", default_value = "768x768", value_parser = image::ImageSize::parse)]
+    image: image::ImageSize,
     #[command(flatten)]
     load: LoadArgs,
 }

@@ -42,11 +42,11 @@ pub struct DeviceReport {
 pub struct Checks {
     passed: usize,
     failed: usize,
-    failures: Vec<Failure>,
+    failures: Vec<FailedCheck>,
 }
 
 #[derive(Serialize)]
-struct Failure {
+struct FailedCheck {
     check: String,
     cause: String,
 }
@@ -89,7 +89,7 @@ impl Checks {
     pub fn add(&mut self, outcomes: Vec<Outcome>) {
         for Outcome { name, failure } in outcomes {
             *if failure.is_some() { &mut self.failed } else { &mut self.passed } += 1;
-            self.failures.extend(failure.map(|cause| Failure { check: name, cause }));
+            self.failures.extend(failure.map(|cause| FailedCheck { check: name, cause }));
         }
     }
 }
@@ -106,6 +106,6 @@ impl fmt::Display for DeviceReport {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { name, details, checks: Checks { passed, failed, failures }, .. } = self;
         writeln!(f, "\n{name}: {details}\nchecks: {passed} passed, {failed} failed")?;
-        failures.iter().try_for_each(|Failure { check, cause }| writeln!(f, "  FAILED {check}: {cause}"))
+        failures.iter().try_for_each(|FailedCheck { check, cause }| writeln!(f, "  FAILED {check}: {cause}"))
     }
 }

@@ -21,7 +21,7 @@ pub struct LoadArgs {
     #[arg(long, value_name = "WHEN", default_value = "auto", action = clap::ArgAction::Set)]
     #[arg(value_parser = values::choice([("auto", true), ("off none", false)]))]
     repack: bool,
-    /// How keys and values are stored
+    /// How the KV cache is stored
     #[arg(long, value_name = "FORMAT", default_value = "int8", value_parser = values::kv_format())]
     #[arg(alias = "cache-type-k")]
     kv_format: KvFormat,

@@ -30,7 +30,7 @@ const ROLES: [(&str, &[&str]); 13] = [
 ];
 
 #[derive(Serialize)]
-pub struct Row {
+pub struct TensorGroup {
     pub role: &'static str,
     #[serde(rename = "type")]
     pub dtype: String,
@@ -40,7 +40,7 @@ pub struct Row {
     pub verdict: &'static str,
 }
 
-pub fn take(checkpoint: &Checkpoint, inspection: &Inspection) -> Vec<Row> {
+pub fn take(checkpoint: &Checkpoint, inspection: &Inspection) -> Vec<TensorGroup> {
     let faulty = BTreeSet::from_iter(inspection.faults.iter().filter_map(|fault| match fault {
         riffle_model::Error::Tensor { name, .. } => Some(name),
         _ => None,
@@ -67,7 +67,7 @@ pub fn take(checkpoint: &Checkpoint, inspection: &Inspection) -> Vec<Row> {
     let mut groups = BTreeMap::new();
     let mut count = |role, dtype: String, verdict, bytes: Option<usize>| {
         let order = ROLES.iter().rev().position(|(known, _)| *known == role);
-        let row = Row { role, dtype: dtype.clone(), count: 0, bytes: Some(0), verdict };
+        let row = TensorGroup { role, dtype: dtype.clone(), count: 0, bytes: Some(0), verdict };
         let row = groups.entry((role == "other", order, dtype, verdict)).or_insert(row);
         (row.count, row.bytes) = (row.count + 1, row.bytes.zip(bytes).map(|(sum, more)| sum + more));
     };

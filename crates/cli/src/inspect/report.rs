@@ -24,7 +24,7 @@ pub struct Report {
     pub family: Option<String>,
     pub accessory: Option<&'static str>,
     pub geometry: Geometry,
-    pub tensors: Vec<census::Row>,
+    pub tensors: Vec<census::TensorGroup>,
     pub pairing: Option<Pairing>,
     pub template: Option<Template>,
     pub sampling: Option<Sampling>,

@@ -20,9 +20,9 @@ const MODEL_VARIABLES: [&str; 5] = [
     "ANTHROPIC_DEFAULT_HAIKU_MODEL",
     "ANTHROPIC_SMALL_FAST_MODEL",
 ];
-/// Without these it assumes a million tokens, and compacts too late.
+/// Without these variables Claude Code assumes a million tokens, and compacts too late.
 const CONTEXT_VARIABLES: [&str; 2] = ["CLAUDE_CODE_MAX_CONTEXT_TOKENS", "CLAUDE_CODE_AUTO_COMPACT_WINDOW"];
-/// Any of these would win over the base URL.
+/// Any of these variables would win over the base URL.
 const CLOUD_SWITCHES: [&str; 3] =
     ["CLAUDE_CODE_USE_BEDROCK", "CLAUDE_CODE_USE_VERTEX", "CLAUDE_CODE_USE_FOUNDRY"];
 

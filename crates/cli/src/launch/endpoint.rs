@@ -129,7 +129,7 @@ fn get(url: &str, key: Option<&str>, patience: Option<Duration>) -> Result<Respo
     request.call()
 }
 
-/// A model's context is known only once it is loaded, which asking for its properties brings about.
+/// A model's context is known only once the model is loaded. Asking for its properties loads it.
 fn load_default(url: &str, key: Option<&str>) -> Result<()> {
     get(&format!("{url}/props"), key, None).map(drop).context("its log says why")
 }

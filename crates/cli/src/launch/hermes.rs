@@ -20,7 +20,7 @@ fn connect(command: &mut Command, endpoint: &Endpoint, words: Vec<OsString>) -> 
     }
     config::edit(&profile.join("config.yaml"), |text| with_model(text, endpoint))?;
     command.env("HERMES_HOME", profile);
-    // Its side requests, such as titles and summaries, go by these.
+    // Hermes's side requests, such as titles and summaries, use these variables.
     command.envs(["CUSTOM_BASE_URL", "OPENAI_BASE_URL"].map(|name| (name, endpoint.openai_url())));
     command.envs(["OPENAI_API_KEY", KEY_VARIABLE].map(|name| (name, endpoint.key())));
     command.args(["--provider", "custom", "--model", &endpoint.model.id]).args(words);

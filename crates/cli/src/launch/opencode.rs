@@ -11,7 +11,7 @@ use super::{Agent, Endpoint, config, process, words};
 pub const AGENT: Agent = Agent { program: "opencode", install: "npm install --global opencode-ai", connect };
 
 const CONFIG: &str = "OPENCODE_CONFIG_CONTENT";
-/// A file may have given any of these a model of its own.
+/// The user's files may have given any of these agents a model of its own.
 const BUILT_IN_AGENTS: [&str; 6] = ["build", "plan", "general", "explore", "title", "compaction"];
 const EFFORTS: [&str; 5] = ["none", "low", "medium", "high", "xhigh"];
 
@@ -22,7 +22,7 @@ fn connect(command: &mut Command, endpoint: &Endpoint, mut words: Vec<OsString>)
     merge(&mut settings, ours(endpoint));
     command.env(CONFIG, settings.to_string());
 
-    // From version 2 it attaches to a shared background process, which would not see the variable.
+    // From version 2 OpenCode attaches to a shared background process, which would not see the variable.
     let has_chosen = ["--server", "--standalone"].iter().any(|flag| words::has_option(&words, flag));
     if !has_chosen && major_version(&process::ask(command, &["--version"])?) >= Some(2) {
         words.insert(words::options_end(&words), "--standalone".into());

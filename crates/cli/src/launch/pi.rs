@@ -13,7 +13,7 @@ use super::{Agent, Endpoint, config, process};
 pub const AGENT: Agent =
     Agent { program: "pi", install: "npm install --global @earendil-works/pi-coding-agent", connect };
 
-/// Anywhere but first, pi takes one of these for a prompt.
+/// Anywhere but first, pi takes one of these subcommands for a prompt.
 const SUBCOMMANDS: [&str; 8] = ["auth", "config", "install", "list", "mcp", "remove", "uninstall", "update"];
 
 fn connect(command: &mut Command, endpoint: &Endpoint, words: Vec<OsString>) -> Result<()> {
@@ -49,7 +49,7 @@ fn provider(endpoint: &Endpoint) -> CstInputValue {
         "api": "openai-completions",
         "apiKey": (endpoint.stored_key()),
         "compat": {
-            // Otherwise it folds them into the first message, and the cached prefix is lost.
+            // Otherwise pi folds later system messages into the first message, and the cached prefix is lost.
             "supportsMidConvoSystemMessages": true,
             // These send `x-session-id`, by which a router keeps a conversation on its replica.
             "sendSessionAffinityHeaders": true,

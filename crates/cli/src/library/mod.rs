@@ -1,8 +1,8 @@
-//! The models on this machine: the commands that manage them, and the shelf that a server takes them from.
+//! The models on this machine: the commands that manage them, and the loader that a server gets them from.
 
 mod commands;
 mod download;
-mod shelf;
+mod loader;
 mod suggest;
 
 use std::path::{Path, PathBuf};
@@ -10,8 +10,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Result, ensure};
 pub use commands::{ListArgs, PullArgs, RemoveArgs, list, pull, remove};
 use etcetera::base_strategy::{BaseStrategy, choose_base_strategy};
+pub use loader::LocalModels;
 use riffle_hub::{Library, Options};
-pub use shelf::LocalModels;
 pub use suggest::suggestion;
 
 pub fn open(folder: Option<&Path>) -> Result<Library> {

@@ -5,12 +5,12 @@ use serde::Serialize;
 
 /// Values that are decoded at once.
 const PIECE_VALUES: usize = 1 << 20;
-/// The most that rounding to F16 takes: of a value, and from a subnormal one.
+/// The largest error of rounding to F16: relative for a normal value, and absolute for a subnormal one.
 const F16_SHARE: f32 = 1.0 / 2048.0;
 const F16_FLOOR: f32 = 1.0 / (1 << 25) as f32;
 
 #[derive(Serialize)]
-pub struct Errors {
+pub struct TensorErrors {
     pub name: String,
     pub types: [String; 2],
     pub values: usize,
@@ -39,7 +39,7 @@ fn spread_bound(dtype: DType) -> f64 {
     if dtype.is_float() { 0.0 } else { (2.0 - bits).exp2() }
 }
 
-/// Of two quantized tensors, each has lost something. A float one is taken as the other's source.
+/// Two quantized tensors each have an error of their own. A float tensor is taken to be the other's source.
 fn pair_bound(types: [DType; 2], peak: f32) -> Option<f32> {
     let [first, second] = [block_bound(types[0], peak)?, block_bound(types[1], peak)?];
     Some(match types.map(DType::is_float) {
@@ -51,7 +51,7 @@ fn pair_bound(types: [DType; 2], peak: f32) -> Option<f32> {
     })
 }
 
-impl Errors {
+impl TensorErrors {
     pub fn between(name: &str, tensors: [&Tensor; 2]) -> Self {
         let types = tensors.map(Tensor::dtype);
         let block = types[0].block_len().max(types[1].block_len());

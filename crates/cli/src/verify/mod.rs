@@ -11,7 +11,7 @@ use riffle_formats::{Gguf, Tensor};
 use serde::Serialize;
 
 use crate::quantize::FILE_TYPE;
-use errors::Errors;
+use errors::TensorErrors;
 
 /// Lines of each kind that are printed. JSON has them all.
 const LISTED: usize = 20;
@@ -38,7 +38,7 @@ struct Report {
     /// Over the tensors that differ.
     worst_error: f64,
     mean_error: f64,
-    tensors: Vec<Errors>,
+    tensors: Vec<TensorErrors>,
 }
 
 pub fn verify(args: Args) -> Result<()> {
@@ -94,7 +94,7 @@ impl Report {
             } else if is_identical([a, b]) {
                 report.identical_tensors += 1;
             } else {
-                report.tensors.push(Errors::between(name, [a, b]));
+                report.tensors.push(TensorErrors::between(name, [a, b]));
             }
         }
         let values: usize = report.tensors.iter().map(|errors| errors.values).sum();
@@ -124,7 +124,7 @@ impl Report {
         pairs
     }
 
-    fn beyond_bounds(&self) -> impl Iterator<Item = &Errors> {
+    fn beyond_bounds(&self) -> impl Iterator<Item = &TensorErrors> {
         self.tensors.iter().filter(|errors| !errors.within_bound)
     }
 
@@ -138,7 +138,7 @@ impl Report {
                 "{count} tensors differ: mean error {mean_error:.3e}, worst {worst_error:.3e} in {name}"
             )?;
         }
-        let beyond = self.beyond_bounds().map(|Errors { name, types: [a, b], worst_error, .. }| {
+        let beyond = self.beyond_bounds().map(|TensorErrors { name, types: [a, b], worst_error, .. }| {
             format!("tensor {name} is off by {worst_error:.3e}, beyond the bound for {a} and {b}")
         });
         for lines in [&self.structural_differences, &beyond.collect()] {

@@ -29,7 +29,7 @@ pub struct Hardware {
     cpu: riffle_cpu::Settings,
     gpu: Option<OpenGpu>,
     /// The GPU memory that the model may take; none without a GPU.
-    room: DeviceBudget,
+    gpu_memory: DeviceBudget,
     pub(crate) offload: Offload,
     /// Why a faster device was passed over. Logged only once the load is sure to go ahead.
     notes: Vec<String>,
@@ -69,15 +69,15 @@ impl Hardware {
         let cpu = riffle_cpu::Settings { threads, max_rows: STEP_ROWS, isa: options.cpu_isa };
         Cpu::new(cpu)?;
         gpu::check_options(options)?;
-        let (room, offload, notes) = Default::default();
-        Ok(Self { options: options.clone(), cpu, gpu: None, room, offload, notes })
+        let (gpu_memory, offload, notes) = Default::default();
+        Ok(Self { options: options.clone(), cpu, gpu: None, gpu_memory, offload, notes })
     }
 
     /// Adds a GPU that can run this model. Finding none is an error only if the options require one.
     pub(crate) fn with_gpu(mut self, spec: &ModelSpec, format: KvFormat) -> anyhow::Result<Self> {
         if self.options.device != DeviceChoice::Cpu {
             match OpenGpu::open(&self.options, self.cpu, spec, format, &mut self.notes) {
-                Ok((gpu, room)) => (self.gpu, self.room) = (Some(gpu), room),
+                Ok((gpu, gpu_memory)) => (self.gpu, self.gpu_memory) = (Some(gpu), gpu_memory),
                 Err(error) if self.options.device == DeviceChoice::Gpu => {
                     return Err(error.context("--device gpu"));
                 }
@@ -104,7 +104,7 @@ impl Hardware {
 
     /// The GPU memory that a model may take.
     pub fn gpu_memory(&self) -> DeviceBudget {
-        self.room
+        self.gpu_memory
     }
 
     pub(crate) fn can_fall_back_to_cpu(&self) -> bool {
@@ -134,8 +134,8 @@ impl Hardware {
     /// Where several models share a process, a GPU's dedicated memory goes to one of them at a time. An APU's
     /// carve-out is not worth that if it is the lesser part of its memory, so this stops counting on it.
     pub(crate) fn ignore_small_carve_out(&mut self) {
-        if self.room.dedicated < self.room.limit / 2 {
-            self.room.dedicated = 0;
+        if self.gpu_memory.dedicated < self.gpu_memory.limit / 2 {
+            self.gpu_memory.dedicated = 0;
         }
     }
 

@@ -17,7 +17,7 @@ impl Hardware {
     /// Keeps as little of the model on the CPU as lets the rest fit on the GPU with this capacity. If nothing
     /// fits, it keeps as much there as the options allow.
     pub fn fit(&mut self, spec: &ModelSpec, capacity: Capacity, format: KvFormat) -> Result<()> {
-        self.fit_within(spec, capacity, format, self.room.limit)
+        self.fit_within(spec, capacity, format, self.gpu_memory.limit)
     }
 
     /// Like [`fit`](Self::fit), in `limit` bytes of the GPU's memory.

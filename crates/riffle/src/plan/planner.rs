@@ -147,13 +147,13 @@ impl Planner {
             speculative_rows: if draft.speculation().ngrams { LEAST_SHAPE.speculative_rows } else { 0 },
             ..LEAST_SHAPE
         };
-        let (capacity, room) = (shape.capacity(context.div_ceil(PAGE_TOKENS)), self.hardware.gpu_memory());
+        let (capacity, gpu) = (shape.capacity(context.div_ceil(PAGE_TOKENS)), self.hardware.gpu_memory());
         self.hardware.fit(&self.spec, capacity, *kv_format)?;
         // If the CPU's weights must be paged in from the file, a GPU that shares RAM leaves half of it for that.
         let is_paged = || Budget::plan(self).is_ok_and(|budget| budget.plan.placement == Placement::Paged);
-        if room.is_shared() && self.hardware.is_split() && is_paged() {
-            let limit = room.dedicated + (machine::memory().bytes / 2).saturating_sub(PAGED_PROCESS_BYTES);
-            self.hardware.fit_within(&self.spec, capacity, *kv_format, limit.min(room.limit))?;
+        if gpu.is_shared() && self.hardware.is_split() && is_paged() {
+            let limit = gpu.dedicated + (machine::memory().bytes / 2).saturating_sub(PAGED_PROCESS_BYTES);
+            self.hardware.fit_within(&self.spec, capacity, *kv_format, limit.min(gpu.limit))?;
         }
         Ok(())
     }

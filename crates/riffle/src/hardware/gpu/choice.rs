@@ -79,7 +79,7 @@ pub fn ensure_faster(device: &Device, choice: DeviceChoice, cpu: riffle_cpu::Set
     Ok(())
 }
 
-pub fn room(adapter: &Adapter, options: &HardwareOptions) -> Result<DeviceBudget> {
+pub fn budget(adapter: &Adapter, options: &HardwareOptions) -> Result<DeviceBudget> {
     let dedicated = adapter.dedicated_memory(machine::ram());
     let limit = match options.gpu_memory {
         Some(limit) => limit,

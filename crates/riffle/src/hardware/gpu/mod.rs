@@ -46,11 +46,11 @@ impl OpenGpu {
     ) -> Result<(Self, DeviceBudget)> {
         let kernels = options.gpu_kernels;
         let open = |adapter: &Adapter| {
-            let (room, device) = (choice::room(adapter, options)?, record::open(adapter, kernels)?);
+            let (budget, device) = (choice::budget(adapter, options)?, record::open(adapter, kernels)?);
             let mut gpu = Self { device, kernels, reference, missing_kernel: None };
             gpu.check(spec, format)?;
             choice::ensure_faster(&gpu.device, options.device, reference)?;
-            Ok((gpu, room))
+            Ok((gpu, budget))
         };
         let adapters = choice::adapters(options)?;
         match (open(&adapters[0]), adapters.get(1)) {
@@ -143,7 +143,7 @@ impl GpuKernels {
 fn losing_the_gpu_fails_one_request_and_the_next_is_served_from_scratch() {
     use crate::{Event, GenerateOptions, LoadOptions, LoadPlan};
 
-    for layers in [usize::MAX, 2] {
+    for layers in [usize::MAX, 1] {
         let hardware =
             HardwareOptions { device: DeviceChoice::Gpu, n_gpu_layers: Some(layers), ..Default::default() };
         let mut options = LoadOptions { hardware, ..LoadOptions::default() };

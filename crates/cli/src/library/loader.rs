@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use anyhow::{Context, Error, Result};
-use riffle::sharing::{AvailableMemory, SharedMemory};
+use riffle::sharing::{MemoryHeadroom, SharedMemory};
 use riffle::{ChatSettings, Llm, LoadOptions, Pull, machine};
 use riffle_hub::{Library, Stored, Transfer};
 use riffle_server::ModelHandle;
@@ -27,20 +27,20 @@ impl LocalModels {
         let stored = self.library.scan().into_iter().find(|stored| stored.model.name == request.id);
         let stored = stored.context("its files are gone")?;
         match request.settings.external_engine() {
-            Some(kind) => self.load_external(kind, &stored, request, memory),
+            Some(engine) => self.load_external(engine, &stored, request, memory),
             None => self.load_local(&stored, request, memory),
         }
     }
 
     fn load_external(
         &self,
-        kind: ExternalEngine,
+        engine: ExternalEngine,
         stored: &Stored,
         request: &LoadRequest,
         memory: &MemoryReservation,
     ) -> Result<Arc<ModelHandle>> {
         let options = self.args.load_options();
-        let mut launch = self.args.external.launch(kind, request.id, &stored.model.path)?;
+        let mut launch = self.args.external.launch(engine, request.id, &stored.model.path)?;
         if !options.vision.language_only {
             let warn = |error: &_| tracing::warn!("serving {} without vision: {error}", request.id);
             launch.projector =
@@ -128,13 +128,13 @@ impl ModelLoader for LocalModels {
 struct Reservation<'a>(&'a MemoryReservation<'a>);
 
 impl SharedMemory for Reservation<'_> {
-    fn available(&self) -> AvailableMemory {
-        let space = self.0.available();
-        AvailableMemory {
-            process_bytes: space.base,
-            model_bytes: space.usable,
-            is_alone: space.is_alone,
-            gpu_is_taken: space.gpu_is_taken,
+    fn available(&self) -> MemoryHeadroom {
+        let available = self.0.available();
+        MemoryHeadroom {
+            process_bytes: available.base,
+            model_bytes: available.usable,
+            is_alone: available.is_alone,
+            gpu_is_taken: available.gpu_is_taken,
         }
     }
 
@@ -142,7 +142,7 @@ impl SharedMemory for Reservation<'_> {
         self.0.reserve(bytes)
     }
 
-    fn vacate_gpu(&self) {
+    fn evict_from_gpu(&self) {
         self.0.evict_from_gpu();
     }
 
