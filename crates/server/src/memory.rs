@@ -2,17 +2,17 @@
 
 use std::sync::atomic::{AtomicU64, Ordering};
 
-pub struct Resident {
+pub struct ResidentMemory {
     pub current_bytes: u64,
     pub peak_bytes: u64,
 }
 
 /// Only Linux reports the true peak here; elsewhere it is the highest reading so far.
-pub fn resident() -> Resident {
+pub fn resident() -> ResidentMemory {
     static PEAK: AtomicU64 = AtomicU64::new(0);
     let current_bytes = memory_stats::memory_stats().map_or(0, |stats| stats.physical_mem as u64);
     let highest = current_bytes.max(linux_peak().unwrap_or(0));
-    Resident { current_bytes, peak_bytes: PEAK.fetch_max(highest, Ordering::Relaxed).max(highest) }
+    ResidentMemory { current_bytes, peak_bytes: PEAK.fetch_max(highest, Ordering::Relaxed).max(highest) }
 }
 
 fn linux_peak() -> Option<u64> {

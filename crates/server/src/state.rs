@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use tokio::sync::{Notify, watch};
 
-use crate::compat::mtplx::Activity;
+use crate::compat::mtplx::RequestActivity;
 use crate::defaults::LiveDefaults;
 use crate::dialect::responses::store::ResponseStore;
 use crate::lock;
@@ -59,7 +59,7 @@ pub struct ServerState {
     pub(crate) body_memory_is_short: Notify,
     pub(crate) workers: Workers,
     pub(crate) responses: ResponseStore,
-    pub(crate) activity: Activity,
+    pub(crate) activity: RequestActivity,
     live_defaults: Mutex<LiveDefaults>,
     models: Mutex<Vec<Weak<ModelHandle>>>,
     cipher: OnceLock<ReasoningCipher>,
@@ -76,7 +76,7 @@ impl ServerState {
             body_memory_is_short: Notify::new(),
             workers: Workers::default(),
             responses: ResponseStore::default(),
-            activity: Activity::default(),
+            activity: RequestActivity::default(),
             live_defaults: Mutex::default(),
             models: Mutex::default(),
             cipher: OnceLock::new(),

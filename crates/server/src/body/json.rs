@@ -1,6 +1,7 @@
 //! Turns a body's bytes into a JSON object, or says what is wrong with them.
 
 use axum::http::StatusCode;
+use riffle_formats::{JsonExtent, decode_text};
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value};
 use serde_path_to_error::Segment;
@@ -18,11 +19,9 @@ const SHOWN_CHARACTERS: usize = 24;
 
 /// A byte-order mark says what the encoding is. Without one it is UTF-8.
 pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(bytes);
-    if is_malformed {
-        return Err(unreadable(format!("is not valid {}: send it uncompressed, in UTF-8", encoding.name())));
-    }
-    if text.len() > 2 * MAX_VALUES && count_values(text.as_bytes()) > MAX_VALUES {
+    let text = decode_text(bytes)
+        .map_err(|error| unreadable(format!("is {error}: send it uncompressed, in UTF-8")))?;
+    if text.len() > 2 * MAX_VALUES && JsonExtent::of(text.as_bytes()).values > MAX_VALUES {
         let message = format!("the body has over {MAX_VALUES} JSON values");
         return Err(ApiError::new(StatusCode::PAYLOAD_TOO_LARGE, "request_too_large", message));
     }
@@ -34,21 +33,6 @@ pub fn parse<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
 
 pub(super) fn unreadable(problem: String) -> ApiError {
     ApiError::new(StatusCode::BAD_REQUEST, "invalid_json", format!("the body {problem}"))
-}
-
-/// Counts what comes before a value: an opening bracket or a comma, outside strings.
-fn count_values(text: &[u8]) -> usize {
-    let (mut count, mut is_quoted, mut is_escaped) = (0, false, false);
-    for &byte in text {
-        match byte {
-            _ if is_escaped => is_escaped = false,
-            b'\\' => is_escaped = true,
-            b'"' => is_quoted = !is_quoted,
-            b',' | b'[' | b'{' if !is_quoted => count += 1,
-            _ => {}
-        }
-    }
-    count
 }
 
 /// An agent in JavaScript that cuts a tool's output short may cut an emoji in half, and then sends

@@ -10,14 +10,14 @@ use crate::model_handle::ModelHandle;
 
 /// What becomes of a message's parts that are not text.
 #[derive(Clone, Copy)]
-pub struct Media {
+pub struct MediaPolicy {
     has_vision: bool,
     /// An agent resends a tool's output with every later request, so refusing what the model cannot
     /// take would end its session. The model reads a note instead.
     is_from_tool: bool,
 }
 
-impl Media {
+impl MediaPolicy {
     /// Agents put a tool's image in its result, or in a user's message right after it.
     pub fn for_message(model: &ModelHandle, role: Role, history: &[Message]) -> Self {
         let follows_tool = history.last().is_some_and(|last| last.role == Role::Tool);
@@ -53,7 +53,7 @@ pub fn typed_parts(fields: &mut Fields, name: &str) -> Result<Vec<(String, Field
 }
 
 /// For both of OpenAI's dialects.
-pub fn openai_parts(fields: &mut Fields, name: &str, media: Media) -> Result<Vec<Part>> {
+pub fn openai_parts(fields: &mut Fields, name: &str, media: MediaPolicy) -> Result<Vec<Part>> {
     let part = |(kind, mut part): (String, Fields)| match kind.as_str() {
         "text" | "input_text" | "output_text" => Ok(Part::Text(part.required("text")?)),
         "refusal" => Ok(Part::Text(part.required("refusal")?)),

@@ -13,7 +13,7 @@ const IMPOSSIBLE: f32 = -9999.0;
 
 /// OpenAI's shape, plus the `id` that llama-server adds.
 #[derive(Serialize)]
-pub struct Candidate {
+pub struct TokenLogprob {
     id: u32,
     pub token: String,
     bytes: Vec<u8>,
@@ -23,8 +23,8 @@ pub struct Candidate {
 #[derive(Serialize)]
 pub struct Position {
     #[serde(flatten)]
-    pub chosen: Candidate,
-    pub top_logprobs: Vec<Candidate>,
+    pub chosen: TokenLogprob,
+    pub top_logprobs: Vec<TokenLogprob>,
 }
 
 /// The list in a non-streaming response that has an entry for each token, with its alternatives.
@@ -42,7 +42,7 @@ impl LogprobsList {
 }
 
 pub fn position(tokenizer: &Tokenizer, piece: &Piece) -> Option<Position> {
-    let candidate = |id, logprob: f32| Candidate {
+    let candidate = |id, logprob: f32| TokenLogprob {
         id,
         token: tokenizer.decode(&[id]),
         bytes: tokenizer.bytes(id).to_vec(),

@@ -7,7 +7,7 @@ use riffle_engine::{Priority, Sampling};
 use serde_json::{Value, json};
 use tokio::sync::watch;
 
-use super::model_info::ModelInfo;
+use super::model_info::ExternalModelInfo;
 use super::supervisor::Supervisor;
 use super::{ExternalEngine, Launch, StartError};
 use crate::body::Fields;
@@ -33,7 +33,7 @@ const LLAMA_SERVER_LACKS: [(Feature, &str); 3] = [
 /// Dropping it stops the program.
 pub struct ExternalGenerator {
     pub(super) engine: ExternalEngine,
-    pub(super) info: ModelInfo,
+    pub(super) info: ExternalModelInfo,
     pub(super) supervisor: Supervisor,
 }
 

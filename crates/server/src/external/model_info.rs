@@ -7,7 +7,7 @@ use serde_json::Value;
 use super::client::Endpoint;
 use super::command::MODEL_ID;
 
-pub struct ModelInfo {
+pub struct ExternalModelInfo {
     pub context: usize,
     pub has_vision: bool,
     pub abilities: Abilities,
@@ -15,7 +15,7 @@ pub struct ModelInfo {
     pub slots: Option<u64>,
 }
 
-impl ModelInfo {
+impl ExternalModelInfo {
     /// `None` until the engine lists the model.
     pub async fn fetch(endpoint: &Endpoint) -> Option<Self> {
         let models = endpoint.get("/v1/models").await?;

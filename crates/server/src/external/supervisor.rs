@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use tokio::sync::watch;
 
 use super::client::{Endpoint, UpstreamResponse};
-use super::model_info::ModelInfo;
+use super::model_info::ExternalModelInfo;
 use super::process::{POLL, Process};
 use super::{ExternalEngine, Launch, StartError};
 use crate::error::{ApiError, Result};
@@ -59,7 +59,7 @@ impl Supervisor {
     pub fn start(
         launch: Launch,
         server_stopping: watch::Receiver<bool>,
-    ) -> std::result::Result<(Self, ModelInfo), StartError> {
+    ) -> std::result::Result<(Self, ExternalModelInfo), StartError> {
         let (engine, stop) = (launch.engine, Arc::new(AtomicBool::new(false)));
         let ((sender, state), (report, outcome)) = (watch::channel(ProcessState::Starting), mpsc::channel());
         let supervisor = SupervisorThread { launch, state: sender, stop: Arc::clone(&stop), server_stopping };
@@ -130,7 +130,7 @@ impl Drop for Supervisor {
 }
 
 impl SupervisorThread {
-    fn run(self, report: &mpsc::Sender<std::result::Result<ModelInfo, String>>) {
+    fn run(self, report: &mpsc::Sender<std::result::Result<ExternalModelInfo, String>>) {
         match self.start(0) {
             Ok((process, info)) => {
                 drop(report.send(Ok(info)));
@@ -168,7 +168,7 @@ impl SupervisorThread {
         }
     }
 
-    fn start(&self, restarts: usize) -> std::result::Result<(Process, ModelInfo), String> {
+    fn start(&self, restarts: usize) -> std::result::Result<(Process, ExternalModelInfo), String> {
         self.state.send_replace(ProcessState::Starting);
         let failed = |error| format!("{}: {error}", self.launch.program.display());
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(failed)?;
@@ -181,7 +181,9 @@ impl SupervisorThread {
                 Some(Err(format!("not ready after {START_TIMEOUT:?}")))
             }
             None => runtime
-                .block_on(async { tokio::time::timeout(PROBE_TIMEOUT, ModelInfo::fetch(&endpoint)).await })
+                .block_on(async {
+                    tokio::time::timeout(PROBE_TIMEOUT, ExternalModelInfo::fetch(&endpoint)).await
+                })
                 .ok()?
                 .map(Ok),
         });

@@ -17,7 +17,7 @@ use std::time::{Duration, Instant};
 use downloads::Downloads;
 pub use loader::{Compatibility, Download, DownloadRequest, ListedModel, LoadRequest, ModelLoader};
 use pool::ModelPool;
-pub use pool::{AvailableMemory, MemoryReservation};
+pub use pool::{MemoryHeadroom, MemoryReservation};
 pub use settings::ModelSettings;
 pub use single::{SingleModel, SizedGenerator};
 use store::SettingsStore;

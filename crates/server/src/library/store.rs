@@ -6,6 +6,7 @@ use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 
+use riffle_formats::decode_text;
 use serde_json::{Map, Value, json};
 
 use super::{ListedModel, ModelSettings};
@@ -131,12 +132,11 @@ fn read(path: &Path) -> io::Result<Option<Value>> {
         outcome => outcome?,
     };
     // An editor on Windows may have added a byte-order mark.
-    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
-    let fault = match serde_json::from_str::<Value>(&text) {
-        _ if is_malformed => format!("it is not valid {}", encoding.name()),
-        Ok(document) if document["models"].is_object() => return Ok(Some(document)),
-        Ok(_) => "it has no object named models".to_owned(),
-        Err(error) => error.to_string(),
+    let fault = match decode_text(&bytes).map(|text| serde_json::from_str::<Value>(&text)) {
+        Ok(Ok(document)) if document["models"].is_object() => return Ok(Some(document)),
+        Ok(Ok(_)) => "it has no object named models".to_owned(),
+        Ok(Err(error)) => error.to_string(),
+        Err(error) => format!("it is {error}"),
     };
     let mut names = (1..).map(|count| path.with_added_extension(format!("damaged-{count}")));
     let aside = names.find(|name| !name.exists()).expect("there is no last name");

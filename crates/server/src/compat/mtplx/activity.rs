@@ -18,7 +18,7 @@ const BACKLOG: usize = 256;
 /// Most prompts are done between two snapshots, so their speed stays on show for this long.
 const PREFILL_SHOWN: Duration = Duration::from_secs(1);
 
-pub struct Activity {
+pub struct RequestActivity {
     requests: Mutex<RequestTable>,
     pub(super) events: broadcast::Sender<Value>,
 }
@@ -69,13 +69,13 @@ pub fn public_id(id: &str) -> String {
     format!("req_{:.32x}", Sha256::digest(id))
 }
 
-impl Default for Activity {
+impl Default for RequestActivity {
     fn default() -> Self {
         Self { requests: Mutex::default(), events: broadcast::Sender::new(BACKLOG) }
     }
 }
 
-impl Activity {
+impl RequestActivity {
     pub(super) fn requests(&self) -> MutexGuard<'_, RequestTable> {
         lock(&self.requests)
     }

@@ -26,7 +26,7 @@ pub const FIXED_AT_START: [(&str, &str); 9] = [
 ];
 
 #[derive(Default)]
-pub struct Report {
+pub struct ChangeReport {
     pub applied: Map<String, Value>,
     pub adjusted: Vec<Value>,
     pub ignored: Vec<Value>,
@@ -49,8 +49,12 @@ pub fn check_keys(changes: &Map<String, Value>, reply: &Map<String, Value>) -> R
     }
 }
 
-pub fn apply(live: &mut LiveDefaults, changes: &Map<String, Value>, models: &[Arc<ModelHandle>]) -> Report {
-    let (mut report, before, mut usable) = (Report::default(), to_json(live), Vec::new());
+pub fn apply(
+    live: &mut LiveDefaults,
+    changes: &Map<String, Value>,
+    models: &[Arc<ModelHandle>],
+) -> ChangeReport {
+    let (mut report, before, mut usable) = (ChangeReport::default(), to_json(live), Vec::new());
     for (key, value) in changes.iter().filter(|(key, _)| before.contains_key(*key)) {
         // `reasoning` and `enable_thinking` are one switch, so an unchanged one must not undo the other.
         let outcome = if before[key] == *value { Ok(()) } else { set(live, key, value, models) };

@@ -7,7 +7,7 @@ mod policies;
 mod settings;
 mod tracker;
 
-pub use activity::{Activity, public_id};
+pub use activity::{RequestActivity, public_id};
 pub use monitor::{cancel, capabilities, metrics_stream, snapshot};
 pub use settings::{change_settings, settings};
 pub use tracker::{REPORT_PERIOD, Tracker};

@@ -10,7 +10,7 @@ use crate::reasoning_cipher::ReasoningCipher;
 const PLAIN_SIGNATURE: &str = "cmlmZmxl";
 
 #[derive(Default)]
-pub struct Content {
+pub struct ContentBlocks {
     /// Set if the thinking is to be hidden, encrypted in the signature.
     cipher: Option<ReasoningCipher>,
     pub closed: Vec<Value>,
@@ -19,7 +19,7 @@ pub struct Content {
     text: String,
 }
 
-impl Content {
+impl ContentBlocks {
     pub fn new(cipher: Option<ReasoningCipher>) -> Self {
         Self { cipher, ..Self::default() }
     }

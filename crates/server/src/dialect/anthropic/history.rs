@@ -4,7 +4,7 @@ use riffle_chat::{Message, Part, Role, ToolCall};
 use serde_json::Value;
 
 use crate::body::Fields;
-use crate::dialect::content::{Media, assistant_turn, tool_result, typed_parts};
+use crate::dialect::content::{MediaPolicy, assistant_turn, tool_result, typed_parts};
 use crate::error::Result;
 use crate::model_handle::ModelHandle;
 
@@ -12,7 +12,7 @@ pub const MESSAGES: &str = "messages";
 
 pub fn read(model: &ModelHandle, fields: &mut Fields) -> Result<Vec<Message>> {
     let mut history = Vec::new();
-    let in_system = Media::for_message(model, Role::System, &[]);
+    let in_system = MediaPolicy::for_message(model, Role::System, &[]);
     if fields.peek("system").is_some() {
         let content = parts(fields, "system", in_system)?;
         history.extend((!content.is_empty()).then(|| Message::of_parts(Role::System, content)));
@@ -40,16 +40,16 @@ fn read_user(model: &ModelHandle, message: &mut Fields, history: &mut Vec<Messag
         typed_parts(message, "content")?.into_iter().partition(|(kind, _)| kind == "tool_result");
     let has_own_turn = results.is_empty() || !others.is_empty();
     for (_, block) in results {
-        history.push(result(block, Media::for_message(model, Role::Tool, history))?);
+        history.push(result(block, MediaPolicy::for_message(model, Role::Tool, history))?);
     }
     if has_own_turn {
-        let media = Media::for_message(model, Role::User, history);
+        let media = MediaPolicy::for_message(model, Role::User, history);
         history.push(Message::of_parts(Role::User, from_blocks(others, media)?));
     }
     Ok(())
 }
 
-fn result(mut block: Fields, media: Media) -> Result<Message> {
+fn result(mut block: Fields, media: MediaPolicy) -> Result<Message> {
     // Templates have no mark for a failure.
     let mut content = Vec::from_iter(block.flag("is_error")?.then(|| Part::Text("Error: ".into())));
     if block.peek("content").is_some() {
@@ -59,7 +59,7 @@ fn result(mut block: Fields, media: Media) -> Result<Message> {
 }
 
 fn read_assistant(model: &ModelHandle, message: &mut Fields, turn: &mut Message) -> Result<()> {
-    let media = Media::for_message(model, Role::Assistant, &[]);
+    let media = MediaPolicy::for_message(model, Role::Assistant, &[]);
     for (kind, mut block) in typed_parts(message, "content")? {
         match kind.as_str() {
             "thinking" => {
@@ -91,11 +91,11 @@ fn thinking(model: &ModelHandle, block: &mut Fields) -> Result<String> {
     })
 }
 
-fn parts(fields: &mut Fields, name: &str, media: Media) -> Result<Vec<Part>> {
+fn parts(fields: &mut Fields, name: &str, media: MediaPolicy) -> Result<Vec<Part>> {
     from_blocks(typed_parts(fields, name)?, media)
 }
 
-fn from_blocks(blocks: impl IntoIterator<Item = (String, Fields)>, media: Media) -> Result<Vec<Part>> {
+fn from_blocks(blocks: impl IntoIterator<Item = (String, Fields)>, media: MediaPolicy) -> Result<Vec<Part>> {
     let mut content = Vec::new();
     for (kind, mut block) in blocks {
         let source = block.peek("source").and_then(|source| source["type"].as_str());

@@ -19,7 +19,7 @@ use crate::compat::llama_server::timings;
 use crate::error::{ApiError, Result};
 use crate::generator::PreparedRequest;
 use crate::model_handle::ModelHandle;
-use content::Content;
+use content::ContentBlocks;
 pub use errors::error_json;
 use request::MessagesRequest;
 
@@ -30,7 +30,7 @@ pub struct Messages {
     max_tokens: usize,
     prompt_tokens: usize,
     has_started: bool,
-    content: Content,
+    content: ContentBlocks,
 }
 
 pub async fn count_tokens(Extension(model): Extension<Arc<ModelHandle>>, body: Body) -> Result<Json<Value>> {
@@ -56,7 +56,7 @@ impl Dialect for Messages {
             max_tokens,
             prompt_tokens,
             has_started: false,
-            content: Content::new(hides_thinking.then(|| model.server.cipher().clone())),
+            content: ContentBlocks::new(hides_thinking.then(|| model.server.cipher().clone())),
         };
         Ok((dialect, prepared))
     }

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::body::Fields;
 use crate::dialect::chat_request::{self, ChatRequest};
-use crate::dialect::content::{Media, openai_parts};
+use crate::dialect::content::{MediaPolicy, openai_parts};
 use crate::error::{ApiError, Result};
 use crate::model_handle::ModelHandle;
 
@@ -56,7 +56,7 @@ fn message(model: &ModelHandle, mut fields: Fields, history: &[Message]) -> Resu
     fields.redirect("images", "send each as a content part of type image_url")?;
     let content = match fields.peek("content") {
         None if matches!(role, Role::Assistant | Role::Tool) => Vec::new(),
-        _ => openai_parts(&mut fields, "content", Media::for_message(model, role, history))?,
+        _ => openai_parts(&mut fields, "content", MediaPolicy::for_message(model, role, history))?,
     };
     let mut message = Message::of_parts(role, content);
     if role == Role::Tool {

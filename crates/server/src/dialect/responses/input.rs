@@ -7,20 +7,20 @@ use super::output::response_of_item;
 use super::store::{self, ResponseStore};
 use super::tools::flat_name;
 use crate::body::Fields;
-use crate::dialect::content::{Media, assistant_turn, openai_parts, tool_result};
+use crate::dialect::content::{MediaPolicy, assistant_turn, openai_parts, tool_result};
 use crate::error::{ApiError, Result};
 use crate::model_handle::ModelHandle;
 
 pub const INPUT: &str = "input";
 const PREVIOUS: &str = "previous_response_id";
 
-pub struct Input {
+pub struct InputItems {
     pub messages: Vec<Message>,
     /// What a later response inherits, which leaves out the instructions.
     pub items: Vec<Value>,
 }
 
-pub fn read(model: &ModelHandle, fields: &mut Fields) -> Result<Input> {
+pub fn read(model: &ModelHandle, fields: &mut Fields) -> Result<InputItems> {
     let instructions = fields.optional::<String>("instructions")?.filter(|text| !text.is_empty());
     let mut messages = Vec::from_iter(instructions.map(|text| Message::new(Role::System, text)));
     let (inherited, own) =
@@ -34,7 +34,7 @@ pub fn read(model: &ModelHandle, fields: &mut Fields) -> Result<Input> {
     if items.is_empty() {
         return Err(fields.invalid(INPUT, "must not be empty"));
     }
-    Ok(Input { messages, items })
+    Ok(InputItems { messages, items })
 }
 
 fn inherited(store: &ResponseStore, fields: &mut Fields) -> Result<Vec<Value>> {
@@ -86,7 +86,7 @@ fn read_item(model: &ModelHandle, mut item: Fields, history: &mut Vec<Message>) 
             assistant_turn(history).calls.push(call(item, arguments)?);
         }
         "function_call_output" | "custom_tool_call_output" => {
-            let media = Media::for_message(model, Role::Tool, history);
+            let media = MediaPolicy::for_message(model, Role::Tool, history);
             let content = openai_parts(&mut item, "output", media)?;
             history.push(tool_result(item.optional("call_id")?, content));
         }
@@ -106,7 +106,8 @@ fn read_message(model: &ModelHandle, mut item: Fields, history: &mut Vec<Message
         "assistant" => Role::Assistant,
         _ => return Err(item.invalid("role", "must be system, developer, user or assistant")),
     };
-    let content: Vec<Part> = openai_parts(&mut item, "content", Media::for_message(model, role, history))?;
+    let content: Vec<Part> =
+        openai_parts(&mut item, "content", MediaPolicy::for_message(model, role, history))?;
     match role {
         Role::Assistant => assistant_turn(history).content.extend(content),
         _ => history.push(Message::of_parts(role, content)),

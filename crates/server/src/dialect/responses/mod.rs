@@ -19,16 +19,16 @@ use crate::error::{ApiError, Result};
 use crate::generator::PreparedRequest;
 use crate::model_handle::ModelHandle;
 use crate::state::unix_time;
-use input::{INPUT, Input};
-use output::Output;
+use input::{INPUT, InputItems};
+use output::OutputItems;
 use store::{ResponseStore, StoredResponse};
-use tools::Origins;
+use tools::ToolOrigins;
 
 pub struct Responses {
     id: String,
     /// The response object without its `output`.
     response: Value,
-    output: Output,
+    output: OutputItems,
     /// Where to store the response, and the input to store with it. `None` for `"store": false`.
     keep: Option<(ResponseStore, String)>,
     events_sent: usize,
@@ -38,9 +38,9 @@ impl Dialect for Responses {
     fn read(model: &ModelHandle, mut fields: Fields) -> Result<(Self, PreparedRequest)> {
         request::refuse_missing_features(&fields)?;
         let mut response = request::echo(&fields);
-        let Input { messages, items } = input::read(model, &mut fields)?;
+        let InputItems { messages, items } = input::read(model, &mut fields)?;
         let mut request = ChatRequest::read(&mut fields, INPUT, messages)?;
-        let origins = Origins::read(&mut fields, &mut request)?;
+        let origins = ToolOrigins::read(&mut fields, &mut request)?;
         request::read_answer_settings(&mut fields, &mut request)?;
 
         let mut prepared = request.prepare(model, &mut fields)?;
@@ -63,7 +63,10 @@ impl Dialect for Responses {
             "usage": null,
         });
         response = merged(fresh, response);
-        Ok((Self { id, response, output: Output::new(key, origins, cipher), keep, events_sent: 0 }, prepared))
+        Ok((
+            Self { id, response, output: OutputItems::new(key, origins, cipher), keep, events_sent: 0 },
+            prepared,
+        ))
     }
 
     fn prompt_field(&self) -> &'static str {

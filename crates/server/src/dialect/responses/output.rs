@@ -4,15 +4,15 @@ use riffle_chat::Delta;
 use serde_json::{Value, json};
 
 use super::raw_input::RawInput;
-use super::tools::Origins;
+use super::tools::ToolOrigins;
 use crate::dialect::blocks::{BlockKind, BlockStep, steps};
 use crate::reasoning_cipher::ReasoningCipher;
 
-pub struct Output {
+pub struct OutputItems {
     /// The response's id without its prefix. Items carry it, so that a reference can be traced,
     /// which makes their ids secrets too.
     key: String,
-    origins: Origins,
+    origins: ToolOrigins,
     /// Makes `encrypted_content`.
     cipher: Option<ReasoningCipher>,
     pub closed: Vec<Value>,
@@ -33,8 +33,8 @@ pub fn response_of_item(id: &str) -> Option<String> {
     id.split('_').nth(1).map(|key| format!("resp_{key}"))
 }
 
-impl Output {
-    pub fn new(key: String, origins: Origins, cipher: Option<ReasoningCipher>) -> Self {
+impl OutputItems {
+    pub fn new(key: String, origins: ToolOrigins, cipher: Option<ReasoningCipher>) -> Self {
         Self { key, origins, cipher, closed: Vec::new(), open: None }
     }
 

@@ -11,7 +11,7 @@ use crate::error::{ApiError, Result};
 
 /// A tool as the client knows it.
 #[derive(Clone)]
-pub struct Origin {
+pub struct ToolOrigin {
     pub name: String,
     pub namespace: Option<String>,
     /// It takes one raw text instead of JSON.
@@ -20,9 +20,9 @@ pub struct Origin {
 
 /// Each tool's origin, by its flat name.
 #[derive(Default)]
-pub struct Origins(HashMap<String, Origin>);
+pub struct ToolOrigins(HashMap<String, ToolOrigin>);
 
-impl Origins {
+impl ToolOrigins {
     pub fn read(fields: &mut Fields, request: &mut ChatRequest) -> Result<Self> {
         let mut origins = Self::default();
         for tool in fields.list("tools")? {
@@ -34,8 +34,8 @@ impl Origins {
     }
 
     /// A name that the model made up is passed on, so that the client can report the mistake to the model.
-    pub fn of(&self, flat_name: &str) -> Origin {
-        let made_up = || Origin { name: flat_name.to_owned(), namespace: None, is_custom: false };
+    pub fn of(&self, flat_name: &str) -> ToolOrigin {
+        let made_up = || ToolOrigin { name: flat_name.to_owned(), namespace: None, is_custom: false };
         self.0.get(flat_name).cloned().unwrap_or_else(made_up)
     }
 
@@ -48,8 +48,11 @@ impl Origins {
             "namespace" => return Err(fields.invalid("type", "a namespace cannot hold another")),
             _hosted => return Ok(()),
         };
-        let origin =
-            Origin { name: tool.name, namespace: namespace.map(str::to_owned), is_custom: kind == "custom" };
+        let origin = ToolOrigin {
+            name: tool.name,
+            namespace: namespace.map(str::to_owned),
+            is_custom: kind == "custom",
+        };
         tool.name = flatten(namespace, &origin.name);
         self.0.insert(tool.name.clone(), origin);
         request.add_tool(tool, &fields, schema_field)

@@ -14,7 +14,7 @@ use std::time::Instant;
 
 use axum::http::StatusCode;
 use changes::FileWatch;
-pub use reservation::{AvailableMemory, MemoryReservation};
+pub use reservation::{MemoryHeadroom, MemoryReservation};
 use tokio::sync::watch;
 
 use super::ModelLoader;

@@ -12,7 +12,7 @@ pub struct MemoryReservation<'a> {
 
 /// The memory that a model can be planned for.
 #[derive(Clone, Copy)]
-pub struct AvailableMemory {
+pub struct MemoryHeadroom {
     /// The resident bytes of the process without any model.
     pub base: u64,
     /// What the limit leaves beside `base` and the pinned models.
@@ -24,7 +24,7 @@ pub struct AvailableMemory {
 }
 
 impl MemoryReservation<'_> {
-    pub fn available(&self) -> AvailableMemory {
+    pub fn available(&self) -> MemoryHeadroom {
         let mut state = lock(&self.pool.state);
         let is_other = |(number, entry): &(&u64, &PoolEntry)| **number != self.number && entry.bytes > 0;
         let is_alone = !state.entries.iter().any(|entry| is_other(&entry));
@@ -42,7 +42,7 @@ impl MemoryReservation<'_> {
         };
         let usable =
             self.pool.limit.saturating_sub(state.base + pinned().map(|entry| entry.bytes).sum::<u64>());
-        AvailableMemory {
+        MemoryHeadroom {
             base: state.base,
             usable,
             is_alone,
