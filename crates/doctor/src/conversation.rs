@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use riffle_model::{Capacity, Encoding, Grid, Model, ModelSpec};
+use riffle_model::{Capacity, Encoding, Grid, Model, ModelSpec, StateFormat};
 use riffle_ops::conformance::Random;
 use riffle_ops::{Backend, Candidate, Candidates, Embedded, KvFormat, LogitsRequest, Place, Scalar, Step};
 
@@ -64,13 +64,14 @@ fn converse(mut model: Box<dyn Model>, observe: &mut dyn FnMut(&str, Vec<f32>)) 
     model.commit(0, 5);
     observe("decode after a commit", forward(model, &step(&[(0, 95, 1, false)]), &[]));
 
-    let (mut page, mut state) = (vec![0; model.page_bytes()], vec![0.0; model.state_len()]);
+    let (mut page, mut state) =
+        (vec![0; model.page_bytes()], vec![0; model.state_size().bytes(StateFormat::Fp32)]);
     for (from, to) in PAGES[0].into_iter().zip(PAGES[2]) {
         model.export_page(from, &mut page).unwrap();
         model.import_page(&page, to);
     }
-    model.export_state(0, &mut state).unwrap();
-    model.import_state(&state, 2);
+    model.export_state(0, StateFormat::Fp32, &mut state).unwrap();
+    model.import_state(&state, StateFormat::Fp32, 2);
     observe("decode from a restored cache", forward(model, &step(&[(2, 96, 1, false)]), &[]));
 
     let mask = vec![0x0101_0101; model.vocabulary().div_ceil(32)];

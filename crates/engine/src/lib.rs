@@ -46,6 +46,7 @@ pub use request::{
     Busy, Event, Failure, Finish, Logprobs, Priority, Progress, Refusal, Request, Sampling, Token,
 };
 pub use request_handle::RequestHandle;
+pub use riffle_model::StateFormat;
 pub use scheduler::encoder_cache_bytes;
-pub use settings::{Settings, Speculation, StateFormat};
+pub use settings::{Settings, Speculation};
 pub use stats::Stats;

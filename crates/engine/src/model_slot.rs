@@ -1,6 +1,6 @@
 //! The model, or the means to load it again.
 
-use riffle_model::{Capacity, Model};
+use riffle_model::{Capacity, Model, StateFormat};
 
 use crate::panics::catch_panic;
 
@@ -51,5 +51,5 @@ impl ModelSlot {
 }
 
 fn dimensions(model: &dyn Model) -> Dimensions {
-    (model.capacity(), [model.vocabulary(), model.page_bytes(), model.state_len()])
+    (model.capacity(), [model.vocabulary(), model.page_bytes(), model.state_size().bytes(StateFormat::Fp32)])
 }

@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use riffle_model::StateFormat;
+
 use crate::{Disk, ModelFiles};
 
 #[derive(Clone)]
@@ -67,23 +69,4 @@ pub struct Speculation {
     pub ngrams: bool,
     /// Draft and verify in full, whatever it costs. The model's draft then goes before n-grams.
     pub verify_all: bool,
-}
-
-/// How snapshots hold recurrent state.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum StateFormat {
-    #[default]
-    Fp32,
-    /// Half the size, but a cached request no longer gives exactly the logits of a cold one.
-    Bf16,
-}
-
-impl StateFormat {
-    /// The size of one snapshot of `state_len` values.
-    pub fn bytes(self, state_len: usize) -> usize {
-        match self {
-            Self::Fp32 => 4 * state_len,
-            Self::Bf16 => 2 * state_len,
-        }
-    }
 }

@@ -51,7 +51,7 @@ fn measure(spec: &ModelSpec) -> bool {
     let cpu = Cpu::new(Settings { threads: 1, max_rows: CAPACITY.rows, isa: None }).unwrap();
     assert!(spec.traffic().weight_bytes <= spec.weight_bytes());
     for format in [KvFormat::Int8, KvFormat::F32] {
-        let sizes = [spec.page_bytes(&cpu, format), spec.state_bytes(&cpu, format)];
+        let sizes = [spec.page_bytes(&cpu, format), spec.state_size(&cpu, format).bytes(Default::default())];
         assert_ne!(sizes, [0, 0], "a sequence would take no memory");
     }
     let demand = accepted(spec.estimate(&cpu, CAPACITY, KvFormat::Int8));

@@ -2,7 +2,7 @@ use riffle_formats::DType;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// Each is one line, so names that come from a file are escaped.
+/// A message is one line, so names that come from a file are escaped.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("key {} {problem}", key.escape_debug())]
@@ -13,10 +13,6 @@ pub enum Error {
     Accessory(&'static str),
     #[error("this is not a draft: it has neither DFlash's tensors nor a stand-alone MTP layer")]
     NotADraft,
-    #[error("a Gemma 4 model and a Gemma 4 assistant go only with each other")]
-    MismatchedDraft,
-    #[error("a {0} model cannot take a vision tower")]
-    VisionUnsupported(&'static str),
     #[error("cannot quantize to {0} at load: only Q8_0 is supported")]
     Quantize(DType),
     #[error("steps of {rows} rows are beyond the back end's limit of {limit}")]

@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use riffle_ops::{Candidate, Candidates, LogitsRequest, Result, Step};
 
+use crate::{StateFormat, StateSize};
+
 /// The room that a model is loaded with. Nothing grows afterwards.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Capacity {
@@ -11,9 +13,9 @@ pub struct Capacity {
     pub rows: usize,
     /// Rows of a step that may ask for logits.
     pub outputs: usize,
-    /// Pages of keys and values, for all sequences together.
+    /// Pages of the KV cache, for all sequences together.
     pub pages: usize,
-    /// Sequences that can hold recurrent state at once.
+    /// Sequences that can hold recurrent state or sliding windows at once.
     pub slots: usize,
     /// Rows in a speculative span.
     pub speculative_rows: usize,
@@ -26,7 +28,7 @@ pub struct DraftShape {
     pub kind: &'static str,
     /// The most tokens that it proposes in a round.
     pub depth: usize,
-    /// The rows that it would like each span of [`Model::propose`] to have.
+    /// The rows that each span of [`Model::propose`] needs for that many tokens.
     pub rows: usize,
     /// Whether each token costs a pass of its own. If not, they all come from one.
     pub is_sequential: bool,
@@ -61,7 +63,7 @@ pub struct Encoding {
     /// Rows of red, green and blue bytes.
     pub rgb: Arc<Vec<u8>>,
     pub grid: Grid,
-    /// The model's own count of what it has done.
+    /// The tower's count of the chunks that it has done, over all its stages.
     pub progress: usize,
     /// `[tokens, hidden]`. The work is done when they are all there.
     pub embeddings: Vec<f32>,
@@ -86,8 +88,13 @@ pub trait Model: Send {
         false
     }
 
-    /// Runs a step, and answers one query for each of its outputs. It allocates nothing.
-    fn forward(&mut self, step: &Step, queries: &[LogitsRequest], answers: &mut [Candidates]) -> Result<()>;
+    /// Runs a step, and answers one request for each of its outputs. It allocates nothing.
+    fn forward(&mut self, step: &Step, requests: &[LogitsRequest], answers: &mut [Candidates]) -> Result<()>;
+
+    /// Runs a step as `forward` does, but replaces `out` with the `[outputs, hidden]` states that leave the final norm.
+    fn hidden_states(&mut self, _step: &Step, _out: &mut Vec<f32>) -> Result<()> {
+        panic!("this model has no hidden states")
+    }
 
     /// Advances a slot by the first `rows` rows of its last speculative span.
     fn commit(&mut self, slot: usize, rows: usize);
@@ -99,8 +106,8 @@ pub trait Model: Send {
 
     /// Proposes up to `depth` tokens to follow each span's first token, which the model has yet to see.
     ///
-    /// The span's other tokens are ignored. They only show how many places of its pages the draft may
-    /// use as scratch; with fewer rows than it would like, it proposes fewer tokens than that. Nothing
+    /// The span's other tokens are ignored. They only show how many positions in its pages the draft may
+    /// use as scratch: with fewer than [`DraftShape::rows`], it proposes fewer tokens. Nothing
     /// that a later step reads is changed. It allocates nothing.
     fn propose(&mut self, _step: &Step, _depth: usize, _choose: &mut Choose) -> Result<()> {
         Ok(())
@@ -110,7 +117,7 @@ pub trait Model: Send {
         None
     }
 
-    /// Goes on with an image for up to `macs` multiply-adds, but always some way, and says how many it took.
+    /// Encodes more of an image, at least one chunk and otherwise up to `macs` multiply-adds. Returns how many it took.
     /// Steps may come between two calls, but not the start of another image.
     fn encode(&mut self, _image: &mut Encoding, _macs: usize) -> Result<usize> {
         panic!("this model has no vision tower")
@@ -121,8 +128,8 @@ pub trait Model: Send {
     fn export_page(&mut self, page: u32, out: &mut [u8]) -> Result<()>;
     fn import_page(&mut self, bytes: &[u8], page: u32);
 
-    /// The values in one exported slot, over all layers. A model without recurrent layers has none.
-    fn state_len(&self) -> usize;
-    fn export_state(&mut self, slot: usize, out: &mut [f32]) -> Result<()>;
-    fn import_state(&mut self, values: &[f32], slot: usize);
+    /// The size of one exported slot, over all layers. It is empty if the pages hold all of a sequence.
+    fn state_size(&self) -> StateSize;
+    fn export_state(&mut self, slot: usize, format: StateFormat, out: &mut [u8]) -> Result<()>;
+    fn import_state(&mut self, bytes: &[u8], format: StateFormat, slot: usize);
 }

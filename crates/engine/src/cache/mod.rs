@@ -64,7 +64,7 @@ pub struct KvCache {
 
 impl KvCache {
     pub fn new(model: &dyn Model, settings: &Settings) -> Self {
-        let state_bytes = settings.state_format.bytes(model.state_len());
+        let state_bytes = model.state_size().bytes(settings.state_format);
         let budget = settings.snapshot_bytes;
         let tier =
             settings.disk.clone().map(|disk| DiskTier::new(disk, model.page_bytes(), state_bytes, settings));
@@ -73,11 +73,7 @@ impl KvCache {
         Self {
             pages: PagePool::new(model.capacity().pages),
             entries: Vec::new(),
-            snapshots: Snapshots::new(
-                model.state_len(),
-                settings.state_format,
-                budget.saturating_sub(staging),
-            ),
+            snapshots: Snapshots::new(state_bytes, settings.state_format, budget.saturating_sub(staging)),
             tier,
             reuse: ReusePredictor::default(),
             spill_budget: WriteBudget::NONE,

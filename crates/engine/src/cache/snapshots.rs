@@ -1,49 +1,34 @@
 //! Buffers for recurrent state. They are reused, since faulting one in costs more than filling it.
 
-use half::bf16;
-use half::slice::HalfFloatSliceExt;
-use riffle_model::Model;
+use riffle_model::{Model, StateFormat};
 
-use crate::StateFormat;
-
-pub enum Snapshot {
-    Fp32(Vec<f32>),
-    Bf16(Vec<bf16>),
-}
+pub struct Snapshot(Vec<u8>);
 
 impl Snapshot {
     pub fn bytes(&self) -> &[u8] {
-        match self {
-            Self::Fp32(values) => bytemuck::cast_slice(values),
-            Self::Bf16(values) => bytemuck::cast_slice(values),
-        }
+        &self.0
     }
 
     pub fn bytes_mut(&mut self) -> &mut [u8] {
-        match self {
-            Self::Fp32(values) => bytemuck::cast_slice_mut(values),
-            Self::Bf16(values) => bytemuck::cast_slice_mut(values),
-        }
+        &mut self.0
     }
 }
 
 pub struct Snapshots {
-    state_len: usize,
+    bytes_each: usize,
     format: StateFormat,
     budget: usize,
     in_use: usize,
     unused: Vec<Snapshot>,
-    /// The model's side of a conversion to or from bf16.
-    unrounded: Vec<f32>,
 }
 
 impl Snapshots {
-    pub fn new(state_len: usize, format: StateFormat, budget: usize) -> Self {
-        Self { state_len, format, budget, in_use: 0, unused: Vec::new(), unrounded: Vec::new() }
+    pub fn new(bytes_each: usize, format: StateFormat, budget: usize) -> Self {
+        Self { bytes_each, format, budget, in_use: 0, unused: Vec::new() }
     }
 
     pub fn are_needed(&self) -> bool {
-        self.state_len > 0
+        self.bytes_each > 0
     }
 
     pub fn budget(&self) -> usize {
@@ -51,15 +36,11 @@ impl Snapshots {
     }
 
     pub fn bytes_each(&self) -> usize {
-        self.format.bytes(self.state_len)
+        self.bytes_each
     }
 
     pub fn limit(&self) -> usize {
-        let conversion = match self.format {
-            StateFormat::Fp32 => 0,
-            StateFormat::Bf16 => StateFormat::Fp32.bytes(self.state_len),
-        };
-        self.budget.saturating_sub(conversion).checked_div(self.bytes_each()).unwrap_or(0)
+        self.budget.checked_div(self.bytes_each).unwrap_or(0)
     }
 
     pub fn in_use(&self) -> usize {
@@ -72,10 +53,7 @@ impl Snapshots {
 
     pub fn take(&mut self) -> Snapshot {
         self.in_use += 1;
-        self.unused.pop().unwrap_or_else(|| match self.format {
-            StateFormat::Fp32 => Snapshot::Fp32(vec![0.0; self.state_len]),
-            StateFormat::Bf16 => Snapshot::Bf16(bytemuck::zeroed_vec(self.state_len)),
-        })
+        self.unused.pop().unwrap_or_else(|| Snapshot(vec![0; self.bytes_each]))
     }
 
     pub fn put_back(&mut self, snapshot: Option<Snapshot>) {
@@ -85,35 +63,19 @@ impl Snapshots {
 
     /// Frees the buffers that hold nothing.
     pub fn shrink(&mut self) {
-        (self.unused, self.unrounded) = (Vec::new(), Vec::new());
+        self.unused = Vec::new();
     }
 
     pub fn capture(&mut self, model: &mut dyn Model, slot: u32) -> riffle_ops::Result<Snapshot> {
         let mut snapshot = self.take();
-        let exported = match &mut snapshot {
-            Snapshot::Fp32(values) => model.export_state(slot as usize, values),
-            Snapshot::Bf16(values) => {
-                self.unrounded.resize(self.state_len, 0.0);
-                let exported = model.export_state(slot as usize, &mut self.unrounded);
-                values.convert_from_f32_slice(&self.unrounded);
-                exported
-            }
-        };
-        if let Err(error) = exported {
+        if let Err(error) = model.export_state(slot as usize, self.format, snapshot.bytes_mut()) {
             self.put_back(Some(snapshot));
             return Err(error);
         }
         Ok(snapshot)
     }
 
-    pub fn install(&mut self, snapshot: &Snapshot, model: &mut dyn Model, slot: u32) {
-        match snapshot {
-            Snapshot::Fp32(values) => model.import_state(values, slot as usize),
-            Snapshot::Bf16(values) => {
-                self.unrounded.resize(self.state_len, 0.0);
-                values.convert_to_f32_slice(&mut self.unrounded);
-                model.import_state(&self.unrounded, slot as usize);
-            }
-        }
+    pub fn install(&self, snapshot: &Snapshot, model: &mut dyn Model, slot: u32) {
+        model.import_state(snapshot.bytes(), self.format, slot as usize);
     }
 }

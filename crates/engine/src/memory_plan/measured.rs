@@ -85,8 +85,7 @@ impl MeasuredTier {
     /// The plan with the smallest cache that the tier allows.
     pub fn minimal(&self, context: usize) -> MemoryPlan {
         let staged = if self.request.has_disk { STAGED_PAGES * self.costs.page } else { 0 };
-        let conversion = if self.snapshots > 0 { self.costs.conversion } else { 0 };
-        let snapshot_bytes = self.snapshots * (self.costs.snapshot + staged) + conversion;
+        let snapshot_bytes = self.snapshots * (self.costs.snapshot + staged);
         self.with(context, context.div_ceil(PAGE_TOKENS), snapshot_bytes)
     }
 

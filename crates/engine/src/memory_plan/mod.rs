@@ -76,8 +76,6 @@ pub struct MemoryCosts {
     pub page: usize,
     /// 0 for a model without recurrent state.
     pub snapshot: usize,
-    /// Needed beside any number of snapshots, to convert them.
-    pub conversion: usize,
 }
 
 impl MemoryCosts {

@@ -9,7 +9,7 @@ const MIB: usize = 1 << 20;
 const K: usize = 1024;
 /// Round numbers near those of a 27B hybrid. A whole context's pages take 8192 MiB.
 const COSTS: MemoryCosts =
-    MemoryCosts { process: 200 * MIB, context_token: 0, page: MIB, snapshot: 150 * MIB, conversion: 0 };
+    MemoryCosts { process: 200 * MIB, context_token: 0, page: MIB, snapshot: 150 * MIB };
 const REQUEST: MemoryRequest = MemoryRequest {
     limit: 0,
     limit_is_auto: true,
@@ -139,7 +139,7 @@ fn without_recurrent_state_the_snapshots_share_is_only_for_the_disk() {
 fn loading_must_fit_too_even_beside_the_snapshots() {
     let tight = plan(
         MemoryRequest { context: K, ..within(1900) },
-        MemoryCosts { conversion: 70 * MIB, ..COSTS },
+        MemoryCosts { snapshot: 670 * MIB / 4, ..COSTS },
         small,
     )
     .unwrap();

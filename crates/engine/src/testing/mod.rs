@@ -3,7 +3,7 @@
 mod draft;
 mod vision;
 
-use riffle_model::{Capacity, Choose, DraftShape, Encoding, Model, VisionShape};
+use riffle_model::{Capacity, Choose, DraftShape, Encoding, Model, StateFormat, StateSize, VisionShape};
 use riffle_ops::conformance::Random;
 use riffle_ops::{Candidates, LogitsRequest, PAGE_TOKENS, Result, Span, Step};
 
@@ -204,17 +204,22 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()> + Send> Model for FakeModel<F> {
             std::array::from_fn(|index| u32::from_le_bytes(bytes.as_chunks().0[index]));
     }
 
-    fn state_len(&self) -> usize {
-        self.state_len
+    fn state_size(&self) -> StateSize {
+        StateSize { floats: self.state_len, window_bytes: 0 }
     }
 
-    fn export_state(&mut self, slot: usize, out: &mut [f32]) -> Result<()> {
-        assert_eq!(out.len(), self.state_len);
-        out.iter_mut().zip(spell(self.digests[slot])).for_each(|(out, value)| *out = value);
+    fn export_state(&mut self, slot: usize, format: StateFormat, out: &mut [u8]) -> Result<()> {
+        assert_eq!(out.len(), self.state_size().bytes(format));
+        let values = spell(self.digests[slot]);
+        format.encode(out, &mut Vec::new(), |out| {
+            out.iter_mut().zip(values).for_each(|(out, value)| *out = value)
+        });
         Ok(())
     }
 
-    fn import_state(&mut self, values: &[f32], slot: usize) {
+    fn import_state(&mut self, bytes: &[u8], format: StateFormat, slot: usize) {
+        let staging = &mut Vec::new();
+        let values = format.decode(bytes, staging);
         let digest = u32::from_le_bytes(std::array::from_fn(|index| values[index] as u8));
         assert!(values.iter().copied().eq(spell(digest).take(self.state_len)), "the state is torn");
         self.digests[slot] = digest;

@@ -188,7 +188,7 @@ fn a_bf16_snapshot_is_half_the_size_and_rounds_the_same_way_on_disk() {
     let engine = case.start(ROOMY, settings());
     case.check_cached(&engine, &text(1, 150), 0);
     let stats = engine.stats();
-    assert_eq!(stats.snapshot_bytes, stats.snapshots * 2 * case.load(ROOMY).state_len());
+    assert_eq!(stats.snapshot_bytes, stats.snapshots * 2 * case.load(ROOMY).state_size().floats);
     let rounded = run(&engine, request(&text(1, 150)));
     drop(engine);
     let restored = run(&case.start(ROOMY, settings()), request(&text(1, 150)));

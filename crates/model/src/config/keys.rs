@@ -11,9 +11,9 @@ use crate::{Error, Result};
 pub const MAX_SIZE: usize = 1 << 22;
 /// Tables with an entry a layer are built before the layers' tensors are seen to exist.
 pub const MAX_LAYERS: usize = 1 << 12;
-/// Every tensor is held against each of them.
+/// Every tensor's name is compared with the prefix of each MTP layer.
 pub const MAX_MTP_LAYERS: usize = 64;
-/// Each costs some hundred bytes a layer, however small its matrices.
+/// An expert costs some hundred bytes a layer, however small its matrices.
 pub const MAX_EXPERTS: usize = 1 << 12;
 /// Positions are 32 bits wide.
 pub const MAX_CONTEXT: usize = u32::MAX as usize;

@@ -1,70 +1,62 @@
-//! Drafts: small models that guess the target's next tokens from its hidden states.
+//! Drafts: small models that propose the target's next tokens from its hidden states.
 //!
-//! A draft's keys and values are further layers of the target's pages, and the rest of its context is
-//! part of the target's slots. Whatever caches, suspends or restores a sequence carries them unawares.
+//! A draft's KV cache is further layers of the target's pages, and the rest of its context is part of the
+//! target's slots. So the prefix cache and preemption carry a draft's context without knowing of it.
 
-mod carry;
+mod assistant;
 mod dflash;
 mod mtp;
-mod plan;
 mod rounds;
+mod spec;
 mod trimmed;
 
-use riffle_ops::{Backend, Result, Rotary, Step};
+use riffle_ops::{Backend, Result};
 
-pub use carry::Carry;
-pub use plan::Plan;
-pub use rounds::Rounds;
+pub use spec::DraftSpec;
 
-use crate::decoder::Scratch;
+use crate::nn::{Embedding, LmHead, Pass, RowsRead};
 use crate::{Choose, DraftShape};
 
-/// What a draft may borrow from its target.
+/// What a draft may borrow from its target, whatever the architecture. The head's buffers are free to overwrite.
 pub struct Target<'a, B: Backend> {
-    pub embedding: &'a B::Matrix,
-    pub final_norm: &'a B::Vector,
-    pub output: &'a B::Matrix,
-    pub rotary: &'a Rotary,
-    /// `[rows, hidden]`. In [`Draft::update`], what left the last layer, before the final norm.
-    pub residual: &'a B::Buffer,
-    /// Free to overwrite. In [`Draft::update`] it holds the step's rotations.
-    pub scratch: &'a mut Scratch<B>,
-    /// `[outputs, vocabulary]`, free to overwrite.
-    pub logits: &'a mut B::Buffer,
+    pub embedding: &'a Embedding<B>,
+    pub head: &'a LmHead<B>,
 }
 
-/// A loaded draft. Methods that share a name with one of [`Model`](crate::Model) do the draft's part of it.
 pub trait Draft<B: Backend>: Send {
     fn shape(&self) -> DraftShape;
 
-    /// Shows it the residual that leaves each of the target's layers.
-    fn see(&mut self, _backend: &mut B, _layer: usize, _residual: &B::Buffer) {}
+    /// The rows that [`update`](Self::update) needs.
+    fn rows_read(&self) -> RowsRead {
+        RowsRead::All
+    }
 
-    /// Adds every row of a step to its context, speculative rows too, after the target's last layer.
-    fn update(&mut self, backend: &mut B, target: Target<B>, step: &Step);
+    /// Is shown the residual stream as it leaves each of the target's layers, if it reads all rows.
+    fn tap(&mut self, _backend: &mut B, _layer: usize, _residual: &B::Buffer) {}
 
-    fn commit(&mut self, _backend: &mut B, _slot: usize, _rows: usize) {}
+    /// Adds a step's rows to its context, speculative rows too. `hidden` left the target's last layer.
+    fn update(&mut self, pass: &mut Pass<B>, target: Target<B>, hidden: &B::Buffer);
 
+    /// See [`Model::propose`](crate::Model::propose).
     fn propose(
         &mut self,
-        backend: &mut B,
+        pass: &mut Pass<B>,
         target: Target<B>,
-        step: &Step,
         depth: usize,
         choose: &mut Choose,
     ) -> Result<()>;
-
-    fn page_bytes(&self) -> usize;
-    fn export_page(&mut self, backend: &mut B, page: u32, out: &mut [u8]) -> Result<()>;
-    fn import_page(&mut self, backend: &mut B, bytes: &[u8], page: u32);
-
-    fn state_len(&self) -> usize {
-        0
-    }
-
-    fn export_state(&mut self, _backend: &mut B, _slot: usize, _out: &mut [f32]) -> Result<()> {
-        Ok(())
-    }
-
-    fn import_state(&mut self, _backend: &mut B, _values: &[f32], _slot: usize) {}
 }
+
+impl<'a, B: Backend> Target<'a, B> {
+    pub fn embedding_table(self) -> &'a B::Matrix {
+        self.embedding.table(&self.head.matrix)
+    }
+}
+
+impl<B: Backend> Clone for Target<'_, B> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<B: Backend> Copy for Target<'_, B> {}

@@ -1,4 +1,4 @@
-//! The host's side of a proposal: which spans are still going, and the one row that each runs next.
+//! The host's side of a proposal: which spans are still proposing, and the one row that each runs next.
 
 use riffle_ops::{Backend, Candidates, LogitsRequest, Place, Result, Step};
 
@@ -16,11 +16,11 @@ pub struct Rounds {
     is_anchored: bool,
     step: Step,
     /// For each row of `step`, its span in the caller's step, and its token.
-    going: Vec<(usize, u32)>,
-    /// Tokens that each of them has so far, and the most that any may have.
+    active: Vec<(usize, u32)>,
+    /// The tokens that each active span has proposed so far, and the most that any may.
     proposed: usize,
     depth: usize,
-    queries: Vec<LogitsRequest>,
+    requests: Vec<LogitsRequest>,
     answers: Vec<Candidates>,
     moves: Vec<(usize, usize)>,
 }
@@ -38,10 +38,10 @@ impl Rounds {
             trimmed,
             is_anchored: false,
             step,
-            going: Vec::with_capacity(spans),
+            active: Vec::with_capacity(spans),
             proposed: 0,
             depth: 0,
-            queries: vec![LogitsRequest { keep: CANDIDATES, ..LogitsRequest::default() }; spans],
+            requests: vec![LogitsRequest { keep: CANDIDATES, ..LogitsRequest::default() }; spans],
             answers: (0..spans).map(answer).collect(),
             moves: Vec::with_capacity(spans),
         }
@@ -51,23 +51,23 @@ impl Rounds {
         Self { is_anchored: true, ..self }
     }
 
-    /// It has no spans once every proposal has ended.
+    /// The next round's rows. It has no spans once every proposal has ended.
     pub fn step(&self) -> &Step {
         &self.step
     }
 
     pub fn start(&mut self, asked: &Step, depth: usize) {
         (self.proposed, self.depth) = (0, depth);
-        self.going.clear();
+        self.active.clear();
         for (index, span) in asked.spans().iter().enumerate() {
             if self.has_room(asked, index) {
-                self.going.push((index, asked.tokens()[span.rows.start]));
+                self.active.push((index, asked.tokens()[span.rows.start]));
             }
         }
         self.fill_step(asked);
     }
 
-    /// Has a token chosen from each row of `logits`. Gives the old and new rows of the spans that go on.
+    /// Calls `choose` for each row of `logits`. Returns the old and new rows of the spans that go on.
     pub fn advance<B: Backend>(
         &mut self,
         backend: &mut B,
@@ -75,23 +75,23 @@ impl Rounds {
         asked: &Step,
         choose: &mut Choose,
     ) -> Result<&[(usize, usize)]> {
-        let rows = self.going.len();
-        backend.submit(logits, &self.queries[..rows], &mut self.answers[..rows])?;
+        let rows = self.active.len();
+        backend.submit(logits, &self.requests[..rows], &mut self.answers[..rows])?;
         self.proposed += 1;
         self.moves.clear();
         for row in 0..rows {
-            let (index, candidates) = (self.going[row].0, &mut self.answers[row].best);
+            let (index, candidates) = (self.active[row].0, &mut self.answers[row].best);
             if let Some(trimmed) = &self.trimmed {
                 trimmed.translate(candidates);
             }
             // Broken weights can leave nothing but NaN.
             let chosen = if candidates.is_empty() { None } else { choose(index, candidates) };
             if let Some(token) = chosen.filter(|_| self.has_room(asked, index)) {
-                self.going[self.moves.len()] = (index, token);
+                self.active[self.moves.len()] = (index, token);
                 self.moves.push((row, self.moves.len()));
             }
         }
-        self.going.truncate(self.moves.len());
+        self.active.truncate(self.moves.len());
         self.fill_step(asked);
         Ok(&self.moves)
     }
@@ -104,7 +104,7 @@ impl Rounds {
 
     fn fill_step(&mut self, asked: &Step) {
         self.step.clear();
-        for (row, &(index, token)) in self.going.iter().enumerate() {
+        for (row, &(index, token)) in self.active.iter().enumerate() {
             let span = &asked.spans()[index];
             let moved = if self.is_anchored { 0 } else { self.proposed };
             let (past, pages) = (span.past + moved - usize::from(self.is_anchored), asked.pages(span));

@@ -2,32 +2,34 @@
 
 mod load;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use riffle_formats::{Checkpoint, DType, Tensor};
+use riffle_formats::{Checkpoint, DType};
 use riffle_ops::{Backend, KvFormat};
 
+use load::Inventory;
 pub use load::MemoryEstimate;
 
-use crate::config::{Config, MixerKind};
-use crate::draft::Plan;
-use crate::gemma;
-use crate::vision;
-use crate::weights::{Kind, Part, Weight, Weights, adjusted};
-use crate::{DraftShape, Error, Result, VisionShape};
+use crate::arch::{AnyArchitecture, read_model};
+use crate::config::Config;
+use crate::draft::DraftSpec;
+use crate::loader::{Component, Declared, Usage};
+use crate::vision::TowerSpec;
+use crate::weights::{Tensors, Weight, WeightKind, adjusted};
+use crate::{DraftShape, Error, Result, StateSize, VisionShape};
 
 /// A checkpoint that is known to be runnable. It is cheap to clone, and can be loaded more than once.
 #[derive(Clone, Debug)]
 pub struct ModelSpec {
-    /// Where an MTP layer is looked for.
-    tensors: Arc<BTreeMap<String, Tensor>>,
     config: Arc<Config>,
-    weights: Arc<Weights>,
+    architecture: Arc<AnyArchitecture>,
+    tensors: Arc<Tensors>,
+    tower: Option<Arc<TowerSpec>>,
+    draft: Option<Arc<DraftSpec>>,
+    /// What the layers of all three declare.
+    inventory: Arc<Inventory>,
     to_q8_0: bool,
-    draft: Option<Arc<Plan>>,
     keeps_draft_exact: bool,
-    tower: Option<Arc<vision::Plan>>,
     repacked: usize,
 }
 
@@ -66,16 +68,16 @@ pub struct Repackable {
 impl ModelSpec {
     /// Checks every key and every tensor's shape, without touching a weight.
     pub fn read(checkpoint: &Checkpoint) -> Result<Self> {
-        Self::check(checkpoint).map_err(|mut faults| faults.swap_remove(0))
+        Self::check(checkpoint).map_err(first)
     }
 
     /// Like [`read`](Self::read), but gives every fault that it can find, and so at least one. Tensors that
     /// are [`unreadable`](Checkpoint::unreadable) are among them.
     pub fn check(checkpoint: &Checkpoint) -> Result<Self, Vec<Error>> {
-        let (config, mut faults) = Config::read(checkpoint);
+        let (model, mut faults) = read_model(checkpoint);
         let unreadable = checkpoint.unreadable();
         faults.extend(unreadable.iter().map(|(name, problem)| Error::tensor(name, problem)));
-        let Some(config) = config else { return Err(faults) };
+        let Some((config, architecture)) = model else { return Err(faults) };
         let integers = checkpoint.integers().keys().filter(|name| !config.sets_aside(name));
         faults.extend(
             integers
@@ -85,34 +87,36 @@ impl ModelSpec {
             faults.push(fault);
             checkpoint.tensors().clone()
         });
-        let weights = match Weights::find(&config, &tensors) {
-            Ok(weights) if faults.is_empty() => weights,
-            found => {
-                let is_new = |fault: &Error| !matches!(fault, Error::Tensor { name, .. } if unreadable.contains_key(name));
-                faults.extend(found.err().into_iter().flatten().filter(is_new));
-                return Err(faults);
-            }
-        };
-        Ok(Self {
-            tensors: tensors.into(),
+        let unchecked = Self {
             config: config.into(),
-            weights: weights.into(),
-            to_q8_0: false,
-            draft: None,
-            keeps_draft_exact: false,
+            architecture: architecture.into(),
+            tensors: tensors.into(),
             tower: None,
+            draft: None,
+            inventory: Arc::default(),
+            to_q8_0: false,
+            keeps_draft_exact: false,
             repacked: usize::MAX,
-        })
+        };
+        match unchecked.checked() {
+            Ok(spec) if faults.is_empty() => Ok(spec),
+            outcome => {
+                let is_new = |fault: &Error| !matches!(fault, Error::Tensor { name, .. } if unreadable.contains_key(name));
+                faults.extend(outcome.err().into_iter().flatten().filter(is_new));
+                Err(faults)
+            }
+        }
     }
 
     /// Adds a DFlash, DSpark or stand-alone MTP draft, or Gemma's assistant, once its headers are seen to fit this model.
     pub fn with_draft(&self, checkpoint: &Checkpoint) -> Result<Self> {
-        Ok(self.with_plan(Plan::read(checkpoint, &self.config)?))
+        self.with_draft_spec(DraftSpec::read(checkpoint, &self.config, &self.architecture)?)
     }
 
     /// Adds the model's own MTP layer as its draft, if it has one.
     pub fn with_mtp(&self) -> Result<Option<Self>> {
-        Ok(Plan::inside(&self.tensors, &self.config)?.map(|plan| self.with_plan(plan)))
+        let mtp = DraftSpec::inside(&self.tensors, &self.config, &self.architecture);
+        mtp.map(|mtp| self.with_draft_spec(mtp)).transpose()
     }
 
     /// Keeps a draft's float matrices as they are. Otherwise DFlash's and an assistant's are loaded as Q8_0.
@@ -121,43 +125,38 @@ impl ModelSpec {
     }
 
     pub fn draft(&self) -> Option<DraftShape> {
-        self.draft.as_deref().map(Plan::shape)
+        self.draft.as_deref().map(DraftSpec::shape)
     }
 
     /// Adds the vision tower of a projector or a checkpoint, if it has one, for images of up to `max_pixels`.
     pub fn with_vision(&self, checkpoint: &Checkpoint, max_pixels: usize) -> Result<Option<Self>> {
-        let Some(plan) = vision::Plan::read(checkpoint, self.config.hidden, max_pixels)? else {
-            return Ok(None);
-        };
-        if !self.can_see() {
-            return Err(Error::VisionUnsupported(self.config.architecture.name()));
-        }
-        Ok(Some(Self { tower: Some(plan.into()), ..self.clone() }))
+        let Some(tower) = TowerSpec::read(checkpoint, &self.config, max_pixels)? else { return Ok(None) };
+        Self { tower: Some(tower.into()), ..self.clone() }.checked().map(Some).map_err(first)
     }
 
-    /// Whether the architecture can take a tower.
-    pub fn can_see(&self) -> bool {
-        self.config.architecture.is_qwen()
+    /// Whether the family is published with a tower that riffle runs, so that one is worth looking for.
+    pub fn expects_tower(&self) -> bool {
+        self.config.expects_tower
     }
 
     pub fn vision(&self) -> Option<VisionShape> {
-        self.tower.as_deref().map(vision::Plan::shape)
+        self.tower.as_deref().map(TowerSpec::shape)
     }
 
     pub fn geometry(&self) -> Geometry {
         let config = &self.config;
         Geometry {
-            architecture: config.architecture.name(),
-            layers: config.mixers.len(),
+            architecture: config.architecture,
+            layers: config.layers,
             hidden: config.hidden,
             vocabulary: config.vocabulary,
-            experts: config.experts.map_or(0, |shape| shape.experts),
+            experts: self.inventory.experts.map_or(0, |shape| shape.experts),
         }
     }
 
     /// The architecture's GGUF name, whatever the source.
     pub fn architecture(&self) -> &str {
-        self.config.architecture.name()
+        self.config.architecture
     }
 
     /// The length that the model was trained for.
@@ -178,7 +177,7 @@ impl ModelSpec {
     }
 
     pub fn repackable(&self) -> Repackable {
-        let dense = self.mappable().filter(|weight| !weight.is_experts()).count();
+        let dense = self.mappable().filter(|(_, weight)| !weight.is_experts()).count();
         Repackable { all: self.mappable().count(), dense }
     }
 
@@ -190,72 +189,67 @@ impl ModelSpec {
 
     /// The size of the weights in their loaded types, before any padding by a back end.
     pub fn weight_bytes(&self) -> usize {
-        self.all_weights().map(|(weight, to_q8_0)| weight.bytes(to_q8_0)).sum()
+        self.inventory.weights.iter().map(|declared| self.loaded_bytes(declared)).sum()
     }
 
     /// Of the model alone, without its draft.
     pub fn traffic(&self) -> Traffic {
-        let mut traffic = Traffic::default();
-        for (part, weight) in self.weights.iter() {
-            let used = |total: usize| match self.config.experts {
-                Some(shape) if part.kind() == Kind::Experts => total / shape.experts * shape.used,
+        let (mut weight_bytes, mut macs) = (0, 0);
+        let is_read =
+            |declared: &&Declared| (declared.component, declared.usage) == (Component::Model, Usage::Whole);
+        for Declared { weight, .. } in self.inventory.weights.iter().filter(is_read) {
+            let used = |total: usize| match self.inventory.experts {
+                Some(shape) if weight.is_experts() => total / shape.experts * shape.used,
                 _ => total,
             };
-            match part {
-                Part::Embedding if !self.weights.tied() => continue,
-                Part::InputTable => continue,
-                Part::Embedding | Part::Output => traffic.output_macs += weight.values(),
-                _ if part.kind().is_matrix() => traffic.layer_macs += used(weight.values()),
-                _ => {}
+            weight_bytes += used(weight.bytes(self.to_q8_0));
+            if weight.kind != WeightKind::Vector {
+                macs += used(weight.values());
             }
-            traffic.weight_bytes += used(weight.bytes(self.to_q8_0));
         }
-        traffic
+        let output_macs = self.config.vocabulary * self.config.hidden;
+        Traffic { weight_bytes, layer_macs: macs - output_macs, output_macs }
     }
 
-    /// The size of one page of keys and values, over all layers.
+    /// The size of one page of the KV cache, over all layers.
     pub fn page_bytes(&self, backend: &impl Backend, format: KvFormat) -> usize {
-        let draft = self.draft.iter().flat_map(|plan| plan.attentions());
-        let draft: usize = draft.map(|shape| backend.page_bytes(shape, format)).sum();
-        draft + self.config.paged_layers() * backend.page_bytes(self.config.attention, format)
+        self.inventory.state.page_bytes(backend, format)
     }
 
-    /// The size of one sequence's recurrent state or sliding windows, over all layers.
-    pub fn state_bytes(&self, backend: &impl Backend, format: KvFormat) -> usize {
-        let recurrent = self.config.mixers.iter().map(|mixer| match *mixer {
-            MixerKind::Attention => 0,
-            MixerKind::Delta(shape) => backend.state_len(shape),
-        });
-        let windows = self.config.gemma.as_ref().map(|config| gemma::windows_len(backend, config, format));
-        recurrent.chain(windows).chain(self.draft.as_deref().map(Plan::state_len)).sum::<usize>()
-            * size_of::<f32>()
+    /// The size of one sequence's recurrent state and sliding windows, over all layers.
+    pub fn state_size(&self, backend: &impl Backend, format: KvFormat) -> StateSize {
+        self.inventory.state.state_size(backend, format)
     }
 
-    /// If so, its state is stored keys and values, which rounding as floats would destroy.
-    pub fn has_windows(&self) -> bool {
-        self.config.gemma.is_some()
+    fn with_draft_spec(&self, draft: DraftSpec) -> Result<Self> {
+        Self { draft: Some(draft.into()), ..self.clone() }.checked().map_err(first)
     }
 
-    fn with_plan(&self, plan: Plan) -> Self {
-        Self { draft: Some(plan.into()), ..self.clone() }
+    /// Whether a component's float matrices are quantized at load.
+    fn quantizes(&self, component: Component) -> bool {
+        match (component, &self.draft) {
+            (Component::Draft, Some(draft)) => {
+                !self.keeps_draft_exact && (self.to_q8_0 || draft.is_quantized_by_default())
+            }
+            _ => self.to_q8_0,
+        }
     }
 
-    fn quantizes(&self, plan: &Plan) -> bool {
-        !self.keeps_draft_exact && (self.to_q8_0 || plan.is_quantized_by_default())
+    fn loaded_bytes(&self, declared: &Declared) -> usize {
+        declared.weight.bytes(self.quantizes(declared.component))
     }
 
-    /// The draft's and the tower's too, each with whether it is quantized at load.
-    fn all_weights(&self) -> impl Iterator<Item = (&Weight, bool)> {
-        let draft = self
-            .draft
-            .iter()
-            .flat_map(|plan| plan.weights().into_iter().map(|weight| (weight, self.quantizes(plan))));
-        let tower = self.tower.iter().flat_map(|plan| plan.weights());
-        let own = self.weights.iter().map(|(_, weight)| weight);
-        own.chain(tower).map(|weight| (weight, self.to_q8_0)).chain(draft)
+    /// The matrices that a back end can use straight from the file, each with its index in the inventory.
+    fn mappable(&self) -> impl Iterator<Item = (usize, &Weight)> {
+        let is_mappable = |Declared { weight, component, usage }: &Declared| {
+            *usage != Usage::HostLookup && weight.can_stay_mapped(self.quantizes(*component))
+        };
+        let all = self.inventory.weights.iter().enumerate();
+        all.filter(move |(_, declared)| is_mappable(declared))
+            .map(|(index, declared)| (index, &declared.weight))
     }
+}
 
-    fn mappable(&self) -> impl Iterator<Item = &Weight> {
-        self.all_weights().filter_map(|(weight, to_q8_0)| weight.can_stay_mapped(to_q8_0).then_some(weight))
-    }
+fn first(mut faults: Vec<Error>) -> Error {
+    faults.swap_remove(0)
 }

@@ -17,7 +17,7 @@ const EPSILON: f32 = 1e-6;
 const PROJECTOR_TYPE: &str = "qwen3vl_merger";
 
 #[derive(Clone, Copy, Debug)]
-pub struct Config {
+pub struct TowerConfig {
     pub layers: usize,
     pub width: usize,
     pub heads: usize,
@@ -33,7 +33,7 @@ pub struct Config {
     pub deviation: [f32; CHANNELS],
 }
 
-impl Config {
+impl TowerConfig {
     /// `None` if the checkpoint has no tower. `hidden` is the language model's size.
     pub fn read(checkpoint: &Checkpoint, hidden: usize) -> Result<Option<Self>> {
         match checkpoint {
@@ -74,7 +74,7 @@ impl Config {
     }
 }
 
-fn from_gguf(root: &Keys, hidden: usize) -> Result<Option<Config>> {
+fn from_gguf(root: &Keys, hidden: usize) -> Result<Option<TowerConfig>> {
     if root.get("general.architecture", Metadata::string)? != Some("clip") {
         return Ok(None);
     }
@@ -88,7 +88,7 @@ fn from_gguf(root: &Keys, hidden: usize) -> Result<Option<Config>> {
     let (width, patch_edge) =
         (keys.size("embedding_length")?, keys.within("patch_size", 1..=MAX_PATCH_EDGE)?);
     let (mean, deviation) = normalization(&keys)?;
-    Ok(Some(Config {
+    Ok(Some(TowerConfig {
         layers: keys.within("block_count", 1..=MAX_LAYERS)?,
         width,
         heads: heads(&keys, "attention.head_count", width)?,
@@ -102,7 +102,7 @@ fn from_gguf(root: &Keys, hidden: usize) -> Result<Option<Config>> {
     }))
 }
 
-fn from_folder(folder: &Folder, hidden: usize) -> Result<Option<Config>> {
+fn from_folder(folder: &Folder, hidden: usize) -> Result<Option<TowerConfig>> {
     let mut metadata = Metadata::default();
     flatten(folder.config(), "", &mut metadata);
     flatten(
@@ -124,7 +124,7 @@ fn from_folder(folder: &Folder, hidden: usize) -> Result<Option<Config>> {
     refuse_deepstack(&keys, "deepstack_visual_indexes", |layers| !layers.is_empty())?;
     let (width, (mean, deviation)) =
         (keys.size("hidden_size")?, normalization(&root.group("preprocessor_config"))?);
-    Ok(Some(Config {
+    Ok(Some(TowerConfig {
         layers: keys.within("depth", 1..=MAX_LAYERS)?,
         width,
         heads: heads(&keys, "num_heads", width)?,

@@ -1,16 +1,13 @@
 //! The tower's layers, over one chunk of an image's patches.
 
+use riffle_formats::Tensor;
 use riffle_ops::{Activation, Backend, KvInputs, LayerNorm, Step};
 
-use super::config::{Config, MERGE};
-use super::plan::{self, Affine, Plan};
+use super::config::{MERGE, TowerConfig};
 use crate::Result;
-use crate::weights::Loader;
-
-pub struct Linear<B: Backend> {
-    pub matrix: B::Matrix,
-    pub bias: B::Vector,
-}
+use crate::config::Name;
+use crate::loader::Loader;
+use crate::nn::Linear;
 
 pub struct Block<B: Backend> {
     attention_norm: LayerNorm<B>,
@@ -43,7 +40,7 @@ pub struct Chunk<B: Backend> {
 }
 
 /// What chunks and layers take turns with.
-pub struct Scratch<B: Backend> {
+pub struct TowerScratch<B: Backend> {
     /// One layer's keys and values, for the whole image.
     pub pages: B::KvPages,
     /// Each `[rows, width]`.
@@ -53,74 +50,74 @@ pub struct Scratch<B: Backend> {
     pub hidden: B::Buffer,
 }
 
-fn load_norm<B: Backend>(loader: &mut Loader<B>, norm: &Affine, epsilon: f32) -> Result<LayerNorm<B>> {
-    Ok(LayerNorm { weight: loader.vector(&norm.weight)?, bias: loader.vector(&norm.bias)?, epsilon })
-}
-
-impl<B: Backend> Linear<B> {
-    fn load(loader: &mut Loader<B>, affine: &Affine) -> Result<Self> {
-        Ok(Self { matrix: loader.matrix(&affine.weight)?, bias: loader.vector(&affine.bias)? })
-    }
-
-    fn apply(&self, backend: &mut B, x: &B::Buffer, activation: Activation, out: &mut B::Buffer) {
-        backend.matmul(x, &mut [(&self.matrix, out)]);
-        backend.add_bias(&self.bias, activation, out);
-    }
-
-    pub fn add(&self, backend: &mut B, x: &B::Buffer, sum: &mut B::Buffer) {
-        backend.matmul_add(x, &self.matrix, sum);
-        backend.add_bias(&self.bias, Activation::Identity, sum);
-    }
+fn load_norm<B: Backend>(loader: &mut Loader<B>, stem: Name, config: &TowerConfig) -> Result<LayerNorm<B>> {
+    let mut vector = |ending| {
+        let [gguf, hugging_face] = stem.map(|stem| format!("{stem}.{ending}"));
+        loader.vector([&gguf, &hugging_face], config.width)
+    };
+    Ok(LayerNorm { weight: vector("weight")?, bias: vector("bias")?, epsilon: config.epsilon })
 }
 
 impl<B: Backend> Block<B> {
-    pub fn load(loader: &mut Loader<B>, block: &plan::Block, epsilon: f32) -> Result<Self> {
-        let [query, key, value] = &block.query_key_value;
+    pub fn load(loader: &mut Loader<B>, config: &TowerConfig) -> Result<Self> {
+        let TowerConfig { width, ffn_width, .. } = *config;
+        // The file has them as one, but queries are made later than keys and values.
+        let matrices = loader.tensors.claim(["attn_qkv.weight", "attn.qkv.weight"], &[3 * width, width]);
+        let biases = loader.tensors.claim(["attn_qkv.bias", "attn.qkv.bias"], &[3 * width]);
+        let biases = biases.map(|biases| Tensor::from_f32(&[3, width], &biases.to_f32()));
+        let mut third = |index: usize| -> Result<_> {
+            let matrix = loader.place(matrices.rows(index * width..(index + 1) * width))?;
+            Ok(Linear {
+                matrix,
+                bias: Some(loader.place_vector(biases.rows(index..index + 1), |values| values)?),
+            })
+        };
         Ok(Self {
-            attention_norm: load_norm(loader, &block.attention_norm, epsilon)?,
-            query: Linear::load(loader, query)?,
-            key: Linear::load(loader, key)?,
-            value: Linear::load(loader, value)?,
-            attention_out: Linear::load(loader, &block.attention_out)?,
-            ffn_norm: load_norm(loader, &block.ffn_norm, epsilon)?,
-            up: Linear::load(loader, &block.up)?,
-            down: Linear::load(loader, &block.down)?,
+            query: third(0)?,
+            key: third(1)?,
+            value: third(2)?,
+            attention_norm: load_norm(loader, ["ln1", "norm1"], config)?,
+            attention_out: Linear::load(loader, ["attn_out", "attn.proj"], [width, width], true)?,
+            ffn_norm: load_norm(loader, ["ln2", "norm2"], config)?,
+            up: Linear::load(loader, ["ffn_up", "mlp.linear_fc1"], [ffn_width, width], true)?,
+            down: Linear::load(loader, ["ffn_down", "mlp.linear_fc2"], [width, ffn_width], true)?,
         })
     }
 
     /// Every chunk must do this before any can [`advance`](Self::advance).
-    pub fn store_kv(&self, backend: &mut B, step: &Step, chunk: &Chunk<B>, scratch: &mut Scratch<B>) {
-        let Scratch { pages, normed, projected: [keys, values], .. } = scratch;
+    pub fn store_kv(&self, backend: &mut B, step: &Step, chunk: &Chunk<B>, scratch: &mut TowerScratch<B>) {
+        let TowerScratch { pages, normed, projected: [keys, values], .. } = scratch;
         backend.layer_norm(&chunk.residual, &self.attention_norm, normed);
-        self.key.apply(backend, normed, Activation::Identity, keys);
-        self.value.apply(backend, normed, Activation::Identity, values);
+        self.key.activate(backend, normed, Activation::Identity, keys);
+        self.value.activate(backend, normed, Activation::Identity, values);
         let inputs = KvInputs { entries: Some([&*keys, &*values]), rotations: &chunk.rotations, norms: None };
         backend.store_kv(step, inputs, pages);
     }
 
-    pub fn advance(&self, backend: &mut B, step: &Step, chunk: &mut Chunk<B>, scratch: &mut Scratch<B>) {
-        let Scratch { pages, normed, projected: [queries, heads], hidden } = scratch;
+    pub fn advance(&self, backend: &mut B, step: &Step, chunk: &mut Chunk<B>, scratch: &mut TowerScratch<B>) {
+        let TowerScratch { pages, normed, projected: [queries, heads], hidden } = scratch;
         let Chunk { residual, rotations } = chunk;
         backend.layer_norm(residual, &self.attention_norm, normed);
-        self.query.apply(backend, normed, Activation::Identity, queries);
+        self.query.activate(backend, normed, Activation::Identity, queries);
         backend.attention(step, queries, KvInputs { entries: None, rotations, norms: None }, pages, heads);
         self.attention_out.add(backend, heads, residual);
 
         backend.layer_norm(residual, &self.ffn_norm, normed);
-        self.up.apply(backend, normed, Activation::GeluTanh, hidden);
+        self.up.activate(backend, normed, Activation::GeluTanh, hidden);
         self.down.add(backend, hidden, residual);
     }
 }
 
 impl<B: Backend> Merger<B> {
-    pub fn load(loader: &mut Loader<B>, plan: &Plan, tokens: usize) -> Result<Self> {
-        let Config { width, output, epsilon, .. } = plan.config;
+    pub fn load(loader: &mut Loader<B>, config: &TowerConfig, tokens: usize) -> Result<Self> {
+        let TowerConfig { width, output, .. } = *config;
+        let merged = MERGE.pow(2) * width;
         Ok(Self {
-            norm: load_norm(loader, &plan.merger_norm, epsilon)?,
-            first: Linear::load(loader, &plan.merger[0])?,
-            second: Linear::load(loader, &plan.merger[1])?,
-            joined: loader.backend.buffer(tokens, MERGE.pow(2) * width)?,
-            hidden: loader.backend.buffer(tokens, MERGE.pow(2) * width)?,
+            norm: load_norm(loader, ["v.post_ln", "merger.norm"], config)?,
+            first: Linear::load(loader, ["mm.0", "merger.linear_fc1"], [merged, merged], true)?,
+            second: Linear::load(loader, ["mm.2", "merger.linear_fc2"], [output, merged], true)?,
+            joined: loader.backend.buffer(tokens, merged)?,
+            hidden: loader.backend.buffer(tokens, merged)?,
             tokens: loader.backend.buffer(tokens, output)?,
             rows: Vec::with_capacity(tokens),
             width,
@@ -128,8 +125,14 @@ impl<B: Backend> Merger<B> {
     }
 
     /// Makes a token of every four patches.
-    pub fn merge(&mut self, backend: &mut B, patches: usize, chunk: &Chunk<B>, scratch: &mut Scratch<B>) {
-        let Scratch { normed, projected: [corners, _], .. } = scratch;
+    pub fn merge(
+        &mut self,
+        backend: &mut B,
+        patches: usize,
+        chunk: &Chunk<B>,
+        scratch: &mut TowerScratch<B>,
+    ) {
+        let TowerScratch { normed, projected: [corners, _], .. } = scratch;
         backend.layer_norm(&chunk.residual, &self.norm, normed);
         for corner in 0..MERGE.pow(2) {
             self.rows.clear();
@@ -137,7 +140,7 @@ impl<B: Backend> Merger<B> {
             backend.gather(normed, &self.rows, corners);
             backend.tap(corners, corner * self.width, &mut self.joined);
         }
-        self.first.apply(backend, &self.joined, Activation::GeluErf, &mut self.hidden);
-        self.second.apply(backend, &self.hidden, Activation::Identity, &mut self.tokens);
+        self.first.activate(backend, &self.joined, Activation::GeluErf, &mut self.hidden);
+        self.second.activate(backend, &self.hidden, Activation::Identity, &mut self.tokens);
     }
 }

@@ -6,26 +6,28 @@
 
 mod config;
 mod layers;
+mod patch_embedding;
 mod patches;
-mod plan;
+mod spec;
 
 use std::ops::Range;
 
 use riffle_ops::{Backend, KvFormat, PAGE_TOKENS, Place, Rotary, Step};
 
-use config::{CHANNELS, Config, MERGE};
-use layers::{Block, Chunk, Linear, Merger, Scratch};
+use config::{CHANNELS, MERGE, TowerConfig};
+use layers::{Block, Chunk, Merger, TowerScratch};
 use patches::Patches;
-pub use plan::Plan;
+pub use spec::TowerSpec;
 
-use crate::weights::Loader;
+use crate::loader::{Component, Loader};
+use crate::nn::Linear;
 use crate::{Encoding, Error, Result, VisionShape};
 
 const TOKEN_PATCHES: usize = MERGE * MERGE;
 
 pub struct Tower<B: Backend> {
     pub shape: VisionShape,
-    config: Config,
+    config: TowerConfig,
     rotary: Rotary,
     patches: Patches,
     patch_embedding: Linear<B>,
@@ -35,7 +37,7 @@ pub struct Tower<B: Backend> {
     chunks: Vec<Chunk<B>>,
     /// `[rows, patch_len]`
     pixels: B::Buffer,
-    scratch: Scratch<B>,
+    scratch: TowerScratch<B>,
     /// It never has rows. Submitting it waits for the device.
     nothing: B::Buffer,
     step: Step,
@@ -53,18 +55,31 @@ enum Stage {
 }
 
 impl<B: Backend> Tower<B> {
-    pub fn load(loader: &mut Loader<B>, plan: &Plan) -> Result<Self> {
-        let (config @ Config { width, epsilon, .. }, patches) =
-            (plan.config, plan.max_tokens * TOKEN_PATCHES);
+    pub fn load<'a>(loader: &mut Loader<'a, B>, spec: &'a TowerSpec) -> Result<Self> {
+        loader.open(Component::Tower, &spec.tensors, &spec.config)?;
+        let (config @ TowerConfig { width, table_edge, .. }, patches) =
+            (spec.tower, spec.max_tokens * TOKEN_PATCHES);
         let rows = patches.min(loader.capacity.rows / TOKEN_PATCHES * TOKEN_PATCHES);
         if rows == 0 {
             return Err(Error::Rows { rows: TOKEN_PATCHES, limit: loader.capacity.rows });
         }
-        let matrix = loader.matrix(&plan.patch_matrix(loader.is_dry_run))?;
-        let patch_embedding = Linear { matrix, bias: loader.vector(&plan.patch_bias)? };
-        let blocks =
-            plan.blocks.iter().map(|block| Block::load(loader, block, epsilon)).collect::<Result<_>>()?;
-        let merger = Merger::load(loader, plan, rows / TOKEN_PATCHES)?;
+        let patch_embedding = patch_embedding::load(loader, spec)?;
+        let positions =
+            loader.tensors.claim(["v.position_embd.weight", "pos_embed.weight"], &[table_edge.pow(2), width]);
+        let source = spec.config.source;
+        let block = |index| {
+            let prefix = format!("{}{}.{index}.", source.prefix(), source.pick(["v.blk", "blocks"]));
+            loader.under(prefix, |loader| Block::load(loader, &config))
+        };
+        let blocks = (0..config.layers).map(block).collect::<Result<_>>()?;
+        let merger = Merger::load(loader, &config, rows / TOKEN_PATCHES)?;
+        loader
+            .tensors
+            .refuse_unclaimed(|_| Some("has no place in the vision tower that the keys describe".into()));
+        loader.tensors.stop_at_fault()?;
+        let (positions, merged_len) = (positions.tensor().clone(), rows / TOKEN_PATCHES * config.output);
+        loader.cost.host +=
+            positions.stored_bytes() + (Patches::len(&config, rows) + merged_len) * size_of::<f32>();
 
         // These keys are never kept, so int8 would save too little to be worth its error.
         let format = if loader.kv_format == KvFormat::F32 { KvFormat::F32 } else { KvFormat::Bf16 };
@@ -74,17 +89,17 @@ impl<B: Backend> Tower<B> {
         let chunk =
             |_| Ok(Chunk { residual: buffer(width)?, rotations: buffer(2 * attention.rotary_pairs)? });
         Ok(Self {
-            shape: plan.shape(),
+            shape: spec.shape(),
             config,
             rotary: config.rotary(),
-            patches: Patches::new(config, plan.positions.clone(), rows),
+            patches: Patches::new(config, positions, rows),
             patch_embedding,
             blocks,
             merger,
             chunk_rows: rows,
             chunks: (0..patches.div_ceil(rows)).map(chunk).collect::<Result<_>>()?,
             pixels: buffer(config.patch_len())?,
-            scratch: Scratch {
+            scratch: TowerScratch {
                 pages: all_pages,
                 normed: buffer(width)?,
                 projected: [buffer(width)?, buffer(width)?],
@@ -93,14 +108,8 @@ impl<B: Backend> Tower<B> {
             nothing: buffer(1)?,
             step: Step::default(),
             counting: (0..pages.max(rows) as u32).collect(),
-            merged: Vec::with_capacity(rows / TOKEN_PATCHES * config.output),
+            merged: Vec::with_capacity(merged_len),
         })
-    }
-
-    /// What it holds outside the back end.
-    pub fn host_bytes(plan: &Plan, rows: usize) -> usize {
-        let values = Patches::len(&plan.config, rows) + rows / TOKEN_PATCHES * plan.config.output;
-        plan.positions.stored_bytes() + values * size_of::<f32>()
     }
 
     /// See [`Model::encode`](crate::Model::encode).
@@ -140,7 +149,7 @@ impl<B: Backend> Tower<B> {
     }
 
     fn patch_macs(&self, stage: Stage, patches: usize) -> usize {
-        let Config { width, ffn_width, output, .. } = self.config;
+        let TowerConfig { width, ffn_width, output, .. } = self.config;
         width
             * match stage {
                 Stage::Embed => self.config.patch_len(),

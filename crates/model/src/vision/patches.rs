@@ -4,11 +4,11 @@ use std::ops::Range;
 
 use riffle_formats::Tensor;
 
-use super::config::{CHANNELS, Config, MERGE};
+use super::config::{CHANNELS, MERGE, TowerConfig};
 use crate::Grid;
 
 pub struct Patches {
-    config: Config,
+    config: TowerConfig,
     /// `[table_edge², width]`
     table: Tensor,
     entry: Vec<f32>,
@@ -30,13 +30,13 @@ fn neighbours(index: usize, patches: usize, entries: usize) -> [(usize, f32); 2]
 }
 
 impl Patches {
-    pub fn new(config: Config, table: Tensor, rows: usize) -> Self {
+    pub fn new(config: TowerConfig, table: Tensor, rows: usize) -> Self {
         let (entry, values) = (vec![0.0; config.width], Vec::with_capacity(Self::len(&config, rows)));
         Self { config, table, entry, values, places: Vec::with_capacity(rows) }
     }
 
     /// The values that it holds.
-    pub fn len(config: &Config, rows: usize) -> usize {
+    pub fn len(config: &TowerConfig, rows: usize) -> usize {
         rows * config.width.max(config.patch_len())
     }
 
@@ -49,7 +49,7 @@ impl Patches {
 
     /// `[patches, channel, y, x]`, normalized.
     pub fn pixels(&mut self, rgb: &[u8], grid: Grid, patches: Range<usize>) -> &[f32] {
-        let Config { patch_edge: edge, mean, deviation, .. } = self.config;
+        let TowerConfig { patch_edge: edge, mean, deviation, .. } = self.config;
         let line = grid.columns * self.config.token_edge();
         self.values.clear();
         for (y, x) in patches.map(|patch| place(grid, patch)) {
@@ -68,7 +68,7 @@ impl Patches {
 
     /// `[patches, width]`, interpolated.
     pub fn positions(&mut self, grid: Grid, patches: Range<usize>) -> &[f32] {
-        let Config { width, table_edge, .. } = self.config;
+        let TowerConfig { width, table_edge, .. } = self.config;
         self.values.clear();
         self.values.resize(patches.len() * width, 0.0);
         for ((y, x), out) in patches.map(|patch| place(grid, patch)).zip(self.values.chunks_mut(width)) {

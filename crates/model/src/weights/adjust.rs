@@ -8,9 +8,6 @@ use super::prism;
 use crate::config::Config;
 use crate::{Error, Result};
 
-/// Gemma's is the weight of the router's norm.
-const ROUTER_SCALE: &str = "ffn_gate_inp.scale";
-
 pub fn adjusted(checkpoint: &Checkpoint, config: &Config) -> Result<BTreeMap<String, Tensor>> {
     let mut tensors = checkpoint.tensors().clone();
     if let Checkpoint::Gguf(_) = checkpoint {
@@ -22,7 +19,7 @@ pub fn adjusted(checkpoint: &Checkpoint, config: &Config) -> Result<BTreeMap<Str
 /// `X.scale` multiplies `X.weight`. `X.input_scale` is for activations narrower than riffle's.
 fn fold_scales(tensors: &mut BTreeMap<String, Tensor>, config: &Config) -> Result<()> {
     tensors.retain(|name, _| !name.ends_with(".input_scale"));
-    let is_factor = |name: &&String| !(config.gemma.is_some() && name.ends_with(ROUTER_SCALE));
+    let is_factor = |name: &&String| !config.unfolded_scale.is_some_and(|ending| name.ends_with(ending));
     let stems = tensors.keys().filter(is_factor).filter_map(|name| name.strip_suffix(".scale"));
     for stem in Vec::from_iter(stems.map(String::from)) {
         let (name, weight_name) = (format!("{stem}.scale"), format!("{stem}.weight"));

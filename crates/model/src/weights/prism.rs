@@ -6,7 +6,8 @@ use std::sync::Arc;
 
 use riffle_formats::{Checkpoint, Folder, HadamardRotation, Metadata, Regrouping, Tensor};
 
-use crate::config::{Config, Keys};
+use super::Tensors;
+use crate::config::{Config, Keys, gguf_delta_shape};
 use crate::{Error, Result};
 
 /// Of Prism's MLX checkpoints.
@@ -28,8 +29,6 @@ const KNOWN: [&str; 11] = [
     "tied_output",
 ];
 
-type Tensors = BTreeMap<String, Tensor>;
-
 /// For the kinds of file that are never run with a rotation of their own.
 pub fn refuse(checkpoint: &Checkpoint) -> Result<()> {
     let Checkpoint::Gguf(file) = checkpoint else { return Ok(()) };
@@ -42,13 +41,14 @@ pub fn refuse(checkpoint: &Checkpoint) -> Result<()> {
 pub fn rotate(checkpoint: &Checkpoint, config: &Config, tensors: &mut Tensors) -> Result<()> {
     match checkpoint {
         Checkpoint::Gguf(file) => {
-            let keys = Keys::new(file.metadata()).group("prism");
+            let root = Keys::new(file.metadata());
+            let (keys, model) = (root.group("prism"), root.group(config.architecture));
             let is_known =
                 |key: &&str| key.strip_prefix("prism.hadamard.").is_some_and(|key| KNOWN.contains(&key));
             if let Some(key) = keys.names().find(|key| !is_known(key)) {
                 return Err(Error::key(key, "says something of the weights that is not supported"));
             }
-            keys.first().map_or(Ok(()), |_| rotate_gguf(&keys.group("hadamard"), config, tensors))
+            keys.first().map_or(Ok(()), |_| rotate_gguf(&keys.group("hadamard"), &model, tensors))
         }
         Checkpoint::Folder(folder) if folder.config()["model_type"] == MODEL_TYPE => {
             rotate_pack(folder, tensors)
@@ -57,13 +57,13 @@ pub fn rotate(checkpoint: &Checkpoint, config: &Config, tensors: &mut Tensors) -
     }
 }
 
-/// Matrices of one basis share it, and so share the work of turning their input.
+/// Matrices with equal rotations share one, and so share the work of rotating their input.
 #[derive(Default)]
-struct Bases(BTreeMap<(Regrouping, usize, Vec<bool>), Arc<HadamardRotation>>);
+struct Rotations(BTreeMap<(Regrouping, usize, Vec<bool>), Arc<HadamardRotation>>);
 
-impl Bases {
-    fn give(&mut self, name: &str, tensor: &mut Tensor, basis: HadamardRotation) -> Result<()> {
-        let (width, block) = (tensor.columns(), basis.block);
+impl Rotations {
+    fn attach(&mut self, name: &str, tensor: &mut Tensor, rotation: HadamardRotation) -> Result<()> {
+        let (width, block) = (tensor.columns(), rotation.block);
         if tensor.shape().len() < 2 || name.contains("conv1d") {
             return Err(Error::tensor(name, "is listed as rotated, but is not a matrix"));
         }
@@ -73,14 +73,14 @@ impl Bases {
                 format!("has rows of {width}, which are not whole Hadamard blocks of {block}"),
             ));
         }
-        let signs = basis.scales.iter().map(|sign| sign.is_sign_negative()).collect();
-        let shared = self.0.entry((basis.regrouping, block, signs)).or_insert_with(|| basis.into());
+        let signs = rotation.scales.iter().map(|sign| sign.is_sign_negative()).collect();
+        let shared = self.0.entry((rotation.regrouping, block, signs)).or_insert_with(|| rotation.into());
         *tensor = tensor.with_rotation(shared.clone());
         Ok(())
     }
 }
 
-fn rotate_gguf(keys: &Keys, config: &Config, tensors: &mut Tensors) -> Result<()> {
+fn rotate_gguf(keys: &Keys, model: &Keys, tensors: &mut Tensors) -> Result<()> {
     let required = |key, supported: &[&str]| keys.choice(key, supported)?.ok_or_else(|| keys.missing(key));
     let (version, is_tied) = (keys.within("version", 1..=2)?, keys.is_set("tied_output")?);
     if (version == 2) != is_tied {
@@ -96,9 +96,10 @@ fn rotate_gguf(keys: &Keys, config: &Config, tensors: &mut Tensors) -> Result<()
     }
     let is_explicit = required("sign_mode", &["explicit", "identity"])? == "explicit";
     let signs = is_explicit.then(|| signs_by_width(keys)).transpose()?;
-    let delta = if keys.is_set("gdn_v_grouped")? { config.delta() } else { None };
+    let is_regrouped = keys.is_set("gdn_v_grouped")? && model.has("ssm.inner_size");
+    let delta = is_regrouped.then(|| gguf_delta_shape(model)).transpose()?;
 
-    let mut bases = Bases::default();
+    let mut rotations = Rotations::default();
     for (key, name) in listed(keys, is_tied, tensors.contains_key("output.weight"))? {
         let absent = || keys.refuse(key, format!("lists {name:?}, which is not in the file"));
         let tensor = tensors.get_mut(name).ok_or_else(absent)?;
@@ -118,7 +119,7 @@ fn rotate_gguf(keys: &Keys, config: &Config, tensors: &mut Tensors) -> Result<()
                 },
                 None => Regrouping::none(width),
             };
-        bases.give(name, tensor, HadamardRotation { regrouping, scales, block })?;
+        rotations.attach(name, tensor, HadamardRotation { regrouping, scales, block })?;
     }
     Ok(())
 }
@@ -172,7 +173,7 @@ fn signs_by_width(keys: &Keys) -> Result<BTreeMap<usize, Vec<f32>>> {
 
 /// An MLX pack lists its modules, and each has its own signs.
 fn rotate_pack(folder: &Folder, tensors: &mut Tensors) -> Result<()> {
-    let (config, mut bases) = (folder.config(), Bases::default());
+    let (config, mut rotations) = (folder.config(), Rotations::default());
     for (key, supported) in [("schema_version", &["1", "2"][..]), ("gdn_activation_layout", &["\"grouped\""])]
     {
         if let Some(value) = config.get(key).filter(|value| !supported.contains(&&*value.to_string())) {
@@ -204,7 +205,7 @@ fn rotate_pack(folder: &Folder, tensors: &mut Tensors) -> Result<()> {
                 format!("should hold {} signs of 1 or -1", tensor.columns()),
             ));
         }
-        bases.give(
+        rotations.attach(
             &name,
             tensor,
             HadamardRotation { regrouping: Regrouping::none(scales.len()), scales, block: block as usize },

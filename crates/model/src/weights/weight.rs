@@ -1,20 +1,54 @@
-//! One weight in its file, and the form it takes once loaded.
+//! One weight in its file, and the type that it has once loaded.
+
+use std::ops::Range;
 
 use riffle_formats::{DType, Tensor};
 
-use super::Kind;
-use crate::config::{Config, Source};
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WeightKind {
+    Matrix,
+    /// A matrix for each expert.
+    Experts,
+    /// A matrix that is never quantized at load, such as a router, whose errors would change which experts run.
+    Exact,
+    Vector,
+}
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Weight {
-    pub(super) kind: Kind,
+    pub kind: WeightKind,
     /// One matrix, or one for each expert, all of one shape and type. A vector is a matrix of one row.
-    pub(super) stack: Vec<Tensor>,
+    ///
+    /// Empty if the tensor is faulty, so that a check can go on to the next. Such a model is never loaded.
+    pub stack: Vec<Tensor>,
 }
 
 impl Weight {
-    pub fn single(kind: Kind, tensor: &Tensor) -> Self {
-        Self { kind, stack: vec![tensor.slice_rows(0..tensor.rows())] }
+    pub fn matrix(tensor: Option<Tensor>) -> Self {
+        let stack = tensor.iter().map(|tensor| tensor.slice_rows(0..tensor.rows())).collect();
+        Self { kind: WeightKind::Matrix, stack }
+    }
+
+    pub fn exact(self) -> Self {
+        Self { kind: WeightKind::Exact, ..self }
+    }
+
+    pub fn map(&self, change: impl Fn(&Tensor) -> Tensor) -> Self {
+        Self { kind: self.kind, stack: self.stack.iter().map(change).collect() }
+    }
+
+    pub fn rows(&self, rows: Range<usize>) -> Self {
+        self.map(|tensor| tensor.slice_rows(rows.clone()))
+    }
+
+    pub fn scaled(&self, factor: f32) -> Self {
+        self.map(|tensor| tensor.scaled(&[factor]))
+    }
+
+    /// With a factor for each matrix of the stack.
+    pub fn scaled_each(&self, factors: &[f32]) -> Self {
+        let stack = self.stack.iter().zip(factors).map(|(matrix, &factor)| matrix.scaled(&[factor]));
+        Self { kind: self.kind, stack: stack.collect() }
     }
 
     /// As it is stored. Of experts, the first.
@@ -23,34 +57,25 @@ impl Weight {
     }
 
     pub fn values(&self) -> usize {
-        self.stack.len() * self.stack[0].rows() * self.stack[0].columns()
+        self.stack.len() * self.tensor().rows() * self.tensor().columns()
     }
 
     pub fn bytes(&self, to_q8_0: bool) -> usize {
         self.loaded_dtype(to_q8_0).bytes_for(self.values())
     }
 
-    fn loaded_dtype(&self, to_q8_0: bool) -> DType {
-        let (stored, columns) = (self.stack[0].dtype(), self.stack[0].columns());
-        let convertible = stored.is_float() && columns.is_multiple_of(DType::Q8_0.block_len());
-        match self.kind {
-            Kind::Matrix | Kind::Experts if to_q8_0 && convertible => DType::Q8_0,
-            kind if kind.is_matrix() => stored,
-            _ => DType::F32,
-        }
-    }
-
     /// Whether it is a matrix that a back end can use straight from the file.
     pub fn can_stay_mapped(&self, to_q8_0: bool) -> bool {
-        self.kind.is_matrix() && self.loaded_dtype(to_q8_0) == self.stack[0].dtype()
+        self.kind != WeightKind::Vector && self.loaded_dtype(to_q8_0) == self.tensor().dtype()
     }
 
     pub fn is_experts(&self) -> bool {
-        self.kind == Kind::Experts
+        self.kind == WeightKind::Experts
     }
 
-    pub(super) fn matrices(&self, to_q8_0: bool) -> Vec<Tensor> {
-        if self.loaded_dtype(to_q8_0) == self.stack[0].dtype() {
+    /// The stack in its loaded type.
+    pub fn matrices(&self, to_q8_0: bool) -> Vec<Tensor> {
+        if self.loaded_dtype(to_q8_0) == self.tensor().dtype() {
             return self.stack.clone();
         }
         let convert = |source: &Tensor| {
@@ -62,8 +87,8 @@ impl Weight {
     }
 
     /// Like `matrices`, but zeros stand in for a conversion's results.
-    pub(super) fn stand_ins(&self, to_q8_0: bool) -> Vec<Tensor> {
-        let (first, dtype) = (&self.stack[0], self.loaded_dtype(to_q8_0));
+    pub fn stand_ins(&self, to_q8_0: bool) -> Vec<Tensor> {
+        let (first, dtype) = (self.tensor(), self.loaded_dtype(to_q8_0));
         if dtype == first.dtype() {
             return self.stack.clone();
         }
@@ -72,34 +97,30 @@ impl Weight {
     }
 
     /// What may be resident beside the back end's copy while that is made.
-    pub(super) fn source_bytes(&self, to_q8_0: bool) -> usize {
-        let stored = self.stack[0].dtype();
+    pub fn source_bytes(&self, to_q8_0: bool) -> usize {
+        let stored = self.tensor().dtype();
         let converted = if self.loaded_dtype(to_q8_0) == stored { 0 } else { self.bytes(to_q8_0) };
         stored.bytes_for(self.values()) + converted
+    }
+
+    /// Reads the values, and gives their pages of the file back to the system.
+    pub fn to_f32(&self) -> Vec<f32> {
+        let values = self.stack.iter().flat_map(Tensor::to_f32).collect();
+        self.release();
+        values
     }
 
     pub fn release(&self) {
         self.stack.iter().for_each(Tensor::release);
     }
 
-    /// The values that the operations expect, whatever the source's conventions.
-    pub fn vector(&self, config: &Config) -> Vec<f32> {
-        let tensor = &self.stack[0];
-        let values = tensor.to_f32();
-        tensor.release();
-        let lacks_one = matches!(config.source, Source::HuggingFace { is_converted: false, .. });
+    fn loaded_dtype(&self, to_q8_0: bool) -> DType {
+        let (stored, columns) = (self.tensor().dtype(), self.tensor().columns());
+        let is_convertible = stored.is_float() && columns.is_multiple_of(DType::Q8_0.block_len());
         match self.kind {
-            Kind::Norm if lacks_one && config.architecture.is_qwen() => {
-                values.iter().map(|value| 1.0 + value).collect()
-            }
-            Kind::DecayRate if config.source != Source::Gguf => {
-                values.iter().map(|value| -value.exp()).collect()
-            }
-            Kind::Conv => {
-                let taps = config.delta().expect("only DeltaNet has one").conv_taps;
-                (0..taps).flat_map(|tap| values[tap..].iter().step_by(taps).copied()).collect()
-            }
-            _ => values,
+            WeightKind::Matrix | WeightKind::Experts if to_q8_0 && is_convertible => DType::Q8_0,
+            WeightKind::Vector => DType::F32,
+            _ => stored,
         }
     }
 }

@@ -2,28 +2,18 @@
 //! have the rest. `scripts/gemma_fixtures.py` makes the fixtures.
 
 use riffle_formats::{Checkpoint, Value};
-use riffle_model::{Capacity, Model, ModelSpec, Result};
-use riffle_ops::{KvFormat, PAGE_TOKENS, Place, Scalar};
+use riffle_model::{Capacity, ModelSpec, Result, StateFormat};
+use riffle_ops::{KvFormat, Place, Scalar};
 use serde_json::json;
 
 use crate::mtp::golden::{Golden, TOLERANCE, ask};
-use crate::run::{self, CAPACITY, PAGES, assert_identical, cpu, feed, load, place};
+use crate::run::{self, CAPACITY, assert_identical, copy, cpu, feed, load, place};
 use crate::{edit, fixture, mtp, reference};
 
 const NAMES: [&str; 2] = ["gemma4-moe", "gemma4-small"];
 
 fn drafted(model: &str, draft: &str) -> Result<ModelSpec> {
     fixture::read(&fixture::gguf(model))?.exact_draft().with_draft(&Checkpoint::open(&fixture::gguf(draft))?)
-}
-
-fn copy(source: &mut dyn Model, from: usize, target: &mut dyn Model, to: usize, length: usize) {
-    let (mut bytes, mut values) = (vec![0; source.page_bytes()], vec![0.0; source.state_len()]);
-    for (&from, &to) in PAGES[from].iter().zip(&PAGES[to]).take(length.div_ceil(PAGE_TOKENS)) {
-        source.export_page(from, &mut bytes).unwrap();
-        target.import_page(&bytes, to);
-    }
-    source.export_state(from, &mut values).unwrap();
-    target.import_state(&values, to);
 }
 
 #[test]
@@ -53,7 +43,7 @@ fn an_assistant_changes_no_logit_and_goes_on_from_an_import() {
             feed(&mut *load(&fixture::read(&fixture::gguf(name)).unwrap(), cpu(1)), &tokens, place(0, 0));
         assert_identical(&feed(&mut *model, &tokens, place(0, 0)), &plain, name);
         golden.feed(&mut *model, 0, 0..35);
-        copy(&mut *model, 0, &mut *other, 2, 35);
+        copy((&mut *model, 0), (&mut *other, 2), 35, StateFormat::Fp32);
         assert!(golden.error(&mut *other, &[ask(2, 35)]) < TOLERANCE);
     }
 }
@@ -75,7 +65,8 @@ fn rings_wrap_with_rejected_rows_and_move_between_sizes() {
             logits.extend_from_slice(&verified[..3]);
             assert_identical(&logits, &whole[past..past + 23], &format!("{name}, turn {turn}"));
             past += 23;
-            copy(&mut **model, slot, &mut **next, (slot + 1) % 3, past);
+            // Windows are not floats, so this format rounds nothing.
+            copy((&mut **model, slot), (&mut **next, (slot + 1) % 3), past, StateFormat::Bf16);
             models.reverse();
         }
     }
@@ -93,7 +84,7 @@ fn a_published_checkpoint_has_older_keys_towers_and_unused_projections() {
         *tensors = renamed.chain([("model.vision_tower.std_bias".into(), edit::zeros(&[8]))]).collect();
     });
     assert!(reference::worst_error("gemma4-moe", published.spec(), Scalar) < TOLERANCE);
-    assert!(!published.spec().can_see());
+    assert!(!published.spec().expects_tower());
     let unused = edit::gguf("gemma4-small", |_, tensors| {
         _ = tensors.insert("blk.5.attn_k.weight".into(), edit::zeros(&[64, 32]))
     });
@@ -129,7 +120,6 @@ fn what_would_not_run_correctly_is_refused_by_name() {
         .is_refused("a Gemma 4 assistant draft, not a language model");
     edit::folder("gemma4-moe-assistant", |_, _| ())
         .is_refused("a Gemma 4 assistant draft, not a language model");
-    for (model, draft) in [("qwen35", "gemma4-moe-assistant"), ("gemma4-moe", "dflash2")] {
-        assert!(drafted(model, draft).unwrap_err().to_string().contains("go only with each other"));
-    }
+    let message = drafted("qwen35", "gemma4-moe-assistant").unwrap_err().to_string();
+    assert_eq!(message, "tensor blk.0.attn_q.weight has 4 heads of 16, which cannot read the model's keys");
 }

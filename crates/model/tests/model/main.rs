@@ -11,6 +11,7 @@ mod reference;
 mod refused_folders;
 mod refused_ggufs;
 mod run;
+mod runner;
 mod schedule;
 mod sizes;
 mod types;

@@ -26,7 +26,7 @@ fn array(values: &[i32]) -> Value {
 #[test]
 fn unknown_architectures() {
     with_key("llama", "general.architecture", text("mamba\n2")).is_refused(
-        r#"key general.architecture is "mamba\n2", which is not supported (supported: llama, qwen35, qwen35moe, gemma4)"#,
+        r#"key general.architecture is "mamba\n2", which is not supported (supported: llama, qwen35, qwen35moe, gemma4"#,
     );
     edit::gguf("llama", |keys, _| _ = keys.remove("general.architecture"))
         .is_refused("key general.architecture is missing");

@@ -1,8 +1,8 @@
 //! Feeds tokens to a model and collects whole rows of logits.
 
 use riffle_cpu::{Cpu, Settings};
-use riffle_model::{Capacity, Model, ModelSpec};
-use riffle_ops::{Backend, Candidates, KvFormat, LogitsRequest, Place, Scalar, Step};
+use riffle_model::{Capacity, Model, ModelSpec, StateFormat};
+use riffle_ops::{Backend, Candidates, KvFormat, LogitsRequest, PAGE_TOKENS, Place, Scalar, Step};
 
 pub const CAPACITY: Capacity = Capacity { rows: 320, outputs: 320, pages: 30, slots: 3, speculative_rows: 8 };
 
@@ -50,6 +50,24 @@ pub fn feed(model: &mut dyn Model, tokens: &[u32], place: Place) -> Logits {
     let mut step = Step::default();
     step.push(tokens, place, tokens.len());
     forward(model, &step)
+}
+
+/// Moves a sequence of this length from one model's slot to another's.
+pub fn copy(
+    (source, from): (&mut dyn Model, usize),
+    (target, to): (&mut dyn Model, usize),
+    length: usize,
+    format: StateFormat,
+) {
+    let mut page = vec![0; source.page_bytes()];
+    for (&from, &to) in PAGES[from].iter().zip(&PAGES[to]).take(length.div_ceil(PAGE_TOKENS)) {
+        source.export_page(from, &mut page).unwrap();
+        target.import_page(&page, to);
+    }
+    // An export may start at any address.
+    let state = &mut vec![0; from + source.state_size().bytes(format)][from..];
+    source.export_state(from, format, state).unwrap();
+    target.import_state(state, format, to);
 }
 
 pub fn scalar_logits(spec: &ModelSpec) -> Logits {

@@ -1,11 +1,11 @@
 //! On the CPU, a row's logits have the same bits however the work was scheduled.
 
 use riffle_formats::DType;
-use riffle_model::{Model, ModelSpec};
-use riffle_ops::{KvFormat, PAGE_TOKENS, Place, Step};
+use riffle_model::{Model, ModelSpec, StateFormat};
+use riffle_ops::{KvFormat, Place, Step};
 
 use crate::fixture;
-use crate::run::{self, CAPACITY, Logits, PAGES, assert_identical, cpu, feed, place};
+use crate::run::{self, CAPACITY, Logits, assert_identical, cpu, feed, place};
 
 const LENGTH: usize = 300;
 
@@ -103,16 +103,10 @@ fn export_and_import() {
     const CUT: usize = 75;
     for case in cases() {
         let (mut source, mut target) = (case.load(1), case.load(2));
-        feed(&mut *source, &case.tokens[..CUT], place(0, 0));
+        feed(&mut *source, &case.tokens[..CUT], place(2, 0));
         feed(&mut *target, &run::tokens(1000, 100), place(1, 0));
 
-        let (mut bytes, mut values) = (vec![0; source.page_bytes()], vec![0.0; source.state_len()]);
-        for (&from, &to) in PAGES[0].iter().zip(&PAGES[1]).take(CUT.div_ceil(PAGE_TOKENS)) {
-            source.export_page(from, &mut bytes).unwrap();
-            target.import_page(&bytes, to);
-        }
-        source.export_state(0, &mut values).unwrap();
-        target.import_state(&values, 1);
+        run::copy((&mut *source, 2), (&mut *target, 1), CUT, StateFormat::Fp32);
         case.check(&feed(&mut *target, &case.tokens[CUT..], place(1, CUT)), CUT, "imported");
     }
 }

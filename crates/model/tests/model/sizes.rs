@@ -1,7 +1,7 @@
 //! What a spec says before anything is loaded.
 
 use riffle_formats::DType;
-use riffle_model::{Capacity, ModelSpec, Repackable, Traffic};
+use riffle_model::{Capacity, ModelSpec, Repackable, StateFormat, Traffic};
 use riffle_ops::{KvFormat, PAGE_TOKENS, Scalar};
 
 use crate::run::{CAPACITY, assert_identical, cpu, feed, load, place, tokens};
@@ -51,8 +51,17 @@ fn a_tied_embedding_counts_once_and_only_used_experts_are_traffic() {
 fn state_is_counted_over_the_layers_that_have_it() {
     let hybrid = fixture::read(&fixture::gguf("qwen35")).unwrap();
     assert_eq!(hybrid.page_bytes(&Scalar, KvFormat::F32), 2 * PAGE_TOKENS * 2 * 64 * F32);
-    assert_eq!(hybrid.state_bytes(&Scalar, KvFormat::F32), 2 * (6 * 16 * 16 + 3 * 160) * F32);
-    assert_eq!(fixture::read(&fixture::gguf("llama")).unwrap().state_bytes(&Scalar, KvFormat::F32), 0);
+    assert_eq!(
+        hybrid.state_size(&Scalar, KvFormat::F32).bytes(StateFormat::Fp32),
+        2 * (6 * 16 * 16 + 3 * 160) * F32
+    );
+    assert_eq!(
+        fixture::read(&fixture::gguf("llama"))
+            .unwrap()
+            .state_size(&Scalar, KvFormat::F32)
+            .bytes(StateFormat::Fp32),
+        0
+    );
 }
 
 #[test]
@@ -61,9 +70,9 @@ fn the_loaded_model_has_the_planned_sizes() {
         let spec = fixture::read(&fixture::gguf(name)).unwrap();
         for format in [KvFormat::Int8, KvFormat::Bf16, KvFormat::F32] {
             let backend = cpu(1);
-            let planned = (spec.page_bytes(&backend, format), spec.state_bytes(&backend, format));
+            let planned = (spec.page_bytes(&backend, format), spec.state_size(&backend, format));
             let model = spec.load(backend, CAPACITY, format).unwrap();
-            assert_eq!((model.page_bytes(), model.state_len() * F32), planned, "{name} {format:?}");
+            assert_eq!((model.page_bytes(), model.state_size()), planned, "{name} {format:?}");
             assert_eq!((model.capacity(), model.vocabulary()), (CAPACITY, 50));
         }
     }
@@ -99,7 +108,7 @@ fn the_demand_has_padded_weights_and_grows_with_each_part_of_the_capacity() {
             assert_eq!(growth(Capacity { pages: CAPACITY.pages + 100_000, ..CAPACITY }), 100_000 * page);
             assert!(
                 growth(Capacity { slots: CAPACITY.slots + 1, ..CAPACITY })
-                    >= spec.state_bytes(&backend, KvFormat::F32)
+                    >= spec.state_size(&backend, KvFormat::F32).bytes(StateFormat::Fp32)
             );
             assert!(growth(Capacity { outputs: CAPACITY.outputs + 1, ..CAPACITY }) >= 50 * F32);
             assert!(growth(Capacity { rows: 2 * CAPACITY.rows, ..CAPACITY }) >= CAPACITY.rows * 32 * F32);

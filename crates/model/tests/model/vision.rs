@@ -74,6 +74,14 @@ fn the_tower_matches_transformers_from_a_projector_a_checkpoint_and_mlx() {
 }
 
 #[test]
+fn a_tower_runs_beside_any_architecture() {
+    let tower = Checkpoint::open(&fixture::folder("vision").join("mmproj.gguf")).unwrap();
+    let spec =
+        fixture::read(&fixture::gguf("gemma4-moe")).unwrap().with_vision(&tower, PIXELS).unwrap().unwrap();
+    assert!(worst_error(load(&spec, cpu(2))) < TOLERANCE);
+}
+
+#[test]
 fn a_tower_in_a_subfolder_is_read_as_optiq_publishes_it() {
     const SHARDS: [&str; 2] = ["model.safetensors", "optiq/optiq_vision.safetensors"];
     let (original, folder) = (fixture::folder("mlx-vision"), tempfile::tempdir().unwrap());

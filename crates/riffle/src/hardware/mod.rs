@@ -12,7 +12,7 @@ use std::fmt;
 use anyhow::Context;
 use riffle_cpu::Cpu;
 use riffle_engine::DeviceBudget;
-use riffle_model::{Capacity, MemoryEstimate, Model, ModelSpec};
+use riffle_model::{Capacity, MemoryEstimate, Model, ModelSpec, StateSize};
 use riffle_ops::{Backend, Ceilings};
 
 use crate::plan::fallback::CudaFailed;
@@ -168,9 +168,13 @@ impl Hardware {
     }
 
     /// The sizes of an exported KV page and of a sequence's exported state.
-    pub(crate) fn export_bytes(&self, spec: &ModelSpec, format: KvFormat) -> anyhow::Result<(usize, usize)> {
+    pub(crate) fn export_bytes(
+        &self,
+        spec: &ModelSpec,
+        format: KvFormat,
+    ) -> anyhow::Result<(usize, StateSize)> {
         with_backend!(self, STEP_ROWS, dry_run, backend => {
-            Ok((spec.page_bytes(&backend, format), spec.state_bytes(&backend, format)))
+            Ok((spec.page_bytes(&backend, format), spec.state_size(&backend, format)))
         })
     }
 }

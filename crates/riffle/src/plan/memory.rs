@@ -1,7 +1,7 @@
 //! Measures what the memory plan needs to know, and puts its outcome into words.
 
 use anyhow::{Result, anyhow};
-use riffle_engine::{BatchShape, MemoryCosts, MemoryPlan, MemoryRequest, Placement, Shortfall, StateFormat};
+use riffle_engine::{BatchShape, MemoryCosts, MemoryPlan, MemoryRequest, Placement, Shortfall};
 use riffle_model::{Capacity, MemoryEstimate};
 use riffle_ops::{Candidate, PAGE_TOKENS};
 
@@ -177,7 +177,7 @@ impl Planner {
     /// What the default disk cache holds in memory on its way to and from the disk.
     pub(super) fn staging_bytes(&self) -> Result<usize> {
         let (page, state) = self.hardware.export_bytes(&self.spec, self.options.kv_format)?;
-        Ok(riffle_engine::staging_bytes(page, self.options.state_format.bytes(state / size_of::<f32>())))
+        Ok(riffle_engine::staging_bytes(page, state.bytes(self.options.state_format)))
     }
 }
 
@@ -198,8 +198,7 @@ fn queue_places(scheduler: &SchedulerOptions) -> usize {
 }
 
 fn costs(planner: &Planner) -> Result<MemoryCosts> {
-    let (page, state_bytes) = planner.hardware.export_bytes(&planner.spec, planner.options.kv_format)?;
-    let state_len = state_bytes / size_of::<f32>();
+    let (page, state) = planner.hardware.export_bytes(&planner.spec, planner.options.kv_format)?;
     let driver = if planner.hardware.uses_gpu() { DRIVER_GROWTH } else { 0 };
     let disk_bytes = planner.planned_disk.as_ref().map_or(0, |disk| disk.stats().limit as usize);
     // Unless another disk cache was asked for, every plan leaves room for the default one.
@@ -220,12 +219,7 @@ fn costs(planner: &Planner) -> Result<MemoryCosts> {
             + TOKENIZING
             + queue_places(&planner.options.scheduler) * QUEUED_TOKEN,
         page: page + PAGE_RECORD,
-        snapshot: planner.options.state_format.bytes(state_len),
-        conversion: if planner.options.state_format == StateFormat::Fp32 {
-            0
-        } else {
-            StateFormat::Fp32.bytes(state_len)
-        },
+        snapshot: state.bytes(planner.options.state_format),
     })
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Error, Result, ensure};
+use anyhow::{Context, Error, Result};
 use riffle_chat::Chat;
 use riffle_engine::{BatchShape, Disk};
 use riffle_formats::{Checkpoint, DType};
@@ -14,7 +14,7 @@ use super::identity::WeightFiles;
 use super::{Budget, DiskCache, Sources, fallback, finished};
 use crate::hardware::Hardware;
 use crate::sharing::Allowance;
-use crate::{LoadOptions, Placement, Quantization, StateFormat, machine};
+use crate::{LoadOptions, Placement, Quantization, machine};
 
 /// Layers leave the GPU rather than have an automatic context fall below this. Together with `LEAST_SHAPE`, it is
 /// the memory plan's second tier.
@@ -113,9 +113,8 @@ impl Planner {
     ) -> Result<(Budget, DiskCache)> {
         // The tower goes first, so a draft gets what memory the tower leaves.
         if let Some(chat) = chat.filter(|_| scope == Scope::WithCompanions) {
-            self.choose_tower(chat).or_else(&mut *on_fault)?;
+            self.choose_tower(chat).or_else(on_fault)?;
         }
-        self.check_state_format().or_else(on_fault)?;
         self.choose_offload().map_err(|error| self.blame(error))?;
         if scope == Scope::WithCompanions {
             self.choose_draft();
@@ -127,15 +126,6 @@ impl Planner {
         self.drop_headers();
         self.resident = machine::resident();
         Ok((Budget::plan(self).map_err(|error| self.blame(error))?, cache))
-    }
-
-    fn check_state_format(&self) -> Result<()> {
-        ensure!(
-            self.options.state_format == StateFormat::Fp32 || !self.spec.has_windows(),
-            "--state-format bf16 is for recurrent state, and {} has sliding windows; --kv-format sets their size",
-            self.name
-        );
-        Ok(())
     }
 
     /// Keeps enough of the model on the CPU that the GPU has room for a useful context and batch.

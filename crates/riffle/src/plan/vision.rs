@@ -52,7 +52,7 @@ impl Planner {
                 }
                 self.projector = Some(path.clone());
             }
-            None if vision.language_only || !self.spec.can_see() => {}
+            None if vision.language_only || !self.spec.expects_tower() => {}
             None => {
                 let outcome = self.find_tower(choices, chat);
                 self.warnings.extend(outcome.err().map(|error| format!("serving without vision: {error:#}")));
@@ -85,6 +85,12 @@ impl Planner {
         let checkpoint = super::finished::open(path)?;
         let towers = self.towers(&checkpoint, choices)?;
         anyhow::ensure!(!towers.is_empty(), "this is not a vision projector");
+        // A tower would run beside any model, but only a family that was trained with it can read its embeddings.
+        anyhow::ensure!(
+            self.spec.expects_tower(),
+            "a {} model cannot take a vision tower",
+            self.spec.architecture()
+        );
         self.files.extend(WeightFiles::of(&checkpoint));
         Ok(towers)
     }

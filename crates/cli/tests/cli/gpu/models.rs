@@ -7,7 +7,7 @@ use std::time::Duration;
 use riffle_cpu::Cpu;
 use riffle_formats::{Checkpoint, Gguf, Tensor, write_gguf};
 use riffle_gpu::{Adapter, Device, Extras, Gpu, Offload, Split};
-use riffle_model::{Capacity, Encoding, Grid, Model, ModelSpec};
+use riffle_model::{Capacity, Encoding, Grid, Model, ModelSpec, StateFormat};
 use riffle_ops::{Backend, Candidate, Candidates, Embedded, KvFormat, LogitsRequest, Place, Scalar, Step};
 
 use crate::models::fixture;
@@ -96,13 +96,14 @@ fn logits_of_a_life(model: &mut dyn Model) -> Vec<f32> {
     let mut logits = forward(model, &step_of(&[(0, 0, 37, false), (1, 0, 9, false)]), 50);
     logits.extend(forward(model, &step_of(&[(0, 37, 5, true), (1, 9, 1, false)]), 50));
     model.commit(0, 3);
-    let (mut page, mut state) = (vec![0; model.page_bytes()], vec![0.0; model.state_len()]);
+    let (mut page, mut state) =
+        (vec![0; model.page_bytes()], vec![0; model.state_size().bytes(StateFormat::Fp32)]);
     for (from, to) in PAGES[0].into_iter().zip(PAGES[2]) {
         model.export_page(from, &mut page).unwrap();
         model.import_page(&page, to);
     }
-    model.export_state(0, &mut state).unwrap();
-    model.import_state(&state, 2);
+    model.export_state(0, StateFormat::Fp32, &mut state).unwrap();
+    model.import_state(&state, StateFormat::Fp32, 2);
     if let Some(draft) = model.draft() {
         let (block, before) = (step_of(&[(2, 40, draft.rows, true)]), logits.len());
         let mut choose = |_, candidates: &mut [Candidate]| {

@@ -1,115 +1,79 @@
-//! How attention and the MLP leave the residual stream and rejoin it.
+//! What surrounds attention and the MLP in a draft's layer.
 //!
 //! DFlash 1 has `x += f(norm(x))`. DFlash 2 has `x += conv₁(f(conv₀(norm(x))))`, where each row adjusts
 //! both kernels according to its own `norm(x)`.
 
-use riffle_ops::{Backend, DynamicConv, Step};
+use riffle_ops::{Backend, DynamicConv};
 
-use super::config::{ConvShape, DflashConfig};
-use super::part::Part;
-use super::weights::Group;
+use super::config::ConvShape;
 use crate::Result;
-use crate::weights::{Kind, Loader, Weight};
+use crate::config::Name;
+use crate::loader::Loader;
+use crate::nn::{NORMED, Pass, Projection, RmsNorm};
+use crate::scratch::Scratch;
 
 pub struct Branch<B: Backend> {
-    norm: B::Vector,
-    epsilon: f32,
+    norm: RmsNorm<B>,
     convs: Option<Convs<B>>,
+    normed: Scratch,
 }
 
 struct Convs<B: Backend> {
-    tuner: B::Matrix,
+    kernel_projection: B::Matrix,
     before: DynamicConv<B>,
     after: DynamicConv<B>,
-}
-
-pub struct BranchScratch<B: Backend> {
-    /// `[block rows, hidden]`
-    normed: B::Buffer,
-    convs: Option<ConvScratch<B>>,
-}
-
-struct ConvScratch<B: Backend> {
     /// `[block rows, 2, taps, groups]`
-    adjustments: B::Buffer,
+    adjustments: Scratch,
     /// `[block rows, hidden]`: what goes into `f`, and later what comes out.
-    inner: B::Buffer,
+    inner: Scratch,
 }
 
 impl<B: Backend> Branch<B> {
+    /// The names are those of the norm, the base kernels, and the matrix that adjusts them.
     pub fn load(
         loader: &mut Loader<B>,
-        config: &DflashConfig,
-        layer: &Group,
-        [norm, base, tuner]: [Part; 3],
+        [norm, bases, projection]: [Name; 3],
+        conv: Option<ConvShape>,
     ) -> Result<Self> {
-        let convs = config
-            .conv()
-            .map(|shape| Convs::load(loader, shape, &layer[&base], &layer[&tuner]))
-            .transpose()?;
-        Ok(Self { norm: loader.vector(&layer[&norm])?, epsilon: config.epsilon, convs })
+        Ok(Self {
+            norm: RmsNorm::load(loader, norm)?,
+            convs: conv.map(|shape| Convs::load(loader, shape, bases, projection)).transpose()?,
+            normed: loader.scratch(NORMED, loader.config.hidden),
+        })
     }
 
-    /// Gives the input of `f`.
-    pub fn leave<'a>(
+    pub fn add<'a, 'p>(
         &self,
-        backend: &mut B,
-        step: &Step,
-        x: &B::Buffer,
-        scratch: &'a mut BranchScratch<B>,
-    ) -> &'a B::Buffer {
-        let BranchScratch { normed, convs } = scratch;
-        backend.rms_norm(x, &self.norm, self.epsilon, normed);
-        let Some((convs, ConvScratch { adjustments, inner })) = self.convs.as_ref().zip(convs.as_mut())
-        else {
-            return normed;
-        };
-        backend.matmul(normed, &mut [(&convs.tuner, adjustments)]);
-        backend.dynamic_conv(step, normed, adjustments, &convs.before, inner);
-        inner
-    }
-
-    /// `f` ends with `matrix · rows`, which is left to this so that it can be fused with the addition.
-    pub fn rejoin(
-        &self,
-        backend: &mut B,
-        step: &Step,
-        (matrix, rows): (&B::Matrix, &B::Buffer),
-        scratch: &mut BranchScratch<B>,
+        pass: &mut Pass<'p, B>,
         x: &mut B::Buffer,
+        f: impl FnOnce(&mut Pass<'p, B>, &B::Buffer) -> Projection<'a, B>,
     ) {
-        match self.convs.as_ref().zip(scratch.convs.as_mut()) {
-            Some((convs, ConvScratch { adjustments, inner })) => {
-                backend.matmul(rows, &mut [(matrix, inner)]);
-                backend.dynamic_conv(step, inner, adjustments, &convs.after, x);
-            }
-            None => backend.matmul_add(rows, matrix, x),
-        }
+        let normed = &mut *pass.buffer(self.normed);
+        self.norm.forward(pass, x, normed);
+        let Some(convs) = &self.convs else { return f(pass, normed).add_to(pass, x) };
+        let [adjustments, inner] = &mut pass.buffers([convs.adjustments, convs.inner]);
+        pass.backend.matmul(normed, &mut [(&convs.kernel_projection, adjustments)]);
+        pass.backend.dynamic_conv(pass.step, normed, adjustments, &convs.before, inner);
+        f(pass, inner).write_to(pass, inner);
+        pass.backend.dynamic_conv(pass.step, inner, adjustments, &convs.after, x);
     }
 }
 
 impl<B: Backend> Convs<B> {
-    fn load(loader: &mut Loader<B>, shape: ConvShape, bases: &Weight, tuner: &Weight) -> Result<Self> {
-        let ConvShape { taps, group } = shape;
+    fn load(loader: &mut Loader<B>, shape: ConvShape, bases: Name, projection: Name) -> Result<Self> {
+        let (ConvShape { taps, group }, hidden) = (shape, loader.config.hidden);
+        let (bases, width) =
+            (loader.tensors.claim_parameter(bases, &[2, taps, hidden]), shape.adjustments(hidden));
         let mut side = |side: usize| -> Result<_> {
-            let kernel =
-                Weight::single(Kind::Vector, &bases.tensor().slice_rows(side * taps..(side + 1) * taps));
-            let column = side * shape.adjustments(loader.config.hidden);
-            Ok(DynamicConv { base: loader.vector(&kernel)?, taps, group, column, adds: side == 1 })
+            let base = loader.place_vector(bases.rows(side * taps..(side + 1) * taps), |values| values)?;
+            Ok(DynamicConv { base, taps, group, column: side * width, adds: side == 1 })
         };
-        Ok(Self { before: side(0)?, after: side(1)?, tuner: loader.matrix(tuner)? })
-    }
-}
-
-impl<B: Backend> BranchScratch<B> {
-    pub fn new(loader: &mut Loader<B>, config: &DflashConfig) -> Result<Self> {
-        let hidden = loader.config.hidden;
-        let convs = config.conv().map(|shape| -> Result<_> {
-            Ok(ConvScratch {
-                adjustments: loader.outputs(2 * shape.adjustments(hidden))?,
-                inner: loader.outputs(hidden)?,
-            })
-        });
-        Ok(Self { convs: convs.transpose()?, normed: loader.outputs(hidden)? })
+        Ok(Self {
+            before: side(0)?,
+            after: side(1)?,
+            kernel_projection: loader.matrix(projection, [2 * width, hidden])?,
+            adjustments: loader.scratch("kernel adjustments", 2 * width),
+            inner: loader.scratch("convolved", hidden),
+        })
     }
 }

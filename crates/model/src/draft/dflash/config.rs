@@ -1,10 +1,9 @@
 //! A DFlash draft's geometry, in one form whichever kind of file it came from.
 
-use riffle_formats::{Checkpoint, Metadata};
+use riffle_formats::Metadata;
 use riffle_ops::{AttentionMask, AttentionShape, Pairing};
 
-use super::{gguf, hugging_face};
-use crate::config::{Config, Keys, Rope, Scaling, rotary_pairs};
+use crate::config::{Config, Keys, RopeSpec, rotary_pairs};
 use crate::{DraftShape, Result};
 
 const DEFAULT_BLOCK: usize = 16;
@@ -15,9 +14,9 @@ pub struct DflashConfig {
     pub variant: Variant,
     pub ffn_width: usize,
     pub epsilon: f32,
-    /// One for each layer. They differ only in their reach.
+    /// One for each layer. They differ only in their mask.
     pub attentions: Vec<AttentionShape>,
-    pub rope: Rope,
+    pub rope: RopeSpec,
     /// The target's layers whose outputs it reads, counted from 0, in the order of their columns.
     pub taps: Vec<usize>,
     pub mask_token: u32,
@@ -47,17 +46,8 @@ pub struct Block {
 }
 
 impl DflashConfig {
-    /// `None` if the checkpoint is something else.
-    pub fn read(checkpoint: &Checkpoint, target: &Config) -> Result<Option<Self>> {
-        let mut config = match checkpoint {
-            Checkpoint::Gguf(file) => gguf::read(file, target)?,
-            Checkpoint::Folder(folder) => hugging_face::read(folder, target)?,
-        };
-        if let Some(Self { variant: Variant::Dspark { .. }, attentions, .. }) = &mut config {
-            // That is how it is trained.
-            attentions.iter_mut().for_each(|shape| shape.mask.anchored = true);
-        }
-        Ok(config)
+    pub fn is_dspark(&self) -> bool {
+        matches!(self.variant, Variant::Dspark { .. })
     }
 
     pub fn shape(&self) -> DraftShape {
@@ -137,14 +127,10 @@ pub fn mask(slides: bool, window: Option<usize>, causal: Option<bool>) -> Attent
     AttentionMask { causal: causal.unwrap_or(slides), window, anchored: false }
 }
 
-pub fn plain_rope(base: f32) -> Rope {
-    Rope { base, scaling: Scaling::None, sections: [0; 3] }
-}
-
 /// `first` is the id that the file gives to the output of the target's first layer.
 pub fn taps(keys: &Keys, key: &str, first: i64, target: &Config) -> Result<Vec<usize>> {
     let ids = keys.get(key, Metadata::integers)?.filter(|ids| !ids.is_empty());
-    let last = first + target.mixers.len() as i64 - 1;
+    let last = first + target.layers as i64 - 1;
     let layer = |id: i64| match (first..=last).contains(&id) {
         true => Ok((id - first) as usize),
         false => Err(keys.refuse(key, format!("has {id}, but the model's layers are {first} to {last}"))),

@@ -4,7 +4,7 @@ use riffle_formats::{Gguf, Metadata, Tensor};
 use riffle_ops::AttentionMask;
 
 use super::config::{self, Block, DflashConfig, Variant, agree};
-use crate::config::{Config, DEFAULT_BASE, Keys, MAX_CONTEXT, MAX_LAYERS};
+use crate::config::{Config, DEFAULT_BASE, Keys, MAX_CONTEXT, MAX_LAYERS, RopeSpec};
 use crate::{Error, Result};
 
 pub fn read(file: &Gguf, target: &Config) -> Result<Option<DflashConfig>> {
@@ -39,7 +39,7 @@ pub fn read(file: &Gguf, target: &Config) -> Result<Option<DflashConfig>> {
         ffn_width: keys.size("feed_forward_length")?,
         epsilon: attention.positive("layer_norm_rms_epsilon")?,
         attentions,
-        rope: config::plain_rope(rope.positive_or("freq_base", DEFAULT_BASE)?),
+        rope: RopeSpec::unscaled(rope.positive_or("freq_base", DEFAULT_BASE)?),
         taps: config::taps(&keys, "target_layers", 1, target)?,
         mask_token: config::mask_token(if keys.has("mask_token_id") { &keys } else { &tokenizer }, target)?,
         block: Block::read(&keys, variant)?,

@@ -8,7 +8,7 @@ use riffle_ops::AttentionMask;
 
 use super::config::{self, Block, DflashConfig, Variant, agree};
 use crate::Result;
-use crate::config::{Config, DEFAULT_BASE, Keys, MAX_CONTEXT, MAX_LAYERS, flatten};
+use crate::config::{Config, DEFAULT_BASE, Keys, MAX_CONTEXT, MAX_LAYERS, RopeSpec, flatten};
 
 pub fn read(folder: &Folder, target: &Config) -> Result<Option<DflashConfig>> {
     const HEADS: [&str; 3] = ["num_attention_heads", "num_key_value_heads", "head_dim"];
@@ -25,7 +25,7 @@ pub fn read(folder: &Folder, target: &Config) -> Result<Option<DflashConfig>> {
 
     agree(layer, "hidden_size", target.hidden)?;
     agree(layer, "vocab_size", target.vocabulary)?;
-    agree(&own, "num_target_layers", target.mixers.len())?;
+    agree(&own, "num_target_layers", target.layers)?;
     layer.choice("hidden_act", &["silu", "swish"])?;
     own.choice("markov_head_type", &["vanilla"])?;
     config::refuse_scaling(&own, ["input_embedding_scale", "output_multiplier"])?;
@@ -44,7 +44,7 @@ pub fn read(folder: &Folder, target: &Config) -> Result<Option<DflashConfig>> {
         ffn_width: layer.size("intermediate_size")?,
         epsilon: layer.positive_or("rms_norm_eps", 1e-6)?,
         attentions: config::attentions(layer, HEADS, masks(layer, causal)?)?,
-        rope: config::plain_rope(rope_base(layer)?),
+        rope: RopeSpec::unscaled(rope_base(layer)?),
         taps,
         mask_token: config::mask_token(&own, target)?,
         block: Block::read(&own, variant)?,

@@ -1,105 +1,53 @@
 //! One layer of a draft: attention over the context and the block, and then an MLP.
 
-use riffle_ops::{Activation, AttentionShape, Backend, HeadNorms, KvInputs, Mlp, Step};
+use riffle_ops::{Activation, Backend};
 
-use super::branch::{Branch, BranchScratch};
+use super::branch::Branch;
 use super::config::DflashConfig;
-use super::part::Part;
-use super::weights::Group;
 use crate::Result;
-use crate::weights::Loader;
+use crate::loader::Loader;
+use crate::nn::{Attention, AttentionSpec, KvSource, Mlp, Pass};
+use crate::scratch::Rope;
 
 pub struct Layer<B: Backend> {
     around_attention: Branch<B>,
-    query: B::Matrix,
-    key: B::Matrix,
-    value: B::Matrix,
-    norms: HeadNorms<B>,
-    out: B::Matrix,
-    around_ffn: Branch<B>,
+    attention: Attention<B>,
+    around_mlp: Branch<B>,
     mlp: Mlp<B>,
-    pub pages: B::KvPages,
-}
-
-/// The buffers that all layers take turns with. The first three also hold rows of context.
-pub struct Scratch<B: Backend> {
-    pub rotations: B::Buffer,
-    keys: B::Buffer,
-    values: B::Buffer,
-    queries: B::Buffer,
-    heads: B::Buffer,
-    gate: B::Buffer,
-    up: B::Buffer,
-    branch: BranchScratch<B>,
 }
 
 impl<B: Backend> Layer<B> {
-    pub fn load(
-        loader: &mut Loader<B>,
-        config: &DflashConfig,
-        layer: &Group,
-        shape: AttentionShape,
-    ) -> Result<Self> {
+    pub fn load(loader: &mut Loader<B>, config: &DflashConfig, index: usize, rope: Rope) -> Result<Self> {
+        let mut shape = config.attentions[index];
+        // DSpark is trained so.
+        shape.mask.anchored = config.is_dspark();
+        let attention =
+            AttentionSpec { kv: KvSource::OwnPaged, has_qk_norm: true, ..AttentionSpec::new(shape, rope) };
+        let around_attention = [
+            ["attn_norm.weight", "input_layernorm.weight"],
+            ["attn_conv_base", "attention_conv.base_kernel"],
+            ["attn_conv_proj.weight", "attention_conv.kernel_projection.weight"],
+        ];
+        let around_mlp = [
+            ["ffn_norm.weight", "post_attention_layernorm.weight"],
+            ["ffn_conv_base", "mlp_conv.base_kernel"],
+            ["ffn_conv_proj.weight", "mlp_conv.kernel_projection.weight"],
+        ];
         Ok(Self {
-            around_attention: Branch::load(loader, config, layer, Part::AROUND_ATTENTION)?,
-            query: loader.matrix(&layer[&Part::LogitsRequest])?,
-            key: loader.matrix(&layer[&Part::Key])?,
-            value: loader.matrix(&layer[&Part::Value])?,
-            norms: HeadNorms {
-                query: loader.vector(&layer[&Part::QueryNorm])?,
-                key: loader.vector(&layer[&Part::KeyNorm])?,
-                values: false,
-                epsilon: config.epsilon,
-            },
-            out: loader.matrix(&layer[&Part::AttentionOut])?,
-            around_ffn: Branch::load(loader, config, layer, Part::AROUND_FFN)?,
-            mlp: Mlp {
-                gate: loader.matrix(&layer[&Part::Gate])?,
-                up: loader.matrix(&layer[&Part::Up])?,
-                down: loader.matrix(&layer[&Part::Down])?,
-                activation: Activation::Silu,
-            },
-            pages: loader.backend.kv_pages(shape, loader.kv_format, loader.capacity.pages)?,
+            around_attention: Branch::load(loader, around_attention, config.conv())?,
+            attention: Attention::load(loader, attention)?,
+            around_mlp: Branch::load(loader, around_mlp, config.conv())?,
+            mlp: Mlp::load(loader, config.ffn_width, Activation::Silu)?,
         })
     }
 
     /// Rows of context only become keys and values. They skip the norm, the convolutions and the MLP.
-    pub fn store(&mut self, backend: &mut B, step: &Step, context: &B::Buffer, scratch: &mut Scratch<B>) {
-        let Scratch { rotations, keys, values, .. } = scratch;
-        backend.matmul(context, &mut [(&self.key, keys), (&self.value, values)]);
-        backend.store_kv(
-            step,
-            KvInputs { entries: Some([keys, values]), rotations, norms: Some(&self.norms) },
-            &mut self.pages,
-        );
+    pub fn store_context(&self, pass: &mut Pass<B>, context: &B::Buffer) {
+        self.attention.store_kv(pass, context);
     }
 
-    pub fn record(&mut self, backend: &mut B, step: &Step, scratch: &mut Scratch<B>, x: &mut B::Buffer) {
-        let Scratch { rotations, keys, values, queries, heads, gate, up, branch } = scratch;
-        let input = self.around_attention.leave(backend, step, x, branch);
-        backend.matmul(input, &mut [(&self.query, queries), (&self.key, keys), (&self.value, values)]);
-        let inputs = KvInputs { entries: Some([keys, values]), rotations, norms: Some(&self.norms) };
-        backend.attention(step, queries, inputs, &mut self.pages, heads);
-        self.around_attention.rejoin(backend, step, (&self.out, heads), branch, x);
-
-        let input = self.around_ffn.leave(backend, step, x, branch);
-        backend.gate_up(input, &self.mlp, gate, up);
-        self.around_ffn.rejoin(backend, step, (&self.mlp.down, gate), branch, x);
-    }
-}
-
-impl<B: Backend> Scratch<B> {
-    pub fn new(loader: &mut Loader<B>, config: &DflashConfig) -> Result<Self> {
-        let shape = config.attentions[0];
-        Ok(Self {
-            rotations: loader.rows(2 * shape.rotary_pairs)?,
-            keys: loader.rows(shape.kv_width())?,
-            values: loader.rows(shape.kv_width())?,
-            queries: loader.outputs(shape.heads * shape.head_dim)?,
-            heads: loader.outputs(shape.heads * shape.head_dim)?,
-            gate: loader.outputs(config.ffn_width)?,
-            up: loader.outputs(config.ffn_width)?,
-            branch: BranchScratch::new(loader, config)?,
-        })
+    pub fn forward(&self, pass: &mut Pass<B>, x: &mut B::Buffer) {
+        self.around_attention.add(pass, x, |pass, input| self.attention.forward(pass, input));
+        self.around_mlp.add(pass, x, |pass, input| self.mlp.forward(pass, input));
     }
 }

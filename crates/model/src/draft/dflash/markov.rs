@@ -2,10 +2,8 @@
 
 use riffle_ops::Backend;
 
-use super::part::Part;
-use super::weights::Group;
 use crate::Result;
-use crate::weights::Loader;
+use crate::loader::Loader;
 
 pub struct Markov<B: Backend> {
     table: B::Matrix,
@@ -17,14 +15,17 @@ pub struct Markov<B: Backend> {
 }
 
 impl<B: Backend> Markov<B> {
-    pub fn load(loader: &mut Loader<B>, outer: &Group, rank: usize) -> Result<Self> {
-        let matrix = &outer[&Part::MarkovOut];
+    /// `scored` is the number of tokens that the draft's head scores.
+    pub fn load(loader: &mut Loader<B>, rank: usize, scored: usize) -> Result<Self> {
+        let table = loader
+            .tensors
+            .claim(["markov_w1.weight", "markov_head.markov_w1.weight"], &[loader.config.vocabulary, rank]);
         let sequences = loader.capacity.slots.min(loader.capacity.outputs);
         Ok(Self {
-            table: loader.table(&outer[&Part::MarkovIn])?,
-            matrix: loader.matrix(matrix)?,
+            table: loader.place_table(table.exact())?,
+            matrix: loader.matrix(["markov_w2.weight", "markov_head.markov_w2.weight"], [scored, rank])?,
             embedded: loader.backend.buffer(sequences, rank)?,
-            biased: loader.backend.buffer(sequences, matrix.tensor().rows())?,
+            biased: loader.backend.buffer(sequences, scored)?,
         })
     }
 

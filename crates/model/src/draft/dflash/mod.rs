@@ -11,79 +11,116 @@ mod head;
 mod hugging_face;
 mod layer;
 mod markov;
-mod part;
-mod plan;
 mod selector;
-mod weights;
 
-use riffle_ops::{Backend, Rotary, Step};
+use riffle_formats::Checkpoint;
+use riffle_ops::Backend;
 
-use head::{Head, refill};
-use layer::{Layer, Scratch};
-use part::Part;
-pub use plan::Plan;
+use config::DflashConfig;
+use head::Head;
+use layer::Layer;
 
+use super::trimmed::Trimmed;
 use super::{Draft, Target};
-use crate::weights::Loader;
+use crate::config::{Config, Source};
+use crate::loader::{Component, Loader};
+use crate::nn::{Embedding, Pass, RmsNorm, rope};
+use crate::scratch::refill;
+use crate::weights::{Tensors, prism};
 use crate::{Choose, DraftShape, Result};
+
+/// The engine decides how much to verify from its own measurements, and `verifier_*` serve training.
+const SET_ASIDE: [&str; 4] = ["confidence_head.", "conf_proj.", "verifier_", "rotary_emb."];
+
+#[derive(Debug)]
+pub struct DflashSpec {
+    own: DflashConfig,
+    /// The target's sizes, with the draft's own conventions.
+    config: Config,
+    tensors: Tensors,
+    trimmed: Option<Trimmed>,
+}
 
 pub struct Dflash<B: Backend> {
     shape: DraftShape,
     hidden: usize,
-    epsilon: f32,
     taps: Vec<usize>,
     mask_token: u32,
-    rotary: Rotary,
     own_embedding: Option<B::Matrix>,
     fuse: B::Matrix,
-    context_norm: B::Vector,
+    context_norm: RmsNorm<B>,
     layers: Vec<Layer<B>>,
-    layer_page_bytes: usize,
     head: Head<B>,
     /// `[rows, taps, hidden]`
     tapped: B::Buffer,
     /// `[rows, hidden]`: the fused taps in an update, and the block's stream in a proposal.
     residual: B::Buffer,
     context: B::Buffer,
-    scratch: Scratch<B>,
     tokens: Vec<u32>,
     positions: Vec<[u32; 3]>,
 }
 
-impl<B: Backend> Dflash<B> {
-    pub fn load(loader: &mut Loader<B>, plan: &Plan) -> Result<Self> {
-        let (config, outer) = (&plan.config, &plan.weights.outer);
-        let (hidden, rows) = (loader.config.hidden, loader.capacity.rows);
-        Ok(Self {
-            shape: config.shape(),
-            hidden,
-            epsilon: config.epsilon,
-            taps: config.taps.clone(),
-            mask_token: config.mask_token,
-            rotary: config.rope.rotary(&vec![1.0; config.attentions[0].rotary_pairs]),
-            // A matrix is briefly in memory twice, so the largest go first, while there is most room.
-            head: Head::load(loader, plan)?,
-            own_embedding: outer.get(&Part::Embedding).map(|table| loader.table(table)).transpose()?,
-            fuse: loader.matrix(&outer[&Part::Fuse])?,
-            context_norm: loader.vector(&outer[&Part::ContextNorm])?,
-            layers: (plan.weights.layers.iter().zip(&config.attentions))
-                .map(|(layer, &shape)| Layer::load(loader, config, layer, shape))
-                .collect::<Result<_>>()?,
-            layer_page_bytes: loader.backend.page_bytes(config.attentions[0], loader.kv_format),
-            tapped: loader.rows(config.taps.len() * hidden)?,
-            residual: loader.rows(hidden)?,
-            context: loader.rows(hidden)?,
-            scratch: Scratch::new(loader, config)?,
-            tokens: Vec::with_capacity(rows),
-            positions: Vec::with_capacity(rows),
-        })
+impl DflashSpec {
+    /// `None` if the checkpoint is something else.
+    pub fn read(checkpoint: &Checkpoint, target: &Config) -> Result<Option<Self>> {
+        let (own, source) = match checkpoint {
+            Checkpoint::Gguf(file) => (gguf::read(file, target)?, Source::Gguf),
+            Checkpoint::Folder(folder) => {
+                (hugging_face::read(folder, target)?, Source::HuggingFace { prefix: "", is_converted: false })
+            }
+        };
+        let Some(own) = own else { return Ok(None) };
+        prism::refuse(checkpoint)?;
+        let (layers, epsilon) = (own.attentions.len(), own.epsilon);
+        Ok(Some(Self {
+            own,
+            config: Config { source, layers, epsilon, has_zero_centered_norms: false, ..target.clone() },
+            tensors: checkpoint.tensors().clone(),
+            trimmed: Trimmed::read(checkpoint, target.vocabulary)?,
+        }))
     }
 
-    /// A draft counts tokens, whatever positions the target gives them.
-    fn rotate(&mut self, backend: &mut B, step: &Step) {
-        refill(&mut self.positions, step.rows().map(|(span, row)| [span.index_of(row) as u32; 3]));
-        backend.rotations(&self.positions, &self.rotary, &mut self.scratch.rotations);
+    pub fn shape(&self) -> DraftShape {
+        self.own.shape()
     }
+
+    pub fn load<'a, B: Backend>(&'a self, loader: &mut Loader<'a, B>) -> Result<Dflash<B>> {
+        let (own, &Config { hidden, vocabulary, .. }, rows) = (&self.own, &self.config, loader.capacity.rows);
+        let tapped_width = own.taps.len() * hidden;
+        loader.open(Component::Draft, &self.tensors, &self.config)?;
+        // Only blocks go through whole layers.
+        loader.layer_rows = loader.capacity.outputs;
+        let rope = rope::with_divisors(loader, &own.rope, &vec![1.0; own.attentions[0].rotary_pairs]);
+        let embedding = loader.tensors.claim_if_present(Embedding::<B>::NAME, &[vocabulary, hidden]);
+        let dflash = Dflash {
+            shape: own.shape(),
+            hidden,
+            taps: own.taps.clone(),
+            mask_token: own.mask_token,
+            // A matrix is briefly in memory twice, so the largest go first, while there is most room.
+            head: Head::load(loader, own, self.trimmed.as_ref())?,
+            own_embedding: embedding.map(|table| loader.place_table(table.exact())).transpose()?,
+            fuse: loader.matrix(["fc.weight"; 2], [hidden, tapped_width])?,
+            context_norm: RmsNorm::load(loader, ["enc.output_norm.weight", "hidden_norm.weight"])?,
+            layers: (0..own.attentions.len())
+                .map(|index| loader.layer(index, |loader| Layer::load(loader, own, index, rope)))
+                .collect::<Result<_>>()?,
+            tapped: loader.rows(tapped_width)?,
+            residual: loader.rows(hidden)?,
+            context: loader.rows(hidden)?,
+            tokens: Vec::with_capacity(rows),
+            positions: Vec::with_capacity(rows),
+        };
+        let is_set_aside = |name: &str| SET_ASIDE.iter().any(|start| name.starts_with(start));
+        let problem = format!("has no place in a {} draft", own.shape().kind);
+        loader.tensors.refuse_unclaimed(|name| (!is_set_aside(name)).then(|| problem.clone()));
+        Ok(dflash)
+    }
+}
+
+/// A draft counts tokens, whatever positions the target gives them.
+fn at_token_indices<'a, B: Backend>(pass: &'a mut Pass<B>, positions: &'a mut Vec<[u32; 3]>) -> Pass<'a, B> {
+    pass.at(refill(positions, pass.step.rows().map(|(span, row)| [span.index_of(row) as u32; 3])))
 }
 
 impl<B: Backend> Draft<B> for Dflash<B> {
@@ -91,58 +128,37 @@ impl<B: Backend> Draft<B> for Dflash<B> {
         self.shape
     }
 
-    fn see(&mut self, backend: &mut B, layer: usize, residual: &B::Buffer) {
+    fn tap(&mut self, backend: &mut B, layer: usize, residual: &B::Buffer) {
         for (index, _) in self.taps.iter().enumerate().filter(|&(_, &tap)| tap == layer) {
             backend.tap(residual, index * self.hidden, &mut self.tapped);
         }
     }
 
-    fn update(&mut self, backend: &mut B, _: Target<B>, step: &Step) {
-        backend.matmul(&self.tapped, &mut [(&self.fuse, &mut self.residual)]);
-        backend.rms_norm(&self.residual, &self.context_norm, self.epsilon, &mut self.context);
-        self.rotate(backend, step);
-        self.layers.iter_mut().for_each(|layer| layer.store(backend, step, &self.context, &mut self.scratch));
+    fn update(&mut self, pass: &mut Pass<B>, _: Target<B>, _: &B::Buffer) {
+        let pass = &mut at_token_indices(pass, &mut self.positions);
+        pass.backend.matmul(&self.tapped, &mut [(&self.fuse, &mut self.residual)]);
+        self.context_norm.forward(pass, &self.residual, &mut self.context);
+        self.layers.iter().for_each(|layer| layer.store_context(pass, &self.context));
     }
 
     fn propose(
         &mut self,
-        backend: &mut B,
+        pass: &mut Pass<B>,
         target: Target<B>,
-        step: &Step,
         depth: usize,
         choose: &mut Choose,
     ) -> riffle_ops::Result<()> {
+        let step = pass.step;
         if !self.head.prepare(step, depth) {
             return Ok(());
         }
+        let pass = &mut at_token_indices(pass, &mut self.positions);
         let tokens = step
             .rows()
             .map(|(span, row)| if row == span.rows.start { step.tokens()[row] } else { self.mask_token });
-        refill(&mut self.tokens, tokens);
-        backend.embed(
-            &self.tokens,
-            self.own_embedding.as_ref().unwrap_or(target.embedding),
-            &mut self.residual,
-        );
-        self.rotate(backend, step);
-        for layer in &mut self.layers {
-            layer.record(backend, step, &mut self.scratch, &mut self.residual);
-        }
-        self.head.propose(backend, target, &self.residual, choose)
-    }
-
-    fn page_bytes(&self) -> usize {
-        self.layers.len() * self.layer_page_bytes
-    }
-
-    fn export_page(&mut self, backend: &mut B, page: u32, out: &mut [u8]) -> riffle_ops::Result<()> {
-        let mut parts = self.layers.iter().zip(out.chunks_exact_mut(self.layer_page_bytes));
-        parts.try_for_each(|(layer, part)| backend.export_page(&layer.pages, page, part))
-    }
-
-    fn import_page(&mut self, backend: &mut B, bytes: &[u8], page: u32) {
-        for (layer, part) in self.layers.iter_mut().zip(bytes.chunks_exact(self.layer_page_bytes)) {
-            backend.import_page(part, &mut layer.pages, page);
-        }
+        let table = self.own_embedding.as_ref().unwrap_or(target.embedding_table());
+        pass.backend.embed(refill(&mut self.tokens, tokens), table, &mut self.residual);
+        self.layers.iter().for_each(|layer| layer.forward(pass, &mut self.residual));
+        self.head.propose(pass, target, &self.residual, choose)
     }
 }

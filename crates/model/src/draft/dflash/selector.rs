@@ -5,10 +5,8 @@
 use riffle_formats::Tensor;
 use riffle_ops::{Backend, Candidate};
 
-use super::part::Part;
-use super::weights::Group;
 use crate::Result;
-use crate::weights::Loader;
+use crate::loader::Loader;
 
 pub struct Selector<B: Backend> {
     projection: B::Matrix,
@@ -24,13 +22,22 @@ pub struct Selector<B: Backend> {
 }
 
 impl<B: Backend> Selector<B> {
-    pub fn load(loader: &mut Loader<B>, outer: &Group, rank: usize) -> Result<Self> {
+    pub fn load(loader: &mut Loader<B>, rank: usize) -> Result<Self> {
+        let name = ["selector_hidden.weight", "candidate_selector.hidden_projection.weight"];
+        let projection = loader.matrix(name, [rank, loader.config.hidden])?;
+        let mut codebook = |name| {
+            let table = loader.tensors.claim_parameter(name, &[loader.config.vocabulary, rank]);
+            loader.keep_on_host(table)
+        };
         Ok(Self {
-            projection: loader.matrix(&outer[&Part::SelectorHidden])?,
+            projection,
+            predecessors: codebook([
+                "selector_predecessor.weight",
+                "candidate_selector.predecessor_codebook",
+            ])?,
+            successors: codebook(["selector_successor.weight", "candidate_selector.successor_codebook"])?,
             projected: loader.outputs(rank)?,
             on_host: Vec::with_capacity(loader.capacity.outputs * rank),
-            predecessors: outer[&Part::Predecessors].tensor().clone(),
-            successors: outer[&Part::Successors].tensor().clone(),
             wanted: vec![0.0; rank],
             offered: vec![0.0; rank],
         })
@@ -44,16 +51,12 @@ impl<B: Backend> Selector<B> {
 
     /// `logit += Σ predecessors[previous] ⊙ projected[row] ⊙ successors[token]`
     pub fn rescore(&mut self, row: usize, previous: u32, candidates: &mut [Candidate]) {
-        look_up(&self.predecessors, previous, &mut self.wanted);
+        self.predecessors.read_row(previous as usize, &mut self.wanted);
         let projected = &self.on_host[row * self.wanted.len()..];
         self.wanted.iter_mut().zip(projected).for_each(|(wanted, projected)| *wanted *= projected);
         for candidate in candidates {
-            look_up(&self.successors, candidate.token, &mut self.offered);
+            self.successors.read_row(candidate.token as usize, &mut self.offered);
             candidate.logit += self.wanted.iter().zip(&self.offered).map(|(a, b)| a * b).sum::<f32>();
         }
     }
-}
-
-fn look_up(codebook: &Tensor, token: u32, out: &mut [f32]) {
-    codebook.read_row(token as usize, out);
 }

@@ -1,10 +1,12 @@
 //! A draft changes nothing for its target, and proposes the same however the work was scheduled.
 
-use riffle_model::Model;
+use riffle_formats::Checkpoint;
+use riffle_model::{Model, StateFormat};
 use riffle_ops::{KvFormat, Place, Step};
 
 use super::{Block, NAMES, drafted, edited_folder, propose, target};
-use crate::run::{CAPACITY, PAGES, assert_identical, cpu, feed, load, place, tokens};
+use crate::fixture;
+use crate::run::{self, CAPACITY, PAGES, assert_identical, cpu, feed, load, place, tokens};
 
 const ALL: usize = usize::MAX;
 
@@ -31,6 +33,28 @@ fn the_targets_logits_are_the_same_with_a_draft_at_work() {
         }
         assert_identical(&found, &plain, name);
     }
+}
+
+#[test]
+fn a_draft_taps_any_architecture() {
+    let (text, gemma) = (tokens(0, 70), fixture::read(&fixture::gguf("gemma4-small")).unwrap());
+    let spec = gemma.with_draft(&Checkpoint::open(&fixture::gguf("dflash2")).unwrap()).unwrap();
+    let [whole, chunked, imported] = &mut [(); 3].map(|()| load(&spec, cpu(2)));
+    let plain = feed(&mut *load(&gemma, cpu(2)), &text, place(0, 0));
+    assert_identical(&feed(&mut **whole, &text, place(0, 0)), &plain, "logits");
+    for (index, chunk) in text.chunks(7).enumerate() {
+        let mut step = Step::default();
+        step.push(chunk, place(1, 7 * index), 0);
+        run::forward(&mut **chunked, &step);
+    }
+    run::copy((&mut **chunked, 1), (&mut **imported, 2), text.len(), StateFormat::Fp32);
+    assert_identical(
+        &alone(&mut **imported, 2, text.len()),
+        &alone(&mut **whole, 0, text.len()),
+        "proposals",
+    );
+    feed(&mut **chunked, &tokens(1, 70), place(1, 0));
+    assert_ne!(alone(&mut **chunked, 1, text.len()), alone(&mut **whole, 0, text.len()));
 }
 
 #[test]

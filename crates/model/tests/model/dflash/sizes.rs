@@ -35,7 +35,7 @@ fn the_draft_is_charged_to_the_plan() {
         let spec = drafted(name);
         let added = spec.page_bytes(&Scalar, KvFormat::F32) - target().page_bytes(&Scalar, KvFormat::F32);
         assert_eq!(added, 2 * PAGE_TOKENS * 2 * 32 * size_of::<f32>());
-        assert_eq!(spec.state_bytes(&backend, KvFormat::F32), target().state_bytes(&backend, KvFormat::F32));
+        assert_eq!(spec.state_size(&backend, KvFormat::F32), target().state_size(&backend, KvFormat::F32));
         let page = spec.page_bytes(&backend, KvFormat::Int8);
         assert_eq!(spec.load(cpu(1), CAPACITY, KvFormat::Int8).unwrap().page_bytes(), page);
 

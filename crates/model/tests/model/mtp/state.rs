@@ -1,16 +1,16 @@
 //! The layer's context as part of a sequence, and what it leaves untouched.
 
 use riffle_formats::DType;
-use riffle_model::Model;
+use riffle_model::{Model, StateFormat};
 use riffle_ops::KvFormat;
 
 use super::golden::{Golden, TOLERANCE, ask};
 use super::{NAMES, inside, sources, target};
 use crate::run::{self, CAPACITY, PAGES, assert_identical, cpu, load, place};
 
-fn state(model: &mut dyn Model, slot: usize) -> Vec<f32> {
-    let mut values = vec![0.0; model.state_len()];
-    model.export_state(slot, &mut values).unwrap();
+fn state(model: &mut dyn Model, slot: usize) -> Vec<u8> {
+    let mut values = vec![0; model.state_size().bytes(StateFormat::Fp32)];
+    model.export_state(slot, StateFormat::Fp32, &mut values).unwrap();
     values
 }
 
@@ -45,13 +45,13 @@ fn an_imported_sequence_proposes_what_the_exported_one_did() {
             let golden = Golden::of(name, &spec);
             let [mut first, mut second] = [1, 2].map(|threads| load(&spec, cpu(threads)));
             assert_eq!(first.page_bytes(), spec.page_bytes(&cpu(1), KvFormat::F32));
-            assert_eq!(first.state_len() * size_of::<f32>(), spec.state_bytes(&cpu(1), KvFormat::F32));
+            assert_eq!(first.state_size(), spec.state_size(&cpu(1), KvFormat::F32));
             golden.feed(&mut *first, 0, 0..35);
             let before = state(&mut *first, 0);
             let expected = golden.propose(&mut *first, &[ask(0, 35)]);
             assert_eq!(state(&mut *first, 0), before, "{source}: proposing changed the slot");
 
-            second.import_state(&before, 1);
+            second.import_state(&before, StateFormat::Fp32, 1);
             for (&from, &to) in PAGES[0].iter().zip(&PAGES[1]).take(2) {
                 second.import_page(&page(&mut *first, from), to);
             }

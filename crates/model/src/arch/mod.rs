@@ -1,0 +1,77 @@
+//! A file for each architecture, and the table of them. `docs/adding-an-architecture.md` says how to add one.
+
+pub mod gemma4;
+mod llama;
+mod qwen35;
+mod recognize;
+
+use std::ops::Range;
+
+use riffle_ops::Backend;
+
+pub use recognize::{read_model, read_mtp_file};
+
+use crate::Result;
+use crate::config::{Config, Header};
+use crate::loader::Loader;
+use crate::nn::Layers;
+use crate::weights::prism;
+
+/// The shapes of one model's layers.
+pub trait Architecture: Sized {
+    /// Reads the architecture's own keys, refuses those that it cannot obey, and amends `config` where it is unusual.
+    fn read(header: &Header, config: &mut Config) -> Result<Self>;
+
+    /// Loads the model's layers, or its MTP layer, whose index is the one after the last.
+    fn load<B: Backend>(&self, loader: &mut Loader<B>, layers: Range<usize>) -> Result<Box<dyn Layers<B>>>;
+
+    /// The GGUF keys in which an MTP layer from another file must agree with the model, and their values.
+    fn mtp_keys(&self) -> Vec<(&'static str, String)> {
+        Vec::new()
+    }
+}
+
+/// One row of the table.
+struct Registered {
+    gguf_name: &'static str,
+    model_types: &'static [&'static str],
+    read: fn(&Header, &mut Config) -> Result<AnyArchitecture>,
+}
+
+/// `load` is generic over the back end, so the table is an enum and not a list of trait objects.
+macro_rules! architectures {
+    ($($variant:ident($type:ty): $gguf_name:literal, $model_types:expr;)*) => {
+        #[derive(Clone, Debug)]
+        pub enum AnyArchitecture {
+            $($variant(Box<$type>),)*
+        }
+
+        const TABLE: &[Registered] = &[$(Registered {
+            gguf_name: $gguf_name,
+            model_types: &$model_types,
+            read: |header, config| Ok(AnyArchitecture::$variant(<$type>::read(header, config)?.into())),
+        },)*];
+
+        impl AnyArchitecture {
+            pub fn load<B: Backend>(&self, loader: &mut Loader<B>, layers: Range<usize>) -> Result<Box<dyn Layers<B>>> {
+                match self {
+                    $(Self::$variant(architecture) => architecture.load(loader, layers),)*
+                }
+            }
+
+            pub fn mtp_keys(&self) -> Vec<(&'static str, String)> {
+                match self {
+                    $(Self::$variant(architecture) => architecture.mtp_keys(),)*
+                }
+            }
+        }
+    };
+}
+
+// A row has the type, a GGUF's `general.architecture`, and a `config.json`'s `model_type`s.
+architectures! {
+    Llama(llama::Llama):       "llama",     ["llama"];
+    Qwen35(qwen35::Qwen35):    "qwen35",    ["qwen3_5", "qwen3_5_text", prism::MODEL_TYPE];
+    Qwen35Moe(qwen35::Qwen35): "qwen35moe", ["qwen3_5_moe", "qwen3_5_moe_text"];
+    Gemma4(gemma4::Gemma4):    "gemma4",    ["gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"];
+}
