@@ -1,12 +1,14 @@
 """Writes the fixtures of riffle-model: tiny seeded models, and the logits that transformers gives for them.
 
 Each folder holds one model twice, as a Hugging Face checkpoint and as `model.gguf`, beside `expected.gguf`.
+Arguments name the cases to write; without any it writes them all.
 Needs `pip install torch transformers safetensors gguf numpy`.
 """
 
 import json
 import re
 import shutil
+import sys
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -36,6 +38,10 @@ class Case:
     # Replaces `rope_parameters` in config.json with the keys of transformers 4.
     old_rope_keys: dict[str, Any] = field(default_factory=dict)
 
+    @property
+    def is_hybrid(self) -> bool:
+        return self.architecture.startswith("qwen35")
+
 
 def rope(kind: str = "default", **parameters: Any) -> dict[str, Any]:
     return {"rope_parameters": {"rope_type": kind, "rope_theta": 200.0, **parameters}}
@@ -43,6 +49,7 @@ def rope(kind: str = "default", **parameters: Any) -> dict[str, Any]:
 
 COMMON = {"vocab_size": 50, "max_position_embeddings": 512, "rms_norm_eps": 1e-3}
 LLAMA = COMMON | {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
+DENSE = LLAMA | {"hidden_size": 64, "intermediate_size": 32} | rope()
 QWEN = LLAMA | {
     "hidden_size": 32,
     "head_dim": 32,
@@ -86,6 +93,11 @@ CASES = {
         multimodal=True,
         fused_experts=True,
     ),
+    "qwen2": Case("qwen2", DENSE),
+    # No GGUF can say this, so it has none. The last layer slides, over a window that is not a whole page.
+    "qwen2-sliding": Case(
+        "qwen2", DENSE | {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}, tied=True
+    ),
 }
 VISION = {
     "depth": 1,
@@ -99,7 +111,7 @@ VISION = {
 
 
 def build(case: Case) -> Any:
-    family = {"llama": "Llama", "qwen35": "Qwen3_5", "qwen35moe": "Qwen3_5Moe"}[case.architecture]
+    family = case.architecture.capitalize().replace("35", "3_5").replace("moe", "Moe")
     text = json.loads(json.dumps(case.text)) | {"tie_word_embeddings": case.tied}
     if case.multimodal:
         text["mtp_num_hidden_layers"] = 1
@@ -107,7 +119,7 @@ def build(case: Case) -> Any:
             text_config=text, vision_config=dict(VISION), tie_word_embeddings=case.tied
         )
     else:
-        config = getattr(transformers, family + ("Config" if family == "Llama" else "TextConfig"))(**text)
+        config = getattr(transformers, family + ("TextConfig" if case.is_hybrid else "Config"))(**text)
     task = "ForConditionalGeneration" if case.multimodal else "ForCausalLM"
     model = getattr(transformers, family + task)(config).eval()
     for name, parameter in model.named_parameters():
@@ -125,7 +137,7 @@ def random_weight(name: str, shape: torch.Size, case: Case) -> Tensor:
 
 
 def is_stored_less_one(name: str, case: Case) -> bool:
-    return case.architecture != "llama" and name.endswith("norm.weight") and "linear_attn.norm" not in name
+    return case.is_hybrid and name.endswith("norm.weight") and "linear_attn.norm" not in name
 
 
 def checkpoint_weights(model: Any, case: Case) -> Weights:
@@ -216,12 +228,14 @@ def add_keys(writer: gguf.GGUFWriter, config: Any, case: Case) -> None:
     writer.add_embedding_length(config.hidden_size)
     writer.add_head_count(config.num_attention_heads)
     writer.add_head_count_kv(config.num_key_value_heads)
-    if config.head_dim * config.num_attention_heads != config.hidden_size:
-        writer.add_key_length(config.head_dim)
-        writer.add_value_length(config.head_dim)
+    head_dim = getattr(config, "head_dim", config.hidden_size // config.num_attention_heads)
+    if head_dim * config.num_attention_heads != config.hidden_size:
+        writer.add_key_length(head_dim)
+        writer.add_value_length(head_dim)
     writer.add_layer_norm_rms_eps(config.rms_norm_eps)
     writer.add_rope_freq_base(parameters["rope_theta"])
-    writer.add_rope_dimension_count(int(config.head_dim * parameters.get("partial_rotary_factor", 1)))
+    if case.architecture == "llama" or case.is_hybrid:
+        writer.add_rope_dimension_count(int(head_dim * parameters.get("partial_rotary_factor", 1)))
     if parameters["rope_type"] == "linear":
         writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
         writer.add_rope_scaling_factor(parameters["factor"])
@@ -232,7 +246,7 @@ def add_keys(writer: gguf.GGUFWriter, config: Any, case: Case) -> None:
         writer.add_expert_shared_feed_forward_length(config.shared_expert_intermediate_size)
     else:
         writer.add_feed_forward_length(config.intermediate_size)
-    if case.architecture != "llama":
+    if case.is_hybrid:
         add_qwen_keys(writer, config, case)
 
 
@@ -291,6 +305,8 @@ def finish(writer: gguf.GGUFWriter) -> None:
 def main() -> None:
     torch.set_grad_enabled(False)
     for seed, (name, case) in enumerate(CASES.items()):
+        if sys.argv[1:] and name not in sys.argv[1:]:
+            continue
         torch.manual_seed(seed)
         folder = OUT / name
         shutil.rmtree(folder, ignore_errors=True)
@@ -298,7 +314,8 @@ def main() -> None:
         model = build(case)
         weights = checkpoint_weights(model, case)
         write_folder(folder, model, weights, case)
-        write_gguf(folder / "model.gguf", model, weights, case)
+        if "sliding_window" not in case.text:
+            write_gguf(folder / "model.gguf", model, weights, case)
         write_expected(folder / "expected.gguf", model, case)
 
 

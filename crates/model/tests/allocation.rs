@@ -105,7 +105,7 @@ fn specs() -> Vec<(&'static str, ModelSpec)> {
         ("NVFP4", fixture::read(&fixture::folder("nvfp4-moe")).unwrap()),
         ("DSpark", with_draft("qwen35", &fixture::gguf("dspark"))),
     ];
-    fixture::NAMES.map(|name| (name, read(name))).into_iter().chain(drafted).collect()
+    fixture::NAMES.iter().map(|&name| (name, read(name))).chain(drafted).collect()
 }
 
 #[test]

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use riffle_formats::Checkpoint;
 use riffle_model::ModelSpec;
 
-pub const NAMES: [&str; 8] = [
+pub const NAMES: &[&str] = &[
     "llama",
     "llama-ragged",
     "qwen35",
@@ -14,6 +14,7 @@ pub const NAMES: [&str; 8] = [
     "qwen35moe-multimodal",
     "gemma4-moe",
     "gemma4-small",
+    "qwen2",
 ];
 
 pub fn folder(name: &str) -> PathBuf {

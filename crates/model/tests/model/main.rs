@@ -14,5 +14,6 @@ mod run;
 mod runner;
 mod schedule;
 mod sizes;
+mod sliding;
 mod types;
 mod vision;

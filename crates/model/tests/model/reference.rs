@@ -31,7 +31,7 @@ pub fn errors(name: &str, spec: &ModelSpec, backend: impl Backend) -> Vec<f32> {
 }
 
 fn matches_from_both_sources<B: Backend>(backend: impl Fn() -> B) {
-    for name in fixture::NAMES {
+    for &name in fixture::NAMES {
         for path in [fixture::folder(name), fixture::gguf(name)] {
             let error = worst_error(name, &fixture::read(&path).unwrap(), backend());
             println!("{error:.1e} {}", path.display());

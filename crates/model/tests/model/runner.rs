@@ -9,7 +9,7 @@ use crate::run::{self, assert_identical, cpu, feed, load, place, tokens};
 
 #[test]
 fn hidden_states_are_what_the_output_matrix_turns_into_logits() {
-    for name in fixture::NAMES {
+    for &name in fixture::NAMES {
         let (file, spec) =
             (Gguf::open(&fixture::gguf(name)).unwrap(), fixture::read(&fixture::gguf(name)).unwrap());
         let matrix = file.tensors().get("output.weight").unwrap_or(&file.tensors()["token_embd.weight"]);
@@ -38,7 +38,7 @@ fn hidden_states_are_what_the_output_matrix_turns_into_logits() {
 #[test]
 fn rows_that_bring_their_own_embeddings_replace_the_tokens() {
     // The small Gemma's layers also look the token itself up.
-    for name in fixture::NAMES.into_iter().filter(|&name| name != "gemma4-small") {
+    for name in fixture::NAMES.iter().copied().filter(|&name| name != "gemma4-small") {
         let table = Gguf::open(&fixture::gguf(name)).unwrap().tensors()["token_embd.weight"].clone();
         let scale = if name.starts_with("gemma") { (table.columns() as f32).sqrt() } else { 1.0 };
         let (model, text) =

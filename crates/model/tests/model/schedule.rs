@@ -32,7 +32,7 @@ impl Case {
 
 /// Every fixture with float and with Q8_0 weights. The KV formats take turns.
 fn cases() -> impl Iterator<Item = Case> {
-    let specs = fixture::NAMES.into_iter().flat_map(|name| {
+    let specs = fixture::NAMES.iter().copied().flat_map(|name| {
         let quantized = fixture::read(&fixture::gguf(name)).unwrap().quantize(DType::Q8_0).unwrap();
         [(name, "float", fixture::read(&fixture::folder(name)).unwrap()), (name, "Q8_0", quantized)]
     });

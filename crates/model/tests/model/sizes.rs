@@ -12,7 +12,7 @@ const F32: usize = 4;
 
 #[test]
 fn both_sources_describe_the_same_model() {
-    for name in fixture::NAMES {
+    for &name in fixture::NAMES {
         for path in [fixture::folder(name), fixture::gguf(name)] {
             let spec = fixture::read(&path).unwrap();
             assert_eq!(Some(spec.architecture()), name.split('-').next());
@@ -66,7 +66,7 @@ fn state_is_counted_over_the_layers_that_have_it() {
 
 #[test]
 fn the_loaded_model_has_the_planned_sizes() {
-    for name in fixture::NAMES {
+    for &name in fixture::NAMES {
         let spec = fixture::read(&fixture::gguf(name)).unwrap();
         for format in [KvFormat::Int8, KvFormat::Bf16, KvFormat::F32] {
             let backend = cpu(1);
@@ -95,7 +95,7 @@ fn more_rows_than_the_back_end_takes_are_refused() {
 
 #[test]
 fn the_demand_has_padded_weights_and_grows_with_each_part_of_the_capacity() {
-    for name in fixture::NAMES {
+    for &name in fixture::NAMES {
         let plain = fixture::read(&fixture::folder(name)).unwrap();
         for spec in [plain.quantize(DType::Q8_0).unwrap(), plain] {
             let backend = cpu(2);
@@ -132,7 +132,7 @@ fn experts_are_repacked_last_and_what_is_converted_cannot_stay_mapped() {
 
 #[test]
 fn logits_keep_their_bits_however_many_matrices_are_repacked() {
-    for name in fixture::NAMES {
+    for &name in fixture::NAMES {
         let spec = fixture::read(&fixture::gguf(name)).unwrap();
         let logits = |spec: &ModelSpec| feed(&mut *load(spec, cpu(2)), &tokens(0, 12), place(0, 0));
         for matrices in [0, spec.repackable().all / 2] {

@@ -11,7 +11,7 @@ fn whole_blocks(tensor: &Tensor) -> bool {
 
 #[test]
 fn any_tensor_may_be_quantized_in_the_file() {
-    for name in fixture::NAMES {
+    for &name in fixture::NAMES {
         let converted = |convert: fn(Tensor) -> Tensor| {
             edit::gguf(name, |_, tensors| {
                 for tensor in tensors.values_mut().filter(|tensor| whole_blocks(tensor)) {
@@ -27,7 +27,7 @@ fn any_tensor_may_be_quantized_in_the_file() {
 
 #[test]
 fn quantizing_at_load_equals_a_file_with_all_matrices_but_routers_and_tables_quantized() {
-    for name in fixture::NAMES {
+    for &name in fixture::NAMES {
         let file = edit::gguf(name, |_, tensors| {
             for (name, tensor) in tensors {
                 if tensor.shape().len() > 1
