@@ -98,6 +98,7 @@ CASES = {
     "qwen2-sliding": Case(
         "qwen2", DENSE | {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}, tied=True
     ),
+    "qwen3": Case("qwen3", DENSE | {"head_dim": 32}, tied=True),
 }
 VISION = {
     "depth": 1,

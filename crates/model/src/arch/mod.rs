@@ -3,6 +3,7 @@
 pub mod gemma4;
 mod llama;
 mod qwen2;
+mod qwen3;
 mod qwen35;
 mod recognize;
 
@@ -76,4 +77,5 @@ architectures! {
     Qwen35Moe(qwen35::Qwen35): "qwen35moe", ["qwen3_5_moe", "qwen3_5_moe_text"];
     Gemma4(gemma4::Gemma4):    "gemma4",    ["gemma4", "gemma4_text", "gemma4_unified", "gemma4_unified_text"];
     Qwen2(qwen2::Qwen2):       "qwen2",     ["qwen2"];
+    Qwen3(qwen3::Qwen3):       "qwen3",     ["qwen3"];
 }

@@ -15,6 +15,7 @@ pub const NAMES: &[&str] = &[
     "gemma4-moe",
     "gemma4-small",
     "qwen2",
+    "qwen3",
 ];
 
 pub fn folder(name: &str) -> PathBuf {
