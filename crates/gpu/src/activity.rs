@@ -7,9 +7,9 @@ use std::time::Duration;
 
 use crate::executor::Dispatch;
 
-/// A device shares it with its executor.
+/// The state that a device shares with its executor.
 #[derive(Default)]
-pub struct Status {
+pub struct DeviceStatus {
     /// The first error that no caller was there to take. Nothing on the device is trusted after it.
     pub failure: OnceLock<String>,
     /// Set by a simulated reset, for the next call to the GPU to find.
@@ -25,14 +25,14 @@ pub struct Activity {
     pub waits: usize,
     pub bytes_sent: usize,
     pub bytes_read: usize,
-    /// Of weights, keys and values, or recurrent state, that kernels have read or written.
+    /// The bytes of weights, KV cache or recurrent state that kernels have read or written.
     pub bytes_moved: usize,
-    /// Those that wgpu had to make.
+    /// The bind groups that wgpu had to make.
     pub bind_groups: usize,
     /// The CUDA graphs that had to be built, and the launches of any.
     pub graphs_built: usize,
     pub graph_launches: usize,
-    /// By name. Empty unless they were timed.
+    /// Each kernel's time, by its name. Empty unless kernels were timed.
     pub kernels: BTreeMap<String, KernelTime>,
     pub(crate) is_timing: bool,
 }
@@ -41,11 +41,11 @@ pub struct Activity {
 pub struct KernelTime {
     pub dispatches: usize,
     pub time: Duration,
-    /// Of weights, keys and values, or recurrent state.
+    /// The bytes of weights, KV cache or recurrent state that the kernel read or wrote.
     pub bytes: usize,
 }
 
-impl Status {
+impl DeviceStatus {
     pub fn activity(&self) -> MutexGuard<'_, Activity> {
         self.activity.lock().unwrap_or_else(PoisonError::into_inner)
     }

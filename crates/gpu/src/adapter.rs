@@ -9,7 +9,7 @@ use crate::executor::{Driver, webgpu};
 /// One way to use a GPU. [`all`](Self::all) has the best for each, and [`fallback`](Self::fallback) the next.
 #[derive(Clone)]
 pub struct Adapter {
-    pub(crate) info: Arc<Info>,
+    pub(crate) info: Arc<AdapterInfo>,
     pub(crate) driver: Arc<dyn Driver>,
     extras: Extras,
     /// For a GPU on CUDA, the same one on wgpu.
@@ -18,7 +18,7 @@ pub struct Adapter {
 }
 
 #[derive(Clone)]
-pub struct Info {
+pub struct AdapterInfo {
     pub name: String,
     pub kind: AdapterKind,
     pub api: Api,
@@ -44,15 +44,15 @@ pub enum Api {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum AdapterKind {
     Discrete,
-    /// It shares the host's memory.
+    /// A GPU that shares the host's memory.
     Integrated,
     Other,
-    /// The CPU in disguise.
+    /// A driver that runs on the CPU, such as lavapipe.
     Software,
 }
 
 impl Adapter {
-    pub(crate) fn new(info: Info, extras: Extras, driver: Arc<dyn Driver>) -> Self {
+    pub(crate) fn new(info: AdapterInfo, extras: Extras, driver: Arc<dyn Driver>) -> Self {
         Self { info: info.into(), driver, extras, on_wgpu: None, lack_for_cuda: None }
     }
 
@@ -77,7 +77,7 @@ impl Adapter {
         Some(Self { extras, ..self.clone() })
     }
 
-    /// It, and then each fallback.
+    /// This adapter, and then each fallback.
     pub fn with_fallbacks(&self) -> impl Iterator<Item = Self> + Clone + use<> {
         std::iter::successors(Some(self.clone()), Self::fallback)
     }
@@ -123,7 +123,7 @@ impl Adapter {
         self.driver.memory().and_then(|bytes| bytes.try_into().ok())
     }
 
-    /// How much of that is outside the system's RAM, of which the host has `ram` bytes.
+    /// How much of [`memory`](Self::memory) is outside the system's RAM, of which the host has `ram` bytes.
     pub fn dedicated_memory(&self, ram: usize) -> usize {
         match self.kind() {
             AdapterKind::Discrete | AdapterKind::Other => usize::MAX,
@@ -138,7 +138,7 @@ impl Adapter {
         self.extras
     }
 
-    /// What it lacks of the things that every kernel needs.
+    /// A feature that every kernel needs and this adapter lacks.
     pub fn lack(&self) -> Option<&'static str> {
         self.info.lack
     }
@@ -149,7 +149,7 @@ impl Adapter {
     }
 }
 
-/// Each native adapter that can be used takes the place of the first at its PCI address.
+/// Each usable native adapter replaces the first wgpu adapter at its PCI address.
 #[cfg(not(target_vendor = "apple"))]
 fn with_native(mut all: Vec<Adapter>, native: Vec<Adapter>) -> Vec<Adapter> {
     for adapter in native {
@@ -181,7 +181,7 @@ impl fmt::Display for AdapterKind {
 mod tests {
     use super::*;
     use crate::Target;
-    use crate::activity::Status;
+    use crate::activity::DeviceStatus;
     use crate::executor::{Executor, Outcome};
 
     impl Driver for () {
@@ -189,13 +189,13 @@ mod tests {
             None
         }
 
-        fn open(&self, _: Extras, _: &Arc<Status>) -> Outcome<Arc<dyn Executor>> {
+        fn open(&self, _: Extras, _: &Arc<DeviceStatus>) -> Outcome<Arc<dyn Executor>> {
             Err("it is only listed".into())
         }
     }
 
     fn adapter(backend: &'static str, pci_address: &str, lack: Option<&'static str>) -> Adapter {
-        let info = Info {
+        let info = AdapterInfo {
             name: pci_address.to_lowercase(),
             kind: AdapterKind::Discrete,
             api: wgpu::Backend::ALL

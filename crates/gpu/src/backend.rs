@@ -81,11 +81,11 @@ impl Backend for Gpu {
     }
 
     fn kv_pages(&mut self, shape: AttentionShape, format: KvFormat, pages: usize) -> Result<KvPages> {
-        KvPages::new(self, attention::Layout { shape, format }, pages, true)
+        KvPages::new(self, attention::PageLayout { shape, format }, pages, true)
     }
 
     fn fixed_pages(&mut self, shape: AttentionShape, format: KvFormat, pages: usize) -> Result<KvPages> {
-        KvPages::new(self, attention::Layout { shape, format }, pages, false)
+        KvPages::new(self, attention::PageLayout { shape, format }, pages, false)
     }
 
     fn allow_heads(&mut self, pages: &mut KvPages, heads: usize) -> Result<()> {
@@ -98,7 +98,7 @@ impl Backend for Gpu {
         slots: usize,
         speculative_rows: usize,
     ) -> Result<DeltaStates> {
-        DeltaStates::new(self, delta::Layout { shape }, slots, speculative_rows)
+        DeltaStates::new(self, delta::DeltaLayout { shape }, slots, speculative_rows)
     }
 
     fn expert_scratch(&mut self, shape: ExpertShape) -> Result<ExpertScratch> {
@@ -266,7 +266,7 @@ impl Backend for Gpu {
     }
 
     fn page_bytes(&self, shape: AttentionShape, format: KvFormat) -> usize {
-        attention::Layout { shape, format }.page_words() * WORD
+        attention::PageLayout { shape, format }.page_words() * WORD
     }
 
     fn export_page(&mut self, pages: &KvPages, page: u32, out: &mut [u8]) -> Result<()> {
@@ -278,7 +278,7 @@ impl Backend for Gpu {
     }
 
     fn state_len(&self, shape: DeltaShape) -> usize {
-        delta::Layout { shape }.slot_len()
+        delta::DeltaLayout { shape }.slot_len()
     }
 
     fn export_state(&mut self, states: &DeltaStates, slot: usize, out: &mut [f32]) -> Result<()> {

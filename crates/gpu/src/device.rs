@@ -8,7 +8,7 @@ use std::time::Duration;
 use riffle_formats::DType;
 use riffle_ops::Error;
 
-use crate::activity::Status;
+use crate::activity::DeviceStatus;
 use crate::executor::{Executor, Purpose};
 use crate::kernel::{Kernel, Pipeline, Source};
 use crate::matrix::NATIVE_TYPES;
@@ -20,7 +20,7 @@ const LARGEST_BINDING: u64 = (1 << 31) - 256;
 /// How long a submission should take. macOS ends work that delays the display, and Windows resets a GPU
 /// that spends two seconds on one.
 const SUBMISSION_TIME: Duration = Duration::from_millis(50);
-/// Each loss of the device halves that, down to this.
+/// Each loss of the device halves the submission time, down to this.
 const LEAST_SUBMISSION_TIME: Duration = Duration::from_millis(5);
 
 /// Cheap to clone: clones are the same device.
@@ -30,7 +30,7 @@ pub struct Device {
     /// Each kernel of the latest commands that had any.
     last_run: Arc<Mutex<Vec<Arc<Pipeline>>>>,
     executor: Arc<dyn Executor>,
-    status: Arc<Status>,
+    status: Arc<DeviceStatus>,
     adapter: Adapter,
     extras: Extras,
     binding_bytes: usize,
@@ -97,8 +97,8 @@ impl Device {
         Self { submission_time, ..self }
     }
 
-    /// If it has native kernels, it offers only their types, so that the conformance suite holds it to their
-    /// one order of sums.
+    /// A device with native kernels then offers only their types, so that the conformance suite holds it to
+    /// their one order of sums.
     pub fn with_only_native_types(self) -> Self {
         Self { has_only_native_types: self.extras.native.is_some(), ..self }
     }
@@ -125,7 +125,7 @@ impl Device {
         names
     }
 
-    /// Ends it as a reset of its driver would: nothing knows until the next call to the GPU.
+    /// Ends the device as a reset of its driver would: nothing notices until the next call to the GPU.
     pub fn destroy(&self) {
         self.executor.destroy();
         self.status.is_destroyed.store(true, Ordering::Relaxed);
@@ -183,7 +183,8 @@ impl Device {
         self.status.fail(cause);
     }
 
-    /// `source` gives a kernel's text for a set of extras. It gets those that it has not been refused.
+    /// The form of a kernel that this device runs. `source` gives the kernel's text for a set of extras, and
+    /// is called with the extras that the kernel has not been refused.
     pub(crate) fn form(&self, source: &impl Fn(Extras) -> Source) -> Result<Source, Error> {
         let name = source(self.extras).name().to_owned();
         let extras = self.verdicts().allowed(&name, self.extras);

@@ -10,10 +10,10 @@ use crate::Target;
 pub struct Extras {
     pub subgroups: bool,
     pub f16: bool,
-    /// They need both of the above.
+    /// Cooperative matrices need both subgroups and F16.
     pub matrices: Option<Matrices>,
     pub native: Option<Target>,
-    /// Metal 4's, in native kernels.
+    /// Metal 4's tensor operations, in native kernels.
     pub tensors: bool,
 }
 
@@ -23,11 +23,11 @@ pub struct Matrices {
     pub edge: usize,
     /// The fewest subgroups that a workgroup may have, up to four.
     pub subgroups: usize,
-    /// Whether it may have more.
+    /// Whether a workgroup may have more than `subgroups`.
     pub has_spare_subgroups: bool,
 }
 
-/// A kernel gives them up from the last to the first.
+/// One of the [`Extras`]. A kernel that fails gives them up from the last to the first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Extra {
@@ -50,7 +50,7 @@ impl Extras {
         all.into_iter().find_map(|(has, extra)| has.then_some(extra))
     }
 
-    /// Without that one and those above it.
+    /// These extras without `extra` and those above it.
     pub(crate) fn below(self, extra: Extra) -> Self {
         match extra {
             Extra::Subgroups => Self::default(),

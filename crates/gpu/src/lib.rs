@@ -50,14 +50,15 @@ pub struct Gpu {
     max_rows: usize,
     allocator: Allocator,
     recorder: Recorder,
-    rows: rows::Kernels,
+    rows: rows::RowKernels,
     selection: select::Selection,
     exports: attention::Exports,
-    types: HashMap<DType, Arc<matrix::Kernels>>,
-    turns: Vec<Arc<matrix::turn::Turn>>,
-    /// For what one dispatch leaves for the next within an operation. Each is as large as any needs.
+    types: HashMap<DType, Arc<matrix::TypeKernels>>,
+    rotations: Vec<Arc<matrix::rotation::DeviceRotation>>,
+    /// Holds what one dispatch leaves for the next within an operation. Each buffer is as large as any
+    /// operation needs.
     scratch: [Memory; 2],
-    /// Bound where a kernel has a binding that it will not touch: to read, and to write.
+    /// Dummy buffers for bindings that a kernel will not touch: one to read, and one to write.
     unused: [Memory; 2],
     workload: Workload,
 }
@@ -75,11 +76,11 @@ impl Gpu {
         Ok(Self {
             max_rows,
             recorder: Recorder::new(&mut allocator)?,
-            rows: rows::Kernels::new(&allocator)?,
+            rows: rows::RowKernels::new(&allocator)?,
             selection: select::Selection::new(&allocator)?,
             exports: attention::Exports::default(),
             types: HashMap::new(),
-            turns: Vec::new(),
+            rotations: Vec::new(),
             scratch: [allocator.storage(select::LIST_WORDS)?, allocator.storage(select::ANSWER_WORDS)?],
             unused: [allocator.storage(0)?, allocator.storage(0)?],
             workload: Workload::default(),
@@ -87,13 +88,13 @@ impl Gpu {
         })
     }
 
-    /// One that holds nothing and can run nothing, for [`dry_run`](riffle_ops::Backend::dry_run)s and
+    /// A back end that holds nothing and can run nothing, for [`dry_run`](riffle_ops::Backend::dry_run)s and
     /// other questions.
     pub fn empty(device: &Device, max_rows: usize) -> Result<Self> {
         Self::with(Allocator::new(device, true), max_rows)
     }
 
-    /// The kinds of work that it and its dry runs have been loaded for.
+    /// The kinds of kernel that this back end and its dry runs have been loaded for.
     pub fn workload(&self) -> &Workload {
         &self.workload
     }

@@ -23,7 +23,7 @@ pub struct Memory {
 }
 
 impl Memory {
-    /// For the executor that allocated it.
+    /// The handle of the executor that allocated the memory.
     pub(crate) fn raw<T: 'static>(&self) -> &T {
         self.handle.as_ref().expect("a dry run runs nothing").downcast_ref().expect("it is this executor's")
     }

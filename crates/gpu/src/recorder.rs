@@ -18,7 +18,7 @@ const STAGING_WORDS: usize = 4 << 20;
 
 pub struct Recorder {
     device: Device,
-    /// A dry run has none.
+    /// `None` in a dry run.
     queue: Option<Box<dyn Queue>>,
     commands: Vec<Command>,
     table: Memory,

@@ -11,18 +11,19 @@ use crate::{Extras, Target};
 pub const FEW_QUERIES: usize = 8;
 /// The head sizes that have native kernels. A smaller head takes the next.
 pub const CAPACITIES: [usize; 3] = [128, 256, 512];
-/// A native kernel's splits take this many keys in turn.
+/// A native kernel's split-K partitions take this many keys each, round-robin.
 const RUN_KEYS: usize = 256;
-/// Over all KV heads, deep in a context: one or two for each core of a large GPU. Not tuned on any.
+/// The splits over all KV heads, deep in a context: one or two for each core of a large GPU. Not tuned on
+/// any.
 const NATIVE_SPLITS: usize = 192;
 
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub struct PageLayout {
     pub shape: AttentionShape,
     pub format: KvFormat,
 }
 
-impl Layout {
+impl PageLayout {
     pub fn padded(self) -> usize {
         self.shape.head_dim.next_multiple_of(KV_SCALE_GROUP)
     }
@@ -44,7 +45,7 @@ impl Layout {
         self.shape.kv_heads * self.part_words()
     }
 
-    /// What one split leaves for one row.
+    /// The size of one split's partial softmax for one row.
     pub fn partial_words(self) -> usize {
         self.shape.heads * (self.padded() + 4)
     }

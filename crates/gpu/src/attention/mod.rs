@@ -1,4 +1,5 @@
-//! Paged attention in three dispatches: prepare the heads, attend in splits of the keys, combine those.
+//! Paged attention over the KV cache, in three dispatches: prepare the heads, attend in split-K partitions
+//! (splits) of the keys, and combine the splits.
 
 mod exports;
 mod layout;
@@ -17,10 +18,10 @@ use crate::rows::Buffer;
 use crate::trial::Case;
 use crate::{Gpu, matrix};
 pub use exports::Exports;
-use exports::Store;
+use exports::PageStore;
 use layout::FEW_QUERIES;
-pub use layout::{CAPACITIES, Layout};
-use runs::Limit;
+pub use layout::{CAPACITIES, PageLayout};
+use runs::RunLimit;
 
 /// In WGSL, keys are split until there are about this many workgroups, a few for each core of a large GPU.
 const WANTED_GROUPS: usize = 512;
@@ -33,8 +34,8 @@ const ROW_WORDS: usize = 4;
 const TILE_WORDS: usize = 2;
 
 pub struct KvPages {
-    layout: Layout,
-    pub(crate) store: Arc<Store>,
+    layout: PageLayout,
+    pub(crate) store: Arc<PageStore>,
     prepare: Kernel,
     attend: [Kernel; 2],
     combine: Kernel,
@@ -43,14 +44,14 @@ pub struct KvPages {
 }
 
 impl KvPages {
-    /// If `is_pooled`, they are one layer's part of the pages that sequences share.
-    pub(crate) fn new(gpu: &mut Gpu, layout: Layout, pages: usize, is_pooled: bool) -> Result<Self> {
+    /// If `is_pooled`, the pages are one layer's part of the KV cache that sequences share.
+    pub(crate) fn new(gpu: &mut Gpu, layout: PageLayout, pages: usize, is_pooled: bool) -> Result<Self> {
         if layout.padded() > 4 * THREADS {
             let dim = layout.shape.head_dim;
             return Err(Error::Unavailable(format!("on a GPU a head has at most 512 dimensions, not {dim}")));
         }
         let memory = gpu.allocate(pages.saturating_mul(layout.page_words()))?;
-        let store = Arc::new(Store { memory, pages, page_words: layout.page_words(), is_pooled });
+        let store = Arc::new(PageStore { memory, pages, page_words: layout.page_words(), is_pooled });
         gpu.exports.add(&store);
         let (bytes, limit) = (layout.page_words() * WORD, gpu.allocator.device().binding_bytes());
         let used = gpu.used();
@@ -62,7 +63,7 @@ impl KvPages {
         Self::over(gpu, layout, store)
     }
 
-    fn over(gpu: &mut Gpu, layout: Layout, store: Arc<Store>) -> Result<Self> {
+    fn over(gpu: &mut Gpu, layout: PageLayout, store: Arc<PageStore>) -> Result<Self> {
         gpu.workload.add(Case::Attention(layout.shape, layout.format));
         let queries = gpu.max_rows * layout.shape.heads * layout.padded();
         let mut partials = gpu.max_rows.max(LEAST_PARTIALS) * layout.partial_words();
@@ -85,12 +86,12 @@ impl KvPages {
     }
 
     pub(crate) fn allow_heads(&mut self, gpu: &mut Gpu, heads: usize) -> Result<()> {
-        let layout = Layout { shape: AttentionShape { heads, ..self.layout.shape }, ..self.layout };
+        let layout = PageLayout { shape: AttentionShape { heads, ..self.layout.shape }, ..self.layout };
         Self::over(gpu, layout, self.store.clone()).map(|view| self.views.push(view))
     }
 
     pub(crate) fn import(&self, gpu: &mut Gpu, bytes: &[u8], page: usize) {
-        let Store { ref memory, pages, page_words, .. } = *self.store;
+        let PageStore { ref memory, pages, page_words, .. } = *self.store;
         assert!(page < pages && bytes.len() == page_words * WORD);
         gpu.exports.forget();
         gpu.recorder.send(bytes, memory, page * page_words);
@@ -123,7 +124,7 @@ impl KvPages {
         let native = self.attend[kernel].native();
         let size = native.map_or(self.layout.tile_sizes()[kernel], |native| native.constant("QUERIES"));
         let room = gpu.scratch[1].words() / self.layout.partial_words();
-        let limit = native.map_or(Limit::Macs, |_| Limit::Partials(room));
+        let limit = native.map_or(RunLimit::Macs, |_| RunLimit::Partials(room));
         let runs = runs::of(step, self.layout, limit);
         let (rows, mut first_tile) =
             self.list(gpu, step, runs.clone().flat_map(|run| run.tiles(step, sharing, size)));
@@ -133,8 +134,8 @@ impl KvPages {
         for run in runs {
             let tiles = run.tiles(step, sharing, size).count();
             let splits = match limit {
-                Limit::Partials(_) => self.layout.native_splits(run.end_key),
-                Limit::Macs => WANTED_GROUPS
+                RunLimit::Partials(_) => self.layout.native_splits(run.end_key),
+                RunLimit::Macs => WANTED_GROUPS
                     .div_ceil(tiles * kv_heads)
                     .min(run.most_keys.div_ceil(THREADS))
                     .min(room / run.rows.len()),

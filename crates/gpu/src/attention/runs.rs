@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use riffle_ops::{Span, Step};
 
-use super::Layout;
+use super::PageLayout;
 use crate::matrix::runs;
 
 /// Spans up to this long, such as replies and their drafts, share a run.
@@ -15,7 +15,7 @@ const RUN_MACS: usize = 1 << 34;
 
 /// What bounds a run of more than one row.
 #[derive(Clone, Copy)]
-pub enum Limit {
+pub enum RunLimit {
     /// [`RUN_MACS`], for WGSL.
     Macs,
     /// Room for this many rows times splits, for the native kernels, whose splits are fixed.
@@ -25,20 +25,20 @@ pub enum Limit {
 #[derive(Clone, Debug, PartialEq)]
 pub struct Run {
     pub rows: Range<usize>,
-    /// That the rows of any one span see between them.
+    /// The most keys that the rows of one span attend to.
     pub most_keys: usize,
-    /// The same, added over the spans.
+    /// The keys that each span's rows attend to, summed over the spans.
     pub keys: usize,
-    /// None of its rows sees this key or a later one.
+    /// No row of the run attends to this key or a later one.
     pub end_key: usize,
     pub macs: usize,
     is_short: bool,
 }
 
-pub fn of(step: &Step, layout: Layout, limit: Limit) -> impl Iterator<Item = Run> + Clone {
+pub fn of(step: &Step, layout: PageLayout, limit: RunLimit) -> impl Iterator<Item = Run> + Clone {
     let fits = move |run: &Run| match limit {
-        Limit::Macs => run.macs <= RUN_MACS,
-        Limit::Partials(room) => run.rows.len() * layout.native_splits(run.end_key) <= room,
+        RunLimit::Macs => run.macs <= RUN_MACS,
+        RunLimit::Partials(room) => run.rows.len() * layout.native_splits(run.end_key) <= room,
     };
     let mut pieces = step.spans().iter().flat_map(move |span| pieces(span, layout, limit)).peekable();
     std::iter::from_fn(move || {
@@ -51,15 +51,15 @@ pub fn of(step: &Step, layout: Layout, limit: Limit) -> impl Iterator<Item = Run
     })
 }
 
-fn pieces(span: &Span, layout: Layout, limit: Limit) -> impl Iterator<Item = Run> + Clone {
+fn pieces(span: &Span, layout: PageLayout, limit: RunLimit) -> impl Iterator<Item = Run> + Clone {
     let shape = layout.shape;
     let seen = move |rows: &Range<usize>| {
         shape.mask.keys(span, rows.start).start..shape.mask.keys(span, rows.end - 1).end
     };
     let key_macs = 2 * shape.heads * shape.head_dim;
     let most_rows = match limit {
-        Limit::Macs => RUN_MACS / (key_macs * seen(&span.rows).len()),
-        Limit::Partials(room) => match room / layout.native_splits(seen(&span.rows).end) {
+        RunLimit::Macs => RUN_MACS / (key_macs * seen(&span.rows).len()),
+        RunLimit::Partials(room) => match room / layout.native_splits(seen(&span.rows).end) {
             // Eight rows fill whole tiles.
             rows @ 8.. => rows / 8 * 8,
             rows => rows,
@@ -102,19 +102,19 @@ impl Run {
 #[test]
 fn replies_share_a_run_and_a_deep_prompt_is_cut() {
     use riffle_ops::{KvFormat, Place};
-    let layout = Layout { shape: crate::catalogue::ATTENTION, format: KvFormat::Int8 };
+    let layout = PageLayout { shape: crate::catalogue::ATTENTION, format: KvFormat::Int8 };
     let (mut step, pages) = (Step::default(), vec![0; 8192]);
     for (slot, (past, rows)) in [(200_000, 1), (10, 3), (100_000, 30), (5, 1)].into_iter().enumerate() {
         step.push(&vec![0; rows], Place { past, pages: &pages, slot, speculative: false }, 0);
     }
-    let all: Vec<_> = of(&step, layout, Limit::Macs).collect();
+    let all: Vec<_> = of(&step, layout, RunLimit::Macs).collect();
     assert_eq!(Vec::from_iter(all.iter().map(|run| run.rows.clone())), [0..4, 4..17, 17..30, 30..34, 34..35]);
     assert!(all.iter().all(|run| run.macs <= RUN_MACS));
     assert_eq!((all[0].most_keys, all[0].keys), (200_001, 200_014));
     assert_eq!(Vec::from_iter(all[0].tiles(&step, 6, 16)), [0..6, 6..22, 22..24]);
 
     // At these depths a row has 48 splits.
-    let native = |room| Vec::from_iter(of(&step, layout, Limit::Partials(room)).map(|run| run.rows));
+    let native = |room| Vec::from_iter(of(&step, layout, RunLimit::Partials(room)).map(|run| run.rows));
     assert_eq!(native(20 * 48), [0..4, 4..20, 20..34, 34..35]);
     assert_eq!(native(3 * 48)[..3], [0..1, 1..4, 4..7]);
 }

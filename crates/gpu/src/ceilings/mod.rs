@@ -1,4 +1,5 @@
-//! Measures a GPU's ceilings, with kernels that do nothing but read, or multiply and add.
+//! Measures a GPU's peak memory bandwidth and arithmetic rate, with kernels that do nothing but read, or
+//! multiply and add.
 
 use riffle_ops::{Ceilings, Result, peak_rate};
 

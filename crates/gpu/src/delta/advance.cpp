@@ -82,7 +82,7 @@ FUNCTION void advance_state(Params p, Buffers b, SHARED Shared& shared, Span spa
     UNROLL for (uint i = 0; i < OWN_QUADS; i++) {
         state[i] = zeros();
         if (i < quads && !span.is_fresh) { state[i] = b.slots[home + i * TEAM * p.s.value_dim]; }
-        if (i < quads && span.is_fresh && span.is_tentative) { b.slots[home + i * TEAM * p.s.value_dim] = zeros(); }
+        if (i < quads && span.is_fresh && span.is_speculative) { b.slots[home + i * TEAM * p.s.value_dim] = zeros(); }
     }
 
     float scale = 1.0f / sqrt(float(p.s.key_dim));
@@ -100,12 +100,12 @@ FUNCTION void advance_state(Params p, Buffers b, SHARED Shared& shared, Span spa
         }
     }
     UNROLL for (uint i = 0; i < OWN_QUADS; i++) {
-        if (i < quads && !span.is_tentative) { b.slots[home + i * TEAM * p.s.value_dim] = state[i]; }
+        if (i < quads && !span.is_speculative) { b.slots[home + i * TEAM * p.s.value_dim] = state[i]; }
     }
 }
 
 FUNCTION void advance_history(Params p, Buffers b, Span span, uint quad) {
-    uint home = (span.slot * p.s.slot + p.s.history) / 4 + quad, taken = span.is_tentative ? 0 : span.rows;
+    uint home = (span.slot * p.s.slot + p.s.history) / 4 + quad, taken = span.is_speculative ? 0 : span.rows;
     for (uint tap = 0; tap + 1 < p.s.taps; tap++) {
         uint index = tap + taken;
         float4 input = zeros();

@@ -37,7 +37,7 @@ fn advance_memory(span: Span, head: u32, index: u32) {
     for (var i = 0u; i < OWN_QUADS; i++) {
         if !span.is_fresh {
             memory[i] = slots[home + own_quad(i)];
-        } else if span.is_tentative {
+        } else if span.is_speculative {
             slots[home + own_quad(i)] = vec4(0.0);
         }
     }
@@ -66,7 +66,7 @@ fn advance_memory(span: Span, head: u32, index: u32) {
         }
     }
 
-    if !span.is_tentative && !is_spare {
+    if !span.is_speculative && !is_spare {
         for (var i = 0u; i < OWN_QUADS; i++) {
             slots[home + own_quad(i)] = memory[i];
         }
@@ -79,7 +79,7 @@ fn team_sum(x: vec4<f32>) -> f32 {
 
 fn advance_history(span: Span, quad: u32) {
     let home = (span.slot * SLOT + HISTORY) / 4u + quad;
-    let taken = select(span.rows, 0u, span.is_tentative);
+    let taken = select(span.rows, 0u, span.is_speculative);
     for (var tap = 0u; tap + 1u < TAPS; tap++) {
         let index = tap + taken;
         var input = vec4(0.0);

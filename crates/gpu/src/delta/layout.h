@@ -7,7 +7,7 @@ struct Shape {
 
 struct Span {
     uint first_row, rows, slot;
-    bool is_fresh, is_tentative;
+    bool is_fresh, is_speculative;
 };
 
 FUNCTION Span span_at(DEVICE const uint* at) { return Span{at[0], at[1], at[2], at[3] == 1, at[4] == 1}; }

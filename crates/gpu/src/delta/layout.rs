@@ -13,11 +13,11 @@ const NATIVE_TEAM: usize = 8;
 const MOST_NATIVE_KEY_DIM: usize = 128;
 
 #[derive(Clone, Copy)]
-pub struct Layout {
+pub struct DeltaLayout {
     pub shape: DeltaShape,
 }
 
-impl Layout {
+impl DeltaLayout {
     fn key_padded(self) -> usize {
         self.shape.key_dim.next_multiple_of(4 * TEAM)
     }

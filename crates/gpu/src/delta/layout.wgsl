@@ -6,7 +6,7 @@
 
 @group(0) @binding(0) var<storage, read> table: array<u32>;
 
-struct Span { first_row: u32, rows: u32, slot: u32, is_fresh: bool, is_tentative: bool }
+struct Span { first_row: u32, rows: u32, slot: u32, is_fresh: bool, is_speculative: bool }
 
 fn span_at(at: u32) -> Span {
     return Span(table[at], table[at + 1u], table[at + 2u], table[at + 3u] == 1u, table[at + 4u] == 1u);

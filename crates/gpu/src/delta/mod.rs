@@ -1,6 +1,7 @@
-//! Gated DeltaNet in three dispatches: make each row's record, advance the slots, gate the readings.
+//! Gated DeltaNet in three dispatches: make each row's record, advance the slots' states, gate the outputs.
 //!
-//! A tape is a slot's last speculative records, so a commit is the middle dispatch alone.
+//! A slot's rollback buffer holds the records of its last speculative rows, so a commit is the middle
+//! dispatch alone.
 
 mod layout;
 
@@ -13,19 +14,19 @@ use crate::memory::{Memory, WORD};
 use crate::recorder::bits;
 use crate::rows::Buffer;
 use crate::trial::Case;
-pub use layout::Layout;
+pub use layout::DeltaLayout;
 
-/// Of a `Span` in the table.
+/// The size of a `Span` in the table.
 const SPAN_WORDS: usize = 5;
 
 pub struct DeltaStates {
-    layout: Layout,
+    layout: DeltaLayout,
     pub(crate) memory: Memory,
     /// `[slot, speculative_rows]` records.
-    tapes: Memory,
+    rollback_buffers: Memory,
     speculative_rows: usize,
-    /// The rows on each slot's tape.
-    taped: Vec<usize>,
+    /// How many rows each slot's rollback buffer holds.
+    rollback_rows: Vec<usize>,
     prepare: Kernel,
     advance: Kernel,
     commit: Kernel,
@@ -33,16 +34,21 @@ pub struct DeltaStates {
 }
 
 impl DeltaStates {
-    pub(crate) fn new(gpu: &mut Gpu, layout: Layout, slots: usize, speculative_rows: usize) -> Result<Self> {
+    pub(crate) fn new(
+        gpu: &mut Gpu,
+        layout: DeltaLayout,
+        slots: usize,
+        speculative_rows: usize,
+    ) -> Result<Self> {
         gpu.reserve_scratch([gpu.max_rows * layout.record_len(), 0])?;
         gpu.workload.add(Case::Delta(layout.shape));
         let [prepare, advance, commit, gate] = layout.sources().map(|source| gpu.allocator.kernel(source));
         Ok(Self {
             layout,
             memory: gpu.allocate(slots * layout.slot_len())?,
-            tapes: gpu.allocate(slots * speculative_rows * layout.record_len())?,
+            rollback_buffers: gpu.allocate(slots * speculative_rows * layout.record_len())?,
             speculative_rows,
-            taped: vec![0; slots],
+            rollback_rows: vec![0; slots],
             prepare: prepare?,
             advance: advance?,
             commit: commit?,
@@ -52,7 +58,7 @@ impl DeltaStates {
 
     /// Where a slot starts, if it has this length.
     pub(crate) fn offset(&self, slot: usize, len: usize) -> usize {
-        assert!(slot < self.taped.len() && len == self.layout.slot_len());
+        assert!(slot < self.rollback_rows.len() && len == self.layout.slot_len());
         slot * len
     }
 
@@ -89,7 +95,7 @@ impl DeltaStates {
             &weights.alpha_bias,
             &self.memory,
             &records,
-            &self.tapes,
+            &self.rollback_buffers,
         ];
         let params = [spans, spans + span_words, mixed.stride, alpha.stride, self.speculative_rows];
         let groups = [2 * shape.key_heads + shape.value_heads, out.rows, 1];
@@ -107,11 +113,11 @@ impl DeltaStates {
     }
 
     pub(crate) fn commit(&mut self, gpu: &mut Gpu, slot: usize, rows: usize) {
-        assert!(rows <= std::mem::take(&mut self.taped[slot]), "the tape has fewer rows");
+        assert!(rows <= std::mem::take(&mut self.rollback_rows[slot]), "the rollback buffer has fewer rows");
         if rows > 0 {
             let span =
                 gpu.recorder.list(SPAN_WORDS, [slot * self.speculative_rows, rows, slot, 0, 0].into_iter());
-            self.advance(gpu, (span, 1), &self.tapes, None);
+            self.advance(gpu, (span, 1), &self.rollback_buffers, None);
         }
     }
 
@@ -125,7 +131,8 @@ impl DeltaStates {
         gpu.recorder.dispatch(kernel, &bindings, &params, [self.layout.slot_groups(kernel), count, 1], work);
     }
 
-    /// The kernels trust every size and index. This also notes what the step will put on the tapes.
+    /// Checks every size and index, since the kernels trust them. Also notes how many rows the step will put
+    /// in each rollback buffer.
     fn check(&mut self, gpu: &Gpu, step: &Step, inputs: &DeltaInputs<Gpu>, weights: &DeltaWeights<Gpu>) {
         let (shape, rows) = (self.layout.shape, step.tokens().len());
         let widths = [shape.channels(), shape.value_width(), shape.value_heads, shape.value_heads];
@@ -139,9 +146,9 @@ impl DeltaStates {
         for span in step.spans() {
             assert!(
                 !span.speculative || span.rows.len() <= self.speculative_rows,
-                "the span is longer than its tape"
+                "the span is longer than its rollback buffer"
             );
-            self.taped[span.slot] = if span.speculative { span.rows.len() } else { 0 };
+            self.rollback_rows[span.slot] = if span.speculative { span.rows.len() } else { 0 };
         }
     }
 }

@@ -4,14 +4,14 @@
 struct Params {
     Shape s;
     float unit_epsilon;
-    uint spans, rows, mixed_stride, heads_stride, tape_rows;
+    uint spans, rows, mixed_stride, heads_stride, speculative_rows;
 };
 #define BINDINGS(READ, WRITE)                                                                       \
     READ(1, uint, table)                                                                            \
     READ(2, float, mixed)                                                                           \
     READ(3, float, alpha)                                                                           \
     READ(4, float, beta) READ(5, float, conv) READ(6, float, decay_rate) READ(7, float, alpha_bias) \
-        READ(8, float, slots) WRITE(9, float, records) WRITE(10, float, tapes)
+        READ(8, float, slots) WRITE(9, float, records) WRITE(10, float, rollback)
 struct Buffers {
     FIELDS
 };
@@ -19,7 +19,9 @@ typedef Exchange Shared;
 
 FUNCTION void put(Params p, Buffers b, Span span, uint row, uint offset, float value) {
     b.records[row * p.s.record + offset] = value;
-    if (span.is_tentative) { b.tapes[(span.slot * p.tape_rows + row - span.first_row) * p.s.record + offset] = value; }
+    if (span.is_speculative) {
+        b.rollback[(span.slot * p.speculative_rows + row - span.first_row) * p.s.record + offset] = value;
+    }
 }
 
 // Also keeps the channel's input.

@@ -1,7 +1,7 @@
 // Makes records, with a workgroup for each head of a row: the queries, then the keys, then the values.
 
 // From `rows`, the table has the offset of each row's span from `spans`.
-struct Params { spans: u32, rows: u32, mixed_stride: u32, heads_stride: u32, tape_rows: u32 }
+struct Params { spans: u32, rows: u32, mixed_stride: u32, heads_stride: u32, speculative_rows: u32 }
 
 var<immediate> p: Params;
 @group(0) @binding(1) var<storage, read> mixed: array<f32>;
@@ -12,14 +12,14 @@ var<immediate> p: Params;
 @group(0) @binding(6) var<storage, read> alpha_bias: array<f32>;
 @group(0) @binding(7) var<storage, read> slots: array<f32>;
 @group(0) @binding(8) var<storage, read_write> records: array<f32>;
-@group(0) @binding(9) var<storage, read_write> tapes: array<f32>;
+@group(0) @binding(9) var<storage, read_write> rollback: array<f32>;
 
 var<workgroup> unscaled: array<f32, KEY_PADDED>;
 
 fn put(span: Span, row: u32, offset: u32, value: f32) {
     records[row * RECORD + offset] = value;
-    if span.is_tentative {
-        tapes[(span.slot * p.tape_rows + row - span.first_row) * RECORD + offset] = value;
+    if span.is_speculative {
+        rollback[(span.slot * p.speculative_rows + row - span.first_row) * RECORD + offset] = value;
     }
 }
 

@@ -15,7 +15,7 @@ use arrayvec::ArrayVec;
 pub use wgpu::WriteOnly;
 
 use crate::Extras;
-use crate::activity::Status;
+use crate::activity::DeviceStatus;
 use crate::kernel::{MOST_BINDINGS, MOST_PARAMS, Pipeline, Source};
 use crate::memory::Memory;
 
@@ -28,7 +28,7 @@ pub type Outcome<T> = Result<T, String>;
 pub trait Driver: Send + Sync {
     /// The bytes that this process may fill now, if the driver says.
     fn memory(&self) -> Option<u64>;
-    fn open(&self, extras: Extras, status: &Arc<Status>) -> Outcome<Arc<dyn Executor>>;
+    fn open(&self, extras: Extras, status: &Arc<DeviceStatus>) -> Outcome<Arc<dyn Executor>>;
 }
 
 /// An open GPU, which any number of back ends share.
@@ -56,7 +56,8 @@ pub enum Purpose {
 
 /// One back end's way to its GPU. Each call returns when the GPU has finished.
 pub trait Queue: Send {
-    /// Fills new memory with `units` of `unit_bytes`. `fill` is given the first of some, and their place.
+    /// Fills new memory with `units` of `unit_bytes`. `fill` is called for runs of units, with the index of a
+    /// run's first unit and the place to write the run.
     fn load(&mut self, memory: &Memory, units: usize, unit_bytes: usize, fill: &Fill) -> Outcome<()>;
     /// Appends the fetched words to `inbox`.
     fn run(&mut self, batch: Batch, inbox: &mut Vec<u32>) -> Outcome<()>;
@@ -74,7 +75,7 @@ pub struct Batch<'a> {
     pub outbox: &'a [u32],
     pub table: &'a Memory,
     pub commands: &'a [Command],
-    /// The words that its commands fetch between them.
+    /// How many words the commands fetch in all.
     pub fetched: usize,
 }
 
@@ -100,12 +101,12 @@ pub struct Transfer {
     pub words: usize,
 }
 
-/// What a dispatch takes. The first bounds submissions, and the second is for reports.
+/// The cost of a dispatch. `macs` bounds submissions, and `bytes` is for reports.
 #[derive(Clone, Copy, Default)]
 pub struct Work {
     /// Multiply-adds, where there can be enough to matter.
     pub macs: usize,
-    /// Of weights, keys and values, or recurrent state.
+    /// The bytes of weights, KV cache or recurrent state that the dispatch reads or writes.
     pub bytes: usize,
 }
 

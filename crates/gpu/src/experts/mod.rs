@@ -8,11 +8,11 @@ use crate::kernel::{Kernel, Source};
 use crate::matrix::CHUNK;
 use crate::memory::Memory;
 use crate::native::Native;
-use crate::product::{Ending, Jobs, Variant};
+use crate::product::{Epilogue, Jobs, Variant};
 use crate::rows::{Buffer, each_value};
 use crate::trial::Case;
 
-/// Of a `Route`.
+/// The size of a `Route`.
 const ROUTE_WORDS: usize = 6;
 const MOST_NATIVE_EXPERTS: usize = 1024;
 pub const ROUTES: &str = include_str!("routes.wgsl");
@@ -49,7 +49,7 @@ impl ExpertScratch {
         assert!((1..=shape.experts).contains(&shape.used));
         gpu.workload.add(Case::Routing { experts: shape.experts, used: shape.used });
         let choices = gpu.max_rows * shape.used;
-        // For the inputs of a stack that lies in another basis.
+        // For the inputs of a stack that has a Hadamard rotation.
         gpu.reserve_scratch([choices * shape.width.next_multiple_of(CHUNK), 0])?;
         gpu.reserve_inputs(choices, shape.width)?;
         let [choose, sort, mix] = sources(shape).map(|source| gpu.allocator.kernel(source));
@@ -101,7 +101,7 @@ impl ExpertScratch {
         };
         gpu.multiply_gated_jobs(jobs, mlp, &mut self.gated);
         let jobs = &mut Jobs { x: &self.gated, routing: Some((routes, 1)), ..jobs };
-        gpu.multiply(jobs, [mlp.down.resident(); 2], Ending::Set, &mut self.results, None);
+        gpu.multiply(jobs, [mlp.down.resident(); 2], Epilogue::Set, &mut self.results, None);
 
         let bindings = [routes, &self.results.memory, &sum.memory];
         gpu.recorder.dispatch(&self.mix, &bindings, &[hidden, sum.stride], each_value(hidden, x.rows), light);

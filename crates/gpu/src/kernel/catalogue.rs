@@ -8,7 +8,7 @@ use riffle_ops::{AttentionMask, AttentionShape, DeltaShape, ExpertShape, HeadOrd
 use super::Source;
 use crate::{Extras, Target, attention, ceilings, delta, executor, experts, matrix, product, rows, select};
 
-/// The 27B's.
+/// The attention shape of Qwen's 27B.
 pub const ATTENTION: AttentionShape = AttentionShape {
     heads: 24,
     kv_heads: 4,
@@ -23,8 +23,12 @@ pub const ATTENTION: AttentionShape = AttentionShape {
 pub(crate) fn sources(extras: Extras) -> Vec<Source> {
     let mut all = Vec::from_iter(rows::sources());
     all.extend(select::sources());
-    all.push(matrix::turn::source(matrix::turn::LONGEST_BLOCK));
-    all.extend([executor::webgpu::pulse::source(), product::scales_source(), product::inputs_source()]);
+    all.push(matrix::rotation::source(matrix::rotation::LONGEST_BLOCK));
+    all.extend([
+        executor::webgpu::completion_counter::source(),
+        product::scales_source(),
+        product::inputs_source(),
+    ]);
     all.extend([
         ceilings::read_source(),
         ceilings::multiply_source(None),
@@ -34,11 +38,12 @@ pub(crate) fn sources(extras: Extras) -> Vec<Source> {
     let order = HeadOrder::Tiled;
     let shape =
         DeltaShape { key_heads: 16, value_heads: 48, key_dim: 128, value_dim: 128, conv_taps: 4, order };
-    all.extend(delta::Layout { shape }.sources());
+    all.extend(delta::DeltaLayout { shape }.sources());
     for head_dim in attention::CAPACITIES {
         for format in [KvFormat::Int8, KvFormat::Bf16, KvFormat::F32] {
             all.extend(
-                attention::Layout { shape: AttentionShape { head_dim, ..ATTENTION }, format }.sources(extras),
+                attention::PageLayout { shape: AttentionShape { head_dim, ..ATTENTION }, format }
+                    .sources(extras),
             );
         }
     }

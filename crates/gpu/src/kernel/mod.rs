@@ -17,7 +17,7 @@ use crate::{Extras, Matrices};
 /// In a workgroup, unless a native kernel says otherwise.
 pub const THREADS: usize = 128;
 pub const MOST_BINDINGS: usize = 10;
-/// A native kernel's shape comes among them.
+/// The most parameters of a kernel, a native kernel's shape included.
 pub const MOST_PARAMS: usize = 32;
 pub const WGSL_PARAMS_BYTES: usize = 13 * size_of::<u32>();
 /// An offset that points at nothing.
@@ -27,11 +27,11 @@ pub const NONE: usize = u32::MAX as usize;
 pub struct Source {
     name: String,
     header: String,
-    /// None if it has no WGSL.
+    /// Empty if the kernel has no WGSL.
     files: Vec<&'static str>,
     runs_alone: bool,
     has_much_memory: bool,
-    /// Those that it uses, and so can give up.
+    /// The extras that the kernel uses, and so can give up.
     extras: Extras,
     native: Option<Native>,
 }
@@ -61,23 +61,25 @@ impl Source {
         self
     }
 
-    /// It takes the same bindings and parameters, and leaves the same layouts in memory.
+    /// Adds a native twin, which takes the same bindings and parameters, and leaves the same layouts in
+    /// memory.
     pub fn with_twin(self, native: impl Into<Option<Native>>) -> Self {
         Self { native: native.into(), ..self }
     }
 
-    /// For one that nearly fills workgroup memory. On Metal, the arrays that earlier kernels of a pass had
-    /// in further slots stay reserved.
+    /// For a kernel that nearly fills workgroup memory. On Metal, the arrays that earlier kernels of a pass
+    /// had in further slots stay reserved.
     pub fn in_a_pass_of_its_own(self) -> Self {
         Self { runs_alone: true, ..self }
     }
 
-    /// For one whose arrays, if they stayed reserved, would leave too little for a native kernel after it.
+    /// For a kernel whose arrays, if they stayed reserved, would leave too little for a native kernel after
+    /// it.
     pub fn apart_from_native_kernels(self) -> Self {
         Self { has_much_memory: true, ..self }
     }
 
-    /// Lets it use F16, and these cooperative matrices.
+    /// Lets the kernel use F16, and these cooperative matrices.
     pub fn in_f16(self, matrices: Option<Matrices>) -> Self {
         let mut source = Self { extras: Extras { f16: true, matrices, ..self.extras }, ..self };
         let Some(Matrices { edge, .. }) = matrices else { return source };
@@ -148,25 +150,25 @@ pub struct Kernel(Option<Arc<Pipeline>>);
 pub struct Pipeline {
     pub name: String,
     pub extras: Extras,
-    /// What it was compiled from, unless that was WGSL.
+    /// The native source that the pipeline was compiled from. `None` for WGSL.
     pub native: Option<Native>,
     handle: Handle,
 }
 
 impl Pipeline {
-    /// Tells it from the device's other pipelines, which the device keeps alive.
+    /// Tells this pipeline from the device's others, which the device keeps alive.
     pub fn id(&self) -> usize {
         std::ptr::from_ref(self).addr()
     }
 
-    /// For the executor that compiled it.
+    /// The handle of the executor that compiled the pipeline.
     pub fn raw<T: 'static>(&self) -> &T {
         self.handle.downcast_ref().expect("it is this executor's")
     }
 }
 
 impl Kernel {
-    /// What a dry run has instead.
+    /// The placeholder that a dry run has for every kernel.
     pub const ABSENT: Self = Self(None);
 
     pub fn new(source: &Source, handle: Handle) -> Self {

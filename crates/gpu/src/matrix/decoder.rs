@@ -12,7 +12,8 @@ const NEAR_WORDS: usize = 512;
 /// Levels that come from a codebook have this added, to make bytes of them.
 const BIAS: i32 = 128;
 
-/// Those of the published mixes. MLX's have their routers and other sensitive matrices in 8 bits.
+/// The types that have native kernels: those of the published mixes. MLX's mixes have their routers and other
+/// sensitive matrices in 8 bits.
 pub const NATIVE_TYPES: [DType; 16] = {
     use DType::*;
     let mlx = [
@@ -40,7 +41,8 @@ pub const NATIVE_TYPES: [DType; 16] = {
     ]
 };
 
-/// A native kernel that has `load_weights` and `levels_of` for this type, if it is one of theirs.
+/// A native kernel that has `load_weights` and `levels_of` for this type, if it is one of the
+/// [`NATIVE_TYPES`].
 pub fn native(name: &str, dtype: DType, files: &[&'static str]) -> Option<Native> {
     let family: &[_] = match dtype {
         _ if !NATIVE_TYPES.contains(&dtype) => return None,
@@ -72,7 +74,7 @@ pub fn planes(dtype: DType) -> usize {
     }
 }
 
-/// What a code is more than its level.
+/// What is subtracted from a code to give its level.
 fn offset(coding: Coding) -> usize {
     if let Levels::Offset(offset) = coding.levels { offset.into() } else { BIAS as usize }
 }
@@ -99,7 +101,7 @@ pub fn source(name: String, dtype: DType, files: &[&'static str]) -> Source {
         .declaring(&format!("fn decode(b: Block, c: u32) -> Chunk {{ return {function}(b, c); }}"))
 }
 
-/// Its points, the levels in each, their bits, and what to add to a level.
+/// A lattice type's grid: its points, the levels in each, their bits, and what to add to a level.
 fn grid(dtype: DType) -> Option<(&'static [u16], usize, usize, i32)> {
     match dtype {
         DType::IQ1_S | DType::IQ1_M => Some((&grids::IQ1, 8, 2, BIAS)),

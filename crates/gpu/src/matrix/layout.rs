@@ -26,7 +26,7 @@ pub const STEP: usize = 256;
 const QUAD: usize = 16;
 
 #[derive(Clone, Copy, PartialEq)]
-pub struct Layout {
+pub struct MatrixLayout {
     pub dtype: DType,
     pub columns: usize,
     pub has_factors: bool,
@@ -85,7 +85,7 @@ pub fn constants(dtype: DType) -> [(&'static str, usize); 4] {
     ]
 }
 
-impl Layout {
+impl MatrixLayout {
     pub fn chunks(self) -> usize {
         self.columns.div_ceil(CHUNK)
     }
@@ -104,7 +104,7 @@ impl Layout {
         self.columns.div_ceil(block_len(self.dtype))
     }
 
-    /// Of a row. In lane order, small blocks are filled up to whole sets.
+    /// The quads in a row's bodies. In lane order, small blocks are padded to whole sets.
     fn body_quads(self) -> usize {
         let has_sets =
             self.has_lane_order && !code_quads(self.dtype).is_empty() && block_len(self.dtype) < STEP;
@@ -129,7 +129,7 @@ impl Layout {
         }
     }
 
-    /// `out` is zeros.
+    /// Packs one panel into `out`, which must be zeros.
     pub fn pack(self, matrix: &Tensor, panel: usize, out: &mut [u8]) {
         let ([first, second], size, body) =
             (body(self.dtype), block_bytes(self.dtype), body_bytes(self.dtype));
@@ -172,7 +172,7 @@ fn rows_of_a_published_width_take_under_a_hundredth_more_than_in_their_file() {
         assert!(body(dtype).iter().all(|run| run.len() % QUAD == 0), "{dtype}");
         let (stored, held) = (
             PANEL * dtype.bytes_for(5120),
-            Layout {
+            MatrixLayout {
                 dtype,
                 columns: 5120,
                 has_factors: false,

@@ -2,7 +2,7 @@
 
 pub mod decoder;
 mod layout;
-pub mod turn;
+pub mod rotation;
 mod upload;
 
 use std::ops::Range;
@@ -18,24 +18,24 @@ use crate::rows::{Buffer, each_value};
 use crate::trial::Case;
 use crate::{Gpu, Target, product};
 pub use decoder::NATIVE_TYPES;
-pub use layout::{CHUNK, Layout, PANEL, STEP};
-use turn::Turn;
+pub use layout::{CHUNK, MatrixLayout, PANEL, STEP};
+use rotation::DeviceRotation;
 
 /// Cheap to clone: clones share the weights.
 #[derive(Clone)]
 pub enum Matrix {
-    Resident(Arc<Resident>),
+    Resident(Arc<ResidentMatrix>),
     /// A table stays in its file. A step needs few of its rows, and the host sends those.
     Table(Tensor),
 }
 
-pub struct Resident {
-    pub(crate) layout: Layout,
+pub struct ResidentMatrix {
+    pub(crate) layout: MatrixLayout,
     pub(crate) rows: usize,
     pub(crate) experts: usize,
     pub(crate) pieces: Vec<Piece>,
-    pub(crate) kernels: Arc<Kernels>,
-    pub(crate) turn: Option<Arc<Turn>>,
+    pub(crate) kernels: Arc<TypeKernels>,
+    pub(crate) rotation: Option<Arc<DeviceRotation>>,
 }
 
 /// As much as one binding can hold: some whole experts, or some panels of one.
@@ -45,10 +45,10 @@ pub struct Piece {
     pub rows: Range<usize>,
 }
 
-/// All that is made once for a type.
-pub struct Kernels {
+/// The kernels and the codebook of one weight type, which its matrices share.
+pub struct TypeKernels {
     pub codebook: Memory,
-    pub products: product::Kernels,
+    pub products: product::ProductKernels,
     embed: Kernel,
 }
 
@@ -58,7 +58,7 @@ pub fn embed_source(dtype: DType) -> Source {
 }
 
 impl Matrix {
-    pub(crate) fn resident(&self) -> &Resident {
+    pub(crate) fn resident(&self) -> &ResidentMatrix {
         let Self::Resident(resident) = self else { panic!("a table cannot be multiplied") };
         resident
     }
@@ -76,7 +76,7 @@ impl Gpu {
         let (dtype, columns, rows) = (first.dtype(), first.columns(), first.rows());
         let kernels = self.kernels_for(dtype)?;
         self.reserve_inputs(self.max_rows, columns)?;
-        let layout = Layout {
+        let layout = MatrixLayout {
             dtype,
             columns,
             has_factors,
@@ -91,8 +91,15 @@ impl Gpu {
             .collect::<Result<_>>()?;
         stack.iter().for_each(Tensor::release);
         self.workload.add(Case::Product { dtype: layout.dtype, has_factors, is_experts: stack.len() > 1 });
-        let turn = first.rotation().map(|basis| Turn::of(self, basis)).transpose()?;
-        Ok(Matrix::Resident(Arc::new(Resident { layout, rows, experts: stack.len(), pieces, kernels, turn })))
+        let rotation = first.rotation().map(|rotation| DeviceRotation::of(self, rotation)).transpose()?;
+        Ok(Matrix::Resident(Arc::new(ResidentMatrix {
+            layout,
+            rows,
+            experts: stack.len(),
+            pieces,
+            kernels,
+            rotation,
+        })))
     }
 
     pub(crate) fn load_words(&mut self, words: &[u32]) -> Result<Memory> {
@@ -104,23 +111,23 @@ impl Gpu {
         Ok(memory)
     }
 
-    fn kernels_for(&mut self, dtype: DType) -> Result<Arc<Kernels>> {
+    fn kernels_for(&mut self, dtype: DType) -> Result<Arc<TypeKernels>> {
         if let Some(kernels) = self.types.get(&dtype) {
             return Ok(kernels.clone());
         }
         if !self.allocator.device().has_type(dtype) {
             return Err(Error::Unavailable(format!("there is no native kernel for {dtype}")));
         }
-        let kernels = Kernels {
+        let kernels = TypeKernels {
             codebook: self.load_words(&decoder::codebook(dtype))?,
-            products: product::Kernels::new(&self.allocator, dtype)?,
+            products: product::ProductKernels::new(&self.allocator, dtype)?,
             embed: self.allocator.kernel(embed_source(dtype))?,
         };
         Ok(self.types.entry(dtype).or_insert(kernels.into()).clone())
     }
 
     pub(crate) fn look_up(&mut self, tokens: &[u32], table: &Matrix, out: &mut Buffer) {
-        let Resident { layout, rows, pieces, kernels, turn, .. } = match table {
+        let ResidentMatrix { layout, rows, pieces, kernels, rotation, .. } = match table {
             Matrix::Resident(resident) => &**resident,
             Matrix::Table(table) => {
                 return self.fill(tokens.len(), out, |row, out| table.read_row(tokens[row] as usize, out));
@@ -129,7 +136,7 @@ impl Gpu {
         assert!(out.width == layout.columns && tokens.iter().all(|&token| (token as usize) < *rows));
         out.set_rows(tokens.len());
         let list = self.recorder.list(tokens.len(), tokens.iter().map(|&token| token as usize));
-        let stored = if turn.is_some() { self.scratch[0].clone() } else { out.memory.clone() };
+        let stored = if rotation.is_some() { self.scratch[0].clone() } else { out.memory.clone() };
         assert!(out.rows * out.stride <= stored.words());
         let is_wanted = |piece: &&Piece| tokens.iter().any(|&token| piece.rows.contains(&(token as usize)));
         for Piece { memory, rows, .. } in pieces.iter().filter(is_wanted) {
@@ -148,7 +155,7 @@ impl Gpu {
             let groups = each_value(threads, tokens.len());
             self.recorder.dispatch(&kernels.embed, &bindings, &params, groups, Work::default());
         }
-        turn.iter().for_each(|turn| turn.restore(self, out));
+        rotation.iter().for_each(|rotation| rotation.restore(self, out));
     }
 }
 

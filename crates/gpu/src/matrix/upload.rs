@@ -7,7 +7,7 @@ use std::thread;
 use riffle_formats::Tensor;
 use riffle_ops::Result;
 
-use super::{Layout, PANEL, Piece, runs};
+use super::{MatrixLayout, PANEL, Piece, runs};
 use crate::Gpu;
 use crate::executor::WriteOnly;
 use crate::memory::WORD;
@@ -17,9 +17,9 @@ const THREAD_BYTES: usize = 512 << 10;
 
 /// The panels of a piece, numbered through its experts.
 struct Panels<'a> {
-    layout: Layout,
+    layout: MatrixLayout,
     stack: &'a [Tensor],
-    /// Those that it has of each matrix.
+    /// The panels that the piece has of each matrix.
     each: Range<usize>,
 }
 
@@ -56,7 +56,7 @@ impl Panels<'_> {
 impl Gpu {
     pub(super) fn load_piece(
         &mut self,
-        layout: Layout,
+        layout: MatrixLayout,
         stack: &[Tensor],
         experts: Range<usize>,
         rows: Range<usize>,

@@ -15,7 +15,7 @@ pub struct Native {
     entry: String,
     files: Vec<&'static str>,
     constants: Vec<(String, usize)>,
-    /// The first of its parameters, the same in every dispatch.
+    /// The kernel's first parameters, which are the same in every dispatch.
     shape: Vec<u32>,
     threads: usize,
     is_hot: bool,
@@ -23,7 +23,7 @@ pub struct Native {
 }
 
 impl Native {
-    /// `entry` must tell it from every kernel with other files or constants.
+    /// `entry` must differ from that of every kernel with other files or constants.
     pub fn new(entry: impl Into<String>, files: &[&'static str]) -> Self {
         Self {
             entry: entry.into(),
@@ -41,7 +41,8 @@ impl Native {
         self
     }
 
-    /// What WGSL has as constants, but PTX cannot, since it is compiled before any model is known.
+    /// Adds parameters for the model's shape. WGSL has these as constants, but PTX cannot, since it is
+    /// compiled before any model is known.
     pub fn with_shape(mut self, words: impl IntoIterator<Item = usize>) -> Self {
         self.shape.extend(words.into_iter().map(narrow));
         self
@@ -51,7 +52,7 @@ impl Native {
         Self { threads, ..self }
     }
 
-    /// Has it replace its WGSL twin on Apple silicon.
+    /// Makes the kernel replace its WGSL twin on Apple silicon.
     pub fn hot(self) -> Self {
         Self { is_hot: true, ..self }
     }
@@ -81,7 +82,7 @@ impl Native {
     }
 
     /// # Panics
-    /// If it has none of that name.
+    /// If the kernel has no constant of that name.
     pub fn constant(&self, name: &str) -> usize {
         self.constants.iter().find(|(known, _)| known == name).expect("the kernel has this constant").1
     }

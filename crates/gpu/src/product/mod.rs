@@ -11,20 +11,20 @@ use riffle_ops::{Activation, Mlp, Result};
 use crate::Gpu;
 use crate::executor::Work;
 use crate::kernel::Kernel;
-use crate::matrix::{self, Matrix, Resident, decoder, runs};
+use crate::matrix::{self, Matrix, ResidentMatrix, decoder, runs};
 use crate::memory::Memory;
 use crate::rows::Buffer;
 pub use native::inputs_source;
-pub use variant::{Kernels, LEAST_TILED_ROWS, Variant, scales_source};
+pub use variant::{LEAST_TILED_ROWS, ProductKernels, Variant, scales_source};
 
 /// What becomes of the sums. `job.wgsl` has the same list.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub enum Ending {
+pub enum Epilogue {
     Set,
     Add,
     /// `out = activation(out) · sum`
     Gate,
-    /// From here on there are two matrices. In this each has an output.
+    /// This and later epilogues take two matrices. Here each matrix has its own output.
     SetBoth,
     /// `out = activation(first sum) · second sum`
     GateSecond,
@@ -34,23 +34,23 @@ pub enum Ending {
 #[derive(Clone, Copy)]
 pub struct Jobs<'a> {
     pub x: &'a Buffer,
-    /// Of the output.
+    /// The rows of the output.
     pub rows: usize,
     pub count: usize,
     pub variant: Variant,
     /// For experts: the routes, and how many choices share a row of `x`.
     pub routing: Option<(&'a Memory, usize)>,
-    /// For the endings that gate.
+    /// For the epilogues that gate.
     pub activation: Activation,
     /// What the last product of the same `x` has left in the second scratch.
     pub prepared: Option<Prepared>,
 }
 
-/// Native inputs: their order, and the basis that they were turned into.
+/// The form of a native kernel's prepared inputs: their order, and the rotation that was applied.
 #[derive(Clone, Copy, PartialEq)]
 pub struct Prepared {
     planes: usize,
-    turn: Option<*const matrix::turn::Turn>,
+    rotation: Option<*const matrix::rotation::DeviceRotation>,
 }
 
 impl<'a> Jobs<'a> {
@@ -68,8 +68,8 @@ impl<'a> Jobs<'a> {
     }
 }
 
-fn are_alike(a: &Resident, b: &Resident) -> bool {
-    let [a, b] = [a, b].map(|matrix| (matrix.layout, matrix.rows, matrix.turn.as_ref().map(Arc::as_ptr)));
+fn are_alike(a: &ResidentMatrix, b: &ResidentMatrix) -> bool {
+    let [a, b] = [a, b].map(|matrix| (matrix.layout, matrix.rows, matrix.rotation.as_ref().map(Arc::as_ptr)));
     a == b
 }
 
@@ -92,11 +92,11 @@ impl Gpu {
                     assert_eq!(second_out.width, out.width);
                     second_out.set_rows(x.rows);
                     let matrices = [first, second.resident()];
-                    self.multiply(jobs, matrices, Ending::SetBoth, out, Some(second_out));
+                    self.multiply(jobs, matrices, Epilogue::SetBoth, out, Some(second_out));
                     rest
                 }
                 false => {
-                    self.multiply(jobs, [first; 2], Ending::Set, out, None);
+                    self.multiply(jobs, [first; 2], Epilogue::Set, out, None);
                     rest
                 }
             };
@@ -105,7 +105,7 @@ impl Gpu {
 
     pub(crate) fn multiply_add(&mut self, x: &Buffer, matrix: &Matrix, sum: &mut Buffer) {
         assert_eq!(sum.rows, x.rows);
-        self.multiply(&mut Jobs::plain(x), [matrix.resident(); 2], Ending::Add, sum, None);
+        self.multiply(&mut Jobs::plain(x), [matrix.resident(); 2], Epilogue::Add, sum, None);
     }
 
     pub(crate) fn multiply_gated(&mut self, x: &Buffer, mlp: &Mlp<Self>, out: &mut Buffer) {
@@ -116,27 +116,27 @@ impl Gpu {
         let jobs = &mut jobs;
         let (gate, up) = (mlp.gate.resident(), mlp.up.resident());
         if are_alike(gate, up) {
-            self.multiply(jobs, [gate, up], Ending::GateSecond, out, None);
+            self.multiply(jobs, [gate, up], Epilogue::GateSecond, out, None);
         } else {
-            self.multiply(jobs, [gate; 2], Ending::Set, out, None);
-            self.multiply(jobs, [up; 2], Ending::Gate, out, None);
+            self.multiply(jobs, [gate; 2], Epilogue::Set, out, None);
+            self.multiply(jobs, [up; 2], Epilogue::Gate, out, None);
         }
     }
 
-    /// With an ending for one matrix, both of `matrices` are that one.
+    /// With an epilogue for one matrix, `matrices` has that matrix twice.
     pub(crate) fn multiply(
         &mut self,
         jobs: &mut Jobs,
-        matrices: [&Resident; 2],
-        ending: Ending,
+        matrices: [&ResidentMatrix; 2],
+        epilogue: Epilogue,
         out: &mut Buffer,
         second_out: Option<&Buffer>,
     ) {
-        let Resident { layout, rows: outputs, experts: all_experts, ref kernels, .. } = *matrices[0];
+        let ResidentMatrix { layout, rows: outputs, experts: all_experts, ref kernels, .. } = *matrices[0];
         assert!(jobs.x.width == layout.columns && out.width == outputs);
         out.set_rows(jobs.rows);
         let (kernel, sides) =
-            (kernels.products.of(jobs.variant), if ending < Ending::SetBoth { 1 } else { 2 });
+            (kernels.products.of(jobs.variant), if epilogue < Epilogue::SetBoth { 1 } else { 2 });
         let x = self.prepare(jobs, matrices[0], kernel);
         let partitions = native::partitions(matrices[0]);
         let (job_groups, group_outputs) = match kernel.native() {
@@ -173,7 +173,7 @@ impl Gpu {
                     run.start,
                     jobs.rows,
                     out.stride,
-                    ending as usize,
+                    epilogue as usize,
                     sharing,
                     jobs.activation as usize,
                     layout.has_factors.into(),
@@ -191,11 +191,14 @@ impl Gpu {
         }
     }
 
-    /// Gives the memory that has the rows in the matrix's basis, and leaves in the second scratch what else the
-    /// kernel needs of them.
-    fn prepare(&mut self, jobs: &mut Jobs, matrix: &Resident, kernel: &Kernel) -> Memory {
+    /// Returns the memory that has the rows, rotated if the matrix needs that, and leaves in the second
+    /// scratch what else the kernel needs of them.
+    fn prepare(&mut self, jobs: &mut Jobs, matrix: &ResidentMatrix, kernel: &Kernel) -> Memory {
         let (rows, kernels) = (jobs.x, &matrix.kernels.products);
-        let x = matrix.turn.as_ref().map_or_else(|| rows.memory.clone(), |turn| turn.apply(self, rows));
+        let x = matrix
+            .rotation
+            .as_ref()
+            .map_or_else(|| rows.memory.clone(), |rotation| rotation.apply(self, rows));
         let (scratch, light) = (&self.scratch[1], Work::default());
         if let (Some(scales), true) = (&kernels.scales, kernel.pipeline().extras.f16) {
             assert!(rows.rows <= scratch.words());
@@ -206,7 +209,7 @@ impl Gpu {
         {
             let wanted = Prepared {
                 planes: decoder::planes(matrix.layout.dtype),
-                turn: matrix.turn.as_ref().map(Arc::as_ptr),
+                rotation: matrix.rotation.as_ref().map(Arc::as_ptr),
             };
             if jobs.prepared.replace(wanted) != Some(wanted) {
                 assert!(rows.rows * native::input_words(rows.width) <= scratch.words());

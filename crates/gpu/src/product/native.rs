@@ -5,7 +5,7 @@ use riffle_formats::DType;
 use super::Variant;
 use crate::experts::NATIVE_ROUTES;
 use crate::kernel::{Source, THREADS};
-use crate::matrix::{PANEL, Resident, STEP, decoder};
+use crate::matrix::{PANEL, ResidentMatrix, STEP, decoder};
 use crate::native::Native;
 use crate::rows::NATIVE_ACTIVATION;
 use crate::{Extras, Target};
@@ -14,7 +14,7 @@ const LANES: usize = 32;
 const WARPS: usize = THREADS / LANES;
 /// Rows of weights are partitioned until a product has about this many warps. Not tuned on any GPU.
 const WANTED_WARPS: usize = 2048;
-/// Of a stack, about this many matrices work at once for one row.
+/// About this many of a stack's experts work at once for one row.
 const USED_EXPERTS: usize = 8;
 /// With fewer rows than this, several workgroups share the preparing of each.
 const WANTED_INPUT_GROUPS: usize = 64;
@@ -25,7 +25,7 @@ pub fn inputs_source() -> Source {
     Source::new("product inputs", &[]).with_twin(Native::new("product_inputs", &files))
 }
 
-/// Of a row as `inputs.h` describes it.
+/// The size of a prepared row, as `inputs.h` describes it.
 pub fn input_words(columns: usize) -> usize {
     4 * (34 * columns.div_ceil(STEP) + 2)
 }
@@ -62,14 +62,15 @@ pub fn twin(variant: Variant, dtype: DType, extras: Extras) -> Option<Native> {
     }
 }
 
-/// By the matrix's shape alone, since they decide the order of a row's sums.
-pub fn partitions(matrix: &Resident) -> usize {
+/// The split-K partitions of a row. They depend on the matrix's shape alone, since they decide the order of
+/// the row's sums.
+pub fn partitions(matrix: &ResidentMatrix) -> usize {
     let warps = matrix.rows.div_ceil(2 * PANEL) * matrix.experts.min(USED_EXPERTS);
     let useful = WANTED_WARPS.div_ceil(warps).min(matrix.layout.columns / (2 * STEP));
     1 << useful.clamp(1, WARPS).ilog2()
 }
 
-/// Of a workgroup, over both sides of its pairs.
+/// The outputs of a workgroup, over both sides of its pairs.
 pub fn outputs(kernel: &Native, partitions: usize) -> usize {
     2 * PANEL * kernel.constant("PAIRS") / if kernel.constant("IS_PARTITIONED") == 1 { partitions } else { 1 }
 }

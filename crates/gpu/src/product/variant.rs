@@ -17,7 +17,7 @@ pub const LEAST_TILED_ROWS: usize = 33;
 /// With fewer choices than this for each expert, most of every tile would be idle.
 const LEAST_TILED_CHOICES: usize = 4;
 
-/// Each has the most rows in a job.
+/// A product kernel, with the most rows that one of its jobs takes.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Variant {
     Narrow(usize),
@@ -62,7 +62,7 @@ impl Variant {
         rows
     }
 
-    /// Of a WGSL workgroup, over both sides of its tile.
+    /// The outputs of a WGSL workgroup, over both sides of its tile.
     pub fn outputs(self) -> usize {
         if matches!(self, Self::Tiles(_)) { THREADS } else { 2 * PANEL }
     }
@@ -108,21 +108,21 @@ pub fn scales_source() -> Source {
     Source::new("row scales", &[include_str!("scales.wgsl")])
 }
 
-pub struct Kernels {
+pub struct ProductKernels {
     variants: Vec<Kernel>,
     /// What prepares the rows for F16 tiles in WGSL, and what does for the native kernels.
     pub(super) scales: Option<Kernel>,
     pub(super) inputs: Option<Kernel>,
 }
 
-impl Kernels {
+impl ProductKernels {
     pub fn new(allocator: &Allocator, dtype: DType) -> Result<Self> {
         let device = allocator.device();
         let runs_wgsl = device.adapter().info.runs_wgsl;
         let inputs =
             match device.extras().native.map(|_| allocator.kernel(native::inputs_source())).transpose() {
                 Err(error) if runs_wgsl => {
-                    // It has no twin of its own, so all the kernels that need it give way to theirs.
+                    // The inputs kernel has no WGSL twin, so every kernel that needs it falls back to WGSL.
                     let names = Variant::ALL
                         .map(|variant| variant.source(dtype, Extras::default()).name().to_owned());
                     names.iter().for_each(|name| {

@@ -32,7 +32,7 @@ impl Buffer {
         row < self.max_rows
     }
 
-    /// Gives it the rows of a buffer that is as wide.
+    /// Sets the number of rows to that of a buffer that is as wide.
     pub(crate) fn match_rows(&mut self, other: &Self) {
         assert_eq!(self.width, other.width);
         self.set_rows(other.rows);

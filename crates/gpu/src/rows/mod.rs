@@ -12,7 +12,7 @@ use crate::native::Native;
 use crate::recorder::bits;
 pub use buffer::Buffer;
 
-pub struct Kernels {
+pub struct RowKernels {
     copy: Kernel,
     norm: Kernel,
     bias: Kernel,
@@ -25,7 +25,7 @@ pub struct Kernels {
 #[derive(Clone, Copy)]
 pub enum Norm<'a> {
     Plain,
-    /// It is a layer norm, with this bias.
+    /// A layer norm, with this bias.
     Centred(&'a Memory),
     /// `out = (out + norm) · scale`
     Added(f32),
@@ -57,7 +57,7 @@ pub fn move_words() -> Native {
     Native::new("move_words", &[include_str!("move.cpp")])
 }
 
-impl Kernels {
+impl RowKernels {
     pub fn new(allocator: &Allocator) -> Result<Self> {
         let [copy, norm, bias, glu, map, conv] = sources().map(|source| allocator.kernel(source));
         Ok(Self { copy: copy?, norm: norm?, bias: bias?, glu: glu?, map: map?, conv: conv? })

@@ -1,6 +1,6 @@
-//! Answers queries about logits on the device, so that only the best few tokens come back.
+//! Answers logits requests on the device, so that only the best few tokens come back.
 //!
-//! A query that keeps many tokens, such as sampling without top-k, has its whole row read instead.
+//! A request that keeps many tokens, such as sampling without top-k, has its whole row read instead.
 
 use std::ops::Range;
 
@@ -52,9 +52,9 @@ impl Selection {
     }
 }
 
-/// What each of a query's searches keeps: the adjusted one, and perhaps the raw one.
-fn keeps(query: &LogitsRequest) -> impl Iterator<Item = usize> {
-    std::iter::once(query.keep).chain(query.raw_top)
+/// How many tokens each of a request's searches keeps: the adjusted search, and perhaps the raw one.
+fn keeps(request: &LogitsRequest) -> impl Iterator<Item = usize> {
+    std::iter::once(request.keep).chain(request.raw_top)
 }
 
 fn answer_words(keep: usize) -> usize {
@@ -70,14 +70,14 @@ struct Needs {
 }
 
 impl Needs {
-    fn and(self, query: &LogitsRequest, slices: usize) -> Self {
+    fn and(self, request: &LogitsRequest, slices: usize) -> Self {
         Self {
             table: self.table
-                + keeps(query).count() * SEARCH_WORDS
-                + query.mask.len()
-                + 3 * query.adjustments.len(),
-            lists: self.lists + keeps(query).map(|keep| 2 * slices * (keep + 1)).sum::<usize>(),
-            answers: self.answers + keeps(query).map(answer_words).sum::<usize>(),
+                + keeps(request).count() * SEARCH_WORDS
+                + request.mask.len()
+                + 3 * request.adjustments.len(),
+            lists: self.lists + keeps(request).map(|keep| 2 * slices * (keep + 1)).sum::<usize>(),
+            answers: self.answers + keeps(request).map(answer_words).sum::<usize>(),
         }
     }
 
@@ -86,76 +86,79 @@ impl Needs {
     }
 }
 
-/// If not, its row is read.
-fn is_searched(query: &LogitsRequest, logits: &Buffer, room: usize) -> bool {
+/// Whether a request is answered on the device. If not, its whole row is read back.
+fn is_searched(request: &LogitsRequest, logits: &Buffer, room: usize) -> bool {
     let slices = logits.width.div_ceil(SLICE);
     slices <= THREADS
-        && keeps(query).all(|keep| keep <= MOST_KEPT)
-        && Needs::default().and(query, slices).fit(room)
+        && keeps(request).all(|keep| keep <= MOST_KEPT)
+        && Needs::default().and(request, slices).fit(room)
 }
 
 impl Gpu {
     pub(crate) fn select(
         &mut self,
         logits: &Buffer,
-        queries: &[LogitsRequest],
+        requests: &[LogitsRequest],
         answers: &mut [Candidates],
         read: Option<(&Buffer, &mut Vec<f32>)>,
     ) -> Result<()> {
-        assert!(queries.len() == logits.rows && answers.len() == queries.len());
+        assert!(requests.len() == logits.rows && answers.len() == requests.len());
         let (mut places, mut done) = (std::mem::take(&mut self.selection.places), 0);
         let room = self.recorder.room();
         let mut read = read.map(|(buffer, out)| {
             (self.recorder.request(&buffer.memory, buffer.span(0..buffer.rows)), buffer, out)
         });
-        // With no queries there is still the step to run.
+        // With no requests there is still the step to run.
         loop {
-            self.request_answers(logits, done, &queries[done..], &mut places);
+            self.request_answers(logits, done, &requests[done..], &mut places);
             self.recorder.receive(|inbox| {
                 read.take().into_iter().for_each(|(place, buffer, out)| buffer.unpad(&inbox[place], out));
-                for ((query, answer), place) in queries[done..].iter().zip(&mut answers[done..]).zip(&places)
+                for ((request, answer), place) in
+                    requests[done..].iter().zip(&mut answers[done..]).zip(&places)
                 {
-                    match (&inbox[place.clone()], is_searched(query, logits, room)) {
-                        (words, true) => read_answers(query, words, answer),
-                        (words, false) => query.answer(bytemuck::cast_slice(&words[..logits.width]), answer),
+                    match (&inbox[place.clone()], is_searched(request, logits, room)) {
+                        (words, true) => read_answers(request, words, answer),
+                        (words, false) => {
+                            request.answer(bytemuck::cast_slice(&words[..logits.width]), answer)
+                        }
                     }
                 }
             })?;
             done += places.len();
-            if done == queries.len() {
+            if done == requests.len() {
                 self.selection.places = places;
                 return Ok(());
             }
         }
     }
 
-    /// For as many of the queries as the inbox has room for, and at least one.
+    /// Asks for the answers to as many requests as the inbox has room for, and at least one.
     fn request_answers(
         &mut self,
         logits: &Buffer,
         first_row: usize,
-        queries: &[LogitsRequest],
+        requests: &[LogitsRequest],
         places: &mut Vec<Range<usize>>,
     ) {
         let (slices, room) = (logits.width.div_ceil(SLICE), self.recorder.room());
         places.clear();
-        while let [query, ..] = &queries[places.len()..]
+        while let [request, ..] = &requests[places.len()..]
             && places.last().is_none_or(|last| last.end + logits.stride.max(ANSWER_WORDS) <= room)
         {
-            let (row, rest) = (first_row + places.len(), &queries[places.len()..]);
-            if !is_searched(query, logits, room) {
+            let (row, rest) = (first_row + places.len(), &requests[places.len()..]);
+            if !is_searched(request, logits, room) {
                 places.push(self.recorder.request(&logits.memory, logits.span(row..row + 1)));
                 continue;
             }
-            let searched = rest.iter().take_while(|query| is_searched(query, logits, room));
-            let totals = searched.scan(Needs::default(), |needs, query| {
-                *needs = needs.and(query, slices);
+            let searched = rest.iter().take_while(|request| is_searched(request, logits, room));
+            let totals = searched.scan(Needs::default(), |needs, request| {
+                *needs = needs.and(request, slices);
                 needs.fit(room).then_some(*needs)
             });
             let (last, needs) = totals.enumerate().last().expect("one query fits");
             let mut start = self.search(logits, row, &rest[..=last], needs).start;
-            for query in &rest[..=last] {
-                let words: usize = keeps(query).map(answer_words).sum();
+            for request in &rest[..=last] {
+                let words: usize = keeps(request).map(answer_words).sum();
                 places.push(start..start + words);
                 start += words;
             }
@@ -167,29 +170,29 @@ impl Gpu {
         &mut self,
         logits: &Buffer,
         first_row: usize,
-        queries: &[LogitsRequest],
+        requests: &[LogitsRequest],
         needs: Needs,
     ) -> Range<usize> {
-        let (slices, count) = (logits.width.div_ceil(SLICE), queries.iter().flat_map(keeps).count());
+        let (slices, count) = (logits.width.div_ceil(SLICE), requests.iter().flat_map(keeps).count());
         let (start, table) = self.recorder.reserve(needs.table);
         let (searches, mut rest) = table.split_at_mut(count * SEARCH_WORDS);
         let mut searches = searches.as_chunks_mut::<SEARCH_WORDS>().0.iter_mut();
         let (mut offset, mut lists, mut answer) = (count * SEARCH_WORDS, 0, 0);
-        for (row, query) in (first_row..).zip(queries) {
-            assert!(query.mask.is_empty() || query.mask.len() >= logits.width.div_ceil(32));
-            let adjustments = query
+        for (row, request) in (first_row..).zip(requests) {
+            assert!(request.mask.is_empty() || request.mask.len() >= logits.width.div_ceil(32));
+            let adjustments = request
                 .adjustments
                 .iter()
                 .flat_map(|entry| [entry.token, entry.repetition.to_bits(), entry.bias.to_bits()]);
-            let len = query.mask.len() + 3 * query.adjustments.len();
+            let len = request.mask.len() + 3 * request.adjustments.len();
             let own = rest.split_off_mut(..len).expect("reserved");
             own.iter_mut()
-                .zip(query.mask.iter().copied().chain(adjustments))
+                .zip(request.mask.iter().copied().chain(adjustments))
                 .for_each(|(word, value)| *word = value);
-            let mask = if query.mask.is_empty() { NONE } else { offset };
-            let filters = [[mask, offset + query.mask.len(), query.adjustments.len()], [NONE, 0, 0]];
+            let mask = if request.mask.is_empty() { NONE } else { offset };
+            let filters = [[mask, offset + request.mask.len(), request.adjustments.len()], [NONE, 0, 0]];
             for ((keep, [mask, adjustments, adjustment_count]), search) in
-                keeps(query).zip(filters).zip(&mut searches)
+                keeps(request).zip(filters).zip(&mut searches)
             {
                 *search = [row, keep, mask, adjustments, adjustment_count, lists, answer].map(narrow);
                 (lists, answer) = (lists + slices * (keep + 1), answer + answer_words(keep));
@@ -211,7 +214,7 @@ impl Gpu {
     }
 }
 
-fn read_answers(query: &LogitsRequest, words: &[u32], out: &mut Candidates) {
+fn read_answers(request: &LogitsRequest, words: &[u32], out: &mut Candidates) {
     let read = |answer: &[u32], best: &mut Vec<Candidate>| {
         let found = answer.as_chunks::<3>().0.iter().take_while(|[token, ..]| *token != u32::MAX);
         best.clear();
@@ -221,7 +224,7 @@ fn read_answers(query: &LogitsRequest, words: &[u32], out: &mut Candidates) {
             raw: f32::from_bits(raw),
         }));
     };
-    let (adjusted, raw) = words.split_at(answer_words(query.keep));
+    let (adjusted, raw) = words.split_at(answer_words(request.keep));
     read(&adjusted[1..], &mut out.best);
     read(raw.get(1..).unwrap_or_default(), &mut out.raw_top);
     if let Some(&log_total) = raw.first() {

@@ -11,7 +11,7 @@ use riffle_ops::{
 use super::Split;
 use super::sides::{Buffer, Placed, device, on_side};
 
-/// As many as any layer has in one call.
+/// The most products that any layer has in one call.
 const PRODUCTS: usize = 4;
 
 /// Gives a group of weights, such as an [`Mlp`], in one side's own types.

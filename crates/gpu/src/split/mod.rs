@@ -14,7 +14,7 @@ use riffle_ops::{Backend, Error};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Offload {
     pub layers: usize,
-    /// Only their routed experts are.
+    /// How many of the first layers have their routed experts on the host.
     pub expert_layers: usize,
 }
 
@@ -22,7 +22,7 @@ pub struct Split<D, H> {
     device: D,
     host: H,
     offload: Offload,
-    /// The one that is being loaded.
+    /// The layer that is being loaded.
     layer: Option<usize>,
     /// Rows on their way from one side to the other, and the most values that there can be.
     crossing: Vec<f32>,

@@ -20,7 +20,7 @@ impl<D, H> Placed<D, H> {
     }
 }
 
-/// Has room on both sides. Its rows cross over when the side that lacks them reads it.
+/// A buffer with room on both sides. Its rows are copied over when the side that lacks them reads it.
 pub struct Buffer<D: Backend, H: Backend>(RefCell<Copies<D, H>>);
 
 struct Copies<D: Backend, H: Backend> {
@@ -121,7 +121,7 @@ pub mod host {
 
     accessors!(Host, H, host, false);
 
-    /// They all come in one trip, which is what costs the time.
+    /// Copies the buffers to the host in one trip, since the trip is what costs the time.
     pub fn bring<D: Backend, H: Backend, const N: usize>(
         split: &mut Split<D, H>,
         buffers: [&Buffer<D, H>; N],

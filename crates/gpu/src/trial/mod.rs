@@ -1,9 +1,9 @@
-//! Whether a GPU is fit to run a model: do the kernels that it needs agree with the host's?
+//! The start-up check of a GPU: do the kernels that a model needs agree with the host's?
 //!
-//! Drivers have bugs, and no test has run on most of them. A kernel that disagrees is refused its extras
-//! one at a time, and the others keep theirs.
+//! Drivers have bugs, and no test has run on most of them. A kernel that disagrees is refused its extras one
+//! at a time, and the others keep theirs.
 
-mod contest;
+mod autotune;
 mod exercise;
 mod speed;
 mod verdicts;
@@ -15,7 +15,7 @@ use riffle_ops::{Backend, Error, Result};
 
 use crate::kernel::Pipeline;
 use crate::{Device, Extra, Gpu};
-pub use contest::choose_fastest;
+pub use autotune::choose_fastest;
 use exercise::exercise;
 pub use speed::Speed;
 pub use verdicts::{Refusal, Verdicts};
@@ -33,11 +33,11 @@ const CLEAN_RUNS: usize = 3;
 type Expected = Vec<(String, Vec<f32>)>;
 
 /// The first of a case's results that is wrong.
-struct Failure {
+struct Mismatch {
     index: usize,
     cause: String,
     is_loss: bool,
-    /// The kernels that made it. Those that no earlier result has cleared come first.
+    /// The kernels that made the wrong result. Those that no earlier result has cleared come first.
     suspects: Vec<Arc<Pipeline>>,
     uncleared: usize,
 }
@@ -49,7 +49,7 @@ pub fn check(device: &mut Device, host: &mut impl Backend, workload: &Workload) 
     if let Some(cause) = cases.iter().find_map(|(_, name)| device.verdicts().failed.get(name).cloned()) {
         return Err(Error::Unavailable(format!("at an earlier start, {cause}")));
     }
-    // A refusal sends the cases before it round again.
+    // A refusal changes a kernel, so the cases that had passed are run again.
     while cases.iter().any(|(_, name)| !device.verdicts().passed.contains(name)) {
         for (case, name) in &cases {
             if device.verdicts().passed.contains(name) {
@@ -58,13 +58,13 @@ pub fn check(device: &mut Device, host: &mut impl Backend, workload: &Workload) 
             let expected = expected(host, *case)?;
             // The system may end a sound kernel too, so a loss counts only if it happens again.
             let mut may_retry = true;
-            while let Some(failure) = attempt(device, *case, &expected)? {
-                if failure.is_loss && std::mem::take(&mut may_retry) {
+            while let Some(mismatch) = attempt(device, *case, &expected)? {
+                if mismatch.is_loss && std::mem::take(&mut may_retry) {
                     continue;
                 }
-                if !refuse_culprit(device, *case, &expected, &failure)? {
-                    device.verdicts().failed.insert(name.clone(), failure.verdict());
-                    return Err(Error::Unavailable(failure.verdict()));
+                if !refuse_culprit(device, *case, &expected, &mismatch)? {
+                    device.verdicts().failed.insert(name.clone(), mismatch.verdict());
+                    return Err(Error::Unavailable(mismatch.verdict()));
                 }
             }
             device.verdicts().passed.insert(name.clone());
@@ -78,7 +78,7 @@ fn expected(host: &mut impl Backend, case: Case) -> Result<Expected> {
     exercise(host, case, &mut |name, values| results.push((name, values))).map(|()| results)
 }
 
-fn attempt(device: &mut Device, case: Case, expected: &Expected) -> Result<Option<Failure>> {
+fn attempt(device: &mut Device, case: Case, expected: &Expected) -> Result<Option<Mismatch>> {
     *device = device.recovered()?;
     let (mut index, mut cleared, mut wrong) = (0, Vec::new(), None);
     let mut observe = |name: String, values: Vec<f32>| {
@@ -100,29 +100,29 @@ fn attempt(device: &mut Device, case: Case, expected: &Expected) -> Result<Optio
     Ok(wrong.map(|(cause, mut suspects)| {
         suspects.sort_by_key(|kernel| cleared.contains(&kernel.name));
         let uncleared = suspects.partition_point(|kernel| !cleared.contains(&kernel.name));
-        Failure { index, cause, is_loss, suspects, uncleared }
+        Mismatch { index, cause, is_loss, suspects, uncleared }
     }))
 }
 
 /// Keeps the least refusal that puts the result right: of one kernel if that will do, else of all of them.
 /// Says whether there was one.
-fn refuse_culprit(device: &mut Device, case: Case, expected: &Expected, failure: &Failure) -> Result<bool> {
-    let alone = failure.suspects.iter().flat_map(|kernel| {
+fn refuse_culprit(device: &mut Device, case: Case, expected: &Expected, mismatch: &Mismatch) -> Result<bool> {
+    let alone = mismatch.suspects.iter().flat_map(|kernel| {
         let below = |&extra: &Extra| kernel.extras.below(extra).highest();
         std::iter::successors(kernel.extras.highest(), below).map(move |extra| vec![(&kernel.name, extra)])
     });
-    let with_extras = failure.suspects.iter().filter(|kernel| kernel.extras.highest().is_some());
+    let with_extras = mismatch.suspects.iter().filter(|kernel| kernel.extras.highest().is_some());
     let together = Vec::from_iter(with_extras.map(|kernel| (&kernel.name, Extra::Subgroups)));
-    let native = failure.suspects.iter().filter(|kernel| kernel.extras.native.is_some());
+    let native = mismatch.suspects.iter().filter(|kernel| kernel.extras.native.is_some());
     let twins = Vec::from_iter(native.map(|kernel| (&kernel.name, Extra::Native)));
     let before = device.verdicts().clone();
     for refusals in alone.chain([twins, together].into_iter().filter(|refusals| refusals.len() > 1)) {
         for (kernel, extra) in refusals {
-            device.verdicts().refuse(kernel, extra, failure.cause.clone());
+            device.verdicts().refuse(kernel, extra, mismatch.cause.clone());
         }
         let mut clean = 0;
         while clean < CLEAN_RUNS
-            && attempt(device, case, expected)?.is_none_or(|next| next.index > failure.index)
+            && attempt(device, case, expected)?.is_none_or(|next| next.index > mismatch.index)
         {
             clean += 1;
         }
@@ -134,7 +134,7 @@ fn refuse_culprit(device: &mut Device, case: Case, expected: &Expected, failure:
     Ok(false)
 }
 
-impl Failure {
+impl Mismatch {
     fn verdict(&self) -> String {
         let named = if self.uncleared > 0 { &self.suspects[..self.uncleared] } else { &self.suspects };
         let names = Vec::from_iter(named.iter().map(|kernel| format!("`{}`", kernel.name)));

@@ -14,7 +14,7 @@ pub struct Verdicts {
     pub(super) passed: BTreeSet<String>,
     /// The cases whose native kernels have been timed against their twins.
     pub(super) timed: BTreeSet<String>,
-    /// Those that no refusal put right, and why.
+    /// The cases that no refusal put right, and why.
     pub(super) failed: BTreeMap<String, String>,
 }
 
@@ -31,13 +31,14 @@ impl Verdicts {
         self.refusals.get(kernel).map_or(offered, |refusal| offered.below(refusal.extra))
     }
 
-    /// The kernel's other form is untried, in whichever cases use it.
+    /// Also forgets which cases have passed, since the kernel's other form is untried in whichever cases use
+    /// it.
     pub(crate) fn refuse(&mut self, kernel: &str, extra: Extra, cause: impl Into<Option<String>>) {
         self.refusals.insert(kernel.into(), Refusal { extra, cause: cause.into() });
         self.passed.clear();
     }
 
-    /// Unless the kernel does without that extra already.
+    /// As `refuse`, unless the kernel does without that extra already.
     pub(crate) fn refuse_once(&mut self, kernel: &str, extra: Extra, cause: String) {
         if self.refusals.get(kernel).is_none_or(|refusal| refusal.extra > extra) {
             self.refuse(kernel, extra, cause);

@@ -1,11 +1,11 @@
-//! What a model will ask of a GPU. A back end notes it while the model loads, or rehearses loading.
+//! The kernels that a model will need of a GPU. A back end notes them while the model loads, or in a dry run.
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use riffle_formats::DType;
 use riffle_ops::{AttentionShape, DeltaShape, KvFormat};
 
-/// Each has all that decides the text of some kernels.
+/// A kind of work, with all that decides the text of its kernels.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Case {
     RowOperations,

@@ -78,7 +78,7 @@ fn a_kernel_that_is_wrong_in_every_form_refuses_the_gpu_and_is_not_tried_again()
         ),
         (IN_ATTENTION, "attention in prefill differs"),
         (
-            "delta prepare|tapes[(span.slot * p.speculative_rows + row|tapes[(span.slot * p.speculative_rows + 7u",
+            "delta prepare|rollback[(span.slot * p.speculative_rows + row|rollback[(span.slot * p.speculative_rows + 7u",
             "after a commit",
         ),
     ] {

@@ -12,7 +12,7 @@ use cudarc::driver::sys;
 
 use super::context::{Context, Owned, call};
 use super::launch::Launch;
-use crate::activity::Status;
+use crate::activity::DeviceStatus;
 use crate::executor::Outcome;
 
 /// For decode and verification at several sizes, with and without commits, and their drafts.
@@ -51,7 +51,7 @@ impl Graphs {
         context: &Arc<Context>,
         launches: &[Launch],
         stream: sys::CUstream,
-        status: &Status,
+        status: &DeviceStatus,
     ) -> Outcome<bool> {
         let functions = || launches.iter().map(|launch| launch.function);
         let is_alike = |graph: &Graph| graph.nodes.iter().map(|node| node.launch.function).eq(functions());
@@ -75,7 +75,8 @@ impl Graphs {
         Ok(true)
     }
 
-    /// Notes that the list has come. While there is room, the second time is enough.
+    /// Counts a sighting of this list of kernels. While there is room for another graph, the second sighting
+    /// earns one.
     fn deserves_graph(&mut self, functions: impl Iterator<Item = usize>) -> bool {
         let mut hasher = DefaultHasher::new();
         functions.for_each(|function| function.hash(&mut hasher));

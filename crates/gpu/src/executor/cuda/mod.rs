@@ -15,16 +15,16 @@ use std::time::Duration;
 use cudarc::driver::sys::{self, CUdevice_attribute::*};
 
 use super::{Driver, Executor, Handle, Outcome, Purpose, Queue};
-use crate::activity::Status;
-use crate::adapter::Info;
+use crate::activity::DeviceStatus;
+use crate::adapter::AdapterInfo;
 use crate::kernel::Source;
 use crate::native::Native;
 use crate::{Adapter, AdapterKind, Extras, Target};
 use context::{Allocation, Context, Function, call};
 
-/// That of the compiler that makes the PTX: a driver refuses any newer than itself.
+/// The CUDA version of the compiler that makes the PTX. An older driver would refuse that PTX.
 const LEAST_DRIVER: i32 = 12_000;
-/// The driver gives an allocation of over half this size whole pages of it.
+/// The driver rounds an allocation of over half this size up to a multiple of it.
 const LARGE_PAGE: usize = 2 << 20;
 
 #[derive(Clone, Copy)]
@@ -37,7 +37,7 @@ struct Card {
 
 struct Cuda {
     context: Arc<Context>,
-    status: Arc<Status>,
+    status: Arc<DeviceStatus>,
     capability: i32,
     /// By entry point: kernels that differ only in their shape are one function.
     functions: Mutex<HashMap<String, Arc<Function>>>,
@@ -80,7 +80,7 @@ fn adapter(index: i32, version: i32) -> Outcome<Adapter> {
         (version >= LEAST_DRIVER, "a driver for CUDA 12"),
     ];
     let is_integrated = attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED)? == 1;
-    let info = Info {
+    let info = AdapterInfo {
         name: text(&name),
         kind: if is_integrated { AdapterKind::Integrated } else { AdapterKind::Discrete },
         api: crate::Api::Cuda,
@@ -110,14 +110,14 @@ fn has_tensor_cores(capability: i32, name: &str) -> bool {
 }
 
 impl Driver for Card {
-    /// The context that is asked has already taken its own share. In shared memory the driver counts the
+    /// The context that reports has already taken its own share. In shared memory the driver counts the
     /// system's file cache as used, so there the host's own limit has to do.
     fn memory(&self) -> Option<u64> {
         let (free, total) = Context::retain(self.device).and_then(|context| context.memory()).ok()?;
         Some(if self.is_integrated { total } else { free } as u64)
     }
 
-    fn open(&self, _: Extras, status: &Arc<Status>) -> Outcome<Arc<dyn Executor>> {
+    fn open(&self, _: Extras, status: &Arc<DeviceStatus>) -> Outcome<Arc<dyn Executor>> {
         let context = Context::retain(self.device)?;
         context
             .check()

@@ -15,8 +15,8 @@ use crate::matrix::runs;
 use crate::memory::{Memory, WORD};
 use crate::rows;
 
-/// In one launch: some 50 ms by the ratings of the slowest cards with tensor cores, and far from the two seconds
-/// after which Windows resets a GPU.
+/// The most multiply-adds in one launch: some 50 ms by the ratings of the slowest cards with tensor cores,
+/// and far from the two seconds after which Windows resets a GPU.
 const MOST_MACS: usize = 1 << 37;
 /// A graph is one submission, and is worth it only while kernels are short. This is 32 rows of the 27B.
 const MOST_GRAPH_MACS: usize = 1 << 40;
@@ -130,7 +130,7 @@ impl CudaQueue {
         Ok(())
     }
 
-    /// From the start of the staging buffer, which must then be left alone until the next wait.
+    /// Copies from the start of the staging buffer, which must then be left alone until the next wait.
     fn send(&mut self, memory: &Memory, offset: usize, bytes: usize) -> Outcome<()> {
         assert!(offset + bytes <= memory.bytes());
         let staged = self.to_device.words()[..bytes / WORD].as_ptr().cast();

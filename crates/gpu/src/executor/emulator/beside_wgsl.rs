@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use super::{Library, Words};
 use crate::Extras;
-use crate::activity::Status;
+use crate::activity::DeviceStatus;
 use crate::executor::{
     Batch, Command, Dispatch, Driver, Executor, Fill, Handle, Outcome, Purpose, Queue, Transfer,
 };
@@ -22,7 +22,7 @@ impl Driver for BesideWgsl<Arc<dyn Driver>> {
         self.0.memory()
     }
 
-    fn open(&self, extras: Extras, status: &Arc<Status>) -> Outcome<Arc<dyn Executor>> {
+    fn open(&self, extras: Extras, status: &Arc<DeviceStatus>) -> Outcome<Arc<dyn Executor>> {
         Ok(Arc::new(BesideWgsl(self.0.open(extras, status)?)))
     }
 }

@@ -19,8 +19,8 @@ use std::time::Duration;
 use super::{
     Batch, Command, Dispatch, Driver, Executor, Fill, Handle, Outcome, Purpose, Queue, Transfer, WriteOnly,
 };
-use crate::activity::Status;
-use crate::adapter::Info;
+use crate::activity::DeviceStatus;
+use crate::adapter::AdapterInfo;
 use crate::kernel::{Pipeline, Source};
 use crate::memory::{Memory, WORD};
 use crate::{Adapter, AdapterKind, Extras, Target};
@@ -37,7 +37,7 @@ pub fn instead_of(found: Vec<Adapter>) -> Vec<Adapter> {
         let extras = Extras { native: metal.native, tensors: true, ..under.extras() };
         return vec![Adapter::new((*under.info).clone(), extras, Arc::new(BesideWgsl(under.driver.clone())))];
     }
-    let info = Info {
+    let info = AdapterInfo {
         name: "emulator".into(),
         kind: AdapterKind::Software,
         api: crate::Api::Emulator,
@@ -122,7 +122,7 @@ impl Drop for Words {
 #[derive(Clone)]
 struct Emulator {
     only_counts: bool,
-    status: Arc<Status>,
+    status: Arc<DeviceStatus>,
 }
 
 impl Driver for Emulator {
@@ -130,7 +130,7 @@ impl Driver for Emulator {
         Some(if self.only_counts { 80 << 30 } else { 4 << 30 })
     }
 
-    fn open(&self, _: Extras, status: &Arc<Status>) -> Outcome<Arc<dyn Executor>> {
+    fn open(&self, _: Extras, status: &Arc<DeviceStatus>) -> Outcome<Arc<dyn Executor>> {
         Ok(Arc::new(Self { status: status.clone(), ..*self }))
     }
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use wgpu::{CooperativeScalarType, DeviceType, Features};
 
 use super::{WebGpu, budget, instance};
-use crate::activity::Status;
-use crate::adapter::Info;
+use crate::activity::DeviceStatus;
+use crate::adapter::AdapterInfo;
 use crate::executor::{Driver, Executor, Outcome};
 use crate::kernel::{MOST_BINDINGS, THREADS, WGSL_PARAMS_BYTES};
 use crate::{Adapter, AdapterKind, Extras, Matrices, Target};
@@ -16,7 +16,7 @@ use crate::{Adapter, AdapterKind, Extras, Matrices, Target};
 pub const WORKGROUP_BYTES: u32 = 32 << 10;
 const AMD: u32 = 0x1002;
 
-pub struct Found {
+pub struct FoundAdapter {
     pub raw: wgpu::Adapter,
     info: wgpu::AdapterInfo,
 }
@@ -26,10 +26,10 @@ pub fn adapters() -> Vec<Adapter> {
     found().into_iter().map(|found| Adapter::new(found.describe(), found.extras(), Arc::new(found))).collect()
 }
 
-pub fn found() -> Vec<Found> {
+pub fn found() -> Vec<FoundAdapter> {
     let found = (instance::all().into_iter())
         .flat_map(|instance| pollster::block_on(instance.enumerate_adapters(wgpu::Backends::PRIMARY)));
-    let mut all: Vec<_> = found.map(|raw| Found { info: raw.get_info(), raw }).collect();
+    let mut all: Vec<_> = found.map(|raw| FoundAdapter { info: raw.get_info(), raw }).collect();
     // On Windows a GPU is listed twice, and DX12 has fewer extras.
     all.sort_by_key(|found| (found.kind(), found.info.backend == wgpu::Backend::Dx12));
     all
@@ -40,21 +40,21 @@ pub fn carve_out(pci_address: &str) -> usize {
     budget::carve_out(&Path::new("/sys/bus/pci/devices").join(pci_address))
 }
 
-impl Driver for Found {
+impl Driver for FoundAdapter {
     fn memory(&self) -> Option<u64> {
         budget::of(&self.raw)
     }
 
-    fn open(&self, extras: Extras, status: &Arc<Status>) -> Outcome<Arc<dyn Executor>> {
+    fn open(&self, extras: Extras, status: &Arc<DeviceStatus>) -> Outcome<Arc<dyn Executor>> {
         Ok(Arc::new(WebGpu::open(self, extras, status)?))
     }
 }
 
-impl Found {
-    fn describe(&self) -> Info {
+impl FoundAdapter {
+    fn describe(&self) -> AdapterInfo {
         let (wgpu::AdapterInfo { backend, driver, driver_info, .. }, limits) =
             (&self.info, self.raw.limits());
-        Info {
+        AdapterInfo {
             name: self.info.name.clone(),
             kind: self.kind(),
             api: crate::Api::Wgpu(*backend),
@@ -112,7 +112,7 @@ impl Found {
         }
     }
 
-    /// Before 1.3 it lacks the SPIR-V that the kernels with matrices are translated to.
+    /// Vulkan before 1.3 lacks the SPIR-V version that the kernels with matrices are translated to.
     fn is_old_vulkan(&self) -> bool {
         #[cfg(not(target_vendor = "apple"))]
         // SAFETY: the handle is only asked a question, and is not kept.
@@ -143,7 +143,7 @@ impl Found {
         (subgroups > 1).then_some(Matrices { edge, subgroups, has_spare_subgroups: most > subgroups })
     }
 
-    /// What it lacks of the things that every kernel needs.
+    /// A feature that every kernel needs and this adapter lacks.
     fn lack(&self) -> Option<&'static str> {
         let limits = self.raw.limits();
         let needs = [

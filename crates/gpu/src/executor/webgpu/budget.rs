@@ -22,7 +22,7 @@ pub fn of(adapter: &wgpu::Adapter) -> Option<u64> {
 #[cfg(not(any(windows, target_vendor = "apple")))]
 pub use on_vulkan as of;
 
-/// What others have left if the driver knows, else all of it.
+/// The memory that other processes have left, if the driver knows; else the GPU's whole memory.
 #[cfg(not(target_vendor = "apple"))]
 pub fn on_vulkan(adapter: &wgpu::Adapter) -> Option<u64> {
     use ash::vk;
@@ -57,7 +57,8 @@ struct Heap {
     is_local: bool,
 }
 
-/// An integrated GPU's heaps are all the same RAM. A card's others are across the bus, or a window on its own.
+/// An integrated GPU's heaps are all the same RAM, so they add up. Of a card's heaps only the largest local
+/// one counts: the others are across the bus, or a window on that one.
 #[cfg(not(target_vendor = "apple"))]
 fn usable(heaps: impl Iterator<Item = Heap>, is_integrated: bool) -> Option<u64> {
     match is_integrated {

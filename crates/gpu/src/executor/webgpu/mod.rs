@@ -2,13 +2,13 @@
 
 mod adapter;
 mod budget;
+pub mod completion_counter;
 mod instance;
 pub mod memory_model;
-mod pace;
 mod program;
-pub mod pulse;
 mod queue;
 mod residency;
+mod submission_sizer;
 mod timer;
 
 use std::collections::HashMap;
@@ -20,9 +20,9 @@ use wgpu::{BufferUsages, Features};
 
 use super::{Executor, Handle, Outcome, Purpose, Queue};
 use crate::Extras;
-use crate::activity::Status;
+use crate::activity::DeviceStatus;
 use crate::kernel::Source;
-use adapter::Found;
+use adapter::FoundAdapter;
 #[cfg(test)]
 pub use adapter::WORKGROUP_BYTES;
 pub use adapter::{adapters, carve_out};
@@ -37,13 +37,13 @@ const STORAGE: BufferUsages =
 pub struct WebGpu {
     raw: wgpu::Device,
     queue: wgpu::Queue,
-    status: Arc<Status>,
+    status: Arc<DeviceStatus>,
     is_vulkan: bool,
     has_native_kernels: bool,
     /// Whether weights are written where they will stay, instead of through a staging buffer.
     maps_weights: bool,
     residency: Residency,
-    pulse: OnceLock<Outcome<Program>>,
+    counter: OnceLock<Outcome<Program>>,
     /// By entry point: one native kernel is the twin of several in WGSL.
     native_programs: Mutex<HashMap<String, Program>>,
 }
@@ -55,7 +55,7 @@ pub struct Buffer {
 }
 
 impl WebGpu {
-    fn open(adapter: &Found, extras: Extras, status: &Arc<Status>) -> Outcome<Self> {
+    fn open(adapter: &FoundAdapter, extras: Extras, status: &Arc<DeviceStatus>) -> Outcome<Self> {
         let mut optional = Features::TIMESTAMP_QUERY | Features::PASSTHROUGH_SHADERS;
         optional.set(Features::MAPPABLE_PRIMARY_BUFFERS, adapter.kind().shares_host_memory());
         let mut features = Features::IMMEDIATES | adapter.raw.features() & optional;
@@ -87,7 +87,7 @@ impl WebGpu {
             has_native_kernels: extras.native.is_some(),
             maps_weights: adapter.maps_its_memory() && features.contains(Features::MAPPABLE_PRIMARY_BUFFERS),
             residency: Residency::default(),
-            pulse: OnceLock::new(),
+            counter: OnceLock::new(),
             native_programs: Mutex::default(),
         })
     }

@@ -2,7 +2,7 @@
 
 use std::sync::PoisonError;
 
-use super::{Buffer, WebGpu, memory_model, pulse};
+use super::{Buffer, WebGpu, completion_counter, memory_model};
 use crate::executor::Outcome;
 use crate::kernel::{MOST_PARAMS, Source, THREADS, WGSL_PARAMS_BYTES};
 use crate::memory::WORD;
@@ -33,8 +33,10 @@ impl WebGpu {
         Ok(programs[native.entry()].clone())
     }
 
-    pub(super) fn pulse_program(&self) -> Outcome<Program> {
-        self.pulse.get_or_init(|| self.program(&pulse::source().in_wgsl(Extras::default()))).clone()
+    pub(super) fn counter_program(&self) -> Outcome<Program> {
+        self.counter
+            .get_or_init(|| self.program(&completion_counter::source().in_wgsl(Extras::default())))
+            .clone()
     }
 
     pub(super) fn bind_group<'a>(
@@ -110,7 +112,7 @@ impl WebGpu {
         Ok(unsafe { self.raw.create_shader_module_trusted(wanted, wgpu::ShaderRuntimeChecks::unchecked()) })
     }
 
-    /// wgpu keeps the words of Apple's compiler to itself, so a kernel that has failed is compiled again for them.
+    /// wgpu hides the message of Apple's compiler, so a kernel that has failed is compiled again to get it.
     #[cfg(target_vendor = "apple")]
     fn compiler_message(&self, native: &Native) -> Option<String> {
         use objc2_metal::MTLDevice;

@@ -8,8 +8,8 @@ use std::time::{Duration, Instant};
 use arrayvec::ArrayVec;
 use wgpu::BufferUsages;
 
-use super::pace::{Load, Pace};
-use super::pulse::Pulse;
+use super::completion_counter::CompletionCounter;
+use super::submission_sizer::{CommandLoad, SubmissionSizer};
 use super::timer::{MOST_TIMED, Timer};
 use super::{Buffer, Program, WebGpu};
 use crate::executor::{Batch, Command, Dispatch, Fill, Outcome, Queue, Transfer};
@@ -23,11 +23,11 @@ type BindingKey = (wgpu::BindGroupLayout, ArrayVec<u32, MOST_BINDINGS>);
 pub struct WebGpuQueue {
     device: Arc<WebGpu>,
     bind_groups: HashMap<BindingKey, wgpu::BindGroup>,
-    /// It is mapped between calls.
+    /// The staging buffer, which is mapped between calls.
     to_device: Buffer,
     from_device: Buffer,
-    pulse: Pulse,
-    pace: Pace,
+    counter: CompletionCounter,
+    sizer: SubmissionSizer,
 }
 
 /// Commands that the device has yet to finish, and when it can have started on them.
@@ -48,10 +48,10 @@ impl Queue for WebGpuQueue {
             write_mapped(&self.to_device, bytes, |out| fill(run.start, out))?;
             let mut encoder = self.device.raw.create_command_encoder(&Default::default());
             encoder.copy_buffer_to_buffer(&self.to_device.raw, 0, &target.raw, start as u64, bytes as u64);
-            // The pulse shows that the copy ran too.
+            // The completion counter shows that the copy ran too.
             self.encode_pass(&mut encoder, &[], None);
-            self.pulse.expected = self.pulse.expected.wrapping_add(1);
-            self.fetch_pulse(&mut encoder, 0);
+            self.counter.expected = self.counter.expected.wrapping_add(1);
+            self.fetch_counter(&mut encoder, 0);
             self.device.queue.submit([encoder.finish()]);
             self.finish(true, 0, &mut Vec::new())?;
             self.device.status.activity().count_wait(0, WORD);
@@ -74,7 +74,7 @@ impl Queue for WebGpuQueue {
     }
 
     fn most_macs(&self, kernel: &Pipeline) -> usize {
-        self.pace.most_macs(kernel.id())
+        self.sizer.most_macs(kernel.id())
     }
 
     fn forget_bindings(&mut self) {
@@ -87,14 +87,14 @@ impl WebGpuQueue {
         Ok(Self {
             bind_groups: HashMap::new(),
             to_device: device.buffer(words * WORD, BufferUsages::MAP_WRITE | BufferUsages::COPY_SRC, true)?,
-            // With a word more for the pulse.
+            // With a word more for the completion counter.
             from_device: device.buffer(
                 (words + 1) * WORD,
                 BufferUsages::MAP_READ | BufferUsages::COPY_DST,
                 false,
             )?,
-            pulse: Pulse::new(&device)?,
-            pace: Pace::new(submission_time),
+            counter: CompletionCounter::new(&device)?,
+            sizer: SubmissionSizer::new(submission_time),
             device,
         })
     }
@@ -113,11 +113,11 @@ impl WebGpuQueue {
             }
             let loads = batch.commands[done..].iter().map(load_of);
             let commands =
-                done..done + self.pace.fitting(loads.take(if is_timing { MOST_TIMED } else { usize::MAX }));
+                done..done + self.sizer.fitting(loads.take(if is_timing { MOST_TIMED } else { usize::MAX }));
             let passes = self.encode(&mut encoder, &batch.commands[commands.clone()], timer.as_ref());
-            (done, self.pulse.expected) = (commands.end, self.pulse.expected.wrapping_add(passes));
+            (done, self.counter.expected) = (commands.end, self.counter.expected.wrapping_add(passes));
             if done == batch.commands.len() {
-                self.fetch_pulse(&mut encoder, batch.fetched);
+                self.fetch_counter(&mut encoder, batch.fetched);
             }
             let index = self.device.queue.submit([encoder.finish()]);
             let dispatches = batch.commands[commands.clone()].iter().filter_map(Command::as_dispatch);
@@ -135,12 +135,13 @@ impl WebGpuQueue {
         Ok(in_flight)
     }
 
-    fn fetch_pulse(&self, encoder: &mut wgpu::CommandEncoder, after_words: usize) {
+    fn fetch_counter(&self, encoder: &mut wgpu::CommandEncoder, after_words: usize) {
         let [at, bytes] = [after_words * WORD, WORD].map(|bytes| bytes as u64);
-        encoder.copy_buffer_to_buffer(&self.pulse.beats.raw, 0, &self.from_device.raw, at, bytes);
+        encoder.copy_buffer_to_buffer(&self.counter.count.raw, 0, &self.from_device.raw, at, bytes);
     }
 
-    /// Waits for all that has been submitted, and takes the fetched words and the pulse after them.
+    /// Waits for all that has been submitted, takes the fetched words, and checks the completion counter
+    /// after them.
     fn finish(&mut self, has_sent: bool, fetched: usize, inbox: &mut Vec<u32>) -> Outcome<()> {
         let (from_device, awaited) = (&self.from_device.raw, ((fetched + 1) * WORD) as u64);
         // If a mapping fails, so does the next look at its range.
@@ -150,20 +151,20 @@ impl WebGpuQueue {
         from_device.map_async(wgpu::MapMode::Read, ..awaited, drop);
         self.device.wait(None)?;
         let staged = from_device.get_mapped_range(..awaited).map_err(|error| error.to_string())?;
-        let (results, beats) = bytemuck::cast_slice::<u8, u32>(&staged).split_at(fetched);
+        let (results, count) = bytemuck::cast_slice::<u8, u32>(&staged).split_at(fetched);
         inbox.extend(results);
-        let verdict = self.pulse.check(beats[0]);
+        let verdict = self.counter.check(count[0]);
         drop(staged);
         from_device.unmap();
         verdict
     }
 
     fn learn(&mut self, batch: Batch, finished: InFlight) {
-        self.pace.learn(batch.commands[finished.commands].iter().map(load_of), finished.began.elapsed());
+        self.sizer.learn(batch.commands[finished.commands].iter().map(load_of), finished.began.elapsed());
     }
 
     /// Consecutive dispatches share a pass, unless they are timed: Apple's GPUs can time only whole passes.
-    /// Gives the number of passes that end with a beat of the pulse.
+    /// Returns how many passes increment the completion counter.
     fn encode(
         &mut self,
         encoder: &mut wgpu::CommandEncoder,
@@ -212,7 +213,7 @@ impl WebGpuQueue {
             dispatch(program, bind_group, params, *groups);
         }
         if !is_timed {
-            dispatch(&self.pulse.program, &self.pulse.bind_group, &[0; MOST_PARAMS], [1; 3]);
+            dispatch(&self.counter.program, &self.counter.bind_group, &[0; MOST_PARAMS], [1; 3]);
         }
     }
 }
@@ -224,8 +225,8 @@ fn write_mapped(buffer: &Buffer, bytes: usize, fill: impl FnOnce(wgpu::WriteOnly
     Ok(())
 }
 
-fn load_of(command: &Command) -> Load {
-    let load = |dispatch: &Dispatch| Load { kernel: dispatch.pipeline.id(), macs: dispatch.work.macs };
+fn load_of(command: &Command) -> CommandLoad {
+    let load = |dispatch: &Dispatch| CommandLoad { kernel: dispatch.pipeline.id(), macs: dispatch.work.macs };
     command.as_dispatch().map(load).unwrap_or_default()
 }
 
@@ -244,8 +245,8 @@ fn a_pass_that_the_gpu_dropped_is_an_error() {
         if runs {
             queue.encode_pass(&mut encoder, &[], None);
         }
-        queue.pulse.expected += 1;
-        queue.fetch_pulse(&mut encoder, 0);
+        queue.counter.expected += 1;
+        queue.fetch_counter(&mut encoder, 0);
         queue.device.queue.submit([encoder.finish()]);
         queue.finish(false, 0, &mut Vec::new())
     };

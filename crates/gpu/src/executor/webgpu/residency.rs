@@ -38,7 +38,7 @@ mod metal {
     #[derive(Default)]
     pub struct Residency(Mutex<Weak<Mutex<Set>>>);
 
-    /// It is renewed until all its members are dropped.
+    /// A set whose residency request is renewed until all its members are dropped.
     #[derive(Clone)]
     struct ResidencySet(Arc<Mutex<Set>>);
 

@@ -8,26 +8,26 @@ use crate::executor::Outcome;
 use crate::kernel::Source;
 use crate::memory::WORD;
 
-pub struct Pulse {
+pub struct CompletionCounter {
     pub program: Program,
-    pub beats: Buffer,
+    pub count: Buffer,
     pub bind_group: wgpu::BindGroup,
     /// What the device's count should be.
     pub expected: u32,
 }
 
 pub fn source() -> Source {
-    Source::new("pulse", &[include_str!("pulse.wgsl")])
+    Source::new("completion counter", &[include_str!("completion_counter.wgsl")])
 }
 
-impl Pulse {
+impl CompletionCounter {
     pub fn new(device: &WebGpu) -> Outcome<Self> {
-        let (program, beats) = (device.pulse_program()?, device.buffer(WORD, STORAGE, false)?);
-        let bind_group = device.bind_group(&program, [&beats].into_iter());
-        Ok(Self { program, beats, bind_group, expected: 0 })
+        let (program, count) = (device.counter_program()?, device.buffer(WORD, STORAGE, false)?);
+        let bind_group = device.bind_group(&program, [&count].into_iter());
+        Ok(Self { program, count, bind_group, expected: 0 })
     }
 
-    pub fn check(&self, beats: u32) -> Outcome<()> {
-        if beats == self.expected { Ok(()) } else { Err("it did not finish its work".into()) }
+    pub fn check(&self, count: u32) -> Outcome<()> {
+        if count == self.expected { Ok(()) } else { Err("it did not finish its work".into()) }
     }
 }

@@ -14,7 +14,7 @@ use crate::{AdapterKind, Device, Extra, Gpu};
 
 /// Another form must be this many times as fast. Timings are noisy, and only native kernels have one order.
 const MARGIN: f64 = 1.1;
-/// Of one burst of a kernel: long enough to hide the wait for it.
+/// The length of one burst of a kernel: long enough to hide the wait for it.
 const BURST: Duration = Duration::from_millis(15);
 
 /// Times an operation on this many rows.
@@ -36,13 +36,13 @@ fn choose_by(
     }
     for case in workload.cases().clone() {
         if device.verdicts().timed.insert(format!("{case:?}")) {
-            row_counts(case).iter().try_for_each(|&rows| contest(device, host, case, rows, clock))?;
+            row_counts(case).iter().try_for_each(|&rows| tune(device, host, case, rows, clock))?;
         }
     }
     check(device, host, workload)
 }
 
-/// One for each kernel that has a twin.
+/// A row count for each kernel of the case that has a twin.
 fn row_counts(case: Case) -> &'static [usize] {
     match case {
         Case::Product { is_experts: false, .. } => &[1, 2, 4, 8, 16, ROWS],
@@ -53,7 +53,7 @@ fn row_counts(case: Case) -> &'static [usize] {
     }
 }
 
-fn contest(
+fn tune(
     device: &mut Device,
     host: &mut impl Backend,
     case: Case,

@@ -1,9 +1,9 @@
 // Counts a pass that ran to its end.
 
-@group(0) @binding(0) var<storage, read_write> beats: array<u32>;
+@group(0) @binding(0) var<storage, read_write> count: array<u32>;
 
 fn run(group: vec3<u32>) {
     if thread == 0u {
-        beats[0] += 1u;
+        count[0] += 1u;
     }
 }

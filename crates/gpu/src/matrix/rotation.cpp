@@ -1,4 +1,4 @@
-// `Basis::apply` or `Basis::restore`, a workgroup for each tile of a row. A tile is whole blocks.
+// `HadamardRotation::apply` or `restore`, a workgroup for each tile of a row. A tile is whole blocks.
 
 struct Params {
     uint block, tile, width, stride, groups, rounds, head_dim;

@@ -1,4 +1,4 @@
-// `Basis::apply` or `Basis::restore`, a workgroup for each tile of a row. A tile is whole blocks.
+// `HadamardRotation::apply` or `restore`, a workgroup for each tile of a row. A tile is whole blocks.
 
 struct Params { width: u32, stride: u32, groups: u32, rounds: u32, head_dim: u32, gain: f32, restores: u32 }
 
