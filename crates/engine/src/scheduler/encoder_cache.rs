@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use lru::LruCache;
 use riffle_model::{Encoding, Model, VisionShape};
 use riffle_ops::{Embedded, Step};
 
@@ -18,8 +19,8 @@ const LARGEST_IMAGES: usize = 2;
 
 pub struct EncoderCache {
     shape: Option<VisionShape>,
-    /// The least recently used first.
-    entries: Vec<(Key, Arc<Vec<f32>>)>,
+    /// Bounded by size in `make_room`, not by count.
+    entries: LruCache<Key, Arc<Vec<f32>>>,
     work: Option<(Key, Encoding)>,
     macs_a_second: f64,
 }
@@ -31,7 +32,7 @@ pub fn encoder_cache_bytes(shape: VisionShape) -> usize {
 
 impl EncoderCache {
     pub fn new(model: &dyn Model) -> Self {
-        Self { shape: model.vision(), entries: Vec::new(), work: None, macs_a_second: 0.0 }
+        Self { shape: model.vision(), entries: LruCache::unbounded(), work: None, macs_a_second: 0.0 }
     }
 
     /// Forgets the partly encoded image. Its activations are in the model, which may be released.
@@ -39,13 +40,9 @@ impl EncoderCache {
         self.work = None;
     }
 
-    fn find(&self, key: &Key) -> Option<usize> {
-        self.entries.iter().position(|(entries, _)| entries == key)
-    }
-
     /// How many tokens there are from `index` to the first that has no embedding yet.
     pub fn ready_rows(&self, images: &Images, index: usize) -> usize {
-        let unseen = images.from(index).iter().find(|placed| self.find(&placed.key).is_none());
+        let unseen = images.from(index).iter().find(|placed| !self.entries.contains(&placed.key));
         unseen.map_or(usize::MAX, |placed| placed.image.at.saturating_sub(index))
     }
 
@@ -56,11 +53,10 @@ impl EncoderCache {
         for PlacedImage { image, key, .. } in
             images.from(span.past).iter().take_while(|placed| placed.image.at < end)
         {
-            let entry = self.entries.remove(self.find(key).expect("the rows are ready"));
+            let embeddings = Arc::clone(self.entries.get(key).expect("the rows are ready"));
             let [start, end] = [image.at.max(span.past), image.tokens().end.min(end)];
             let rows = span.rows.start + start - span.past..span.rows.start + end - span.past;
-            step.embed(Embedded { rows, embeddings: Arc::clone(&entry.1), first: start - image.at });
-            self.entries.push(entry);
+            step.embed(Embedded { rows, embeddings, first: start - image.at });
         }
     }
 
@@ -69,8 +65,8 @@ impl EncoderCache {
     fn make_room(&mut self, shape: VisionShape, tokens: usize, in_use: impl Fn(&Key) -> bool) -> bool {
         let room = (LARGEST_IMAGES * shape.max_tokens - tokens) * shape.hidden;
         while self.entries.iter().map(|(_, embeddings)| embeddings.len()).sum::<usize>() > room {
-            let Some(oldest) = self.entries.iter().position(|(key, _)| !in_use(key)) else { return false };
-            self.entries.remove(oldest);
+            let Some((&oldest, _)) = self.entries.iter().rfind(|(key, _)| !in_use(key)) else { return false };
+            self.entries.pop(&oldest);
         }
         true
     }
@@ -114,7 +110,7 @@ impl Scheduler {
         });
         match outcome {
             Ok(Encoding { embeddings, grid, .. }) if embeddings.len() == grid.cells() * shape.hidden => {
-                encoder_cache.entries.push((key, embeddings.into()));
+                encoder_cache.entries.put(key, embeddings.into());
                 self.stats.encoded_images += 1;
             }
             Ok(encoding) => encoder_cache.work = Some((key, encoding)),
