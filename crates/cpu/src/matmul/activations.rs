@@ -90,8 +90,9 @@ impl ActivationFormat {
 impl Matrix {
     /// Whether activations that were prepared for one matrix serve the other.
     pub(super) fn shares_inputs(&self, other: &Self, dot: Dot) -> bool {
-        let [own, others] = [self, other]
-            .map(|matrix| (ActivationFormat::of(matrix.dtype, dot), matrix.basis.as_ref().map(Arc::as_ptr)));
+        let [own, others] = [self, other].map(|matrix| {
+            (ActivationFormat::of(matrix.dtype, dot), matrix.rotation.as_ref().map(Arc::as_ptr))
+        });
         own == others
     }
 }
@@ -105,8 +106,8 @@ pub fn prepare(cpu: &mut Cpu, matrix: &Matrix, x: &Buffer, sources: Option<&[usi
     let (out, instructions) = (SharedSlice::new(&mut cpu.activations), cpu.instructions);
     for_rows(&mut cpu.pool, rows, x.width(), |row, scratch| {
         let mut values = x.row(sources.map_or(row, |sources| sources[row]));
-        if let Some(basis) = &matrix.basis {
-            vectorized!(instructions, _s => basis.apply(values, &mut scratch[..values.len()]));
+        if let Some(rotation) = &matrix.rotation {
+            vectorized!(instructions, _s => rotation.apply(values, &mut scratch[..values.len()]));
             values = &scratch[..values.len()];
         }
         for (span, values) in values.chunks(SPAN).enumerate() {

@@ -21,7 +21,7 @@ pub struct Matrix {
     pub(super) weights: WeightStorage,
     /// `[matrix, row]`
     pub(super) factors: Option<Memory<f32>>,
-    pub(super) basis: Option<Arc<HadamardRotation>>,
+    pub(super) rotation: Option<Arc<HadamardRotation>>,
 }
 
 pub(super) enum WeightStorage {
@@ -58,7 +58,7 @@ impl Matrix {
         };
         let is_scaled = role != Role::Lookup && stack.iter().any(Tensor::has_factors);
         let factors = is_scaled.then(|| factors(cpu, stack)).transpose()?;
-        Ok(Self { dtype, rows, columns, weights, factors, basis: stack[0].rotation().cloned() })
+        Ok(Self { dtype, rows, columns, weights, factors, rotation: stack[0].rotation().cloned() })
     }
 
     pub(crate) fn packed_bytes(matrix: &Tensor) -> usize {
@@ -79,7 +79,7 @@ impl Matrix {
                 if let Some(factors) = &self.factors {
                     out.iter_mut().for_each(|value| *value *= factors[row]);
                 }
-                self.basis.iter().for_each(|basis| basis.restore(out));
+                self.rotation.iter().for_each(|rotation| rotation.restore(out));
             }
         }
     }

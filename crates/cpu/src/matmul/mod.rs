@@ -29,7 +29,7 @@ const JOB_PRODUCTS: usize = 4;
 impl Cpu {
     /// Makes room for the products of a matrix with this many rows.
     pub(crate) fn reserve_for(&mut self, matrix: &Matrix, rows: usize) -> Result<()> {
-        let rotated = matrix.basis.as_ref().map_or(0, |_| matrix.columns);
+        let rotated = matrix.rotation.as_ref().map_or(0, |_| matrix.columns);
         self.pool.reserve(task::scratch_len(matrix).max(rotated), &mut self.arena)?;
         let len = ActivationFormat::of(matrix.dtype, self.instructions.dot()).len(rows, matrix.columns);
         self.arena.grow(&mut self.activations, len)

@@ -52,12 +52,12 @@ pub fn exercise<B: Backend>(backend: &mut B, case: Case, observe: &mut Observe) 
         }
         Case::HadamardRotation { block } => {
             let width = block.max(WIDTH);
-            let basis = HadamardRotation {
+            let rotation = HadamardRotation {
                 regrouping: Regrouping::none(width),
                 scales: bench.random.values(width, 1.0),
                 block,
             };
-            let weights = bench.weights(DType::F32, [ROWS, width], false).with_rotation(basis.into());
+            let weights = bench.weights(DType::F32, [ROWS, width], false).with_rotation(rotation.into());
             bench.products(&weights, &[1])
         }
         Case::Attention(shape, format) => bench.attention(shape, format),
