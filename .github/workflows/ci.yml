@@ -35,7 +35,8 @@ jobs:
           version=$(sed -n 's/^rust-version = "\(.*\)"/\1/p' Cargo.toml)
           rustup toolchain install "$version" --profile minimal --no-self-update
           rustup default "$version"
-      - run: cargo test --workspace --locked --no-fail-fast
+      # The kernels' debug assertions check the preconditions of their `unsafe`, on each runner's instruction sets.
+      - run: cargo test --workspace --locked --no-fail-fast --config profile.dev.package.riffle-cpu.debug-assertions=true
       - run: RIFFLE=target/debug/riffle GZIP_LEVEL=1 packaging/archive
 
   # The runner's virtual GPU has no matrix operations, so the kernels are compiled and not run.
@@ -97,6 +98,7 @@ jobs:
       - name: Check that the tag is the version
         run: grep -Fx "version = \"${GITHUB_REF_NAME#v}\"" Cargo.toml
       - run: packaging/archive
+      - run: target/release/riffle doctor --device cpu --checks-only
       - uses: actions/upload-artifact@v7
         with:
           name: ${{ matrix.os }}

@@ -16,7 +16,8 @@ Made = TypeVar("Made")
 
 
 def on_every_core(work: Callable[[Item], Made], items: Iterable[Item]) -> list[Made]:
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
+    # Only the cores that this process may use: each job is a compiler, with its memory.
+    with ThreadPoolExecutor(len(os.sched_getaffinity(0))) as pool:
         return list(pool.map(work, items))
 
 
