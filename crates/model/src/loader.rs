@@ -35,7 +35,7 @@ pub enum Usage {
     Whole,
     /// Only rows of it are looked up.
     Lookup,
-    /// The same, but without the back end.
+    /// Its rows are looked up by the host, straight from the file.
     HostLookup,
 }
 
@@ -121,7 +121,7 @@ impl<'a, B: Backend> Loader<'a, B> {
         self.mode == LoadMode::Load
     }
 
-    /// Has `load` find its tensors under another prefix.
+    /// Runs `load` with another prefix for tensor names.
     pub fn under<T>(&mut self, prefix: impl Into<String>, load: impl FnOnce(&mut Self) -> T) -> T {
         let outer = std::mem::replace(&mut self.tensors.prefix, prefix.into());
         let loaded = load(self);
@@ -129,7 +129,7 @@ impl<'a, B: Backend> Loader<'a, B> {
         loaded
     }
 
-    /// Has `load` load one layer. An MTP layer is numbered as if it followed the model's last.
+    /// Runs `load` with one layer's tensor names and placement. An MTP layer is numbered as if it followed the model's last.
     pub fn layer<T>(&mut self, index: usize, load: impl FnOnce(&mut Self) -> T) -> T {
         let prefix = match self.config.source {
             Source::Gguf => format!("blk.{index}."),
@@ -140,7 +140,7 @@ impl<'a, B: Backend> Loader<'a, B> {
         self.placed_with(placement, |loader| loader.under(prefix, load))
     }
 
-    /// Has `load` allocate on the device of one of the model's layers, which matters if the model is split.
+    /// Runs `load` with its allocations on the device of one of the model's layers, which matters if the model is split.
     pub fn placed_with<T>(&mut self, layer: Option<usize>, load: impl FnOnce(&mut Self) -> T) -> T {
         let outer = std::mem::replace(&mut self.placement, layer);
         self.backend.enter_layer(layer);
@@ -173,14 +173,14 @@ impl<'a, B: Backend> Loader<'a, B> {
         matrix
     }
 
-    /// The same for a matrix whose rows are only looked up.
+    /// Like `place`, for a matrix whose rows are only looked up.
     pub fn place_table(&mut self, weight: Weight) -> Result<B::Matrix> {
         let table = self.upload(&weight, Role::Lookup);
         self.declare(weight, Usage::Lookup);
         table
     }
 
-    /// The same for a matrix that was computed from the file's, and so cannot stay mapped.
+    /// Like `place`, for a matrix that was computed from the file's, and so cannot stay mapped.
     pub fn place_derived(&mut self, weight: &Weight) -> Result<B::Matrix> {
         self.upload(weight, Role::Product)
     }

@@ -93,7 +93,10 @@ impl Tokenizer {
 }
 
 fn byte_level(metadata: &Metadata, index: &Index) -> Result<Pipeline, Error> {
-    let pre = metadata.string(PRE)?.unwrap_or("default");
+    let pre = match metadata.string(PRE)?.unwrap_or("default") {
+        "deepseek-r1-qwen" => "qwen2",
+        pre => pre,
+    };
     // Each pattern splits the words that the one before it left.
     let patterns: &[&str] = match pre {
         "qwen35" => &[QWEN35],

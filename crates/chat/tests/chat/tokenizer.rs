@@ -40,6 +40,8 @@ fn every_named_splitting_rule_equals_llama_cpp() {
         let header = header_with("qwen", "tokenizer.ggml.pre", Value::String(pre.into()));
         assert_matches_reference(&Tokenizer::from_gguf(&header).unwrap(), "qwen", pre);
     }
+    let distilled = header_with("qwen", "tokenizer.ggml.pre", Value::String("deepseek-r1-qwen".into()));
+    assert_matches_reference(&Tokenizer::from_gguf(&distilled).unwrap(), "qwen", "qwen2");
 }
 
 #[test]

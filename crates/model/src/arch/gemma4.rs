@@ -297,7 +297,7 @@ impl Gemma4 {
         ]
     }
 
-    /// Without its input from the token.
+    /// Loads one block, leaving out its per-layer input, which the assistant lacks.
     pub fn block<B: Backend>(
         &self,
         loader: &mut Loader<B>,

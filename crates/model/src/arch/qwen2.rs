@@ -57,18 +57,18 @@ impl Windows {
         const FULL_LAYERS: &str = "max_window_layers";
         header.refuse_gguf_window(config)?;
         let keys = &header.keys;
-        let has_window = keys.is_set("use_sliding_window")? && keys.has(WINDOW);
-        let window = has_window.then(|| keys.within(WINDOW, 1..=MAX_CONTEXT)).transpose()?;
+        let is_used = keys.is_set("use_sliding_window")?;
         let slides = match header.layer_types(config, "sliding_attention")? {
-            Some(slides) if !has_window && slides.contains(&true) => {
+            Some(slides) if !is_used && slides.contains(&true) => {
                 return Err(keys.refuse("layer_types", "has sliding layers, but no sliding_window is in use"));
             }
             Some(slides) => slides,
             None => {
                 let full = if keys.has(FULL_LAYERS) { keys.count(FULL_LAYERS)? } else { DEFAULT_FULL_LAYERS };
-                (0..config.layers).map(|layer| layer >= full).collect()
+                (0..config.layers).map(|layer| is_used && layer >= full).collect()
             }
         };
+        let window = slides.contains(&true).then(|| keys.within(WINDOW, 1..=MAX_CONTEXT)).transpose()?;
         // A window that no sequence can outgrow would only cost each slot a ring of that size.
         let window = window.filter(|&window| window < config.context);
         Ok(Self(slides.into_iter().map(|slides| window.filter(|_| slides)).collect()))

@@ -84,7 +84,7 @@ impl ModelSpec {
         Ok(Box::new(self.runner(network, loader)?))
     }
 
-    /// Checks every tensor and fills in the inventory. It gives all the model's faults, but a tower's or a draft's first.
+    /// Checks every tensor and fills in the inventory. A model with a fault has no tower or draft checked.
     pub(super) fn checked(self) -> Result<Self, Vec<Error>> {
         let mut loader = Loader::new(
             NullBackend,

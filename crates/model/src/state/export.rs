@@ -1,12 +1,12 @@
 //! Pages and slots as bytes, for the prefix cache.
 //!
 //! A page is each paged layer's part, in the order of loading. A slot is each recurrent layer's floats and a draft's
-//! carry; then, if there are rings, the sequence's length and each sliding layer's window, padded with zeros.
+//! carry; then, if there are rings, the sequence's length and the pages of each window, padded with zeros.
+//! Each of those pages has all its layers together, since a GPU fetches a page of every layer in one trip.
 
 use riffle_ops::{Backend, Result};
 
 use super::layout::LENGTH_BYTES;
-use super::ring::pages_for;
 use super::{StateFormat, StateSize, States};
 
 const FITS: &str = "the export's size has been checked";
@@ -78,27 +78,27 @@ impl<B: Backend> States<B> {
     fn export_windows(&self, backend: &mut B, slot: usize, out: &mut [u8]) -> Result<()> {
         let (length, mut out) = out.split_first_chunk_mut::<LENGTH_BYTES>().expect(FITS);
         *length = (self.lengths[slot] as u32).to_le_bytes();
-        for (cache, pages) in &self.kv {
-            let Some(ring) = cache.ring.map(|ring| &self.rings[ring]) else { continue };
-            let size = backend.page_bytes(cache.shape, self.kv_format);
-            let mut window = out.split_off_mut(..pages_for(ring.window) * size).expect(FITS);
+        for (index, ring) in self.rings.iter().enumerate() {
             for page in ring.window_pages(slot, self.lengths[slot]) {
-                backend.export_page(pages, page, window.split_off_mut(..size).expect(FITS))?;
+                for (cache, pages) in self.kv.iter().filter(|(cache, _)| cache.ring == Some(index)) {
+                    let part = out.split_off_mut(..backend.page_bytes(cache.shape, self.kv_format));
+                    backend.export_page(pages, page, part.expect(FITS))?;
+                }
             }
-            window.fill(0);
         }
+        out.fill(0);
         Ok(())
     }
 
     fn import_windows(&mut self, backend: &mut B, bytes: &[u8], slot: usize) {
         let (length, mut bytes) = bytes.split_first_chunk::<LENGTH_BYTES>().expect(FITS);
         self.lengths[slot] = u32::from_le_bytes(*length) as usize;
-        for (cache, pages) in &mut self.kv {
-            let Some(ring) = cache.ring.map(|ring| &self.rings[ring]) else { continue };
-            let size = backend.page_bytes(cache.shape, self.kv_format);
-            let window = bytes.split_off(..pages_for(ring.window) * size).expect(FITS);
-            for (page, part) in ring.window_pages(slot, self.lengths[slot]).zip(window.chunks(size)) {
-                backend.import_page(part, pages, page);
+        for (index, ring) in self.rings.iter().enumerate() {
+            for page in ring.window_pages(slot, self.lengths[slot]) {
+                for (cache, pages) in self.kv.iter_mut().filter(|(cache, _)| cache.ring == Some(index)) {
+                    let part = bytes.split_off(..backend.page_bytes(cache.shape, self.kv_format));
+                    backend.import_page(part.expect(FITS), pages, page);
+                }
             }
         }
     }

@@ -23,6 +23,8 @@ fn the_layers_that_slide_are_listed_or_counted_as_in_transformers() {
     assert_eq!(unused.spec().state_size(&Scalar, KvFormat::F32).window_bytes, 0);
     edit::folder(NAME, |config, _| config["use_sliding_window"] = json!(false))
         .is_refused("key layer_types has sliding layers, but no sliding_window is in use");
+    edit::folder(NAME, |config, _| config["sliding_window"] = json!(null))
+        .is_refused("key sliding_window is missing");
 }
 
 #[test]

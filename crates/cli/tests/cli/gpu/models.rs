@@ -127,6 +127,7 @@ fn every_architecture_and_draft_follows_the_reference_whole_or_split() {
         ("llama-ragged", ""),
         ("qwen35", ""),
         ("qwen35moe", ""),
+        ("qwen2", ""),
         ("qwen35", "dflash2"),
         // A copy in F32 would lose the first one's table of integers.
         ("qwen35", if device.extras().native.is_none() { "dspark" } else { "dspark-masks" }),
@@ -215,6 +216,13 @@ fn a_page_of_every_layer_comes_in_one_trip() {
     device.take_activity(false);
     model.export_page(0, &mut after).unwrap();
     assert!(device.take_activity(false).waits == 1 && before != after);
+
+    let mut gemma = load(&read("gemma4-small", ""), Gpu::new(&device, CAPACITY.rows).unwrap());
+    forward(&mut *gemma, &step_of(&[(0, 0, 33, false)]), 1);
+    device.take_activity(false);
+    let mut state = vec![0; gemma.state_size().bytes(StateFormat::Fp32)];
+    gemma.export_state(0, StateFormat::Fp32, &mut state).unwrap();
+    assert_eq!(device.take_activity(false).waits, 2, "the window lies in two pages");
 }
 
 #[test]

@@ -19,7 +19,7 @@ pub struct Layer<B: Backend> {
 impl<B: Backend> Layer<B> {
     pub fn load(loader: &mut Loader<B>, config: &DflashConfig, index: usize, rope: Rope) -> Result<Self> {
         let mut shape = config.attentions[index];
-        // DSpark is trained so.
+        // DSpark is trained with its window measured from the block's start.
         shape.mask.anchored = config.is_dspark();
         let attention =
             AttentionSpec { kv: KvSource::OwnPaged, has_qk_norm: true, ..AttentionSpec::new(shape, rope) };

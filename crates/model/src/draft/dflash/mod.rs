@@ -156,6 +156,7 @@ impl<B: Backend> Draft<B> for Dflash<B> {
         let tokens = step
             .rows()
             .map(|(span, row)| if row == span.rows.start { step.tokens()[row] } else { self.mask_token });
+        // As in `dflash`, the rows go in without the target's own embedding scale.
         let table = self.own_embedding.as_ref().unwrap_or(target.embedding_table());
         pass.backend.embed(refill(&mut self.tokens, tokens), table, &mut self.residual);
         self.layers.iter().for_each(|layer| layer.forward(pass, &mut self.residual));

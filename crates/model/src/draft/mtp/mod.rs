@@ -26,9 +26,9 @@ pub struct Mtp<B: Backend> {
     shape: DraftShape,
     input: Input<B>,
     layer: Box<dyn Layers<B>>,
-    /// It stays empty, so that the layer only stores keys and values.
+    /// An empty tail, with which the layer only stores keys and values.
     no_rows: Tail,
-    /// Each is absent where the target's serves.
+    /// The final norm and the head are absent if the layer uses the target's.
     final_norm: Option<RmsNorm<B>>,
     head: Option<(B::Matrix, Scratch)>,
     rounds: Rounds,
