@@ -5,8 +5,8 @@ use std::sync::Arc;
 use riffle_formats::Tensor;
 use riffle_ops::{
     Activation, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv,
-    ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, LogitsRequest, Map, Mlp, Result, Role, Rotary,
-    Step,
+    ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, LogitsRequest, Map, MlpWeights, Result, Role,
+    Rotary, Step,
 };
 
 use crate::attention::{self, KvPages};
@@ -18,7 +18,7 @@ use crate::memory::Memory;
 use crate::{Cpu, Settings, rows};
 
 impl Backend for Cpu {
-    // A back end that wraps this one clones weights, to pass them on in groups such as `Mlp`.
+    // A back end that wraps this one clones weights, to pass them on in groups such as `MlpWeights`.
     type Matrix = Arc<Matrix>;
     type Vector = Arc<Memory<f32>>;
     type Buffer = Buffer;
@@ -172,7 +172,7 @@ impl Backend for Cpu {
         });
     }
 
-    fn gate_up(&mut self, x: &Buffer, mlp: &Mlp<Self>, gate: &mut Buffer, up: &mut Buffer) {
+    fn gate_up(&mut self, x: &Buffer, mlp: &MlpWeights<Self>, gate: &mut Buffer, up: &mut Buffer) {
         self.multiply_gated(x, mlp, gate, up);
     }
 
@@ -180,7 +180,7 @@ impl Backend for Cpu {
         &mut self,
         x: &Buffer,
         scores: &Buffer,
-        experts: &Mlp<Self>,
+        experts: &MlpWeights<Self>,
         scratch: &mut ExpertScratch,
         sum: &mut Buffer,
     ) {

@@ -54,8 +54,8 @@ fn measure(spec: &ModelSpec) -> bool {
         let sizes = [spec.page_bytes(&cpu, format), spec.state_size(&cpu, format).bytes(Default::default())];
         assert_ne!(sizes, [0, 0], "a sequence would take no memory");
     }
-    let demand = accepted(spec.estimate(&cpu, CAPACITY, KvFormat::Int8));
-    demand.inspect(|demand| assert!(demand.mapped <= demand.weights, "{demand:?}")).is_some()
+    let estimate = accepted(spec.estimate(&cpu, CAPACITY, KvFormat::Int8));
+    estimate.inspect(|estimate| assert!(estimate.mapped <= estimate.weights, "{estimate:?}")).is_some()
 }
 
 fn accepted<T>(outcome: Result<T, impl Display>) -> Option<T> {

@@ -4,8 +4,8 @@ use arrayvec::ArrayVec;
 use riffle_formats::{DType, Tensor};
 use riffle_ops::{
     Activation, Arithmetic, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights,
-    DynamicConv, ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, LogitsRequest, MOST_READS, Map, Mlp,
-    Result, Role, Rotary, Step,
+    DynamicConv, ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, LogitsRequest, MOST_READS, Map,
+    MlpWeights, Result, Role, Rotary, Step,
 };
 
 use crate::Gpu;
@@ -190,7 +190,7 @@ impl Backend for Gpu {
         self.gate(activation, gate, up, row_gate);
     }
 
-    fn gate_up(&mut self, x: &Buffer, mlp: &Mlp<Self>, gate: &mut Buffer, _: &mut Buffer) {
+    fn gate_up(&mut self, x: &Buffer, mlp: &MlpWeights<Self>, gate: &mut Buffer, _: &mut Buffer) {
         self.multiply_gated(x, mlp, gate);
     }
 
@@ -198,7 +198,7 @@ impl Backend for Gpu {
         &mut self,
         x: &Buffer,
         scores: &Buffer,
-        experts: &Mlp<Self>,
+        experts: &MlpWeights<Self>,
         scratch: &mut ExpertScratch,
         sum: &mut Buffer,
     ) {

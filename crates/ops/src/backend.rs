@@ -2,7 +2,7 @@ use riffle_formats::{DType, Tensor};
 
 use crate::{
     Activation, AttentionShape, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv, ExpertShape,
-    KvFormat, KvInputs, LayerNorm, LogitsRequest, Map, Mlp, Rotary, Step,
+    KvFormat, KvInputs, LayerNorm, LogitsRequest, Map, MlpWeights, Rotary, Step,
 };
 
 /// The most buffers in one call of [`Backend::read_each`].
@@ -36,7 +36,7 @@ pub enum Role {
 pub struct Footprint {
     /// Matrices and vectors, in the form in which they are held.
     pub weights: usize,
-    /// Everything, the weights included. Each page of keys and values adds exactly its `page_bytes`.
+    /// Everything, the weights included. Each page of the KV cache adds exactly its `page_bytes`.
     pub total: usize,
     /// What is on a GPU, and so in neither of the above.
     pub device: OnDevice,
@@ -79,9 +79,9 @@ pub trait Backend: Send + Sized + 'static {
     type Vector: Send;
     /// `[rows, width]` activations.
     type Buffer: Send;
-    /// One attention layer's keys and values, for every sequence.
+    /// One attention layer's KV cache, for every sequence.
     type KvPages: Send;
-    /// One DeltaNet layer's states, convolution histories and tapes, for every sequence.
+    /// One DeltaNet layer's states, convolution histories and rollback buffers, for every sequence.
     type DeltaStates: Send;
     type ExpertScratch: Send;
 
@@ -105,16 +105,15 @@ pub trait Backend: Send + Sized + 'static {
     /// The most rows that a step may have.
     fn max_rows(&self) -> usize;
 
-    /// A back end like this one but for its most rows, with nothing allocated. It takes the same
-    /// allocations to the same [`footprint`](Backend::footprint) without reading a weight or occupying
-    /// the memory, and so cannot run anything.
+    /// An empty back end like this one, with another `max_rows`. Allocating on it gives the same
+    /// [`footprint`](Backend::footprint) without reading a weight or occupying the memory, so it cannot run anything.
     fn dry_run(&self, max_rows: usize) -> Result<Self>;
     fn footprint(&self) -> Footprint;
 
     /// Says which of the model's layers the next allocations are for, if any, so that they can be placed.
     fn enter_layer(&mut self, _layer: Option<usize>) {}
-    /// `stack` is one matrix, or one for each expert, all of one shape, type and basis. Products and look-ups
-    /// go by their values, with their factors and basis.
+    /// `stack` is one matrix, or one for each expert, all of one shape, type and rotation. Products and look-ups
+    /// go by their values, with their factors and rotation.
     fn matrix(&mut self, stack: &[Tensor], role: Role) -> Result<Self::Matrix>;
     /// What a matrix like this one takes as a [`Role::Product`].
     fn packed_bytes(&self, matrix: &Tensor) -> usize {
@@ -203,7 +202,13 @@ pub trait Backend: Send + Sized + 'static {
         row_gate: Option<&Self::Buffer>,
     );
     /// `gate = activation(mlp.gate · x) ⊙ mlp.up · x`, with `up` as scratch.
-    fn gate_up(&mut self, x: &Self::Buffer, mlp: &Mlp<Self>, gate: &mut Self::Buffer, up: &mut Self::Buffer) {
+    fn gate_up(
+        &mut self,
+        x: &Self::Buffer,
+        mlp: &MlpWeights<Self>,
+        gate: &mut Self::Buffer,
+        up: &mut Self::Buffer,
+    ) {
         self.matmul(x, &mut [(&mlp.gate, gate), (&mlp.up, up)]);
         self.glu(mlp.activation, gate, up, None);
     }
@@ -212,7 +217,7 @@ pub trait Backend: Send + Sized + 'static {
         &mut self,
         x: &Self::Buffer,
         scores: &Self::Buffer,
-        experts: &Mlp<Self>,
+        experts: &MlpWeights<Self>,
         scratch: &mut Self::ExpertScratch,
         sum: &mut Self::Buffer,
     );
@@ -227,7 +232,7 @@ pub trait Backend: Send + Sized + 'static {
         out: &mut Self::Buffer,
     );
 
-    /// The part of [`attention`](Backend::attention) that rows need if they are only to be looked back on.
+    /// The part of [`attention`](Backend::attention) that later rows need: it only writes the KV cache.
     fn store_kv(&mut self, step: &Step, inputs: KvInputs<'_, Self>, pages: &mut Self::KvPages);
 
     /// `out[i] = Σₜ (base[t] + adjustments[i][t]) ⊙ x[i − t]`
@@ -259,11 +264,11 @@ pub trait Backend: Send + Sized + 'static {
         rows: usize,
     );
 
-    /// Runs what has been recorded, and answers one query for each row of `logits`.
+    /// Runs what has been recorded, and answers one request for each row of `logits`.
     fn submit(
         &mut self,
         logits: &Self::Buffer,
-        queries: &[LogitsRequest],
+        requests: &[LogitsRequest],
         answers: &mut [Candidates],
     ) -> Result<()>;
 
@@ -271,11 +276,11 @@ pub trait Backend: Send + Sized + 'static {
     fn submit_and_read(
         &mut self,
         logits: &Self::Buffer,
-        queries: &[LogitsRequest],
+        requests: &[LogitsRequest],
         answers: &mut [Candidates],
         (buffer, out): (&Self::Buffer, &mut Vec<f32>),
     ) -> Result<()> {
-        self.submit(logits, queries, answers).and_then(|()| self.read_into(buffer, out))
+        self.submit(logits, requests, answers).and_then(|()| self.read_into(buffer, out))
     }
 
     /// The size of an exported page. Its layout is the back end's own.

@@ -222,7 +222,7 @@ pub enum Map {
 }
 
 /// `down · (activation(gate · x) ⊙ up · x)`
-pub struct Mlp<B: Backend> {
+pub struct MlpWeights<B: Backend> {
     pub gate: B::Matrix,
     pub up: B::Matrix,
     pub down: B::Matrix,

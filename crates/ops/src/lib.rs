@@ -13,8 +13,8 @@ pub use backend::{Arithmetic, Backend, Error, Footprint, MOST_READS, OnDevice, R
 pub use ceilings::{Ceilings, peak_rate};
 pub use layers::{
     Activation, AttentionMask, AttentionShape, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv,
-    ExpertShape, HeadNorms, HeadOrder, KV_SCALE_GROUP, KvFormat, KvInputs, LayerNorm, Map, Mlp, Pairing,
-    Rotary, choose_experts,
+    ExpertShape, HeadNorms, HeadOrder, KV_SCALE_GROUP, KvFormat, KvInputs, LayerNorm, Map, MlpWeights,
+    Pairing, Rotary, choose_experts,
 };
 pub use logits::{Adjustment, Candidate, Candidates, LogitsRequest};
 pub use scalar::Scalar;

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-/// Tokens in a page of keys and values.
+/// Tokens in a page of the KV cache.
 pub const PAGE_TOKENS: usize = 32;
 
 /// Where a sequence's state lives, and how far it has come.
@@ -15,7 +15,7 @@ pub struct Place<'a> {
     pub pages: &'a [u32],
     /// Its slot of recurrent state.
     pub slot: usize,
-    /// Leave the recurrent state alone and put the rows on the slot's tape, to be committed later.
+    /// Leave the recurrent state alone and put the rows in the slot's rollback buffer, to be committed later.
     pub speculative: bool,
 }
 

@@ -1,6 +1,6 @@
 //! A mixture of experts. Rows are grouped by expert, so each expert's weights are read once a step.
 
-use riffle_ops::{Backend, ExpertShape, Mlp, Result, choose_experts};
+use riffle_ops::{Backend, ExpertShape, MlpWeights, Result, choose_experts};
 
 use super::activations::ActivationFormat;
 use super::batch::{Batch, Input};
@@ -47,7 +47,7 @@ impl ExpertScratch {
         cpu: &mut Cpu,
         x: &Buffer,
         scores: &Buffer,
-        mlp: &Mlp<Cpu>,
+        mlp: &MlpWeights<Cpu>,
         sum: &mut Buffer,
     ) {
         assert!(scores.width() == self.shape.experts && scores.rows() == x.rows() && sum.rows() == x.rows());

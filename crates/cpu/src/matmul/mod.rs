@@ -11,7 +11,7 @@ mod task;
 
 use std::sync::Arc;
 
-use riffle_ops::{Backend, Mlp, Result};
+use riffle_ops::{Backend, MlpWeights, Result};
 
 use crate::buffer::{Buffer, SharedRows};
 use crate::isa::vectorized;
@@ -40,13 +40,25 @@ impl Cpu {
         self.multiply_batches(Input { x, sources: None, batches }, products, add);
     }
 
-    pub(crate) fn multiply_gated(&mut self, x: &Buffer, mlp: &Mlp<Self>, gate: &mut Buffer, up: &mut Buffer) {
+    pub(crate) fn multiply_gated(
+        &mut self,
+        x: &Buffer,
+        mlp: &MlpWeights<Self>,
+        gate: &mut Buffer,
+        up: &mut Buffer,
+    ) {
         let batches = &[Batch { matrix: 0, rows: 0..x.rows() }];
         self.multiply_gated_batches(Input { x, sources: None, batches }, mlp, gate, up);
     }
 
     /// A task takes the same panels of both matrices, and gates them while they are in its cache.
-    fn multiply_gated_batches(&mut self, input: Input, mlp: &Mlp<Self>, gate: &mut Buffer, up: &mut Buffer) {
+    fn multiply_gated_batches(
+        &mut self,
+        input: Input,
+        mlp: &MlpWeights<Self>,
+        gate: &mut Buffer,
+        up: &mut Buffer,
+    ) {
         let (rows, width) = (input.rows(), gate.width());
         if !mlp.gate.shares_inputs(&mlp.up, self.instructions.dot()) || rows == 0 {
             self.multiply_batches(input, &mut [(&mlp.gate, gate), (&mlp.up, up)], false);

@@ -3,7 +3,7 @@
 use riffle_cpu::{Cpu, Isa, Settings};
 use riffle_formats::{DType, Tensor};
 use riffle_ops::conformance::Random;
-use riffle_ops::{Activation, Backend, ExpertShape, Mlp, Role};
+use riffle_ops::{Activation, Backend, ExpertShape, MlpWeights, Role};
 
 /// One row, one tile, and several tiles with a ragged last one.
 const ROWS: [usize; 3] = [1, 3, 41];
@@ -63,7 +63,7 @@ fn stacks_of_experts_are_identical() {
         });
         let mlps = [Role::Product, Role::InPlace].map(|role| {
             let [gate, up, down] = stacks.each_ref().map(|stack| cpu.matrix(stack, role).unwrap());
-            Mlp { gate, up, down, activation: Activation::Silu }
+            MlpWeights { gate, up, down, activation: Activation::Silu }
         });
         let mut scratch = cpu.expert_scratch(shape).unwrap();
         for rows in ROWS {

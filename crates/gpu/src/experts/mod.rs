@@ -1,6 +1,6 @@
 //! Routed experts. The device chooses them and sorts the rows, so the host never learns the routes.
 
-use riffle_ops::{ExpertShape, Mlp, Result};
+use riffle_ops::{ExpertShape, MlpWeights, Result};
 
 use crate::Gpu;
 use crate::executor::Work;
@@ -69,7 +69,7 @@ impl ExpertScratch {
         gpu: &mut Gpu,
         x: &Buffer,
         scores: &Buffer,
-        mlp: &Mlp<Gpu>,
+        mlp: &MlpWeights<Gpu>,
         sum: &mut Buffer,
     ) {
         let Self { shape: ExpertShape { experts, used, hidden, .. }, ref routes, .. } = *self;

@@ -6,7 +6,7 @@ mod variant;
 use std::sync::Arc;
 
 use riffle_formats::DType;
-use riffle_ops::{Activation, Mlp, Result};
+use riffle_ops::{Activation, MlpWeights, Result};
 
 use crate::Gpu;
 use crate::executor::Work;
@@ -108,11 +108,11 @@ impl Gpu {
         self.multiply(&mut Jobs::plain(x), [matrix.resident(); 2], Epilogue::Add, sum, None);
     }
 
-    pub(crate) fn multiply_gated(&mut self, x: &Buffer, mlp: &Mlp<Self>, out: &mut Buffer) {
+    pub(crate) fn multiply_gated(&mut self, x: &Buffer, mlp: &MlpWeights<Self>, out: &mut Buffer) {
         self.multiply_gated_jobs(Jobs { activation: mlp.activation, ..Jobs::plain(x) }, mlp, out);
     }
 
-    pub(crate) fn multiply_gated_jobs(&mut self, mut jobs: Jobs, mlp: &Mlp<Self>, out: &mut Buffer) {
+    pub(crate) fn multiply_gated_jobs(&mut self, mut jobs: Jobs, mlp: &MlpWeights<Self>, out: &mut Buffer) {
         let jobs = &mut jobs;
         let (gate, up) = (mlp.gate.resident(), mlp.up.resident());
         if are_alike(gate, up) {

@@ -4,8 +4,8 @@ use arrayvec::ArrayVec;
 use riffle_formats::{DType, Tensor};
 use riffle_ops::{
     Activation, Arithmetic, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights,
-    DynamicConv, ExpertShape, Footprint, HeadNorms, KvFormat, KvInputs, LayerNorm, LogitsRequest, Map, Mlp,
-    Result, Role, Rotary, Step,
+    DynamicConv, ExpertShape, Footprint, HeadNorms, KvFormat, KvInputs, LayerNorm, LogitsRequest, Map,
+    MlpWeights, Result, Role, Rotary, Step,
 };
 
 use super::Split;
@@ -14,7 +14,7 @@ use super::sides::{Buffer, Placed, device, on_side};
 /// The most products that any layer has in one call.
 const PRODUCTS: usize = 4;
 
-/// Gives a group of weights, such as an [`Mlp`], in one side's own types.
+/// Gives a group of weights, such as an [`MlpWeights`], in one side's own types.
 macro_rules! regroup {
     ($side:ident, $from:expr, $group:ident { $($weight:ident),* ; $($plain:ident),* }) => {
         $group { $($weight: $side::part(&$from.$weight).clone(),)* $($plain: $from.$plain,)* }
@@ -241,9 +241,15 @@ where
         });
     }
 
-    fn gate_up(&mut self, x: &Self::Buffer, mlp: &Mlp<Self>, gate: &mut Self::Buffer, up: &mut Self::Buffer) {
+    fn gate_up(
+        &mut self,
+        x: &Self::Buffer,
+        mlp: &MlpWeights<Self>,
+        gate: &mut Self::Buffer,
+        up: &mut Self::Buffer,
+    ) {
         on_side!(mlp.gate.is_on_device(), side => {
-            let ([x], mlp) = (side::inputs(self, [x]), regroup!(side, mlp, Mlp { gate, up, down; activation }));
+            let ([x], mlp) = (side::inputs(self, [x]), regroup!(side, mlp, MlpWeights { gate, up, down; activation }));
             side::backend(self).gate_up(&x, &mlp, side::output(gate), side::output(up));
         });
     }
@@ -252,14 +258,14 @@ where
         &mut self,
         x: &Self::Buffer,
         scores: &Self::Buffer,
-        experts: &Mlp<Self>,
+        experts: &MlpWeights<Self>,
         scratch: &mut Self::ExpertScratch,
         sum: &mut Self::Buffer,
     ) {
         let is_on_device = experts.gate.is_on_device();
         on_side!(is_on_device, side => {
             side::bring(self, [x, scores, sum]);
-            let ([x, scores], mlp) = (side::inputs(self, [x, scores]), regroup!(side, experts, Mlp { gate, up, down; activation }));
+            let ([x, scores], mlp) = (side::inputs(self, [x, scores]), regroup!(side, experts, MlpWeights { gate, up, down; activation }));
             let scratch = side::part_mut(&mut scratch[usize::from(is_on_device)]);
             side::backend(self).experts(&x, &scores, &mlp, scratch, side::output(sum));
         });

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use riffle_formats::DType;
 use riffle_ops::conformance::Random;
 use riffle_ops::{
-    Activation, Backend, DeltaInputs, DeltaWeights, ExpertShape, KvInputs, Mlp, PAGE_TOKENS, Place, Result,
-    Role, Step,
+    Activation, Backend, DeltaInputs, DeltaWeights, ExpertShape, KvInputs, MlpWeights, PAGE_TOKENS, Place,
+    Result, Role, Step,
 };
 
 use super::{Case, ROWS, Workload, attempt, check, expected};
@@ -111,7 +111,7 @@ fn time(device: &Device, case: Case, rows: usize) -> Result<Duration> {
             );
             let [gate, up, down] = [(); 3].map(|()| gpu.matrix(&stack, Role::Product));
             let (mlp, mut scratch) = (
-                Mlp { gate: gate?, up: up?, down: down?, activation: Activation::Silu },
+                MlpWeights { gate: gate?, up: up?, down: down?, activation: Activation::Silu },
                 gpu.expert_scratch(shape)?,
             );
             let (x, scores, mut sum) =

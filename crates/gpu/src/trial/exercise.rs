@@ -5,8 +5,8 @@ use riffle_formats::{DType, HadamardRotation, Regrouping, Tensor};
 use riffle_ops::conformance::Random;
 use riffle_ops::{
     Activation, AttentionShape, Backend, Candidate, Candidates, DeltaInputs, DeltaShape, DeltaWeights,
-    DynamicConv, ExpertShape, HeadNorms, KvFormat, KvInputs, LogitsRequest, Map, Mlp, Place, Result, Role,
-    Step,
+    DynamicConv, ExpertShape, HeadNorms, KvFormat, KvInputs, LogitsRequest, Map, MlpWeights, Place, Result,
+    Role, Step,
 };
 
 use super::{Case, ROWS};
@@ -145,7 +145,7 @@ impl<B: Backend> Bench<'_, '_, B> {
             let stack = Vec::from_iter(self.weights(dtype, [experts * side, side], has_factors).pieces(side));
             self.backend.matrix(&stack, Role::Product)
         });
-        let mlp = Mlp { gate: gate?, up: up?, down: down?, activation: Activation::Silu };
+        let mlp = MlpWeights { gate: gate?, up: up?, down: down?, activation: Activation::Silu };
         let mut scratch = self.backend.expert_scratch(shape)?;
         [1, BLOCK, ROWS].into_iter().try_for_each(|rows| {
             let (x, scores, mut sum) =

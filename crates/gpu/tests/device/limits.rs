@@ -8,7 +8,7 @@ use riffle_gpu::{Device, Gpu};
 use riffle_ops::conformance::{self, Random};
 use riffle_ops::{
     Activation, AttentionMask, AttentionShape, Backend, Candidate, Candidates, Error, ExpertShape, KvFormat,
-    KvInputs, LogitsRequest, Mlp, Pairing, Place, Role, Scalar, Step,
+    KvInputs, LogitsRequest, MlpWeights, Pairing, Place, Role, Scalar, Step,
 };
 
 use crate::{device, gpu, portable};
@@ -44,7 +44,7 @@ fn use_large_weights(device: &Device) -> (Vec<Vec<f32>>, usize) {
             (0..experts).map(|index| all.slice_rows(index * rows..(index + 1) * rows)).collect();
         gpu.matrix(&stack, Role::Product).unwrap()
     });
-    let (mlp, mut results) = (Mlp { gate, up, down, activation: Activation::Silu }, Vec::new());
+    let (mlp, mut results) = (MlpWeights { gate, up, down, activation: Activation::Silu }, Vec::new());
     let mut scratch = gpu.expert_scratch(ExpertShape { experts, used: 2, hidden, width }).unwrap();
     let [mut x, mut sum, mut scores, mut a, mut b] =
         [hidden, hidden, experts, experts * width, experts * width]
@@ -149,7 +149,7 @@ fn verified_rows_that_choose_one_expert_share_its_weights() {
             .unwrap()
     });
     let (mlp, mut scratch) =
-        (Mlp { gate, up, down, activation: Activation::Silu }, gpu.expert_scratch(shape).unwrap());
+        (MlpWeights { gate, up, down, activation: Activation::Silu }, gpu.expert_scratch(shape).unwrap());
     let [mut x, mut scores, mut sum] = [32, 256, 32].map(|width| gpu.buffer(8, width).unwrap());
     let (inputs, same_scores) = (random.values(8 * 32, 1.0), random.values(256, 1.0));
     let mut mix = |inputs: &[f32]| {

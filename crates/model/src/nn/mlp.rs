@@ -1,6 +1,6 @@
 //! The gated feed-forward network: `down · (activation(gate · x) ⊙ up · x)`.
 
-use riffle_ops::{Activation, Backend};
+use riffle_ops::{Activation, Backend, MlpWeights};
 
 use super::{Pass, Projection, Sublayer};
 use crate::Result;
@@ -9,7 +9,7 @@ use crate::loader::Loader;
 use crate::scratch::Scratch;
 
 pub struct Mlp<B: Backend> {
-    pub(super) weights: riffle_ops::Mlp<B>,
+    pub(super) weights: MlpWeights<B>,
     /// Gate and up.
     pub(super) scratch: [Scratch; 2],
 }
@@ -31,7 +31,7 @@ impl<B: Backend> Mlp<B> {
         activation: Activation,
     ) -> Result<Self> {
         let hidden = loader.config.hidden;
-        let weights = riffle_ops::Mlp {
+        let weights = MlpWeights {
             gate: loader.matrix(gate, [width, hidden])?,
             up: loader.matrix(up, [width, hidden])?,
             down: loader.matrix(down, [hidden, width])?,

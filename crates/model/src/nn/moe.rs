@@ -1,6 +1,6 @@
 //! Mixtures of experts.
 
-use riffle_ops::{Activation, Backend, ExpertShape};
+use riffle_ops::{Activation, Backend, ExpertShape, MlpWeights};
 
 use super::{Mlp, Pass, Sublayer};
 use crate::Result;
@@ -21,7 +21,7 @@ pub struct MoeSpec<'a> {
 /// A router, and the experts that it chooses from.
 pub struct Moe<B: Backend> {
     router: B::Matrix,
-    experts: riffle_ops::Mlp<B>,
+    experts: MlpWeights<B>,
     /// `[rows, experts]`
     scores: Scratch,
     work: ExpertScratch,
@@ -46,7 +46,7 @@ impl<B: Backend> Moe<B> {
         }
         Ok(Self {
             router: loader.place(router)?,
-            experts: riffle_ops::Mlp {
+            experts: MlpWeights {
                 gate: loader.place(gate)?,
                 up: loader.place(up)?,
                 down: loader.place(down)?,

@@ -94,16 +94,16 @@ fn more_rows_than_the_back_end_takes_are_refused() {
 }
 
 #[test]
-fn the_demand_has_padded_weights_and_grows_with_each_part_of_the_capacity() {
+fn the_estimate_has_padded_weights_and_grows_with_each_part_of_the_capacity() {
     for &name in fixture::NAMES {
         let plain = fixture::read(&fixture::folder(name)).unwrap();
         for spec in [plain.quantize(DType::Q8_0).unwrap(), plain] {
             let backend = cpu(2);
-            let demand = |capacity| spec.estimate(&backend, capacity, KvFormat::Int8).unwrap();
-            let base = demand(CAPACITY);
+            let estimate = |capacity| spec.estimate(&backend, capacity, KvFormat::Int8).unwrap();
+            let base = estimate(CAPACITY);
             assert!(base.weights >= spec.weight_bytes() && base.loading > base.weights, "{name}");
 
-            let growth = |capacity| demand(capacity).working - base.working;
+            let growth = |capacity| estimate(capacity).working - base.working;
             let page = spec.page_bytes(&backend, KvFormat::Int8);
             assert_eq!(growth(Capacity { pages: CAPACITY.pages + 100_000, ..CAPACITY }), 100_000 * page);
             assert!(

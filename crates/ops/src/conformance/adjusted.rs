@@ -1,4 +1,4 @@
-//! Matrices whose values are not just their stored ones: they have factors, or lie in another basis.
+//! Matrices whose values are not just their stored ones: they have factors, or a Hadamard rotation of their input.
 
 use std::sync::Arc;
 
@@ -8,7 +8,7 @@ use super::products::{MANY_ROWS, check_products, looked_up, mixture, reference_p
 use super::{MAX_ROWS, Random, assert_close, buffer_of};
 use crate::{Backend, ExpertShape, Role, Scalar};
 
-fn basis(random: &mut Random, regrouping: Regrouping, block: usize) -> Arc<HadamardRotation> {
+fn rotation(random: &mut Random, regrouping: Regrouping, block: usize) -> Arc<HadamardRotation> {
     let width = regrouping.groups * regrouping.rounds * regrouping.head_dim;
     HadamardRotation { regrouping, scales: random.values(width, 1.0), block }.into()
 }
@@ -30,16 +30,16 @@ pub fn bases<B: Backend>(backend: &mut B) {
     for (regrouping, block) in
         [(Regrouping::none(75), 1), (Regrouping::none(24), 8), (grouped, 64), (Regrouping::none(2048), 1024)]
     {
-        let basis = basis(&mut random, regrouping, block);
-        let width = basis.scales.len();
-        let weights = random.matrix(DType::F32, 37, width).with_rotation(basis);
+        let rotation = rotation(&mut random, regrouping, block);
+        let width = rotation.scales.len();
+        let weights = random.matrix(DType::F32, 37, width).with_rotation(rotation);
         check_products(backend, &weights, &random.values(MANY_ROWS * width, 1.0), &[1, 5], "turned");
         check_look_ups(backend, &weights);
     }
 
     // One call, whose matrices do not all see the same input. Turned, that is no longer whole bytes.
     let (plain, turned) =
-        (random.matrix(DType::Q4_K, 40, 256), basis(&mut random, Regrouping::none(256), 128));
+        (random.matrix(DType::Q4_K, 40, 256), rotation(&mut random, Regrouping::none(256), 128));
     let weights = [plain.with_rotation(turned.clone()), plain.clone(), plain.with_rotation(turned)];
     let [a, b, c] = &[0, 1, 2].map(|index| backend.matrix(&weights[index..=index], Role::Product).unwrap());
     let (x, mut outputs) =
@@ -53,10 +53,10 @@ pub fn bases<B: Backend>(backend: &mut B) {
 
 pub fn adjusted_experts<B: Backend>(backend: &mut B) {
     let (mut random, shape) = (Random::new(14), ExpertShape { experts: 5, used: 2, hidden: 64, width: 32 });
-    let [wide, narrow] = [64, 32].map(|width| basis(&mut random, Regrouping::none(width), 32));
-    let stacks = [(32, &wide), (32, &wide), (64, &narrow)].map(|(rows, basis)| {
-        let all = random.matrix(DType::F32, shape.experts * rows, basis.scales.len());
-        all.scaled(&random.values(shape.experts, 2.0)).with_rotation(basis.clone()).pieces(rows).collect()
+    let [wide, narrow] = [64, 32].map(|width| rotation(&mut random, Regrouping::none(width), 32));
+    let stacks = [(32, &wide), (32, &wide), (64, &narrow)].map(|(rows, rotation)| {
+        let all = random.matrix(DType::F32, shape.experts * rows, rotation.scales.len());
+        all.scaled(&random.values(shape.experts, 2.0)).with_rotation(rotation.clone()).pieces(rows).collect()
     });
     for rows in [1, 50] {
         let inputs = [shape.hidden, shape.experts].map(|width| random.values(rows * width, 1.0));

@@ -208,7 +208,7 @@ enum Way {
     Plain,
     /// The first sequence is exported and imported elsewhere before every step.
     Moving,
-    /// Each step runs two rows too many on the tape, and commits the rest.
+    /// Each step runs two speculative rows too many, and commits the rest.
     Speculative,
 }
 

@@ -3,7 +3,7 @@ use riffle_formats::{DType, Tensor};
 use super::{
     MAX_ROWS, Random, assert_close, assert_same_bits, assert_unmoved, buffer_of, extremes, full_or_brief,
 };
-use crate::{Activation, Arithmetic, Backend, ExpertShape, Mlp, Role, Scalar};
+use crate::{Activation, Arithmetic, Backend, ExpertShape, MlpWeights, Role, Scalar};
 
 /// A few hundred roundings of 2⁻²⁴ each, which is what summing a long row costs.
 const FLOAT_SUMS: f32 = 2e-5;
@@ -138,7 +138,8 @@ pub fn gate_up<B: Backend>(backend: &mut B) {
     ) -> [Vec<f32>; 3] {
         let [gate, up, down] =
             [0, 1, 0].map(|index| backend.matrix(&weights[index..=index], Role::Product).unwrap());
-        let (mlp, x) = (Mlp { gate, up, down, activation }, buffer_of(backend, weights[0].columns(), x));
+        let (mlp, x) =
+            (MlpWeights { gate, up, down, activation }, buffer_of(backend, weights[0].columns(), x));
         let mut outputs = [(); 4].map(|()| backend.buffer(MAX_ROWS, weights[0].rows()).unwrap());
         let [first, second, gated, scratch] = &mut outputs;
         backend.matmul(&x, &mut [(&mlp.gate, first), (&mlp.up, second)]);
@@ -204,7 +205,7 @@ pub(super) fn mixture<B: Backend>(
     backend.experts(
         &x,
         &scores,
-        &Mlp { gate, up, down, activation: Activation::Silu },
+        &MlpWeights { gate, up, down, activation: Activation::Silu },
         &mut scratch,
         &mut sum,
     );

@@ -5,7 +5,7 @@ pub struct States {
     shape: DeltaShape,
     /// `[value_head, value_dim, key_dim]`, then the convolution's last inputs, `[conv_taps - 1, channels]`.
     pub(super) slots: Vec<Vec<f32>>,
-    tapes: Vec<Vec<Row>>,
+    rollback: Vec<Vec<Row>>,
 }
 
 /// All of a row that the state depends on.
@@ -21,8 +21,8 @@ pub(super) fn state_len(shape: DeltaShape) -> usize {
 
 impl States {
     pub(super) fn new(shape: DeltaShape, slots: usize) -> Self {
-        let tapes = (0..slots).map(|_| Vec::new()).collect();
-        Self { shape, slots: vec![vec![0.0; state_len(shape)]; slots], tapes }
+        let rollback = (0..slots).map(|_| Vec::new()).collect();
+        Self { shape, slots: vec![vec![0.0; state_len(shape)]; slots], rollback }
     }
 
     pub(super) fn run(
@@ -35,7 +35,7 @@ impl States {
             self.slots[span.slot].fill(0.0);
         }
         let mut state = self.slots[span.slot].clone();
-        let (mut tape, mut out) = (Vec::new(), Vec::new());
+        let (mut rows_run, mut out) = (Vec::new(), Vec::new());
         for index in span.rows.clone() {
             let [mixed, alpha, beta] =
                 [inputs.mixed, inputs.alpha, inputs.beta].map(|x| x.rows[index].clone());
@@ -43,10 +43,10 @@ impl States {
             let heads = advance(self.shape, weights, &row, &mut state);
             let normed = heads.iter().flat_map(|head| rms_normed(head, &weights.norm, weights.epsilon));
             out.push(normed.zip(&inputs.gate.rows[index]).map(|(x, &gate)| x * silu(gate)).collect());
-            tape.push(row);
+            rows_run.push(row);
         }
         if span.speculative {
-            self.tapes[span.slot] = tape;
+            self.rollback[span.slot] = rows_run;
         } else {
             self.slots[span.slot] = state;
         }
@@ -54,7 +54,7 @@ impl States {
     }
 
     pub(super) fn commit(&mut self, weights: &DeltaWeights<Scalar>, slot: usize, rows: usize) {
-        for row in &std::mem::take(&mut self.tapes[slot])[..rows] {
+        for row in &std::mem::take(&mut self.rollback[slot])[..rows] {
             advance(self.shape, weights, row, &mut self.slots[slot]);
         }
     }

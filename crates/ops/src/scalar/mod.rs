@@ -10,8 +10,8 @@ use riffle_formats::Tensor;
 
 use crate::{
     Activation, AttentionShape, Backend, Candidates, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv,
-    ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, LogitsRequest, Map, Mlp, Result, Role, Rotary,
-    Step, choose_experts,
+    ExpertShape, Footprint, KvFormat, KvInputs, LayerNorm, LogitsRequest, Map, MlpWeights, Result, Role,
+    Rotary, Step, choose_experts,
 };
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -215,7 +215,7 @@ impl Backend for Scalar {
         &mut self,
         x: &Buffer,
         scores: &Buffer,
-        mlp: &Mlp<Self>,
+        mlp: &MlpWeights<Self>,
         shape: &mut ExpertShape,
         sum: &mut Buffer,
     ) {
@@ -297,12 +297,12 @@ impl Backend for Scalar {
     fn submit(
         &mut self,
         logits: &Buffer,
-        queries: &[LogitsRequest],
+        requests: &[LogitsRequest],
         answers: &mut [Candidates],
     ) -> Result<()> {
-        assert!(queries.len() == logits.rows.len() && answers.len() == queries.len());
-        for ((query, logits), answer) in queries.iter().zip(&logits.rows).zip(answers) {
-            query.answer(logits, answer);
+        assert!(requests.len() == logits.rows.len() && answers.len() == requests.len());
+        for ((request, logits), answer) in requests.iter().zip(&logits.rows).zip(answers) {
+            request.answer(logits, answer);
         }
         Ok(())
     }

@@ -39,10 +39,10 @@ fn the_draft_is_charged_to_the_plan() {
         let page = spec.page_bytes(&backend, KvFormat::Int8);
         assert_eq!(spec.load(cpu(1), CAPACITY, KvFormat::Int8).unwrap().page_bytes(), page);
 
-        let demand = |capacity| spec.estimate(&backend, capacity, KvFormat::Int8).unwrap();
-        let base = demand(CAPACITY);
+        let estimate = |capacity| spec.estimate(&backend, capacity, KvFormat::Int8).unwrap();
+        let base = estimate(CAPACITY);
         assert!(base.weights - plain.weights >= spec.weight_bytes() - target().weight_bytes(), "{name}");
-        let larger = demand(Capacity { pages: CAPACITY.pages + 100_000, ..CAPACITY });
+        let larger = estimate(Capacity { pages: CAPACITY.pages + 100_000, ..CAPACITY });
         assert_eq!(larger.working - base.working, 100_000 * page);
     }
 }
