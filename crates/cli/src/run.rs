@@ -3,7 +3,7 @@
 use std::io::{self, IsTerminal};
 
 use anyhow::{Context, Result};
-use riffle::{Completion, Ending, Event, GenerateOptions, Llm, LoadPlan, MAX_CONTEXT, Message, Role};
+use riffle::{Completion, Ending, Event, GenerateOptions, Llm, MAX_CONTEXT, Message, Role};
 
 use crate::args::values;
 use crate::flags::{ChatArgs, EngineArgs, LoadArgs};
@@ -50,10 +50,8 @@ impl Args {
         options.vision.language_only = true;
         // A turn may arrive before the engine has released the previous one.
         (options.scheduler.max_concurrent_requests, options.scheduler.queue_size) = (1, Some(2));
-        let plan = LoadPlan::new(&self.model, &options)?;
-        // A model that cannot chat should say so before its weights load.
-        plan.check_chat()?;
-        Ok(plan.load()?)
+        options.requires_chat = true;
+        Ok(Llm::load(&self.model, &options)?)
     }
 
     fn generate_options(&self) -> GenerateOptions {

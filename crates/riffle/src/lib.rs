@@ -53,8 +53,8 @@
 //! process, and installs no signal handler. A program that takes untrusted input can opt in to both through
 //! [`process`].
 //!
-//! Error messages name an option by its flag in the `riffle` command: `--max-context` is
-//! [`LoadOptions::max_context`].
+//! An option that is out of range is named by its field. Other errors name an option by its flag in the `riffle`
+//! command: `--max-context` is [`LoadOptions::max_context`].
 //!
 //! # Features
 //!

@@ -1,5 +1,6 @@
 //! A loaded model: text in, a stream of events out.
 
+use std::fmt;
 use std::sync::Arc;
 
 use riffle_chat::{Chat, Permit, Prompt};
@@ -36,6 +37,12 @@ pub struct ModelInfo {
     pub planned_bytes: usize,
     /// The limit that the plan was made within.
     pub memory_limit: usize,
+}
+
+impl fmt::Debug for Llm {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Llm").field("info", &self.info).finish_non_exhaustive()
+    }
 }
 
 impl Llm {
@@ -88,7 +95,8 @@ impl Llm {
         self.engine.files().map_or(Ok(()), |files| files.check()).map_err(Error::Load)
     }
 
-    /// Fails the open requests and frees the model now, without waiting for its streams to be dropped.
+    /// Fails the open requests and frees the model, without waiting for its streams to be dropped. Like dropping the
+    /// model, it blocks until the step under way has ended and a persistent cache has been saved.
     pub fn shut_down(&self) {
         self.engine.shut_down();
     }

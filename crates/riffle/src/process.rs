@@ -24,14 +24,19 @@
 use std::io;
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 pub use riffle_chat::Worker;
 
 const SANDBOX_WORKER: &str = "sandbox-worker";
 const MEDIA_WORKER: &str = "media-worker";
 
+/// Without [`run_worker`], a child would run the program's own `main`, and start children without end.
+static CAN_BE_A_WORKER: AtomicBool = AtomicBool::new(false);
+
 /// If this process was started as a worker, does the work and returns the code that `main` should return.
 pub fn run_worker() -> Option<ExitCode> {
+    CAN_BE_A_WORKER.store(true, Ordering::Relaxed);
     match std::env::args_os().nth(1)?.to_str()? {
         // The sandbox reuses its large blocks for every job. Returning them would double its time in page faults.
         SANDBOX_WORKER => Some(riffle_chat::sandbox_worker()),
@@ -43,18 +48,25 @@ pub fn run_worker() -> Option<ExitCode> {
     }
 }
 
-/// From now on, renders chat templates and first compiles schemas in child processes. Needs [`run_worker`].
+/// From now on, renders chat templates and first compiles schemas in child processes.
+///
+/// # Panics
+/// If [`run_worker`] has not been called.
 pub fn use_sandbox() {
     riffle_chat::use_sandbox(worker(SANDBOX_WORKER));
 }
 
-/// This program as a [`VisionOptions::worker`](crate::VisionOptions::worker). Needs [`run_worker`].
+/// This program as a [`VisionOptions::worker`](crate::VisionOptions::worker).
+///
+/// # Panics
+/// If [`run_worker`] has not been called.
 pub fn media_worker() -> Worker {
     worker(MEDIA_WORKER)
 }
 
 /// If the program's path is unknown, the first job reports that its process cannot be started.
 fn worker(command: &str) -> Worker {
+    assert!(CAN_BE_A_WORKER.load(Ordering::Relaxed), "main must begin with riffle::process::run_worker");
     Worker::new(executable().unwrap_or_default(), [command])
 }
 

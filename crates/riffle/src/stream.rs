@@ -1,6 +1,7 @@
 //! A reply as it is generated.
 
 use std::collections::VecDeque;
+use std::fmt;
 use std::sync::Arc;
 
 use riffle_chat::{Answer, Delta, Summary, Update};
@@ -47,6 +48,12 @@ pub struct Stream {
     _engine: Arc<Engine>,
 }
 
+impl fmt::Debug for Stream {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        f.debug_struct("Stream").finish_non_exhaustive()
+    }
+}
+
 impl Stream {
     pub(crate) fn new(updates: impl Iterator<Item = Update> + Send + 'static, engine: Arc<Engine>) -> Self {
         let (pending, answer) = Default::default();
@@ -54,6 +61,7 @@ impl Stream {
     }
 
     /// Waits for the end, and returns the whole reply as the assistant's turn, including events already read.
+    /// Of a turn that the request began for the model, it has only the continuation.
     pub fn into_message(mut self) -> Result<Message> {
         self.by_ref().for_each(drop);
         self.failure.map_or(Ok(self.answer.into_message()), |failure| Err(failure.into()))

@@ -53,7 +53,7 @@ pub struct Inspection {
     pub chat: Option<Chat>,
     /// The model alone, without a draft or a tower, if its keys and tensors are right.
     pub spec: Option<ModelSpec>,
-    /// The error is the planner of a model that does not fit.
+    /// `Err` keeps the planner of a model that does not fit, for `companions` and `variants`.
     planned: Option<std::result::Result<LoadPlan, Planner>>,
 }
 
@@ -174,7 +174,7 @@ fn inspect_on_one_device(
     found.reasons.extend(configured.err().map(|error| error.to_string()));
     let Some(spec) = spec else { return Ok(found) };
 
-    // An inspection writes nothing, and uses no network for a model on disk unless a draft is named.
+    // An inspection opens no disk cache, and uses no network for a model on disk unless a draft is named.
     let mut own = LoadOptions { disk_cache: None, ..options.clone() };
     own.hub.offline |= catalog.is_on_disk() && options.draft.model.is_none();
     let sources = Sources::Headers(Arc::clone(catalog));

@@ -47,6 +47,9 @@ pub struct LoadOptions {
     pub vision: VisionOptions,
     /// The chat template, and the defaults for thinking.
     pub chat: ChatSettings,
+    /// Refuses a model without a usable chat template, before any draft is downloaded or weight is loaded.
+    /// Otherwise such a model can still [`generate`](crate::Llm::generate).
+    pub requires_chat: bool,
     /// Batching and the queue.
     pub scheduler: SchedulerOptions,
     /// Extends the prefix cache to disk. By default no prompt is written there.
@@ -68,6 +71,7 @@ impl Default for LoadOptions {
             draft: DraftOptions::default(),
             vision: VisionOptions::default(),
             chat: ChatSettings::default(),
+            requires_chat: false,
             scheduler: SchedulerOptions::default(),
             disk_cache: None,
         }
@@ -185,6 +189,9 @@ pub struct DiskCacheOptions {
     /// The most bytes on disk; 0 turns the cache off. By default, a part of the free space.
     pub max_bytes: Option<usize>,
     /// Keeps the cache from one run to the next. Prompts can be recovered from it.
+    ///
+    /// It is dropped whenever the program's executable or riffle's version changes. Where riffle is in a shared
+    /// library, delete it after any other change to that library.
     pub persistent: bool,
     /// Where it is. By default, `riffle/prefix-cache` in the user's cache folder.
     pub directory: Option<PathBuf>,

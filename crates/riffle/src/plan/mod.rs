@@ -37,7 +37,7 @@ pub struct LoadPlan {
     pub(crate) planner: Planner,
     pub(crate) budget: Budget,
     cache: DiskCache,
-    /// `None` only in an inspection, which lends its plan out and so never has it loaded.
+    /// `None` only in an inspection, whose plan can only be borrowed, and so is never loaded.
     chat: Option<Chat>,
 }
 
@@ -58,6 +58,9 @@ impl LoadPlan {
     pub(crate) fn of(mut planner: Planner) -> anyhow::Result<Self> {
         let mut chat = Chat::load(planner.checkpoint()).with_context(|| planner.name.clone())?;
         chat.configure(planner.options.chat.clone())?;
+        if planner.options.requires_chat {
+            check_chat(&chat)?;
+        }
         let (budget, cache) = planner.decide(Some(&chat), Scope::WithCompanions, &mut Err)?;
         Ok(Self { planner, budget, cache, chat: Some(chat) })
     }
@@ -72,11 +75,6 @@ impl LoadPlan {
         let (model, options) = (self.resolved().clone(), self.planner.options.clone());
         let again = |options: &LoadOptions| Self::of(Planner::open(&|| Ok(model.clone()), options)?)?.start();
         self.start().or_else(|error| fallback::retry(error, &options, &again)).map_err(Error::loading)
-    }
-
-    /// Fails if the model has no usable chat template, and so can only [`generate`](Llm::generate).
-    pub fn check_chat(&self) -> Result<()> {
-        self.chat.as_ref().map_or(Ok(()), check_chat)
     }
 
     /// What the model will run on.

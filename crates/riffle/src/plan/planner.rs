@@ -16,8 +16,7 @@ use crate::hardware::Hardware;
 use crate::sharing::Allowance;
 use crate::{LoadOptions, Placement, Quantization, machine};
 
-/// Layers leave the GPU rather than have an automatic context fall below this. Together with `LEAST_SHAPE`, it is
-/// the memory plan's second tier.
+/// Layers leave the GPU rather than have an automatic context fall below this.
 pub const LEAST_CONTEXT: usize = 16 << 10;
 const LEAST_SHAPE: BatchShape = BatchShape { sequences: 4, rows: 256, speculative_rows: 8 };
 /// When weights are paged, half of the memory is planned. This much of that half is for the process and its

@@ -71,10 +71,18 @@ fn each_refusal_has_its_own_kind_of_error() {
 }
 
 #[test]
+#[should_panic(expected = "main must begin with riffle::process::run_worker")]
+fn a_program_that_cannot_be_a_worker_is_never_started_as_one() {
+    riffle::process::media_worker();
+}
+
+#[test]
 fn a_model_without_a_template_only_continues_text() {
     let folder = copy_without("chat_template.jinja");
-    let plan = LoadPlan::new(folder.path().to_str().unwrap(), &options()).unwrap();
-    assert!(matches!(plan.check_chat(), Err(Error::Prompt(PromptError::NoTemplate))));
+    let model = folder.path().to_str().unwrap();
+    let too_small = LoadOptions { requires_chat: true, max_memory: Some(1 << 20), ..options() };
+    assert_eq!(Llm::load(model, &too_small).unwrap_err().to_string(), PromptError::NoTemplate.to_string());
+    let plan = LoadPlan::new(model, &options()).unwrap();
     let continued = |llm: Llm| llm.generate("The user", &greedy(8)).unwrap().into_text().unwrap();
     assert_eq!(continued(plan.load().unwrap()), continued(crate::tiny()));
 }

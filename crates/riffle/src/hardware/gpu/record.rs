@@ -74,11 +74,12 @@ pub fn check(
 fn conditions(adapter: &Adapter) -> Result<String> {
     let (build, widths) = (stamp(&fs::metadata(executable()?)?), adapter.subgroup_widths());
     Ok(format!(
-        "{}; {}; {}; {widths:?}; {}; {build}",
+        "{}; {}; {}; {widths:?}; {}; {} {build}",
         adapter.name(),
         adapter.driver(),
         adapter.extras(),
-        machine::system()
+        machine::system(),
+        env!("CARGO_PKG_VERSION")
     ))
 }
 
