@@ -20,7 +20,8 @@ pub fn lines<'a>(mut source: impl BufRead + 'a) -> impl Iterator<Item = io::Resu
             has_ended = !bytes.ends_with(b"\n");
             unread += &refuse_binary(decoder.push(&bytes, has_ended))?;
         }
-        let line = unread.lines().next().map(String::from);
+        // Files that were concatenated each bring a byte-order mark.
+        let line = unread.lines().next().map(|line| line.trim_start_matches('\u{feff}').to_owned());
         unread.drain(..unread.find('\n').map_or(unread.len(), |end| end + 1));
         Ok(line)
     };
@@ -44,6 +45,7 @@ fn text_is_the_same_however_it_was_saved() {
         assert_eq!(read(&saved[..]).unwrap(), clean);
         assert_eq!(Vec::from_iter(lines(&saved[..]).map(Result::unwrap)), ["Où ça ?", "", "上 🦀"]);
     }
+    assert_eq!(lines(windows.repeat(2).as_bytes()).nth(3).unwrap().unwrap(), "Où ça ?");
     for saved in [b"O\xf9 \xe7a".to_vec(), wide("No mark", u16::to_le_bytes)] {
         assert!(read(&saved[..]).unwrap_err().to_string().contains("UTF-8"));
         assert!(lines(&saved[..]).next().unwrap().is_err());

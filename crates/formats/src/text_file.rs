@@ -30,6 +30,10 @@ pub(crate) fn read(path: &Path, limit: Limit) -> Result<Option<String>> {
     file.take(size as u64).read_to_end(&mut bytes).map_err(unreadable)?;
     refuse_lfs_pointer(&bytes).map_err(refused)?;
     let text = decode_text(&bytes).map_err(|cause| refused(format!("not {} text", cause.encoding)))?;
+    // UTF-32, and UTF-16 without a byte-order mark, decode without error into text that is full of NULs.
+    if text.contains('\0') {
+        return Err(refused("neither UTF-8 text nor UTF-16 with a byte-order mark".into()));
+    }
     Ok(Some(text.into_owned()))
 }
 

@@ -26,8 +26,10 @@ impl Options {
     }
 
     fn from_variables(lookup: impl Fn(&str) -> Option<String>) -> Self {
-        // A file of variables that was saved on Windows leaves a carriage return on each.
-        let trimmed = |value: String| Some(value.trim().to_owned()).filter(|value| !value.is_empty());
+        // A file of variables that was saved on Windows leaves a carriage return on each, and `$(cat FILE)` a byte-order mark.
+        let trimmed = |value: String| {
+            Some(value.trim_start_matches('\u{feff}').trim().to_owned()).filter(|value| !value.is_empty())
+        };
         let text = |name: &str| lookup(name).and_then(trimmed);
         let path = |name: &str| text(name).map(|value| expand_home(&expand_variables(&value, text)));
         let is_on = |value: Option<String>| {
@@ -127,7 +129,7 @@ mod tests {
         let home = ("HF_HOME", home.path().to_str().unwrap());
         assert_eq!(options(&[]).token, None);
         assert_eq!(options(&[home, ("HF_TOKEN", "")]).token.unwrap(), "stored");
-        assert_eq!(options(&[home, ("HF_TOKEN", "given")]).token.unwrap(), "given");
+        assert_eq!(options(&[home, ("HF_TOKEN", "\u{feff}given\r")]).token.unwrap(), "given");
         assert_eq!(options(&[home, ("HF_HUB_DISABLE_IMPLICIT_TOKEN", "1")]).token, None);
         assert!(!format!("{:?}", options(&[home])).contains("stored"));
     }

@@ -41,6 +41,9 @@ fn utf_16_is_read_and_other_encodings_are_refused() {
     assert_eq!(Folder::open(dir.path()).unwrap().config()["model_type"], "é");
     fs::write(dir.path().join("config.json"), b"{\"model_type\": \"\xE9\"}").unwrap();
     assert!(refusal_at(dir.path()).ends_with("config.json: not UTF-8 text"));
+    let utf_32 = "\u{feff}{}".chars().flat_map(|character| u32::from(character).to_le_bytes());
+    fs::write(dir.path().join("config.json"), Vec::from_iter(utf_32)).unwrap();
+    assert!(refusal_at(dir.path()).contains("config.json: neither UTF-8 text nor UTF-16"));
 }
 
 #[test]
