@@ -353,6 +353,10 @@ impl<B: Backend> Layers<B> for Stack<B> {
 
     /// Once the last keys and values are stored, only the tail has any further use.
     fn forward_tail(&mut self, pass: &mut Pass<B>, x: &mut B::Buffer, tail: &Tail) {
+        if tail.rows.len() == pass.step.tokens().len() {
+            self.forward(pass, x, &mut |_, _, _| ());
+            return pass.backend.gather(x, &tail.rows, &mut pass.buffer(tail.hidden));
+        }
         self.inputs.iter_mut().for_each(|inputs| inputs.keep_embeddings(pass, x));
         let (early, late) = self.blocks.split_at(self.kv_layers - 1);
         early.iter().for_each(|block| block.forward(pass, x, self.inputs.as_mut()));

@@ -35,7 +35,8 @@ pub enum RowsRead {
     All,
 }
 
-/// The last rows of each span, which are all that anything reads of a step. Most steps of a prompt have none.
+/// The last rows of each span, which are all that anything reads of a step. Most steps of a prompt have none,
+/// and a decode step has no other rows.
 pub struct Tail {
     /// Those rows as a step of their own.
     pub step: Step,
@@ -60,9 +61,9 @@ impl Tail {
         }
     }
 
-    /// Returns the tail of a step, unless that is the whole step.
+    /// Returns the tail of a step, unless all rows are read.
     pub fn find(&mut self, step: &Step, read: RowsRead) -> Option<&Self> {
-        if read == RowsRead::All || step.outputs().len() == step.tokens().len() {
+        if read == RowsRead::All {
             return None;
         }
         self.step.clear();
@@ -85,6 +86,6 @@ impl Tail {
         for (position, &row) in self.step.positions_mut().iter_mut().zip(&self.rows) {
             *position = step.positions()[row];
         }
-        (self.rows.len() < step.tokens().len()).then_some(self)
+        Some(self)
     }
 }

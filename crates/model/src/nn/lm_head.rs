@@ -55,6 +55,9 @@ impl<B: Backend> LmHead<B> {
     /// Puts the final hidden states of the pass's outputs in `normed`.
     pub fn normalize(&self, pass: &mut Pass<B>, hidden: &B::Buffer) {
         let [gathered, normed] = &mut pass.buffers([self.gathered, self.normed]);
+        if pass.step.outputs().len() == pass.step.tokens().len() {
+            return self.norm.forward(pass, hidden, normed);
+        }
         pass.backend.gather(hidden, pass.step.outputs(), gathered);
         self.norm.forward(pass, gathered, normed);
     }
