@@ -87,7 +87,7 @@ def test_the_archive_has_the_manual_and_the_licences(unpacked):
     sections = (unpacked / "CRATE_LICENSES").read_text(errors="replace").split("\n======== ")[1:]
     licences = {section.split()[0]: section for section in sections}
     assert "Permission is hereby granted" in licences["tokio"]
-    assert "-------- aws-lc/LICENSE" in licences["aws-lc-sys"]
+    assert "-------- third_party/fiat/LICENSE" in licences["ring"]
     assert not {"proptest", "serde_derive", "riffle-cli"} & licences.keys()
 
 
