@@ -25,7 +25,7 @@ macro_rules! elements {
     };
 }
 
-elements!(f32 => load, f16 => load_f16, bf16 => load_bf16, i8 => load_i8);
+elements!(f32 => load, f16 => load_f16, bf16 => load_bf16);
 
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(transparent)]

@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use half::bf16;
+
 use crate::{Backend, Span};
 
 /// Rotary position embedding, with an axis for each pair of dimensions (M-RoPE).
@@ -88,7 +90,7 @@ impl AttentionShape {
     }
 }
 
-/// Dimensions of one token's head that share a scale in [`KvFormat::Int8`].
+/// Dimensions of one token's head that share a scale in a quantized [`KvFormat`].
 pub const KV_SCALE_GROUP: usize = 32;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,8 +98,24 @@ pub enum KvFormat {
     /// Each group of a key, padded with zeros, goes through a Hadamard transform before it is rounded.
     /// Trained keys have a few huge dimensions, which would otherwise set the step for all the rest.
     Int8,
+    /// The same transform, and codes from -8 to 7. A group's step is a BF16, and has the sign that gives -8 to the
+    /// value of the greatest magnitude.
+    Int4,
     Bf16,
     F32,
+}
+
+impl KvFormat {
+    pub fn is_quantized(self) -> bool {
+        matches!(self, Self::Int8 | Self::Int4)
+    }
+}
+
+/// The step of a group in [`KvFormat::Int4`], from its least and its greatest value. It is never 0.
+#[inline]
+pub fn int4_step(least: f32, greatest: f32) -> bf16 {
+    let extreme = if greatest >= -least { greatest } else { least };
+    bf16::from_f32(if extreme.abs() < 1e-30 { 1e-30 } else { extreme } / -8.0)
 }
 
 pub struct HeadNorms<B: Backend> {

@@ -14,7 +14,7 @@ pub use ceilings::{Ceilings, peak_rate};
 pub use layers::{
     Activation, AttentionMask, AttentionShape, DeltaInputs, DeltaShape, DeltaWeights, DynamicConv,
     ExpertShape, HeadNorms, HeadOrder, KV_SCALE_GROUP, KvFormat, KvInputs, LayerNorm, Map, MlpWeights,
-    Pairing, Rotary, choose_experts,
+    Pairing, Rotary, choose_experts, int4_step,
 };
 pub use logits::{Adjustment, Candidate, Candidates, LogitsRequest};
 pub use scalar::Scalar;

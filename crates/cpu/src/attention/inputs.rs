@@ -3,7 +3,8 @@
 use riffle_ops::{AttentionShape, KvFormat, KvInputs, PAGE_TOKENS, Pairing, Step};
 
 use super::KvPages;
-use super::format::{hadamard_rotate, store, with_format};
+use super::format::{hadamard_rotate, store};
+use super::integer::round_query;
 use crate::buffer::Buffer;
 use crate::isa::{Instructions, vectorized};
 use crate::memory::SharedSlice;
@@ -13,7 +14,7 @@ use crate::{Cpu, rows};
 
 impl KvPages {
     /// Stores the step's keys and values in the KV cache. Given `queries`, also writes them to the slice as
-    /// `[kv_head, row, head of its group, dim]`, scaled for the softmax.
+    /// `[kv_head, row, head of its group, dim]`, scaled for the softmax, and rounded if the format is quantized.
     pub(crate) fn take_inputs(
         &mut self,
         pool: &mut ThreadPool,
@@ -55,7 +56,7 @@ impl KvPages {
                         if let Some(norms) = inputs.norms.filter(|norms| norms.values) {
                             rows::scale(s, &mut entry[dim..], s.inverse_rms(value, norms.epsilon));
                         }
-                        with_format!(format, E => store::<_, E>(s, entry, span.index_of(row) % PAGE_TOKENS, page));
+                        store(s, format, entry, span.index_of(row) % PAGE_TOKENS, page);
                     }
                     let Some((queries, prepared)) = queries else { return };
                     let first = (kv_head * step.tokens().len() + row) * shape.group();
@@ -65,6 +66,9 @@ impl KvPages {
                         let query = &queries.row(row)[head * shape.query_stride()..][..head_dim];
                         transform.apply(s, query, inputs.norms.map(|norms| (&norms.query[..], norms.epsilon)), out);
                         rows::scale(s, out, (head_dim as f32).sqrt().recip());
+                        if format.is_quantized() {
+                            round_query(s, out);
+                        }
                     }
                 });
             }

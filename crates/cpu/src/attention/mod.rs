@@ -2,30 +2,36 @@
 //!
 //! The query heads that share a KV head are computed together. Segments of keys are dealt round-robin to a
 //! fixed number of split-K *partitions*; each partition keeps its own softmax, and the partitions are merged
-//! in order. A short step can therefore give partitions to different threads and still get the same bits.
+//! in order. A short span can therefore give its partitions to different threads and still get the same bits.
 
+mod float;
 mod format;
 mod inputs;
-mod kernel;
+mod integer;
+mod segment;
+mod softmax;
 
 use std::ops::Range;
 
+use half::bf16;
 use riffle_ops::{AttentionShape, KvFormat, KvInputs, PAGE_TOKENS, Result, Span, Step};
 
 use crate::Cpu;
 use crate::buffer::{Buffer, SharedRows};
 use crate::isa::vectorized;
 use crate::memory::{Memory, SharedSlice};
-use crate::simd::{LANES, Math, Simd, with_rows};
+use crate::simd::{LANES, Math, Simd};
+use format::TILE;
 pub use format::page_bytes;
-use format::{Stored, TILE, with_format};
-use kernel::{PartialSoftmax, SEGMENT, Segment};
+use segment::{SEGMENT, SEGMENT_PAGES, Segment, even_parts};
+use softmax::PartialSoftmax;
 
 const PARTITIONS: usize = 16;
 /// How many queries attend to a segment while it is in the CPU's cache.
-const BLOCK_QUERIES: usize = 64;
-/// The most rows of a step whose partitions run on different threads.
+const BLOCK_QUERIES: usize = 128;
+/// The most rows of a step whose partitions run on different threads. The short spans that come first get them.
 const SPLIT_ROWS: usize = 32;
+const TASKS_PER_THREAD: usize = 4;
 
 pub struct KvPages {
     shape: AttentionShape,
@@ -44,6 +50,18 @@ struct QueryBlock<'a> {
     kv_head: usize,
     /// The keys that any row of this block attends to.
     keys: Range<usize>,
+    /// If each partition is a task of its own: the block's place among the step's queries that are split so.
+    split_at: Option<usize>,
+}
+
+impl QueryBlock<'_> {
+    fn partitions(&self) -> usize {
+        PARTITIONS.min(self.keys.end.div_ceil(SEGMENT))
+    }
+
+    fn tasks(&self) -> usize {
+        if self.split_at.is_some() { self.partitions() } else { 1 }
+    }
 }
 
 impl KvPages {
@@ -59,7 +77,8 @@ impl KvPages {
         let (len, group) = (PartialSoftmax::len(self.dim), heads / self.shape.kv_heads);
         cpu.arena
             .grow(&mut cpu.activations, heads * (cpu.max_rows * self.dim + SPLIT_ROWS * PARTITIONS * len))?;
-        cpu.pool.reserve(2 * BLOCK_QUERIES.max(group) * len, &mut cpu.arena)
+        let queries = BLOCK_QUERIES.max(group);
+        cpu.pool.reserve(2 * queries * len + integer::scratch_len(self.dim, queries), &mut cpu.arena)
     }
 
     pub(crate) fn page(&self, page: u32) -> &[u8] {
@@ -85,46 +104,35 @@ impl KvPages {
         self.take_inputs(&mut cpu.pool, instructions, step, inputs, Some((x, queries)));
 
         out.set_rows(rows);
-        let job = AttentionJob { pages: self, step, queries, gates: x, out: out.shared() };
-        let (blocks, len) = (job.blocks().count(), PartialSoftmax::len(self.dim));
-        let longest = step.spans().iter().map(|span| span.past + span.rows.len()).max().unwrap_or(0);
-        let partitions = PARTITIONS.min(longest.div_ceil(SEGMENT));
-        let block = |index| job.blocks().nth(index).expect("tasks are counted from the blocks");
-
-        if rows > SPLIT_ROWS || partitions == 1 {
-            // The later rows of a prompt cost more, so they go first and the cheap rows fill the gaps.
-            return cpu.pool.run(blocks, |task, scratch| {
-                let block = block(blocks - 1 - task);
-                let size = job.queries_of(&block).len() * len;
-                let (merged, partition) = scratch[..2 * size].split_at_mut(size);
-                vectorized!(instructions, s => {
-                    job.partition(s, &block, 0, merged);
-                    for index in 1..PARTITIONS.min(block.keys.end.div_ceil(SEGMENT)) {
-                        job.partition(s, &block, index, partition);
-                        merge(s, merged, partition, len);
-                    }
-                    job.finish(s, &block, merged);
-                });
-            });
-        }
-
-        let (partition_len, partials) = (rows * self.shape.heads * len, SharedSlice::new(partials));
-        let partials_of = |block: &QueryBlock, partition: usize| {
-            let queries = job.queries_of(block);
-            // SAFETY: in the first job a task has one partition of a block; in the second, all of that
-            // block's.
-            unsafe { partials.part(partition * partition_len + queries.start * len, queries.len() * len) }
+        // Large blocks expand the keys less often, but every thread needs several.
+        let (group, len) = (self.shape.group(), PartialSoftmax::len(self.dim));
+        let prompt_rows = (rows * self.shape.kv_heads).div_ceil(TASKS_PER_THREAD * cpu.pool.threads());
+        let job = AttentionJob { pages: self, step, queries, gates: x, out: out.shared(), prompt_rows };
+        let partials = SharedSlice::new(partials);
+        let partials_of = |block: &QueryBlock, split_at: usize, partition: usize| {
+            let size = block.rows.len() * group * len;
+            // SAFETY: in the first job a task has one partition of a block; in the second, all of that block's.
+            unsafe { partials.part(split_at * PARTITIONS * len + partition * size, size) }
         };
-        cpu.pool.run(blocks * partitions, |task, _| {
-            let (block, partition) = (block(task / partitions), task % partitions);
-            vectorized!(instructions, s => job.partition(s, &block, partition, partials_of(&block, partition)));
+
+        let tasks = job.blocks().map(|block| block.tasks()).sum();
+        cpu.pool.run(tasks, |task, scratch| {
+            // The later rows of a prompt cost more, so they go first and the cheap rows fill the gaps.
+            let (block, later) = job.task(tasks - 1 - task);
+            let partition = block.tasks() - 1 - later;
+            vectorized!(instructions, s => match block.split_at {
+                Some(at) => job.partition(s, &block, partition, partials_of(&block, at, partition), scratch),
+                None => job.whole(s, &block, scratch),
+            });
         });
-        cpu.pool.run(blocks, |task, _| {
-            let block = block(task);
-            let merged = partials_of(&block, 0);
+
+        let split = || job.blocks().filter_map(|block| Some((block.split_at?, block)));
+        cpu.pool.run(split().count(), |task, _| {
+            let (at, block) = split().nth(task).expect("tasks are counted from the blocks");
+            let merged = partials_of(&block, at, 0);
             vectorized!(instructions, s => {
-                for partition in 1..partitions {
-                    merge(s, merged, partials_of(&block, partition), len);
+                for partition in 1..block.partitions() {
+                    merge(s, merged, partials_of(&block, at, partition), len);
                 }
                 job.finish(s, &block, merged);
             });
@@ -146,21 +154,55 @@ struct AttentionJob<'a> {
     queries: &'a [f32],
     gates: &'a Buffer,
     out: SharedRows<'a>,
+    /// The most rows in a block that is not split.
+    prompt_rows: usize,
 }
 
 impl<'a> AttentionJob<'a> {
     fn blocks(&self) -> impl Iterator<Item = QueryBlock<'a>> {
-        let (step, shape) = (self.step, self.pages.shape);
-        let size = (BLOCK_QUERIES / shape.group()).max(1);
-        (0..shape.kv_heads).flat_map(move |kv_head| {
-            step.spans().iter().flat_map(move |span| {
-                span.rows.clone().step_by(size).map(move |first| {
-                    let rows = first..span.rows.end.min(first + size);
-                    let keys = shape.mask.keys(span, first).start..shape.mask.keys(span, rows.end - 1).end;
-                    QueryBlock { span, block_table: step.pages(span), rows, kv_head, keys }
+        let (step, shape, prompt_rows) = (self.step, self.pages.shape, self.prompt_rows);
+        let mut split_rows = 0;
+        step.spans().iter().flat_map(move |span| {
+            let (len, earlier) = (span.rows.len(), split_rows);
+            let is_split = earlier + len <= SPLIT_ROWS && span.past + len > SEGMENT;
+            split_rows += if is_split { len } else { 0 };
+            let most = (BLOCK_QUERIES / shape.group()).clamp(1, if is_split { len } else { prompt_rows });
+            (0..shape.kv_heads).flat_map(move |kv_head| {
+                even_parts(len, most).map(move |part| {
+                    let rows = span.rows.start + part.start..span.rows.start + part.end;
+                    let keys =
+                        shape.mask.keys(span, rows.start).start..shape.mask.keys(span, rows.end - 1).end;
+                    let split_at = is_split
+                        .then_some(earlier * shape.heads + (kv_head * len + part.start) * shape.group());
+                    QueryBlock { span, block_table: step.pages(span), rows, kv_head, keys, split_at }
                 })
             })
         })
+    }
+
+    /// A task's block, and which of the block's tasks it is.
+    fn task(&self, mut index: usize) -> (QueryBlock<'a>, usize) {
+        for block in self.blocks() {
+            match index.checked_sub(block.tasks()) {
+                Some(later) => index = later,
+                None => return (block, index),
+            }
+        }
+        unreachable!("tasks are counted from the blocks")
+    }
+
+    /// All the partitions of a block, one after the other.
+    #[inline(always)]
+    fn whole<S: Simd>(&self, s: S, block: &QueryBlock, scratch: &mut [f32]) {
+        let len = PartialSoftmax::len(self.pages.dim);
+        let (merged, scratch) = scratch.split_at_mut(self.queries_of(block).len() * len);
+        let (partials, scratch) = scratch.split_at_mut(merged.len());
+        self.partition(s, block, 0, merged, scratch);
+        for partition in 1..block.partitions() {
+            self.partition(s, block, partition, partials, scratch);
+            merge(s, merged, partials, len);
+        }
+        self.finish(s, block, merged);
     }
 
     fn queries_of(&self, block: &QueryBlock) -> Range<usize> {
@@ -168,53 +210,50 @@ impl<'a> AttentionJob<'a> {
         index(block.rows.start)..index(block.rows.end)
     }
 
-    /// The block's head of each page in the segment at `start`, and how many pages there are.
-    fn segment_pages(&self, block: &QueryBlock, start: usize) -> ([&'a [u8]; SEGMENT / PAGE_TOKENS], usize) {
-        let (mut pages, size) = ([&[][..]; _], self.pages.page_bytes / self.pages.shape.kv_heads);
-        let count = block.keys.end.saturating_sub(start).min(SEGMENT).div_ceil(PAGE_TOKENS);
-        for (index, page) in pages[..count].iter_mut().enumerate() {
-            *page = &self.pages.page(block.block_table[start / PAGE_TOKENS + index])[block.kv_head * size..]
-                [..size];
-        }
-        (pages, count)
+    /// The block's head of each page in the segment at `start`. The last page that it needs stands for any later one.
+    fn segment_pages(&self, block: &QueryBlock, start: usize) -> [&'a [u8]; SEGMENT_PAGES] {
+        let (size, last) =
+            (self.pages.page_bytes / self.pages.shape.kv_heads, (block.keys.end - 1) / PAGE_TOKENS);
+        std::array::from_fn(|index| {
+            let page = block.block_table[last.min(start / PAGE_TOKENS + index)];
+            &self.pages.page(page)[block.kv_head * size..][..size]
+        })
     }
 
-    #[inline(always)]
-    fn partition<S: Simd>(&self, s: S, block: &QueryBlock, partition: usize, partials: &mut [f32]) {
-        with_format!(self.pages.format, E => self.partition_of::<S, E>(s, block, partition, partials));
-    }
-
-    fn partition_of<S: Simd, E: Stored>(
+    fn partition<S: Simd>(
         &self,
         s: S,
         block: &QueryBlock,
         partition: usize,
         partials: &mut [f32],
+        scratch: &mut [f32],
     ) {
-        let (dim, group, queries) = (self.pages.dim, self.pages.shape.group(), self.queries_of(block));
-        // The Hadamard transform spreads a key over its padding.
-        let (len, used) = (PartialSoftmax::len(dim), if E::SCALED { dim } else { self.pages.shape.head_dim });
+        let KvPages { shape, format, dim, .. } = *self.pages;
+        let (queries, len) = (self.queries_of(block), PartialSoftmax::len(dim));
         partials.chunks_exact_mut(len).for_each(PartialSoftmax::clear);
-        let tile = queries.len().div_ceil(queries.len().div_ceil(S::TILE_ROWS));
         for start in (partition * SEGMENT..block.keys.end).step_by(PARTITIONS * SEGMENT) {
             if start + SEGMENT <= block.keys.start {
                 continue;
             }
             let next = Some(start + PARTITIONS * SEGMENT).filter(|&next| next < block.keys.end);
-            let (pages, count) = self.segment_pages(block, start);
-            let (next_pages, next_count) =
-                self.segment_pages(block, next.unwrap_or((partition + 1) * SEGMENT));
-            let segment =
-                Segment { pages: &pages[..count], next_pages: &next_pages[..next_count], dim, used };
-            for (index, partials) in partials.chunks_mut(tile * len).enumerate() {
-                let visible: [Range<usize>; 8] = std::array::from_fn(|query| {
-                    let row = (block.rows.start + (index * tile + query) / group).min(block.rows.end - 1);
-                    let keys = self.pages.shape.mask.keys(block.span, row);
-                    let within = |key: usize| key.saturating_sub(start).min(SEGMENT);
-                    within(keys.start)..within(keys.end)
-                });
-                let queries = &self.queries[(queries.start + index * tile) * dim..];
-                with_rows!(S, partials.len() / len, T => segment.attend::<S, E, T>(s, queries, &visible, partials));
+            let visible = &|query: usize| {
+                let keys = shape.mask.keys(block.span, block.rows.start + query / shape.group());
+                let within = |key: usize| key.saturating_sub(start).min(SEGMENT);
+                within(keys.start)..within(keys.end)
+            };
+            let segment = Segment {
+                format,
+                pages: self.segment_pages(block, start),
+                next_pages: self.segment_pages(block, next.unwrap_or((partition + 1) * SEGMENT)),
+                dim,
+                used: shape.head_dim,
+                queries: &self.queries[queries.start * dim..queries.end * dim],
+                visible,
+            };
+            match format {
+                KvFormat::F32 => float::attend::<S, f32>(s, &segment, partials),
+                KvFormat::Bf16 => float::attend::<S, bf16>(s, &segment, partials),
+                KvFormat::Int8 | KvFormat::Int4 => integer::attend(s, &segment, partials, scratch),
             }
         }
     }

@@ -56,6 +56,17 @@ fn in_order(mut sum: __m256i) -> __m256i {
     sum
 }
 
+/// Has both halves multiplied before either is added. Zen 3 assigns its pipes a tenth better in that order.
+#[inline]
+#[target_feature(enable = "avx")]
+fn together([mut low, mut high]: Ints) -> Ints {
+    // SAFETY: there is no instruction.
+    unsafe {
+        std::arch::asm!("/* {0} {1} */", inout(ymm_reg) low, inout(ymm_reg) high, options(nomem, nostack, preserves_flags));
+    }
+    [low, high]
+}
+
 impl<const VNNI: bool> Simd for Avx2<VNNI> {
     type Floats = Floats;
     type Ints = Ints;
@@ -139,7 +150,23 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
             if VNNI {
                 halves!(h => in_order(_mm256_dpbusd_avx_epi32(sum[h], codes[h], x)))
             } else {
-                halves!(h => in_order(_mm256_add_epi16(sum[h], _mm256_maddubs_epi16(codes[h], x))))
+                let products = together(halves!(h => _mm256_maddubs_epi16(codes[h], x)));
+                halves!(h => in_order(_mm256_add_epi16(sum[h], products[h])))
+            }
+        }
+        fn to_shorts(x: Ints) -> [i32; LANES / 2] {
+            transmute::<__m256i, [i32; LANES / 2]>(_mm256_permute4x64_epi64::<0xd8>(_mm256_packs_epi32(x[0], x[1])))
+        }
+        fn short_operands(line: Ints) -> [Ints; 2] {
+            [halves!(h => _mm256_srai_epi16::<8>(_mm256_slli_epi16::<8>(line[h]))), halves!(h => _mm256_srai_epi16::<8>(line[h]))]
+        }
+        fn dot_shorts(sum: Ints, operand: Ints, x: i32) -> Ints {
+            let x = _mm256_set1_epi32(x);
+            if VNNI {
+                halves!(h => in_order(_mm256_dpwssd_avx_epi32(sum[h], operand[h], x)))
+            } else {
+                let products = together(halves!(h => _mm256_madd_epi16(operand[h], x)));
+                halves!(h => in_order(_mm256_add_epi32(sum[h], products[h])))
             }
         }
         fn halves(low: &[i8; LANES], high: &[i8; LANES], shift: usize) -> Ints {

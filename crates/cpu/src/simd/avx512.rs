@@ -104,6 +104,17 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
                 in_order(_mm512_add_epi16(sum, _mm512_maddubs_epi16(codes, _mm512_set1_epi32(x))))
             }
         }
+        fn to_shorts(x: __m512i) -> [i32; LANES / 2] { transmute::<__m256i, [i32; LANES / 2]>(_mm512_cvtepi32_epi16(x)) }
+        fn short_operands(line: __m512i) -> [__m512i; 2] {
+            [_mm512_srai_epi16::<8>(_mm512_slli_epi16::<8>(line)), _mm512_srai_epi16::<8>(line)]
+        }
+        fn dot_shorts(sum: __m512i, operand: __m512i, x: i32) -> __m512i {
+            if VNNI {
+                _mm512_dpwssd_epi32(sum, operand, _mm512_set1_epi32(x))
+            } else {
+                in_order(_mm512_add_epi32(sum, _mm512_madd_epi16(operand, _mm512_set1_epi32(x))))
+            }
+        }
         fn halves(low: &[i8; LANES], high: &[i8; LANES], shift: usize) -> __m512i {
             let [to_low, to_high] = transmute::<[[u8; LINE]; 2], [__m512i; 2]>(TO_HALVES);
             let low = _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(low.as_ptr().cast())), to_low);

@@ -136,15 +136,25 @@ pub trait Math: Simd {
         (self.sum_squares(values) / values.len() as f32 + epsilon).sqrt().recip()
     }
 
+    #[inline(always)]
+    fn abs(self, x: Self::Floats) -> Self::Floats {
+        self.max(x, self.sub(self.zero(), x))
+    }
+
     /// The step at which signed bytes just span `values`. It is never 0.
     #[inline(always)]
     fn byte_step(self, values: &[f32]) -> f32 {
+        self.peak(values) / 127.0
+    }
+
+    /// The greatest magnitude. It is never 0.
+    #[inline(always)]
+    fn peak(self, values: &[f32]) -> f32 {
         let mut peak = self.splat(1e-30);
         for at in (0..values.len()).step_by(LANES) {
-            let x = self.read(values, at);
-            peak = self.max(peak, self.max(x, self.sub(self.zero(), x)));
+            peak = self.max(peak, self.abs(self.read(values, at)));
         }
-        self.max_lane(peak) / 127.0
+        self.max_lane(peak)
     }
 }
 

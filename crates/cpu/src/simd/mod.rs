@@ -23,6 +23,10 @@ pub use {avx2::Avx2, avx512::Avx512};
 pub const LANES: usize = 16;
 /// Bytes in a vector, and in a cache line.
 pub const LINE: usize = 64;
+/// The largest `TILE_ROWS` of any instruction set.
+pub const MOST_TILE_ROWS: usize = 8;
+/// The largest number that two signed bytes make.
+pub const SHORT_PEAK: f32 = 127.0 * 257.0;
 
 /// How an instruction set multiplies bytes.
 #[derive(Clone, Copy)]
@@ -108,6 +112,15 @@ pub trait Simd: Copy + Send + Sync {
     fn look_up(self, table: &[u8; 16], codes: Self::Ints) -> Self::Ints;
     /// Adds to each lane the products of its four `codes` and the four signed bytes of `x`.
     fn dot(self, sum: Self::Ints, codes: Self::Ints, x: i32) -> Self::Ints;
+
+    /// Sixteen multipliers of up to [`SHORT_PEAK`], in the form that [`dot_shorts`](Self::dot_shorts) reads: for
+    /// each four of them, a word for each of two passes.
+    fn to_shorts(self, x: Self::Ints) -> [i32; LANES / 2];
+    /// A line of signed bytes as the operand of each pass. A lane's bytes meet multipliers 0, 2, 1 and 3.
+    fn short_operands(self, line: Self::Ints) -> [Self::Ints; 2];
+    /// Adds one pass's products. A signed dot takes the multipliers' high bytes and then their low ones, so its
+    /// sums must be multiplied by 256 in between. The others take two whole multipliers in each pass.
+    fn dot_shorts(self, sum: Self::Ints, operand: Self::Ints, x: i32) -> Self::Ints;
 
     /// For a narrow dot: lanes whose halves are `low` and `high`, times two to the `shift`.
     fn halves(self, _low: &[i8; LANES], _high: &[i8; LANES], _shift: usize) -> Self::Ints {

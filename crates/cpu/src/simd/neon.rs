@@ -98,6 +98,11 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
         unsafe { if I8MM { with_i8mm(kernel) } else { plain(kernel) } }
     }
 
+    #[inline(always)]
+    fn short_operands(self, line: Ints) -> [Ints; 2] {
+        [line; 2]
+    }
+
     intrinsics! {
         fn splat(value: f32) -> Floats { [vdupq_n_f32(value); 4] }
         fn load(values: &[f32; LANES]) -> Floats { quarters!(q => vld1q_f32(values.as_ptr().add(4 * q))) }
@@ -149,6 +154,17 @@ impl<const I8MM: bool> Simd for Neon<I8MM> {
             quarters!(q => vreinterpretq_s32_u8(vqtbl1q_u8(vld1q_u8(table.as_ptr()), vreinterpretq_u8_s32(codes[q]))))
         }
         fn dot(sum: Ints, codes: Ints, x: i32) -> Ints { quarters!(q => sdot(sum[q], codes[q], x)) }
+        fn to_shorts(x: Ints) -> [i32; LANES / 2] {
+            const HIGH_THEN_LOW: [u8; 16] = [1, 5, 3, 7, 0, 4, 2, 6, 9, 13, 11, 15, 8, 12, 10, 14];
+            // The low byte counts as signed, so the high one is rounded.
+            let half = vdupq_n_s16(0x80);
+            let [a, b] = [vmovn_high_s32(vmovn_s32(x[0]), x[1]), vmovn_high_s32(vmovn_s32(x[2]), x[3])];
+            let [a, b] = [veorq_s16(vaddq_s16(a, half), half), veorq_s16(vaddq_s16(b, half), half)];
+            let order = vld1q_u8(HIGH_THEN_LOW.as_ptr());
+            let words = [vqtbl1q_s8(vreinterpretq_s8_s16(a), order), vqtbl1q_s8(vreinterpretq_s8_s16(b), order)];
+            transmute::<[int8x16_t; 2], [i32; LANES / 2]>(words)
+        }
+        fn dot_shorts(sum: Ints, operand: Ints, x: i32) -> Ints { quarters!(q => sdot(sum[q], operand[q], x)) }
         fn flip_top_bits(bytes: Ints) -> Ints { quarters!(q => veorq_s32(bytes[q], vreinterpretq_s32_u8(vdupq_n_u8(0x80)))) }
 
         // In each quarter, the first result has eight columns of lanes 0 and 1, the second of lanes 2 and 3.

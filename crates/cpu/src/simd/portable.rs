@@ -104,6 +104,22 @@ impl Simd for Portable {
     }
 
     #[inline(never)]
+    fn to_shorts(self, x: Ints) -> [i32; LANES / 2] {
+        from_fn(|i| x[2 * i] & 0xffff | x[2 * i + 1] << 16)
+    }
+
+    #[inline(never)]
+    fn short_operands(self, line: Ints) -> [Ints; 2] {
+        let byte = |word: i32, index: usize| word << (24 - 8 * index) >> 24;
+        from_fn(|pass| line.map(|word| byte(word, pass) & 0xffff | byte(word, pass + 2) << 16))
+    }
+
+    #[inline(never)]
+    fn dot_shorts(self, sum: Ints, operand: Ints, x: i32) -> Ints {
+        from_fn(|i| sum[i] + (operand[i] << 16 >> 16) * (x << 16 >> 16) + (operand[i] >> 16) * (x >> 16))
+    }
+
+    #[inline(never)]
     fn dot(self, sum: Ints, codes: Ints, x: i32) -> Ints {
         let product = |i: usize, byte: i32| (codes[i] >> (8 * byte) & 0xff) * (x << (24 - 8 * byte) >> 24);
         from_fn(|i| sum[i] + product(i, 0) + product(i, 1) + product(i, 2) + product(i, 3))

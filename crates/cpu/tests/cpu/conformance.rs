@@ -36,6 +36,7 @@ on_every_isa!(
     row_operations,
     selection,
     attention,
+    head_sizes,
     delta_net,
     commit,
     activation_range

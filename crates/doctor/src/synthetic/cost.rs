@@ -45,6 +45,7 @@ fn attention(
 ) -> Cost {
     let value_bytes = match format {
         KvFormat::Int8 => 1.0 + 4.0 / KV_SCALE_GROUP as f64,
+        KvFormat::Int4 => 0.5 + 2.0 / KV_SCALE_GROUP as f64,
         KvFormat::Bf16 => 2.0,
         KvFormat::F32 => 4.0,
     };

@@ -31,6 +31,7 @@ impl PageLayout {
     fn value_bytes(self) -> usize {
         match self.format {
             KvFormat::Int8 => 1,
+            KvFormat::Int4 => unimplemented!("int4 on a GPU"),
             KvFormat::Bf16 => 2,
             KvFormat::F32 => 4,
         }

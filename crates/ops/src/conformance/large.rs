@@ -2,7 +2,7 @@
 
 use riffle_formats::DType;
 
-use super::mixers::ATTENTION_SUMS;
+use super::mixers::{ATTENTION_SUMS, assert_attends};
 use super::products::{reference_product, tolerance};
 use super::{Random, assert_close, assert_unmoved, buffer_of};
 use crate::{
@@ -64,7 +64,7 @@ pub fn long_attention<B: Backend>(backend: &mut B) {
 
     // The reference is slow, so it does only the first rows of the step.
     let expected = run(&mut Scalar, 8);
-    assert_close(&run(backend, STORED)[..expected.len()], &expected, 4e-3, "a long context");
+    assert_attends(&run(backend, STORED)[..expected.len()], &expected, KvFormat::Int8, "a long context");
 }
 
 /// The published head sizes in both narrow formats, and a context that many KV heads leave few splits for.
@@ -121,7 +121,7 @@ pub fn head_sizes<B: Backend>(backend: &mut B) {
         let shape =
             AttentionShape { heads, kv_heads, head_dim, rotary_pairs: 4, pairing, gated: false, mask };
         let (case, together) = (format!("{shape:?} {format:?}"), run(backend, shape, format, past, ROWS));
-        assert_close(&together, &run(&mut Scalar, shape, format, past, ROWS), 4e-3, &case);
+        assert_attends(&together, &run(&mut Scalar, shape, format, past, ROWS), format, &case);
         assert_unmoved(
             backend.arithmetic(),
             &run(backend, shape, format, past, 1),

@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use super::{MAX_ROWS, Random, assert_close, assert_same_bits, assert_unmoved, buffer_of, full_or_brief};
+use super::{
+    MAX_ROWS, Random, assert_close, assert_same_bits, assert_unmoved, buffer_of, full_or_brief, peak,
+};
 use crate::{
     AttentionMask, AttentionShape, Backend, DeltaInputs, DeltaShape, DeltaWeights, HeadNorms, HeadOrder,
     KvFormat, KvInputs, PAGE_TOKENS, Pairing, Place, Scalar, Step,
@@ -86,7 +88,26 @@ fn in_chunks(
 const WHOLE: &[usize] = &[256, 37];
 const RAGGED: &[usize] = &[1, 5, 33, 2, 1, 64, 8];
 
-pub const KV_FORMATS: [KvFormat; 3] = [KvFormat::F32, KvFormat::Int8, KvFormat::Bf16];
+pub const KV_FORMATS: [KvFormat; 4] = [KvFormat::F32, KvFormat::Int8, KvFormat::Bf16, KvFormat::Int4];
+
+/// Two back ends may round a key to neighbouring steps: 1/127 of its group's peak, or 1/128 of itself.
+const NEIGHBOURING_STEP: f32 = 4e-3;
+
+/// Holds the outputs of attention over a format to the reference's.
+#[track_caller]
+pub(super) fn assert_attends(actual: &[f32], expected: &[f32], format: KvFormat, case: &str) {
+    match format {
+        KvFormat::F32 => assert_close(actual, expected, ATTENTION_SUMS, case),
+        KvFormat::Int8 | KvFormat::Bf16 => assert_close(actual, expected, NEIGHBOURING_STEP, case),
+        KvFormat::Int4 => {
+            // Its steps are 16 times as far apart, and a value lies between two as much more rarely.
+            assert_close(actual, expected, 16.0 * NEIGHBOURING_STEP, case);
+            let limit = NEIGHBOURING_STEP * peak(expected);
+            let strays = actual.iter().zip(expected).filter(|(a, b)| (*a - *b).abs() > limit).count();
+            assert!(strays <= actual.len() / 50, "{case}: {strays} outputs stray by more than {limit}");
+        }
+    }
+}
 
 pub fn attention<B: Backend>(backend: &mut B) {
     attention_of(backend, &KV_FORMATS);
@@ -161,11 +182,9 @@ pub fn attention_of<B: Backend>(backend: &mut B, formats: &[KvFormat]) {
             mask: AttentionMask::CAUSAL,
         };
         for &format in formats {
-            // Two back ends may round a key to neighbouring steps: 1/127 of its group's peak, or 1/128 of itself.
-            let tolerance = if format == KvFormat::F32 { ATTENTION_SUMS } else { 4e-3 };
             let case = format!("{shape:?} {format:?}");
             let whole = run(backend, shape, format, WHOLE, false);
-            assert_close(&whole, &run(&mut Scalar, shape, format, WHOLE, false), tolerance, &case);
+            assert_attends(&whole, &run(&mut Scalar, shape, format, WHOLE, false), format, &case);
             let moved = run(backend, shape, format, RAGGED, true);
             assert_unmoved(arithmetic, &moved, &whole, ATTENTION_SUMS, &case);
             if !arithmetic.has_one_order {
@@ -194,11 +213,14 @@ pub fn attention_of<B: Backend>(backend: &mut B, formats: &[KvFormat]) {
             gated: true,
             mask,
         };
-        let (case, ragged) = (format!("{mask:?}"), run(backend, shape, KvFormat::F32, RAGGED, false));
-        assert_close(&ragged, &run(&mut Scalar, shape, KvFormat::F32, RAGGED, false), ATTENTION_SUMS, &case);
-        if causal && !anchored {
-            let whole = run(backend, shape, KvFormat::F32, WHOLE, false);
-            assert_unmoved(arithmetic, &ragged, &whole, ATTENTION_SUMS, &case);
+        // A back end may have other kernels for the quantized formats.
+        for format in [KvFormat::F32, KvFormat::Int8].into_iter().filter(|format| formats.contains(format)) {
+            let (case, ragged) = (format!("{mask:?} {format:?}"), run(backend, shape, format, RAGGED, false));
+            assert_attends(&ragged, &run(&mut Scalar, shape, format, RAGGED, false), format, &case);
+            if causal && !anchored {
+                let whole = run(backend, shape, format, WHOLE, false);
+                assert_unmoved(arithmetic, &ragged, &whole, ATTENTION_SUMS, &case);
+            }
         }
     }
 }

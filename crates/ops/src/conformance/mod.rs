@@ -67,11 +67,15 @@ fn buffer_of<B: Backend>(backend: &mut B, width: usize, values: &[f32]) -> B::Bu
     buffer
 }
 
+fn peak(values: &[f32]) -> f32 {
+    values.iter().fold(0.0, |peak, x| peak.max(x.abs()))
+}
+
 /// `tolerance` is a share of the largest expected magnitude.
 #[track_caller]
 fn assert_close(actual: &[f32], expected: &[f32], tolerance: f32, case: &str) {
     assert_eq!(actual.len(), expected.len(), "{case}");
-    let limit = tolerance * expected.iter().fold(0f32, |peak, x| peak.max(x.abs()));
+    let limit = tolerance * peak(expected);
     for (index, (actual, expected)) in actual.iter().zip(expected).enumerate() {
         assert!(
             (actual - expected).abs() <= limit,

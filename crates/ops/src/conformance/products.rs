@@ -2,6 +2,7 @@ use riffle_formats::{DType, Tensor};
 
 use super::{
     MAX_ROWS, Random, assert_close, assert_same_bits, assert_unmoved, buffer_of, extremes, full_or_brief,
+    peak,
 };
 use crate::{Activation, Arithmetic, Backend, ExpertShape, MlpWeights, Role, Scalar};
 
@@ -118,7 +119,7 @@ fn rounding_stays_within_half_a_step<B: Backend>(backend: &mut B, weights: &Tens
     let x: Vec<_> = (0..512 / block).flat_map(|index| random.values(block, peaks[(index + 3) % 4])).collect();
     let [actual, _] = multiplier(backend, weights)(&x, &vec![0.0; weights.rows()]);
     let expected = reference_product(weights, &x);
-    let half_step = |x: &[f32]| x.iter().fold(0f32, |peak, x| peak.max(x.abs())) / 254.0;
+    let half_step = |x: &[f32]| peak(x) / 254.0;
     for (row, weights_row) in weights.to_f32().chunks(512).enumerate() {
         // Independent roundings add in squares; five times their root sum is over eight deviations.
         let squares = weights_row.chunks(block).zip(x.chunks(block));

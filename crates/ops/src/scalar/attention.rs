@@ -3,7 +3,7 @@ use std::ops::Range;
 use half::bf16;
 
 use super::{Buffer, Scalar, add_scaled, dot, logistic, rms_normed};
-use crate::{AttentionShape, KV_SCALE_GROUP, KvFormat, KvInputs, PAGE_TOKENS, Pairing, Step};
+use crate::{AttentionShape, KV_SCALE_GROUP, KvFormat, KvInputs, PAGE_TOKENS, Pairing, Step, int4_step};
 
 pub struct Pages {
     pub(super) shape: AttentionShape,
@@ -102,7 +102,7 @@ impl Pages {
 
 fn rounded_key(key: &[f32], format: KvFormat) -> Vec<f32> {
     match format {
-        KvFormat::Int8 => hadamard(&rounded(&hadamard(key), format))[..key.len()].into(),
+        KvFormat::Int8 | KvFormat::Int4 => hadamard(&rounded(&hadamard(key), format))[..key.len()].into(),
         _ => rounded(key, format),
     }
 }
@@ -125,9 +125,15 @@ fn rounded(head: &[f32], format: KvFormat) -> Vec<f32> {
         let step = group.iter().fold(f32::MIN_POSITIVE, |peak, x| peak.max(x.abs())) / 127.0;
         group.iter().map(|x| (x / step).round_ties_even() * step).collect()
     };
+    let to_int4 = |group: &[f32]| -> Vec<f32> {
+        let [least, greatest] = [f32::min, f32::max].map(|pick| group.iter().copied().fold(0.0, pick));
+        let step = int4_step(least, greatest).to_f32();
+        group.iter().map(|x| (x / step).round_ties_even().clamp(-8.0, 7.0) * step).collect()
+    };
     match format {
         KvFormat::F32 => head.into(),
         KvFormat::Bf16 => head.iter().map(|&x| bf16::from_f32(x).to_f32()).collect(),
         KvFormat::Int8 => head.chunks(KV_SCALE_GROUP).flat_map(to_int8).collect(),
+        KvFormat::Int4 => head.chunks(KV_SCALE_GROUP).flat_map(to_int4).collect(),
     }
 }
