@@ -13,6 +13,8 @@ mod gpu;
 mod inspect;
 mod launch;
 mod library;
+mod perplexity;
+mod progress;
 mod quantize;
 mod run;
 mod screen;
@@ -51,6 +53,7 @@ fn main() -> ExitCode {
         Command::Rm(args) => library::remove(args),
         Command::Inspect(args) => inspect::inspect(args),
         Command::Bench(args) => bench::bench(args),
+        Command::Perplexity(args) => perplexity::perplexity(args),
         Command::Quantize(args) => quantize::quantize(args),
         Command::Verify(args) => verify::verify(args),
         Command::Devices => devices::list(),

@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result, ensure};
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use riffle_formats::blocks::WRITABLE;
 use riffle_formats::{DType, Gguf, Metadata, Tensor, Value};
 use signal_hook::consts::{SIGINT, SIGTERM};
+
+use crate::progress::Progress;
 
 /// In the names of matrices that are read as floats, or whose errors cost far more than their bytes.
 const KEPT: [&str; 7] =
@@ -114,20 +115,12 @@ fn write(file: &Gguf, output: &Path, dtype: DType) -> io::Result<u64> {
     let mut partial = tempfile::Builder::new()
         .prefix(".riffle-")
         .make_in(folder, |path| std::fs::File::create_new(path))?;
-    let style = ProgressStyle::with_template("[{wide_bar}] {bytes}/{total_bytes}, {eta} left")
-        .expect("the template is valid");
     let total = file.tensors().values().map(|tensor| tensor.bytes().len() as u64).sum();
-    let bar =
-        ProgressBar::new(total).with_style(style.progress_chars("=> ")).with_finish(ProgressFinish::AndClear);
+    let progress = Progress::new(total, "{bytes}/{total_bytes}");
     let new_type =
         |name: &str, tensor: &Tensor| if converts(name, tensor, dtype) { dtype } else { tensor.dtype() };
     file.rewrite(BufWriter::new(partial.as_file_mut()), &new_keys(file, dtype), new_type, |bytes| {
-        let tenths = 10 * bar.position() / total;
-        bar.inc(bytes as u64);
-        // A log has no bar.
-        if bar.is_hidden() && 10 * bar.position() / total > tenths {
-            tracing::info!("{}%", 100 * bar.position() / total);
-        }
+        progress.advance(bytes);
         if interrupted.load(Ordering::Relaxed) { Err(io::Error::other("interrupted")) } else { Ok(()) }
     })?;
     partial.as_file().sync_all()?;

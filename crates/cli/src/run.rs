@@ -71,20 +71,14 @@ pub fn run(args: Args) -> Result<()> {
     let mut session = Session { args: &args, llm: args.load()?, history: Vec::new() };
     let is_interactive = io::stdin().is_terminal();
     match args.prompt.as_deref() {
-        Some("-") => session.answer(&all_input()?),
+        Some("-") => session.answer(&text::all_input()?),
         Some(prompt) if is_interactive => session.answer(prompt),
-        Some(prompt) => match all_input()?.trim_end() {
+        Some(prompt) => match text::all_input()?.trim_end() {
             "" => session.answer(prompt),
             piped => session.answer(&format!("{piped}\n\n{prompt}")),
         },
         None => session.converse(is_interactive),
     }
-}
-
-fn all_input() -> Result<String> {
-    // A caller that never closes the pipe would otherwise wait with no clue.
-    tracing::info!("Reading standard input to its end");
-    text::read(io::stdin()).context("cannot read standard input")
 }
 
 impl Session<'_> {

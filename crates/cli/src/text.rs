@@ -2,12 +2,19 @@
 
 use std::io::{self, BufRead, ErrorKind, Read};
 
+use anyhow::Context;
 use riffle_formats::{NotText, TextDecoder, decode_text};
 
 pub fn read(mut source: impl Read) -> io::Result<String> {
     let mut bytes = Vec::new();
     source.read_to_end(&mut bytes)?;
     Ok(refuse_binary(decode_text(&bytes))?.replace("\r\n", "\n"))
+}
+
+pub fn all_input() -> anyhow::Result<String> {
+    // A caller that never closes the pipe would otherwise wait with no clue.
+    tracing::info!("Reading standard input to its end");
+    read(io::stdin()).context("cannot read standard input")
 }
 
 /// Each line as soon as it arrives.

@@ -96,6 +96,11 @@ pub trait Model: Send {
         panic!("this model has no hidden states")
     }
 
+    /// Runs a step as `forward` does, but replaces `out` with all of its `[outputs, vocabulary]` logits.
+    fn logits(&mut self, _step: &Step, _out: &mut Vec<f32>) -> Result<()> {
+        panic!("this model gives only candidates")
+    }
+
     /// Advances a slot by the first `rows` rows of its last speculative span.
     fn commit(&mut self, slot: usize, rows: usize);
 

@@ -4,7 +4,7 @@ use riffle_ops::{Backend, Candidates, LogitsRequest, Result, Step};
 
 use crate::draft::{Draft, Target};
 use crate::nn::{Embedding, Layers, LmHead, Pass, RowsRead, Tail};
-use crate::scratch::ScratchPool;
+use crate::scratch::{Scratch, ScratchPool};
 use crate::state::States;
 use crate::vision::Tower;
 use crate::{Capacity, Choose, DraftShape, Encoding, Model, StateFormat, StateSize, VisionShape};
@@ -57,6 +57,20 @@ impl<B: Backend> Runner<B> {
             }
         }
     }
+
+    /// Records a whole step, and returns the buffer that its logits will be in.
+    fn record_logits(&mut self, step: &Step) -> Scratch {
+        self.record(step);
+        let (head, pass) =
+            (&self.network.head, &mut Pass::new(&mut self.backend, &mut self.states, &self.scratch, step));
+        if step.outputs().is_empty() {
+            // The buffer still has the rows of an earlier step.
+            pass.backend.write(&[], &mut pass.buffer(head.logits));
+        } else {
+            head.project(pass);
+        }
+        head.logits
+    }
 }
 
 /// Gives the last layer's hidden states to the draft and to the head.
@@ -88,16 +102,13 @@ impl<B: Backend> Model for Runner<B> {
     }
 
     fn forward(&mut self, step: &Step, requests: &[LogitsRequest], answers: &mut [Candidates]) -> Result<()> {
-        self.record(step);
-        let (head, pass) =
-            (&self.network.head, &mut Pass::new(&mut self.backend, &mut self.states, &self.scratch, step));
-        if step.outputs().is_empty() {
-            // The buffer still has the rows of an earlier step.
-            pass.backend.write(&[], &mut pass.buffer(head.logits));
-        } else {
-            head.project(pass);
-        }
-        pass.backend.submit(&pass.buffer(head.logits), requests, answers)
+        let logits = self.record_logits(step);
+        self.backend.submit(&self.scratch.buffer(logits), requests, answers)
+    }
+
+    fn logits(&mut self, step: &Step, out: &mut Vec<f32>) -> Result<()> {
+        let logits = self.record_logits(step);
+        self.backend.read_into(&self.scratch.buffer(logits), out)
     }
 
     fn hidden_states(&mut self, step: &Step, out: &mut Vec<f32>) -> Result<()> {

@@ -13,6 +13,8 @@ pub struct Rotary {
     pub frequencies: Vec<f32>,
     /// Which of a row's three positions each pair follows.
     pub axes: Vec<usize>,
+    /// Multiplies the cosines and sines. It is 1 except under YaRN.
+    pub attention_factor: f32,
 }
 
 impl Rotary {
@@ -20,7 +22,8 @@ impl Rotary {
     pub fn rotations(&self, position: [u32; 3], out: &mut [f32]) {
         let (cosines, sines) = out.split_at_mut(self.frequencies.len());
         for (pair, (frequency, &axis)) in self.frequencies.iter().zip(&self.axes).enumerate() {
-            (sines[pair], cosines[pair]) = (position[axis] as f32 * frequency).sin_cos();
+            let (sine, cosine) = (position[axis] as f32 * frequency).sin_cos();
+            (sines[pair], cosines[pair]) = (sine * self.attention_factor, cosine * self.attention_factor);
         }
     }
 }

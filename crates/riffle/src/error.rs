@@ -27,6 +27,9 @@ pub enum Error {
     /// The engine accepted the request, but could not finish it.
     #[error(transparent)]
     Failed(#[from] Failure),
+    /// A text's [perplexity](crate::perplexity) cannot be measured, or two models cannot be compared.
+    #[error("{0}")]
+    Evaluation(String),
 }
 
 impl Error {

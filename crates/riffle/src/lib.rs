@@ -69,6 +69,7 @@ pub mod inspect;
 mod llm;
 pub mod machine;
 mod options;
+pub mod perplexity;
 mod plan;
 pub mod process;
 mod pull;

@@ -60,6 +60,14 @@ fn examples(command: &str) -> &'static [Example] {
             ("Batches, deep in a context", "riffle bench model.gguf --depth 8K --rows 1,2,4,8"),
             ("What this machine would make of the 27B, without a file", "riffle bench --synthetic 27b"),
         ],
+        "perplexity" => &[
+            ("One model, in windows of 8192 tokens", "riffle perplexity model.gguf book.txt -c 8K"),
+            ("What a quant loses", "riffle perplexity Q4_K_M.gguf book.txt -c 8K --against BF16.gguf"),
+            (
+                "What the KV format loses",
+                "riffle perplexity model.gguf book.txt -c 8K --against-kv-format f32",
+            ),
+        ],
         "quantize" => {
             &[("About half the size of BF16", "riffle quantize model-BF16.gguf model-Q8_0.gguf Q8_0")]
         }

@@ -14,7 +14,7 @@ use clap::builder::{BoolishValueParser, ValueParser};
 use clap::{Arg, ArgAction, CommandFactory, FromArgMatches, Parser, Subcommand, ValueHint};
 use tracing::level_filters::LevelFilter;
 
-use crate::{bench, completions, doctor, inspect, launch, library, quantize, run, serve, verify};
+use crate::{bench, completions, doctor, inspect, launch, library, perplexity, quantize, run, serve, verify};
 
 /// Runs large language models on this machine.
 #[derive(Parser)]
@@ -50,6 +50,8 @@ pub enum Command {
     Inspect(inspect::Args),
     /// Measure a model's speed
     Bench(bench::Args),
+    /// Measure how well a model predicts a text, and how far it strays from a reference
+    Perplexity(perplexity::Args),
     /// Copy a GGUF file with its float matrices in another type
     Quantize(quantize::Args),
     /// Compare two GGUF files
@@ -106,7 +108,8 @@ fn as_all_flags_are(arg: Arg) -> Arg {
         return arg.value_parser(values::path());
     }
     // The hub reads these, since they may be ids.
-    let is_model = matches!(arg.get_id().as_str(), "model" | "bare_model" | "draft_model" | "model_dir");
+    let is_model =
+        matches!(arg.get_id().as_str(), "model" | "against" | "bare_model" | "draft_model" | "model_dir");
     if is_model { arg.value_hint(ValueHint::AnyPath) } else { arg }
 }
 

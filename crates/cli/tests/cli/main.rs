@@ -20,6 +20,7 @@ mod launch;
 mod library;
 mod memory;
 mod models;
+mod perplexity;
 #[cfg(unix)]
 mod published;
 mod quantize;
@@ -115,7 +116,7 @@ fn completions_know_commands_and_flags() {
 #[test]
 fn the_manual_has_every_flag() {
     let manual = include_str!("../../../../docs/cli.md");
-    for command in ["serve", "run", "inspect", "bench", "doctor", "pull", "list", "rm"] {
+    for command in ["serve", "run", "inspect", "bench", "perplexity", "doctor", "pull", "list", "rm"] {
         let help = succeed(&[command, "--help"], "").stdout;
         let words = help.split(|c: char| c != '-' && !c.is_alphanumeric());
         let flags: Vec<_> = words.filter(|word| word.starts_with("--") && *word != "--help").collect();

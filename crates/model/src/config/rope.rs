@@ -62,7 +62,11 @@ impl RopeSpec {
         };
         // The axes take turns. One whose section is used up leaves its turn to time.
         let axis = |pair: usize| if pair / 3 < self.sections[pair % 3] { pair % 3 } else { 0 };
-        Rotary { frequencies: (0..pairs).map(frequency).collect(), axes: (0..pairs).map(axis).collect() }
+        Rotary {
+            frequencies: (0..pairs).map(frequency).collect(),
+            axes: (0..pairs).map(axis).collect(),
+            attention_factor: 1.0,
+        }
     }
 }
 

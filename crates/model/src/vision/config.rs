@@ -70,6 +70,7 @@ impl TowerConfig {
         Rotary {
             frequencies: (0..2 * each).map(frequency).collect(),
             axes: (0..2 * each).map(|pair| 1 + pair / each).collect(),
+            attention_factor: 1.0,
         }
     }
 }

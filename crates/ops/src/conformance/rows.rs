@@ -53,7 +53,8 @@ pub fn row_operations<B: Backend>(backend: &mut B) {
         let (bias, mut centred) =
             (backend.vector(&random.values(width, 1.0)).unwrap(), backend.buffer(MAX_ROWS, width).unwrap());
         backend.layer_norm(&tanh, &LayerNorm { weight, bias, epsilon: 1e-2 }, &mut centred);
-        let rotary = Rotary { frequencies: vec![1.0, 0.1, 1e-5], axes: vec![0, 2, 1] };
+        let rotary =
+            Rotary { frequencies: vec![1.0, 0.1, 1e-5], axes: vec![0, 2, 1], attention_factor: 1.25 };
         backend.rotations(&[[0, 0, 0], [5, 200_000, 9]], &rotary, &mut rotations);
         [
             ("rms_norm", normed),

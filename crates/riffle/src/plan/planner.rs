@@ -37,7 +37,7 @@ pub struct Planner {
     pub allowance: Option<Allowance>,
     /// Dropped before the budget is made.
     checkpoint: Option<Checkpoint>,
-    pub(super) files: WeightFiles,
+    pub files: WeightFiles,
     /// The size of the model's own files.
     pub(super) file_bytes: u64,
     /// The draft and the tower that were chosen, unless they are the model's own.
@@ -172,13 +172,13 @@ impl Planner {
     }
 
     /// A header holds a whole vocabulary as strings, which the budget should not be charged for.
-    fn drop_headers(&mut self) {
+    pub fn drop_headers(&mut self) {
         self.checkpoint = None;
         self.cheaper_vision.clear();
         machine::trim_heap();
     }
 
-    pub(super) fn checkpoint(&self) -> &Checkpoint {
+    pub fn checkpoint(&self) -> &Checkpoint {
         self.checkpoint.as_ref().expect("kept until the budget is made")
     }
 }
