@@ -50,6 +50,9 @@ def rope(kind: str = "default", **parameters: Any) -> dict[str, Any]:
 COMMON = {"vocab_size": 50, "max_position_embeddings": 512, "rms_norm_eps": 1e-3}
 LLAMA = COMMON | {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_value_heads": 2}
 DENSE = LLAMA | {"hidden_size": 64, "intermediate_size": 32} | rope()
+SMALL = LLAMA | {"hidden_size": 32, "intermediate_size": 32, "head_dim": 16}
+# The sections are unequal, so that the third axis runs out and leaves its turn to time.
+QWEN_ROPE = {"partial_rotary_factor": 0.5, "mrope_section": [4, 3, 1], "mrope_interleaved": True}
 QWEN = LLAMA | {
     "hidden_size": 32,
     "head_dim": 32,
@@ -58,8 +61,7 @@ QWEN = LLAMA | {
     "linear_key_head_dim": 16,
     "linear_value_head_dim": 16,
     "full_attention_interval": 2,
-    # Unequal, so that the third axis runs out and leaves its turn to time.
-    **rope(partial_rotary_factor=0.5, mrope_section=[4, 3, 1], mrope_interleaved=True),
+    **rope(**QWEN_ROPE),
 }
 MOE = QWEN | {"num_experts": 5, "num_experts_per_tok": 2, "shared_expert_intermediate_size": 64}
 LLAMA3 = {
@@ -67,6 +69,21 @@ LLAMA3 = {
     "low_freq_factor": 1.0,
     "high_freq_factor": 4.0,
     "original_max_position_embeddings": 64,
+}
+TUNED_YARN = {
+    "factor": 3.0,
+    "original_max_position_embeddings": 256,
+    "beta_fast": 8.0,
+    "beta_slow": 2.0,
+    "attention_factor": 1.3,
+}
+MSCALE_YARN = {
+    "factor": 8.0,
+    "original_max_position_embeddings": 64,
+    "beta_fast": 4.0,
+    "mscale": 1.5,
+    "mscale_all_dim": 0.7,
+    "truncate": False,
 }
 CASES = {
     "llama": Case("llama", LLAMA | {"hidden_size": 64, "intermediate_size": 32} | rope("llama3", **LLAMA3)),
@@ -99,6 +116,20 @@ CASES = {
         "qwen2", DENSE | {"use_sliding_window": True, "sliding_window": 9, "max_window_layers": 1}, tied=True
     ),
     "qwen3": Case("qwen3", DENSE | {"head_dim": 32}, tied=True),
+    # As Qwen's model cards have it: the factor lengthens `max_position_embeddings`.
+    "qwen3-yarn": Case(
+        "qwen3", SMALL | rope("yarn", factor=4.0, original_max_position_embeddings=512), tied=True
+    ),
+    "qwen35-yarn": Case(
+        "qwen35",
+        QWEN
+        | {"intermediate_size": 32, "linear_num_value_heads": 2}
+        | rope("yarn", **QWEN_ROPE, **TUNED_YARN),
+        tied=True,
+        multimodal=True,
+    ),
+    # No GGUF can say these, so it has none.
+    "llama-yarn": Case("llama", SMALL | rope("yarn", **MSCALE_YARN), tied=True),
 }
 VISION = {
     "depth": 1,
@@ -240,6 +271,8 @@ def add_keys(writer: gguf.GGUFWriter, config: Any, case: Case) -> None:
     if parameters["rope_type"] == "linear":
         writer.add_rope_scaling_type(gguf.RopeScalingType.LINEAR)
         writer.add_rope_scaling_factor(parameters["factor"])
+    if parameters["rope_type"] == "yarn":
+        add_yarn_keys(writer, parameters)
     if case.architecture == "qwen35moe":
         writer.add_expert_count(config.num_experts)
         writer.add_expert_used_count(config.num_experts_per_tok)
@@ -249,6 +282,19 @@ def add_keys(writer: gguf.GGUFWriter, config: Any, case: Case) -> None:
         writer.add_feed_forward_length(config.intermediate_size)
     if case.is_hybrid:
         add_qwen_keys(writer, config, case)
+
+
+def add_yarn_keys(writer: gguf.GGUFWriter, parameters: dict[str, Any]) -> None:
+    writer.add_rope_scaling_type(gguf.RopeScalingType.YARN)
+    for key, add in {
+        "factor": writer.add_rope_scaling_factor,
+        "original_max_position_embeddings": writer.add_rope_scaling_orig_ctx_len,
+        "attention_factor": writer.add_rope_scaling_yarn_attn_factor,
+        "beta_fast": writer.add_rope_scaling_yarn_beta_fast,
+        "beta_slow": writer.add_rope_scaling_yarn_beta_slow,
+    }.items():
+        if key in parameters:
+            add(parameters[key])
 
 
 def add_qwen_keys(writer: gguf.GGUFWriter, config: Any, case: Case) -> None:
@@ -315,7 +361,7 @@ def main() -> None:
         model = build(case)
         weights = checkpoint_weights(model, case)
         write_folder(folder, model, weights, case)
-        if "sliding_window" not in case.text:
+        if "sliding_window" not in case.text and "mscale" not in case.text["rope_parameters"]:
             write_gguf(folder / "model.gguf", model, weights, case)
         write_expected(folder / "expected.gguf", model, case)
 

@@ -27,11 +27,13 @@ CONFIGS: dict[str, dict[str, Any]] = {
     "model": {"max_position_embeddings": WINDOW},
     "reference": {"max_position_embeddings": WINDOW, "rms_norm_eps": 0.02},
 }
+YARN = {"rope_type": "yarn", "factor": WINDOW / 250, "original_max_position_embeddings": 250}
 
 
-def load(changes: dict[str, Any]) -> Any:
+def load(changes: dict[str, Any], **scaling: Any) -> Any:
     config = json.loads((MODEL / "config.json").read_text())
     config["text_config"] |= changes
+    config["text_config"]["rope_parameters"] |= scaling
     return transformers.Qwen3_5ForConditionalGeneration.from_pretrained(
         MODEL, config=transformers.Qwen3_5Config(**config), dtype=torch.float32
     ).eval()
@@ -94,6 +96,9 @@ def main() -> None:
         "post_processor": json.loads(tokenizer.to_str())["post_processor"],
         "plain": report(model, reference, cut(tokens, [])),
         "with_bos": report(model, reference, cut(tokens, [bos])),
+        "yarn_from_250": report(
+            load(CONFIGS["model"], **YARN), load(CONFIGS["reference"], **YARN), cut(tokens, [])
+        ),
     }
     OUT.write_text(json.dumps(fixture, ensure_ascii=False) + "\n")
 

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use riffle_formats::Tensor;
 use riffle_ops::{Backend, KvFormat, Role};
 
-use crate::config::{Config, Name, Source};
+use crate::config::{Config, Name, Source, Yarn};
 use crate::scratch::{Scratch, ScratchPlan};
 use crate::state::States;
 use crate::weights::{Claims, Tensors, Weight, WeightKind};
@@ -64,6 +64,8 @@ pub struct Loader<'a, B: Backend> {
     pub kv_format: KvFormat,
     /// Of the file that is being loaded, which may be a draft's.
     pub config: &'a Config,
+    /// The model's, which its MTP layer shares whichever file that comes from.
+    pub yarn: Option<Yarn>,
     pub tensors: Claims<'a>,
     /// The most rows that go through a whole layer. A draft may run fewer than a step has.
     pub layer_rows: usize,
@@ -95,6 +97,7 @@ impl<'a, B: Backend> Loader<'a, B> {
             capacity,
             kv_format,
             config,
+            yarn: config.yarn,
             tensors: Claims::new(tensors, config.source),
             layer_rows: capacity.rows,
             to_q8_0: false,

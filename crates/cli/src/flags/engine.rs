@@ -16,7 +16,7 @@ const DRAFT_MODES: [(&str, DraftMode); 5] = [
 #[derive(clap::Args)]
 #[command(next_help_heading = "Generating")]
 pub struct EngineArgs {
-    /// Tokens in a prompt and its reply together; auto is what the model was trained for, or what fits
+    /// Tokens in a prompt and its reply together; auto is what the model was trained for, or what fits. More turns on YaRN
     #[arg(long, short = 'c', visible_alias = "ctx-size", value_name = "TOKENS", default_value = "auto")]
     #[arg(value_parser = values::auto_or(values::tokens(2..=MAX_CONTEXT)))]
     max_context: Auto,

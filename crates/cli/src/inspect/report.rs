@@ -51,6 +51,8 @@ pub struct Geometry {
     pub experts_used: Option<usize>,
     pub vocabulary: Option<usize>,
     pub context: Option<usize>,
+    /// From the model's keys, or for `--max-context`.
+    pub yarn_factor: Option<f64>,
 }
 
 #[derive(Serialize)]
@@ -176,6 +178,7 @@ impl Report {
                 .or(size("expert_used_count", "top_k_experts")),
             vocabulary: size("vocab_size", "vocab_size"),
             context: size("context_length", "max_position_embeddings"),
+            yarn_factor: None,
         };
         (self.format, self.family) = (Some(format), family.map(String::from));
     }
@@ -188,6 +191,7 @@ impl Report {
             vocabulary: Some(checked.vocabulary),
             experts: Some(checked.experts).filter(|&experts| experts > 0),
             context: Some(spec.context()),
+            yarn_factor: spec.yarn_factor(),
             ..self.geometry
         };
         let mtp_layer = match spec.with_mtp() {

@@ -114,7 +114,8 @@ fn advice(accessory: &str) -> &'static str {
 }
 
 fn geometry(page: &mut Page, geometry: &Geometry) {
-    let Geometry { layers, hidden, heads, kv_heads, experts, experts_used, vocabulary, context } = *geometry;
+    let Geometry { layers, hidden, heads, kv_heads, experts, experts_used, vocabulary, context, yarn_factor } =
+        *geometry;
     page.field("layers", layers);
     page.field("hidden size", hidden);
     page.field("heads", heads);
@@ -123,6 +124,7 @@ fn geometry(page: &mut Page, geometry: &Geometry) {
     page.field("experts used", experts.and(experts_used));
     page.field("vocabulary", vocabulary);
     page.field("trained context", context);
+    page.field("YaRN factor", yarn_factor.map(|factor| format!("{factor:.2}")));
 }
 
 fn pairing(page: &mut Page, pairing: &Pairing) {

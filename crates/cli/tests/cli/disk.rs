@@ -101,6 +101,8 @@ fn other_formats_and_kernels_do_not_read_it() {
     let site = Site::new();
     let (expected, _) = site.visit(PERSISTENT);
     let mut others = vec!["--kv-format bf16", "--state-format bf16", "--quantize q8_0"];
+    // Beyond the trained context, each length has its own scaling of the keys.
+    others.extend(["--max-context 2000", "--max-context 2001"]);
     if !site.serve("").log.contains("portable") {
         others.push("--cpu-isa portable");
     }

@@ -98,6 +98,22 @@ fn the_figures_are_those_of_transformers_with_and_without_bos() {
 }
 
 #[test]
+fn a_window_beyond_the_trained_context_has_the_yarn_of_transformers() {
+    let site = Site::new();
+    for name in ["model/config.json", "reference/config.json"] {
+        site.edit(name, |config| config["text_config"]["max_position_embeddings"] = json!(250));
+    }
+    let words = "./model text --against ./reference --kv-format f32";
+    assert_near(&site.report(&format!("{words} -c 600"), ""), &site.expected["yarn_from_250"]);
+    let usual = finish(&mut site.command(words), "");
+    assert!(
+        usual.stdout.contains("of up to 250 tokens") && !usual.stderr.contains("YaRN"),
+        "{}",
+        usual.stderr
+    );
+}
+
+#[test]
 fn a_text_is_the_same_piped_or_saved_on_windows_and_is_cut_as_asked() {
     let site = Site::new();
     let windows = format!("\u{feff}{}", site.text().replace('\n', "\r\n"));

@@ -26,7 +26,7 @@ impl Architecture for Llama {
         Ok(Self {
             mlp_width: header.mlp_width()?,
             attention: AttentionShape { pairing, ..header.attention(config)? },
-            rope: header.rope()?,
+            rope: header.rope(config)?,
         })
     }
 

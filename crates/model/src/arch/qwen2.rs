@@ -25,7 +25,7 @@ impl Architecture for Qwen2 {
         Ok(Self {
             attention: header.attention(config)?,
             windows: Windows::read(header, config)?,
-            rope: header.rope()?,
+            rope: header.rope(config)?,
             mlp_width: header.mlp_width()?,
         })
     }
@@ -33,7 +33,7 @@ impl Architecture for Qwen2 {
     fn load<B: Backend>(&self, loader: &mut Loader<B>, layers: Range<usize>) -> Result<Box<dyn Layers<B>>> {
         let rope = rope::load(loader, &self.rope, self.attention.rotary_pairs);
         Decoder::boxed(loader, layers, |loader, index| {
-            let shape = AttentionShape { mask: self.windows.mask(index), ..self.attention };
+            let shape = AttentionShape { mask: self.windows.mask(index, loader.config), ..self.attention };
             let attention = AttentionSpec { has_bias: true, ..AttentionSpec::new(shape, rope) };
             Ok(Block {
                 mixer_norm: RmsNorm::load(loader, ["attn_norm.weight", "input_layernorm.weight"])?,
@@ -69,13 +69,13 @@ impl Windows {
             }
         };
         let window = slides.contains(&true).then(|| keys.within(WINDOW, 1..=MAX_CONTEXT)).transpose()?;
-        // A window that no sequence can outgrow would only cost each slot a ring of that size.
-        let window = window.filter(|&window| window < config.context);
         Ok(Self(slides.into_iter().map(|slides| window.filter(|_| slides)).collect()))
     }
 
-    pub fn mask(&self, layer: usize) -> AttentionMask {
-        let window = self.0.get(layer).copied().flatten().unwrap_or(usize::MAX);
+    pub fn mask(&self, layer: usize, config: &Config) -> AttentionMask {
+        // A window that no sequence can outgrow would only cost each slot a ring of that size.
+        let window = self.0.get(layer).copied().flatten().filter(|&window| window < config.scaled_context());
+        let window = window.unwrap_or(usize::MAX);
         AttentionMask { window, ..AttentionMask::CAUSAL }
     }
 }

@@ -25,7 +25,7 @@ impl Architecture for Qwen3 {
         Ok(Self {
             attention: header.attention(config)?,
             windows: Windows::read(header, config)?,
-            rope: header.rope()?,
+            rope: header.rope(config)?,
             mlp_width: header.mlp_width()?,
         })
     }
@@ -33,7 +33,7 @@ impl Architecture for Qwen3 {
     fn load<B: Backend>(&self, loader: &mut Loader<B>, layers: Range<usize>) -> Result<Box<dyn Layers<B>>> {
         let rope = rope::load(loader, &self.rope, self.attention.rotary_pairs);
         Decoder::boxed(loader, layers, |loader, index| {
-            let shape = AttentionShape { mask: self.windows.mask(index), ..self.attention };
+            let shape = AttentionShape { mask: self.windows.mask(index, loader.config), ..self.attention };
             let attention = AttentionSpec { has_qk_norm: true, ..AttentionSpec::new(shape, rope) };
             Ok(Block {
                 mixer_norm: RmsNorm::load(loader, ["attn_norm.weight", "input_layernorm.weight"])?,

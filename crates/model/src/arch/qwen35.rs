@@ -48,7 +48,7 @@ impl Architecture for Qwen35 {
             delta: header.delta_shape()?,
             is_recurrent: header.recurrent_layers(config)?,
             attention: AttentionShape { gated: true, ..header.partly_rotary_attention(config, 0.25)? },
-            rope: header.multimodal_rope([11, 11, 10])?,
+            rope: header.multimodal_rope(config, [11, 11, 10])?,
             mlp_width,
             experts,
         })

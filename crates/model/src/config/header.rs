@@ -83,6 +83,8 @@ impl<'a> Header<'a> {
             architecture: self.architecture,
             source: self.source,
             context,
+            yarn: None,
+            allows_yarn: false,
             vocabulary,
             hidden,
             layers,

@@ -4,6 +4,7 @@ mod header;
 mod keys;
 mod mixers;
 mod rope;
+mod yarn;
 
 use std::borrow::Cow;
 
@@ -12,7 +13,8 @@ use riffle_formats::{Checkpoint, Metadata};
 pub use header::{Header, MtpLayers};
 pub use keys::{Keys, MAX_CONTEXT, MAX_LAYERS, flatten};
 pub use mixers::gguf_delta_shape;
-pub use rope::{DEFAULT_BASE, RopeSpec, pairs as rotary_pairs};
+pub use rope::{DEFAULT_BASE, DIVISORS, RopeSpec, pairs as rotary_pairs};
+pub use yarn::Yarn;
 
 /// What a key or tensor is called in a GGUF, and in a Hugging Face checkpoint.
 pub type Name<'a> = [&'a str; 2];
@@ -35,7 +37,12 @@ pub struct Config {
     /// Its GGUF name, whatever the source.
     pub architecture: &'static str,
     pub source: Source,
+    /// The length that the file is for, with any scaling that its keys ask for.
     pub context: usize,
+    /// From the file's keys, or for a longer context that was asked for.
+    pub yarn: Option<Yarn>,
+    /// Whether YaRN may lengthen the context. It cannot be combined with another scaling, nor with Gemma's two RoPEs.
+    pub allows_yarn: bool,
     pub vocabulary: usize,
     pub hidden: usize,
     /// Without any MTP layer.
@@ -56,6 +63,11 @@ pub struct Config {
 }
 
 impl Config {
+    /// The longest context that the positions are scaled for.
+    pub fn scaled_context(&self) -> usize {
+        self.yarn.map_or(self.context, |yarn| yarn.context().max(self.context))
+    }
+
     pub fn sets_aside(&self, tensor: &str) -> bool {
         self.set_aside.iter().any(|prefix| tensor.starts_with(prefix))
     }

@@ -5,10 +5,12 @@ use std::f32::consts::TAU;
 use riffle_formats::Metadata;
 use riffle_ops::Rotary;
 
-use super::{Header, Keys};
+use super::{Config, Header, Keys, Name, Yarn};
 use crate::Result;
 
 pub const DEFAULT_BASE: f32 = 10_000.0;
+/// Only a GGUF has this tensor. Each pair's frequency is divided by its entry.
+pub const DIVISORS: Name = ["rope_freqs.weight"; 2];
 
 #[derive(Clone, Copy, Debug)]
 pub struct RopeSpec {
@@ -18,6 +20,7 @@ pub struct RopeSpec {
     pub sections: [usize; 3],
 }
 
+/// [`Yarn`] is apart, in the model's `Config`, since the context that is asked for can change it.
 #[derive(Clone, Copy, Debug)]
 pub enum Scaling {
     None,
@@ -54,44 +57,63 @@ impl RopeSpec {
     }
 
     /// `divisors` has one entry for each pair. It is how a GGUF records Llama 3's scaling.
-    pub fn rotary(&self, divisors: &[f32]) -> Rotary {
+    pub fn rotary(&self, divisors: &[f32], yarn: Option<Yarn>) -> Rotary {
         let pairs = divisors.len();
         let frequency = |pair: usize| {
             let unscaled = self.base.powf(pair as f32 / pairs as f32).recip();
             self.scaling.apply(unscaled) / divisors[pair]
         };
+        let mut frequencies = Vec::from_iter((0..pairs).map(frequency));
+        yarn.iter().for_each(|yarn| yarn.scale(&mut frequencies, self.base));
         // The axes take turns. One whose section is used up leaves its turn to time.
         let axis = |pair: usize| if pair / 3 < self.sections[pair % 3] { pair % 3 } else { 0 };
-        Rotary {
-            frequencies: (0..pairs).map(frequency).collect(),
-            axes: (0..pairs).map(axis).collect(),
-            attention_factor: 1.0,
-        }
+        let attention_factor = yarn.map_or(1.0, |yarn| yarn.attention_factor());
+        Rotary { frequencies, axes: (0..pairs).map(axis).collect(), attention_factor }
     }
 }
 
 impl<'a> Header<'a> {
-    pub fn rope(&self) -> Result<RopeSpec> {
-        if self.is_gguf() { gguf_rope(&self.keys.group("rope")) } else { self.folder_rope() }
+    /// Also puts any YaRN in `config`, and lengthens its context to match.
+    pub fn rope(&self, config: &mut Config) -> Result<RopeSpec> {
+        let (holder, key) = match self.is_gguf() {
+            true => (self.keys.group("rope"), "freq_base"),
+            false => (self.rope_holder("rope_theta"), "rope_theta"),
+        };
+        let (scaling, yarn) = if self.is_gguf() {
+            gguf_scaling(&holder, config.context)
+        } else {
+            self.folder_scaling(config.context)
+        }?;
+        let base = holder.positive_or(key, DEFAULT_BASE)?;
+        if yarn.is_some() && base <= 1.0 {
+            return Err(holder.refuse(key, "should be greater than 1 for YaRN"));
+        }
+        let has_divisors = self.checkpoint.tensors().contains_key(DIVISORS[0]);
+        config.allows_yarn =
+            yarn.is_some() || matches!(scaling, Scaling::None) && !has_divisors && base > 1.0;
+        config.yarn = yarn;
+        config.context = config.scaled_context();
+        Ok(RopeSpec { scaling, ..RopeSpec::unscaled(base) })
     }
 
     /// Interleaved M-RoPE. `default` has the sections if a `config.json` has none.
-    pub fn multimodal_rope(&self, default: [usize; 3]) -> Result<RopeSpec> {
+    pub fn multimodal_rope(&self, config: &mut Config, default: [usize; 3]) -> Result<RopeSpec> {
         const KEY: &str = "rope.dimension_sections";
-        let rope = self.rope()?;
+        let rope = self.rope(config)?;
         let sections = if self.is_gguf() {
             read_sections(&self.keys, KEY)?.ok_or_else(|| self.keys.missing(KEY))?
         } else {
-            self.rope_group().only("mrope_interleaved", Metadata::boolean, true)?;
-            read_sections(&self.rope_group(), "mrope_section")?.unwrap_or(default)
+            self.rope_holder("mrope_interleaved").only("mrope_interleaved", Metadata::boolean, true)?;
+            read_sections(&self.rope_holder("mrope_section"), "mrope_section")?.unwrap_or(default)
         };
         Ok(RopeSpec { sections, ..rope })
     }
 
-    /// Where `key` is. Transformers 5 moved some keys into the group from beside it.
+    /// Where `key` is. Transformers 5 moved some keys into the group from beside it, and model cards still tell
+    /// users to add the old group to a file that has the new one.
     pub(super) fn rope_holder(&self, key: &str) -> Keys<'a> {
-        let group = self.rope_group();
-        if group.has(key) { group } else { self.keys.clone() }
+        let holders = [self.rope_group(), self.keys.clone(), self.keys.group("rope_parameters")];
+        holders.into_iter().find(|keys| keys.has(key)).unwrap_or_else(|| self.keys.clone())
     }
 
     /// Transformers 5 renamed this group.
@@ -100,10 +122,13 @@ impl<'a> Header<'a> {
         if old.first().is_some() { old } else { self.keys.group("rope_parameters") }
     }
 
-    fn folder_rope(&self) -> Result<RopeSpec> {
+    fn folder_scaling(&self, context: usize) -> Result<(Scaling, Option<Yarn>)> {
         let group = self.rope_group();
         let type_key = if group.has("type") && !group.has("rope_type") { "type" } else { "rope_type" };
-        let scaling = match group.choice(type_key, &["default", "linear", "llama3"])? {
+        let scaling = match group.choice(type_key, &["default", "linear", "llama3", "yarn"])? {
+            Some("yarn") => {
+                return Ok((Scaling::None, Some(Yarn::from_folder(&self.keys, &group, context)?)));
+            }
             Some("linear") => Scaling::Linear { factor: group.positive("factor")? },
             Some("llama3") => {
                 let (low, high) = (group.positive("low_freq_factor")?, group.positive("high_freq_factor")?);
@@ -115,20 +140,21 @@ impl<'a> Header<'a> {
             }
             _ => Scaling::None,
         };
-        let base = self.rope_holder("rope_theta").positive_or("rope_theta", DEFAULT_BASE)?;
-        Ok(RopeSpec { scaling, ..RopeSpec::unscaled(base) })
+        Ok((scaling, None))
     }
 }
 
-fn gguf_rope(keys: &Keys) -> Result<RopeSpec> {
+fn gguf_scaling(keys: &Keys, context: usize) -> Result<(Scaling, Option<Yarn>)> {
     // A factor with no type is linear, and a factor of 0 is no scaling.
     let factor = if keys.has("scaling.factor") { "scaling.factor" } else { "scale_linear" };
-    let is_scaled = keys.choice("scaling.type", &["none", "linear"])? != Some("none")
-        && keys.get(factor, Metadata::float)?.is_some_and(|factor| factor != 0.0);
+    let kind = keys.choice("scaling.type", &["none", "linear", "yarn"])?;
+    if kind == Some("yarn") {
+        return Ok((Scaling::None, Some(Yarn::from_gguf(&keys.group("scaling"), context)?)));
+    }
+    let is_scaled =
+        kind != Some("none") && keys.get(factor, Metadata::float)?.is_some_and(|factor| factor != 0.0);
     keys.only("scaling.attn_factor", Metadata::float, 1.0)?;
-    let base = keys.positive_or("freq_base", DEFAULT_BASE)?;
-    let scaling = if is_scaled { Scaling::Linear { factor: keys.positive(factor)? } } else { Scaling::None };
-    Ok(RopeSpec { scaling, ..RopeSpec::unscaled(base) })
+    Ok((if is_scaled { Scaling::Linear { factor: keys.positive(factor)? } } else { Scaling::None }, None))
 }
 
 /// GGUF adds a fourth section, which these architectures leave empty.

@@ -11,7 +11,7 @@ use load::Inventory;
 pub use load::MemoryEstimate;
 
 use crate::arch::{AnyArchitecture, read_model};
-use crate::config::Config;
+use crate::config::{Config, Yarn};
 use crate::draft::DraftSpec;
 use crate::loader::{Component, Declared, Usage};
 use crate::vision::TowerSpec;
@@ -159,9 +159,25 @@ impl ModelSpec {
         self.config.architecture
     }
 
-    /// The length that the model was trained for.
+    /// The length that the model was trained for, or that its own keys scale it to.
     pub fn context(&self) -> usize {
         self.config.context
+    }
+
+    /// Scales the positions by YaRN, if `tokens` is more than the [`context`](Self::context) and the model allows
+    /// it. That changes the logits at every position.
+    pub fn with_context(&self, tokens: usize) -> Result<Self> {
+        let config = &*self.config;
+        if tokens <= config.context || !config.allows_yarn {
+            return Ok(self.clone());
+        }
+        let yarn = Some(config.yarn.unwrap_or(Yarn::over(config.context)).reaching(tokens));
+        Self { config: Config { yarn, ..config.clone() }.into(), ..self.clone() }.checked().map_err(first)
+    }
+
+    /// How far YaRN stretches the positions, if it is in use.
+    pub fn yarn_factor(&self) -> Option<f64> {
+        self.config.yarn.map(|yarn| yarn.factor)
     }
 
     pub fn vocabulary(&self) -> usize {

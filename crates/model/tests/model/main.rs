@@ -17,3 +17,4 @@ mod sizes;
 mod sliding;
 mod types;
 mod vision;
+mod yarn;

@@ -37,7 +37,7 @@ fn settings_that_are_not_implemented_or_not_sane() {
         (llama, "hidden_size", json!("64"), "should be an integer"),
         (llama, "head_dim", json!(15), "rotates 15 dimensions"),
         (llama, "num_key_value_heads", json!(3), "is 3, which does not divide num_attention_heads, 4"),
-        (llama, "rope_parameters.rope_type", json!("yarn"), r#"is "yarn", which is not supported"#),
+        (llama, "rope_parameters.rope_type", json!("longrope"), r#"is "longrope", which is not supported"#),
         (llama, "rope_parameters.high_freq_factor", json!(1.0), "should be greater than low_freq_factor"),
         (llama, "rope_parameters.factor", json!(null), "is missing"),
         (llama, "rope_parameters.partial_rotary_factor", json!(0.5), "is 0.5"),

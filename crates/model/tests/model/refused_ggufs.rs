@@ -48,7 +48,7 @@ fn every_fault_is_found_at_once() {
     let faults = |path: &std::path::Path| {
         let faults = ModelSpec::check(&Checkpoint::survey(path).unwrap()).unwrap_err();
         let expected = [
-            r#"key qwen35.rope.scaling.type is "yarn", which is not supported (supported: none, linear)"#,
+            r#"key qwen35.rope.scaling.type is "longrope", which is not supported (supported: none, linear, yarn)"#,
             "tensor blk.0.ssm_a is missing",
             "tensor blk.3.attn_k.weight has shape [3], but the keys call for [64, 32]",
             "tensor blk.1.attn_q.bias is a bias, which is not supported",
@@ -57,17 +57,17 @@ fn every_fault_is_found_at_once() {
         fixture::read(path)
     };
     let edit = |keys: &mut Metadata, tensors: &mut edit::Tensors| {
-        keys.insert("qwen35.rope.scaling.type", Value::String("yarn".into()));
+        keys.insert("qwen35.rope.scaling.type", Value::String("longrope".into()));
         tensors.remove("blk.0.ssm_a");
         tensors.extend(["blk.3.attn_k.weight", "blk.1.attn_q.bias"].map(|name| (name.into(), zeros(&[3]))));
     };
-    edit::gguf_read_by("qwen35", edit, faults).is_refused("yarn");
+    edit::gguf_read_by("qwen35", edit, faults).is_refused("longrope");
 }
 
 #[test]
 fn settings_that_are_not_implemented_or_not_sane() {
     for (name, key, value, problem) in [
-        ("llama", "rope.scaling.type", text("yarn"), r#"is "yarn", which is not supported"#),
+        ("llama", "rope.scaling.type", text("longrope"), r#"is "longrope", which is not supported"#),
         ("llama", "rope.scaling.attn_factor", Value::F32(1.5), "is 1.5, but only 1 is supported"),
         ("llama", "rope.scaling.factor", Value::F32(-2.0), "is -2, but should be a positive number"),
         ("llama", "rope.freq_base", Value::F32(f32::NAN), "is NaN"),

@@ -45,7 +45,7 @@ pub struct Inspector {
 pub struct Inspection {
     /// Why the model cannot be loaded; empty if it can.
     pub reasons: Vec<String>,
-    /// What a load would leave out or fall back on.
+    /// What a load would warn of, such as what it leaves out or falls back on.
     pub warnings: Vec<String>,
     /// Those of the reasons that are faults in its keys and tensors.
     pub faults: Vec<riffle_model::Error>,

@@ -36,6 +36,7 @@ pub struct LoadOptions {
     /// How the prefix cache stores recurrent state. bf16 is half the size of the default, but not exact.
     pub state_format: StateFormat,
     /// Tokens in a prompt and its reply together. By default, what the model was trained for, or what fits.
+    /// More than that scales the positions by YaRN, where the model allows it.
     pub max_context: Option<usize>,
     /// The most bytes for the whole process to occupy. By default, what the machine or its container can spare.
     pub max_memory: Option<usize>,

@@ -52,7 +52,7 @@ impl Planner {
         io::copy(&mut File::open(executable()?)?, &mut hash)?;
         hash.update(env!("CARGO_PKG_VERSION"));
         let stamps: Vec<_> = self.files.0.iter().map(|file| stamp(file.metadata())).collect();
-        // The spec has every key that is used, each weight's name, type and shape, and --quantize.
+        // The spec has every key that is used, each weight's name, type and shape, --quantize, and any YaRN.
         let Self { spec, options: LoadOptions { kv_format, state_format, .. }, .. } = self;
         let backend = self.hardware.describe_backend().map_err(io::Error::other)?;
         hash.update(format!("{:?}", (spec, stamps, kv_format, state_format, backend)));

@@ -97,7 +97,7 @@ impl LoadPlan {
         self.planner.companions()
     }
 
-    /// Why a draft or a tower was left out. [`load`](Self::load) logs these.
+    /// Why a draft or a tower was left out, and what a context beyond the trained one does. [`load`](Self::load) logs these.
     pub fn warnings(&self) -> &[String] {
         &self.planner.warnings
     }

@@ -82,13 +82,17 @@ impl Planner {
             Some(Quantization::Q8_0) => spec.quantize(DType::Q8_0)?,
             None => spec,
         };
+        // An automatic context is never longer than the model's, so only a chosen one turns YaRN on.
+        let context = options.max_context.unwrap_or(spec.context());
+        let spec = spec.with_context(context)?;
+        let warnings = Vec::from_iter((context > spec.context()).then(|| beyond_training(&spec)));
         Ok(Self {
             name: options.name.clone().unwrap_or(name),
             hardware: hardware.with_gpu(&spec, options.kv_format)?,
             options,
             spec,
             sources,
-            warnings: Vec::new(),
+            warnings,
             allowance: None,
             checkpoint: Some(checkpoint),
             file_bytes: files.bytes(),
@@ -181,4 +185,12 @@ impl Planner {
     pub fn checkpoint(&self) -> &Checkpoint {
         self.checkpoint.as_ref().expect("kept until the budget is made")
     }
+}
+
+fn beyond_training(spec: &ModelSpec) -> String {
+    let consequence = match spec.yarn_factor() {
+        Some(factor) => format!("YaRN scales its positions by {factor:.2}, which changes short answers too"),
+        None => "YaRN cannot scale its positions, so expect poor answers beyond that".into(),
+    };
+    format!("the model was trained for {} tokens; {consequence}", spec.context())
 }

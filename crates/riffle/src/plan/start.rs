@@ -38,11 +38,11 @@ impl Planner {
         self.hardware.log();
         budget.log();
         self.log_draft();
-        let (capacity, trained) = (budget.capacity(), self.spec.context());
-        if budget.plan.context > trained {
-            tracing::warn!("the model was trained for {trained} tokens; expect poor answers beyond that");
+        if let Some(factor) = self.spec.yarn_factor().filter(|_| budget.plan.context <= self.spec.context()) {
+            tracing::info!("Scaling positions by {factor:.2} with YaRN, as the model's keys ask");
         }
 
+        let capacity = budget.capacity();
         let (began, repacked) = (Instant::now(), budget.plan.repacked);
         let model = self.load_weights(capacity, repacked);
         // Checked first, since a changed file would explain any other error.

@@ -127,6 +127,7 @@ fn every_architecture_and_draft_follows_the_reference_whole_or_split() {
         ("llama-ragged", ""),
         ("qwen35", ""),
         ("qwen35moe", ""),
+        ("qwen35-yarn", ""),
         ("qwen2", ""),
         ("qwen35", "dflash2"),
         // A copy in F32 would lose the first one's table of integers.

@@ -9,7 +9,7 @@ use std::process::Command;
 use riffle_formats::{Tensor, Value as Key};
 use serde_json::{Value, json};
 
-use crate::models::{Tiny, fixture, thinking, tiny, tiny_with};
+use crate::models::{Tiny, fixture, llama, thinking, tiny, tiny_with};
 use crate::server::Server;
 use crate::{finish, riffle, succeed};
 
@@ -148,5 +148,21 @@ fn drafts_and_towers_are_paired_and_accessories_say_what_they_are() {
     ] {
         assert_eq!(inspect(&[&accessory])["reasons"].as_array().unwrap().len(), 1);
         assert_mentions(finish(&mut riffle(&["inspect", &accessory]), "").stdout, &words);
+    }
+}
+
+#[test]
+fn only_a_context_beyond_the_trained_one_turns_on_yarn() {
+    let (hybrid, with_llama3_scaling) = (tiny(), llama());
+    for (model, context, factor, warning) in [
+        (&hybrid, "auto", None, None),
+        (&hybrid, "1000", None, None),
+        (&hybrid, "2500", Some(2.5), Some("trained for 1000 tokens; YaRN scales its positions by 2.50")),
+        (&with_llama3_scaling, "2500", None, Some("YaRN cannot scale its positions")),
+    ] {
+        let report = report(&mut riffle(&["inspect", &model.path, "-c", context]));
+        assert_eq!(report["geometry"]["yarn_factor"].as_f64(), factor);
+        let warnings = report["warnings"].to_string();
+        assert!(warning.map_or(!warnings.contains("YaRN"), |text| warnings.contains(text)), "{warnings}");
     }
 }
