@@ -5,10 +5,10 @@
 
 use std::sync::Arc;
 
-use bytemuck::{Pod, Zeroable, cast, cast_slice_mut};
+use bytemuck::{Pod, Zeroable, cast, cast_mut, cast_slice_mut};
 use riffle_formats::DType;
 
-use super::layout::{Layout, SPAN, UNIT};
+use super::layout::{Codes, Layout, SPAN, UNIT};
 use super::matrix::Matrix;
 use crate::Cpu;
 use crate::buffer::{Buffer, for_rows};
@@ -16,7 +16,7 @@ use crate::isa::vectorized;
 use crate::memory::SharedSlice;
 use crate::simd::{Dot, LANES, Math, Simd};
 
-/// One span of one row, in signed bytes. A second pass has one of these too, but uses only its codes.
+/// One span of one row, in signed bytes. With [`Codes::Shorts`], the second pass has its codes in a second record.
 #[derive(Clone, Copy, Pod, Zeroable)]
 #[repr(C)]
 pub struct QuantizedSpan {
@@ -27,11 +27,36 @@ pub struct QuantizedSpan {
     pub corrections: [i32; SPAN / 8],
 }
 
+/// The second record of [`Codes::Clipped`]: the words that complete some of the span's lines.
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C)]
+pub struct Remainders {
+    count: u32,
+    list: [Remainder; SPAN / 4],
+    padding: [u8; size_of::<QuantizedSpan>() - size_of::<(u32, [Remainder; SPAN / 4])>()],
+}
+
+#[derive(Clone, Copy, Pod, Zeroable)]
+#[repr(C, packed)]
+pub struct Remainder {
+    pub word: i32,
+    /// The line of the span, and the unit that it is in.
+    pub line: u8,
+    pub unit: u8,
+}
+
+impl Remainders {
+    #[inline(always)]
+    pub fn list(&self) -> &[Remainder] {
+        &self.list[..self.count as usize]
+    }
+}
+
 /// Weight types with the same activation format can share their quantized activations.
 #[derive(Clone, Copy, PartialEq)]
 pub enum ActivationFormat {
     Floats,
-    Bytes { block: usize, factor: f32, passes: usize, correction: Correction },
+    Bytes { block: usize, factor: f32, codes: Codes, correction: Correction },
 }
 
 /// For every `columns` codes, their negated sum.
@@ -45,7 +70,7 @@ pub struct Correction {
 enum Word {
     /// As the bits of an `f32`, for weights with mins.
     Float,
-    /// In 16 bits, two sums to a word, for a narrow dot and integer mins.
+    /// In 16 bits, two sums to a word, for a narrow dot and integer mins, or the offset of clipped codes.
     Shorts,
     /// Times the weights' offset.
     Offset(i32),
@@ -56,20 +81,18 @@ enum Word {
 impl ActivationFormat {
     pub fn of(dtype: DType, dot: Dot) -> Self {
         let Some(layout) = Layout::of(dtype) else { return Self::Floats };
-        let (columns, word) = match (layout.has_mins, dot.is_narrow()) {
-            (true, true) if layout.has_scales => (layout.group, Word::Shorts),
-            (true, _) => (layout.group, Word::Float),
-            (false, false) => (layout.group, Word::Offset(layout.offset)),
-            (false, true) => {
-                // With two passes, the second carries the whole offset, and its products count sixteen times.
-                let offset = if layout.has_whole_bytes() { layout.offset / 16 } else { layout.offset };
-                (4 * layout.narrow_run(), Word::OffsetHalves(offset))
-            }
+        let codes = layout.codes(dot);
+        let (columns, word) = match (layout.has_mins, dot.is_narrow(), codes) {
+            (true, true, _) if layout.has_scales => (layout.group, Word::Shorts),
+            (true, ..) => (layout.group, Word::Float),
+            (false, _, Codes::Clipped { .. }) => (layout.group, Word::Shorts),
+            (false, true, Codes::Bytes) => (4 * layout.narrow_run(), Word::OffsetHalves(layout.offset)),
+            (false, ..) => (layout.group, Word::Offset(layout.offset)),
         };
         Self::Bytes {
             block: layout.kernel_block(),
             factor: layout.factor,
-            passes: layout.passes(dot),
+            codes,
             correction: Correction { columns, word },
         }
     }
@@ -78,7 +101,7 @@ impl ActivationFormat {
     pub fn record_len(self) -> usize {
         match self {
             Self::Floats => SPAN,
-            Self::Bytes { passes, .. } => passes * size_of::<QuantizedSpan>() / size_of::<f32>(),
+            Self::Bytes { codes, .. } => codes.records() * size_of::<QuantizedSpan>() / size_of::<f32>(),
         }
     }
 
@@ -125,7 +148,7 @@ pub fn prepare(cpu: &mut Cpu, matrix: &Matrix, x: &Buffer, sources: Option<&[usi
 
 #[inline(always)]
 fn quantize<S: Simd>(s: S, format: ActivationFormat, values: &[f32], records: &mut [QuantizedSpan]) {
-    let (ActivationFormat::Bytes { block, factor, correction, .. }, [out, second_pass @ ..]) =
+    let (ActivationFormat::Bytes { block, factor, correction, codes }, [out, second @ ..]) =
         (format, records)
     else {
         unreachable!()
@@ -143,11 +166,34 @@ fn quantize<S: Simd>(s: S, format: ActivationFormat, values: &[f32], records: &m
         16 => correct::<4>(correction.word, out),
         _ => correct::<8>(correction.word, out),
     }
-    if let [second] = second_pass {
-        for (code, high) in out.codes.as_flattened_mut().iter_mut().zip(second.codes.as_flattened_mut()) {
-            (*code, *high) = (*code << 4 >> 4, (*code >> 4) + (*code >> 3 & 1));
+    match codes {
+        Codes::Bytes => {}
+        Codes::Clipped { pair_limit } => clip(pair_limit, cast_mut(&mut out.codes), cast_mut(&mut second[0])),
+        Codes::Shorts => {
+            for (first, second) in
+                cast_slice_mut(&mut out.codes).iter_mut().zip(cast_slice_mut(&mut second[0].codes))
+            {
+                let operands = s.short_operands(s.load_bytes(first));
+                (*first, *second) = (s.to_bytes(operands[0]), s.to_bytes(operands[1]));
+            }
         }
     }
+}
+
+#[inline(always)]
+fn clip(pair_limit: i32, pairs: &mut [i16; SPAN / 2], out: &mut Remainders) {
+    let mut moved = [0; SPAN / 2];
+    for (pair, moved) in pairs.iter_mut().zip(&mut moved) {
+        let is_over = ((*pair << 8 >> 8) + (*pair >> 8)).abs() > pair_limit as i16;
+        *moved = if is_over { *pair & !0xff } else { 0 };
+        *pair ^= *moved;
+    }
+    let mut count = 0;
+    for (line, word) in cast::<_, [i32; SPAN / 4]>(moved).into_iter().enumerate() {
+        out.list[count] = Remainder { word, line: line as u8, unit: (4 * line / UNIT) as u8 };
+        count += usize::from(word != 0);
+    }
+    out.count = count as u32;
 }
 
 /// Fills in a correction for every `LINES` words of codes. The compiler vectorizes these loops.

@@ -55,6 +55,29 @@ pub struct Layout {
     pub factor: f32,
 }
 
+/// The form of the activations' codes. A narrow dot adds two products in 16 bits, which levels that fill a byte can
+/// overflow. All forms give the same sums.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Codes {
+    Bytes,
+    /// Where two neighbours add up to more than the limit, the second is moved to a list of *remainders*. In blocks
+    /// of 256, about one line in twenty then has to be multiplied twice.
+    Clipped {
+        pair_limit: i32,
+    },
+    /// Widened to 16 bits, as the levels are too, and multiplied in two passes. Short blocks have too many large
+    /// codes to clip.
+    Shorts,
+}
+
+impl Codes {
+    /// The records that one span of one row takes.
+    #[inline(always)]
+    pub const fn records(self) -> usize {
+        if matches!(self, Self::Bytes) { 1 } else { 2 }
+    }
+}
+
 static BY_ID: [Option<Layout>; DType::IDS as usize] = {
     let (mut layouts, mut id) = ([None; _], 0);
     while id < DType::IDS {
@@ -126,17 +149,21 @@ impl Layout {
         self.offset == WHOLE_BYTE_OFFSET || self.planes[0] == 8
     }
 
-    /// Two products of whole bytes overflow 16 bits, so a narrow dot takes the activations in two
-    /// passes: their low nibbles, then their high ones, both signed.
     #[inline(always)]
-    pub const fn passes(&self, dot: Dot) -> usize {
-        if dot.is_narrow() && self.has_whole_bytes() { 2 } else { 1 }
+    pub const fn codes(&self, dot: Dot) -> Codes {
+        match self.table {
+            _ if !dot.is_narrow() || !self.has_whole_bytes() => Codes::Bytes,
+            Some(table) if self.has_scales => {
+                Codes::Clipped { pair_limit: i16::MAX as i32 / greatest(table) as i32 }
+            }
+            _ => Codes::Shorts,
+        }
     }
 
     /// The lines of a group whose true products add up within 16 bits, two to a line.
     pub const fn narrow_run(&self) -> usize {
-        let product = if self.has_whole_bytes() { 255 * 8 } else { self.peak * 127 };
-        let run = 1 << (i16::MAX as usize / (2 * product)).ilog2();
+        let run =
+            if self.has_whole_bytes() { 1 } else { 1 << (i16::MAX as usize / (2 * self.peak * 127)).ilog2() };
         if run < self.group / 4 { run } else { self.group / 4 }
     }
 
@@ -180,6 +207,15 @@ impl Layout {
         let bit = line * self.planes[plane];
         ((plane * self.planes[0] + bit / 8) * LINE, bit % 8)
     }
+}
+
+const fn greatest(table: [u8; 16]) -> u8 {
+    let (mut greatest, mut code) = (0, 0);
+    while code < table.len() {
+        greatest = if table[code] > greatest { table[code] } else { greatest };
+        code += 1;
+    }
+    greatest
 }
 
 /// The table, its offset and its peak.

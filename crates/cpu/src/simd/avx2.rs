@@ -176,6 +176,9 @@ impl<const VNNI: bool> Simd for Avx2<VNNI> {
                 halves!(h => _mm256_or_si256(_mm256_shuffle_epi8(bytes[0], to_low[h]), _mm256_shuffle_epi8(bytes[1], to_high[h])));
             halves!(h => _mm256_sra_epi16(tops[h], _mm_cvtsi32_si128(8 - shift as i32)))
         }
+        fn unsigned_halves(line: Ints) -> [Ints; 2] {
+            [halves!(h => _mm256_and_si256(line[h], _mm256_set1_epi16(0xff))), halves!(h => _mm256_srli_epi16::<8>(line[h]))]
+        }
         fn dot_halves(sum: Ints, a: Ints, b: Ints) -> Ints {
             halves!(h => in_order(_mm256_add_epi32(sum[h], _mm256_madd_epi16(a[h], b[h]))))
         }

@@ -121,6 +121,9 @@ impl<const VNNI: bool> Simd for Avx512<VNNI> {
             let high = _mm512_shuffle_epi8(_mm512_broadcast_i32x4(_mm_loadu_si128(high.as_ptr().cast())), to_high);
             _mm512_sra_epi16(_mm512_or_si512(low, high), _mm_cvtsi32_si128(8 - shift as i32))
         }
+        fn unsigned_halves(line: __m512i) -> [__m512i; 2] {
+            [_mm512_and_si512(line, _mm512_set1_epi16(0xff)), _mm512_srli_epi16::<8>(line)]
+        }
         fn dot_halves(sum: __m512i, a: __m512i, b: __m512i) -> __m512i {
             in_order(_mm512_add_epi32(sum, _mm512_madd_epi16(a, b)))
         }

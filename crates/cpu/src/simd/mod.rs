@@ -127,6 +127,11 @@ pub trait Simd: Copy + Send + Sync {
         unreachable!()
     }
 
+    /// For a narrow dot: as [`short_operands`](Self::short_operands), of unsigned bytes.
+    fn unsigned_halves(self, _line: Self::Ints) -> [Self::Ints; 2] {
+        unreachable!()
+    }
+
     /// For a narrow dot: adds to each lane the products of its signed halves in `a` and `b`.
     fn dot_halves(self, _sum: Self::Ints, _a: Self::Ints, _b: Self::Ints) -> Self::Ints {
         unreachable!()

@@ -209,8 +209,10 @@ unsafe fn quantized<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool
                 tile.look_ahead(head_lines, if EXPANDED { EXPANDING_TILES } else { 1 });
                 for index in outer * parts..(outer + 1) * parts {
                     let (span, within) = (index * layout.block / SPAN, index % (SPAN / layout.block));
-                    let x =
-                        from_raw_parts(tile.x.add(span * tile.span_stride).cast(), T * layout.passes(S::DOT));
+                    let x = from_raw_parts(
+                        tile.x.add(span * tile.span_stride).cast(),
+                        T * Block::<S, ID, T, EXPANDED>::RECORDS,
+                    );
                     let block = Block::<S, ID, T, EXPANDED> { s, weights, x, within };
                     if const { Weights::<S, ID, EXPANDED>::SUMS_BLOCKS } {
                         block.add_narrow(&mut tile, &mut totals);
@@ -229,7 +231,7 @@ unsafe fn quantized<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool
 struct Block<'a, S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> {
     s: S,
     weights: Weights<S, ID, EXPANDED>,
-    /// `[row, pass]`
+    /// `[row, record]`
     x: &'a [QuantizedSpan],
     /// Which block of the span this is.
     within: usize,
@@ -237,7 +239,8 @@ struct Block<'a, S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> {
 
 impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, ID, T, EXPANDED> {
     const LAYOUT: Layout = Layout::of_id(ID);
-    const PASSES: usize = Self::LAYOUT.passes(S::DOT);
+    const RECORDS: usize = Self::LAYOUT.codes(S::DOT).records();
+    const PASSES: usize = Weights::<S, ID, EXPANDED>::PASSES;
     /// Lines of codes in a group.
     const LINES: usize = Self::LAYOUT.group / 4;
 
@@ -252,12 +255,12 @@ impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, 
     #[inline(always)]
     fn codes(&self, row: usize, pass: usize, unit: usize, line: usize) -> *const i8 {
         let column = self.within * Self::LAYOUT.block + unit * UNIT + 4 * line;
-        self.x[row * Self::PASSES + pass].codes.as_ptr().cast::<i8>().wrapping_add(column)
+        self.x[row * Self::RECORDS + pass].codes.as_ptr().cast::<i8>().wrapping_add(column)
     }
 
     #[inline(always)]
     fn correction(&self, row: usize, index: usize) -> i32 {
-        self.x[row * Self::PASSES].corrections[index]
+        self.x[row * Self::RECORDS].corrections[index]
     }
 
     #[inline(always)]
@@ -267,15 +270,15 @@ impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, 
 
     /// A line of `S::TILE_VECTORS` vectors of rows, starting at vector `first`.
     #[inline(always)]
-    unsafe fn levels(&self, unit: usize, line: usize, first: usize) -> [S::Ints; VECTORS] {
-        if const { S::TILE_VECTORS == 1 || Self::PASSES > 1 } && line == 0 {
-            // Reloading what an earlier iteration or pass has used is cheaper than the spills of keeping it.
+    unsafe fn levels(&self, unit: usize, line: usize, pass: usize, first: usize) -> [S::Ints; VECTORS] {
+        if const { S::TILE_VECTORS == 1 } && line + pass == 0 {
+            // Reloading what an earlier iteration has used is cheaper than the spills of keeping it.
             compiler_fence(Ordering::SeqCst);
         }
         let mut levels = [self.s.splat_int(0); VECTORS];
         for vector in first..first + S::TILE_VECTORS {
             // SAFETY: the line is one of this block's.
-            levels[vector] = unsafe { self.weights.levels(unit, vector, line) };
+            levels[vector] = unsafe { self.weights.operand(unit, vector, line, pass) };
         }
         levels
     }
@@ -295,13 +298,16 @@ impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, 
             // SAFETY: the line's columns are within the record, which is aligned for words.
             let x = unsafe { *self.codes(row, pass, unit, line).cast() };
             for vector in first..first + S::TILE_VECTORS {
-                sums[vector][row] = self.s.dot(sums[vector][row], levels[vector], x);
+                sums[vector][row] = match Self::PASSES {
+                    1 => self.s.dot(sums[vector][row], levels[vector], x),
+                    _ => self.s.dot_shorts(sums[vector][row], levels[vector], x),
+                };
             }
         }
     }
 
     #[inline(always)]
     fn add_to_total(&self, row: usize, sum: S::Floats, total: &mut S::Floats) {
-        *total = self.s.mul_add(sum, self.s.splat(self.x[row * Self::PASSES].steps[self.within]), *total);
+        *total = self.s.mul_add(sum, self.s.splat(self.x[row * Self::RECORDS].steps[self.within]), *total);
     }
 }

@@ -5,7 +5,7 @@
 use riffle_formats::{DType, Float};
 
 use super::VECTORS;
-use crate::matmul::layout::{Layout, UNIT};
+use crate::matmul::layout::{Codes, Layout, UNIT};
 use crate::matmul::pack::EACH_BYTE;
 use crate::simd::{LANES, LINE, Math, Simd, unroll};
 
@@ -23,25 +23,26 @@ pub struct Weights<S: Simd, const ID: u32, const EXPANDED: bool> {
 
 impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
     pub const LAYOUT: Layout = Layout::of_id(ID);
-    pub const PASSES: usize = Self::LAYOUT.passes(S::DOT);
-    /// Whether [`levels`](Self::levels) gives true levels, with no offset.
+    pub const PASSES: usize = if matches!(Self::LAYOUT.codes(S::DOT), Codes::Shorts) { 2 } else { 1 };
+    pub const IS_CLIPPED: bool = matches!(Self::LAYOUT.codes(S::DOT), Codes::Clipped { .. });
+    /// Whether [`operand`](Self::operand) gives true levels, with no offset.
     pub const SIGNED: bool =
         S::DOT.is_signed() && (Self::LAYOUT.has_whole_bytes() || Self::LAYOUT.table.is_some());
     /// Whether a narrow dot can add up a whole block in integers.
-    pub const SUMS_BLOCKS: bool = S::DOT.is_narrow() && Self::LAYOUT.scale.is_some();
+    pub const SUMS_BLOCKS: bool = S::DOT.is_narrow() && Self::LAYOUT.scale.is_some() && Self::PASSES == 1;
     const TABLE: [u8; 16] = match Self::LAYOUT.table {
         Some(table) => less(table, if Self::SIGNED { Self::LAYOUT.offset as u8 } else { 0 }),
         None => [0; 16],
     };
 
     /// The slots of an expanded block: levels, the groups' factors, their mins, then the block's scales.
-    const FACTORS_SLOT: usize = Self::LAYOUT.block / 4;
-    const MINS_SLOT: usize = Self::FACTORS_SLOT + Self::FIELDS * Self::PASSES;
+    const FACTORS_SLOT: usize = Self::LAYOUT.block / 4 * Self::PASSES;
+    const MINS_SLOT: usize = Self::FACTORS_SLOT + Self::FIELDS;
     const SCALES_SLOT: usize = Self::MINS_SLOT + Self::MIN_FIELDS;
     const SLOTS: usize = Self::SCALES_SLOT + 1 + Self::LAYOUT.has_mins as usize;
     const FIELDS: usize = Self::LAYOUT.groups() * Self::LAYOUT.has_scales as usize;
-    const MIN_FIELDS: usize =
-        Self::FIELDS * Self::LAYOUT.has_mins as usize / (1 + S::DOT.is_narrow() as usize);
+    pub const MIN_FIELDS: usize = Self::FIELDS * (Self::LAYOUT.has_mins || Self::IS_CLIPPED) as usize
+        / (1 + S::DOT.is_narrow() as usize);
     pub const BYTES: usize = if EXPANDED { Self::SLOTS * VECTORS * LINE } else { Self::LAYOUT.block_bytes() };
 
     /// The layout of a type that this kernel serves. It is a constant unless the type is flexible.
@@ -173,30 +174,30 @@ impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
         }
     }
 
-    /// For a narrow dot: the integer that a group's products of a pass are multiplied by, in both halves.
+    /// For a narrow dot: the integer that a group's products are multiplied by, in both halves.
     #[inline(always)]
-    pub unsafe fn factor(&self, group: usize, vector: usize, pass: usize) -> S::Ints {
+    pub unsafe fn factor(&self, group: usize, vector: usize) -> S::Ints {
         // SAFETY: as for `step`.
         unsafe {
             match (Self::LAYOUT.has_scales, EXPANDED) {
-                (false, _) => self.s.splat_int(0x0001_0001 << (4 * pass)),
-                (true, true) => {
-                    self.s.load_bytes(self.slot(Self::FACTORS_SLOT + group * Self::PASSES + pass, vector))
-                }
-                (true, false) => {
-                    self.s.halves(self.scales(group, vector), self.scales(group, vector), 4 * pass)
-                }
+                (false, _) => self.s.splat_int(0x0001_0001),
+                (true, true) => self.s.load_bytes(self.slot(Self::FACTORS_SLOT + group, vector)),
+                (true, false) => self.s.halves(self.scales(group, vector), self.scales(group, vector), 0),
             }
         }
     }
 
-    /// For a narrow dot: the integer mins of two consecutive groups.
+    /// For a narrow dot: the integer mins of two consecutive groups. With clipped codes, the levels' offset acts as one.
     #[inline(always)]
     pub unsafe fn min_pair(&self, pair: usize, vector: usize) -> S::Ints {
-        // SAFETY: it is only asked of types with group mins.
+        // SAFETY: it is only asked of types with group mins, or with group scales and clipped codes.
         unsafe {
             match EXPANDED {
                 true => self.s.load_bytes(self.slot(Self::MINS_SLOT + pair, vector)),
+                false if Self::IS_CLIPPED => {
+                    let shift = Self::LAYOUT.offset.trailing_zeros() as usize;
+                    self.s.halves(self.scales(2 * pair, vector), self.scales(2 * pair + 1, vector), shift)
+                }
                 false => self.s.halves(self.mins(2 * pair, vector), self.mins(2 * pair + 1, vector), 0),
             }
         }
@@ -216,12 +217,31 @@ impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
 
     /// One operand of a dot. Expanded for a paired dot, it is one of two paired lines.
     #[inline(always)]
-    pub unsafe fn levels(&self, unit: usize, vector: usize, line: usize) -> S::Ints {
-        let (s, layout) = (self.s, Self::LAYOUT);
-        if const { EXPANDED } {
-            // SAFETY: the line is one of this block's.
-            return s.load_bytes(unsafe { self.slot(unit * UNIT_LINES + line, vector) });
+    pub unsafe fn operand(&self, unit: usize, vector: usize, line: usize, pass: usize) -> S::Ints {
+        // SAFETY: the line is one of this block's.
+        unsafe {
+            if const { EXPANDED } {
+                self.s.load_bytes(self.slot((unit * UNIT_LINES + line) * Self::PASSES + pass, vector))
+            } else if const { Self::PASSES == 2 } {
+                self.s.unsigned_halves(self.levels(unit, vector, line))[pass]
+            } else {
+                self.levels(unit, vector, line)
+            }
         }
+    }
+
+    /// The same for a type of one pass, by the line's index in the block.
+    #[inline(always)]
+    pub unsafe fn operand_at(&self, line: usize, vector: usize) -> S::Ints {
+        let (unit, line) = if EXPANDED { (0, line) } else { (line / UNIT_LINES, line % UNIT_LINES) };
+        // SAFETY: the line is one of this block's. An expanded block's lines are consecutive.
+        unsafe { self.operand(unit, vector, line, 0) }
+    }
+
+    /// A line of packed codes as levels, a byte each.
+    #[inline(always)]
+    unsafe fn levels(&self, unit: usize, vector: usize, line: usize) -> S::Ints {
+        let (s, layout) = (self.s, Self::LAYOUT);
         let ([low, high], planes) = (layout.planes, layout.planes_at(unit, vector));
         let (at, bit) = layout.locate(0, line);
         // SAFETY: the layout puts this line's low plane there.
@@ -261,28 +281,29 @@ impl<S: Simd, const ID: u32> Weights<S, ID, false> {
             for unit in 0..Self::LAYOUT.block / UNIT {
                 for vector in 0..VECTORS {
                     unroll!(pair < UNIT_LINES / 2, {
-                        let line = 2 * pair;
-                        let mut lines =
-                            [self.levels(unit, vector, line), self.levels(unit, vector, line + 1)];
-                        if const { S::DOT.is_paired() } {
-                            lines = s.pair_lines(lines);
-                        }
-                        for half in 0..2 {
-                            out[unit * UNIT_LINES + line + half][vector] =
-                                s.to_array(s.bits_as_floats(lines[half]));
+                        for pass in 0..Self::PASSES {
+                            let line = 2 * pair;
+                            let mut lines = [
+                                self.operand(unit, vector, line, pass),
+                                self.operand(unit, vector, line + 1, pass),
+                            ];
+                            if const { S::DOT.is_paired() } {
+                                lines = s.pair_lines(lines);
+                            }
+                            for half in 0..2 {
+                                out[(unit * UNIT_LINES + line + half) * Self::PASSES + pass][vector] =
+                                    s.to_array(s.bits_as_floats(lines[half]));
+                            }
                         }
                     });
                 }
             }
             for vector in 0..VECTORS {
                 for group in 0..Self::FIELDS {
-                    for pass in 0..Self::PASSES {
-                        out[Self::FACTORS_SLOT + group * Self::PASSES + pass][vector] =
-                            s.to_array(match const { Self::SUMS_BLOCKS } {
-                                true => s.bits_as_floats(self.factor(group, vector, pass)),
-                                false => self.step(group, vector),
-                            });
-                    }
+                    out[Self::FACTORS_SLOT + group][vector] = s.to_array(match const { Self::SUMS_BLOCKS } {
+                        true => s.bits_as_floats(self.factor(group, vector)),
+                        false => self.step(group, vector),
+                    });
                 }
                 for index in 0..Self::MIN_FIELDS {
                     out[Self::MINS_SLOT + index][vector] = s.to_array(match const { Self::SUMS_BLOCKS } {

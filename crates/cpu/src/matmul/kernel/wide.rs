@@ -1,5 +1,5 @@
 //! A block's products where dots fill whole lanes: exact within a group, then added up as floats.
-//! Narrow dots come this way too if the groups' scales are floats.
+//! Narrow dots come this way too if the groups' scales are floats, or the codes are widened to 16 bits.
 
 use super::{Block, Tile, VECTORS, Weights};
 use crate::dense::Sums;
@@ -45,14 +45,16 @@ impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, 
                 self.add_paired_lines(unit, part * Self::LINES, first, &mut dots[first]);
             } else {
                 unroll!(line < Self::LINES, {
-                    let levels = self.levels(unit, part * Self::LINES + line, first);
-                    self.add_line(&levels, unit, part * Self::LINES + line, 0, first, &mut dots);
+                    unroll!(pass < Self::PASSES, at most 2, {
+                        let levels = self.levels(unit, part * Self::LINES + line, pass, first);
+                        self.add_line(&levels, unit, part * Self::LINES + line, pass, first, &mut dots);
+                    });
                 });
             }
             for vector in first..first + S::TILE_VECTORS {
                 let step = self.weights.step(group, vector);
                 for row in 0..T {
-                    if const { S::DOT.is_narrow() } {
+                    if const { S::DOT.is_narrow() && Self::PASSES == 1 } {
                         dots[vector][row] =
                             s.dot_halves(s.splat_int(0), dots[vector][row], s.splat_int(0x0001_0001));
                     }
@@ -79,8 +81,10 @@ impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, 
             let line = start + 2 * index;
             // SAFETY: the lines are this block's, and so are their eight columns of each row.
             unsafe {
-                let lines =
-                    [self.weights.levels(unit, vector, line), self.weights.levels(unit, vector, line + 1)];
+                let lines = [
+                    self.weights.operand(unit, vector, line, 0),
+                    self.weights.operand(unit, vector, line + 1, 0),
+                ];
                 for pair in 0..T / 2 {
                     let x = [
                         &*self.codes(2 * pair, 0, unit, line).cast(),
