@@ -5,14 +5,13 @@
 //! column. A quantized block is, with each field given for all 32 rows:
 //!
 //! ```text
-//! scale, [min scale], [group scales], [group mins], then for each 32 columns and each 16 rows: planes
+//! scale, [min scale], [group scales], [group mins], then for each 32 columns and each 16 rows: codes
 //! ```
 //!
 //! Below 256 columns, kernels take a block a unit at a time. Its length and its kind of scale are then no
 //! constants to them, and one kernel serves all of MLX's types of a width.
 //!
-//! A *line* of codes is four columns of 16 rows, a byte each: one operand of a dot instruction. A plane
-//! holds `width` bits of every code of eight such lines, in `width` lines of memory.
+//! A *line* of codes is four columns of 16 rows, a byte each: one operand of a dot instruction.
 
 use riffle_formats::blocks::{E4M3_FACTOR, Levels};
 use riffle_formats::{DType, Float};
@@ -38,8 +37,8 @@ pub struct Layout {
     pub dtype: DType,
     pub block: usize,
     pub group: usize,
-    /// The widths of the low and the high plane. The high one may be 0.
-    pub planes: [usize; 2],
+    /// The width of a code.
+    pub bits: usize,
     /// Turns codes into unsigned levels.
     pub table: Option<[u8; 16]>,
     /// A level is the true one plus this.
@@ -107,12 +106,7 @@ impl Layout {
             dtype,
             block: if coding.scale.is_some() { coding.block } else { UNIT },
             group: coding.group,
-            planes: match coding.bits {
-                1 | 2 => [coding.bits as usize, 0],
-                3 => [2, 1],
-                4..=6 => [4, coding.bits as usize - 4],
-                _ => [8, 0],
-            },
+            bits: coding.bits as usize,
             table,
             offset,
             peak,
@@ -146,7 +140,7 @@ impl Layout {
 
     #[inline(always)]
     pub const fn has_whole_bytes(&self) -> bool {
-        self.offset == WHOLE_BYTE_OFFSET || self.planes[0] == 8
+        self.offset == WHOLE_BYTE_OFFSET || self.bits == 8
     }
 
     #[inline(always)]
@@ -188,24 +182,17 @@ impl Layout {
         self.scales_at(self.groups() + group)
     }
 
-    /// Where the planes of one vector of rows start.
+    /// Where the codes of one vector of rows start.
     #[inline(always)]
-    pub const fn planes_at(&self, unit: usize, vector: usize) -> usize {
+    pub const fn codes_at(&self, unit: usize, vector: usize) -> usize {
         let group_fields = self.has_scales as usize * (1 + self.has_mins as usize);
-        let lines = (self.planes[0] + self.planes[1]) * (unit * (PANEL / LANES) + vector);
+        let lines = self.bits * (unit * (PANEL / LANES) + vector);
         self.scales_at(group_fields * self.groups()) + lines * LINE
     }
 
     #[inline(always)]
     pub const fn block_bytes(&self) -> usize {
-        self.planes_at(self.block / UNIT, 0)
-    }
-
-    /// For a line of codes: the offset of the memory that holds its part of a plane, and the bit there.
-    #[inline(always)]
-    pub const fn locate(&self, plane: usize, line: usize) -> (usize, usize) {
-        let bit = line * self.planes[plane];
-        ((plane * self.planes[0] + bit / 8) * LINE, bit % 8)
+        self.codes_at(self.block / UNIT, 0)
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod activations;
 mod batch;
+mod bit_field;
 mod experts;
 mod kernel;
 mod layout;

@@ -7,14 +7,12 @@ use half::bf16;
 use riffle_formats::blocks::{self, Block};
 use riffle_formats::{DType, Tensor};
 
+use super::bit_field::BitField;
 use super::layout::{Layout, MAX_PIECE_BYTES, SPAN, UNIT, affine_id, panel_bytes, with_dtype};
 use crate::dense::Element;
 use crate::isa::{Instructions, vectorized};
 use crate::panel::PANEL;
 use crate::simd::{LANES, LINE, Math, Simd, prefetch, unroll};
-
-/// A 1 in each byte of a word.
-pub const EACH_BYTE: u32 = 0x0101_0101;
 
 /// The codes of one span of a vector of rows.
 type Codes = [[u8; SPAN]; LANES];
@@ -93,7 +91,7 @@ fn pack_blocks<const ID: u32>(instructions: Instructions, dtype: DType, rows: &[
                 }
                 take_span::<ID>(dtype, bytes, vector * LANES + lane, &mut codes[lane], out);
             });
-            write_planes(instructions, layout, &codes, vector, out);
+            write_codes(instructions, layout, &codes, vector, out);
         }
     }
 }
@@ -142,23 +140,23 @@ fn get_scale(bytes: &[u8]) -> u32 {
     }
 }
 
-/// Writes one vector's planes for the blocks of `out`.
-fn write_planes(instructions: Instructions, layout: &Layout, codes: &Codes, vector: usize, out: &mut [u8]) {
+/// Writes one vector's codes for the blocks of `out`.
+fn write_codes(instructions: Instructions, layout: &Layout, codes: &Codes, vector: usize, out: &mut [u8]) {
     let (block_bytes, block_shift) = (layout.block_bytes(), (layout.block / UNIT).ilog2());
     vectorized!(instructions, s => for first in (0..SPAN).step_by(LINE) {
         for (index, lines) in lines_of(s, codes, first).as_chunks().0.iter().enumerate() {
             let unit = first / UNIT + index;
             let block = unit >> block_shift;
-            let at = block * block_bytes + layout.planes_at(unit - (block << block_shift), vector);
+            let at = block * block_bytes + layout.codes_at(unit - (block << block_shift), vector);
             let Some(out) = out.get_mut(at..) else { return };
-            match layout.planes {
-                [1, 0] => write_unit::<_, 1, 0>(s, lines, out),
-                [2, 0] => write_unit::<_, 2, 0>(s, lines, out),
-                [2, 1] => write_unit::<_, 2, 1>(s, lines, out),
-                [4, 0] => write_unit::<_, 4, 0>(s, lines, out),
-                [4, 1] => write_unit::<_, 4, 1>(s, lines, out),
-                [4, 2] => write_unit::<_, 4, 2>(s, lines, out),
-                _ => write_unit::<_, 8, 0>(s, lines, out),
+            match layout.bits {
+                1 => write_unit::<_, 1>(s, lines, out),
+                2 => write_unit::<_, 2>(s, lines, out),
+                3 => write_unit::<_, 3>(s, lines, out),
+                4 => write_unit::<_, 4>(s, lines, out),
+                5 => write_unit::<_, 5>(s, lines, out),
+                6 => write_unit::<_, 6>(s, lines, out),
+                _ => write_unit::<_, 8>(s, lines, out),
             }
         }
     });
@@ -181,22 +179,18 @@ fn lines_of<S: Simd>(s: S, codes: &Codes, first: usize) -> [S::Ints; LANES] {
 }
 
 #[inline(always)]
-fn write_unit<S: Simd, const LOW: usize, const HIGH: usize>(
-    s: S,
-    lines: &[S::Ints; UNIT / 4],
-    out: &mut [u8],
-) {
-    let (low, high) = out.as_chunks_mut().0[..LOW + HIGH].split_at_mut(LOW);
-    for (plane, from, width) in [(low, 0, LOW), (high, LOW, HIGH)] {
-        let mask = s.splat_int((EACH_BYTE * ((1 << width) - 1)) as i32);
-        for index in 0..width {
-            let mut merged = s.splat_int(0);
-            for layer in 0..8 / width {
-                let bits = s.and(s.shift_right(lines[index * 8 / width + layer], from), mask);
-                merged = s.or(merged, s.shift_left(bits, layer * width));
+fn write_unit<S: Simd, const BITS: usize>(s: S, lines: &[S::Ints; UNIT / 4], out: &mut [u8]) {
+    let mut merged = [s.splat_int(0); BITS];
+    unroll!(line < UNIT / 4, {
+        unroll!(index < BitField::MOST, {
+            if let Some(field) = BitField::of(BITS, line, index) {
+                merged[field.at / LINE] =
+                    s.or(merged[field.at / LINE], field.reversed().extract(s, lines[line]));
             }
-            plane[index] = s.to_bytes(merged);
-        }
+        });
+    });
+    for (out, merged) in out.as_chunks_mut().0[..BITS].iter_mut().zip(merged) {
+        *out = s.to_bytes(merged);
     }
 }
 
@@ -227,14 +221,13 @@ fn unpack_blocks<const ID: u32>(dtype: DType, panel: &[u8], lane: usize, out: &m
             }
         }
         for (index, four) in block.codes[..layout.block].as_chunks_mut().0.iter_mut().enumerate() {
-            let planes = &bytes[layout.planes_at(index / 8, lane / LANES) + 4 * (lane % LANES)..];
-            let part = |plane: usize| {
-                let (at, bit) = layout.locate(plane, index % 8);
-                let word = u32::from_le_bytes(pod_read_unaligned(&planes[at..][..4]));
-                word >> bit & (EACH_BYTE * ((1 << layout.planes[plane]) - 1))
-            };
-            let high = if layout.planes[1] > 0 { part(1) << layout.planes[0] } else { 0 };
-            *four = (part(0) | high).to_le_bytes();
+            let codes = &bytes[layout.codes_at(index / 8, lane / LANES) + 4 * (lane % LANES)..];
+            let fields = (0..BitField::MOST).filter_map(|field| BitField::of(layout.bits, index % 8, field));
+            let parts = fields.map(|field| {
+                let word = u32::from_le_bytes(pod_read_unaligned(&codes[field.at..][..4]));
+                (word >> field.from & field.mask()) << field.to
+            });
+            *four = parts.sum::<u32>().to_le_bytes();
         }
         coding.decode(&block, out);
     }

@@ -31,7 +31,7 @@ impl Simd for Portable {
     type Floats = Floats;
     type Ints = Ints;
 
-    const TILE_ROWS: usize = 2;
+    const TILE_ROWS: usize = 1;
     const TILE_VECTORS: usize = 1;
     const DOT: Dot = Dot::Wide;
     const EXPANDS: bool = false;

@@ -201,7 +201,7 @@ unsafe fn quantized<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool
             let (layout, mut tile) = (const { Layout::of_id(ID) }, *tile);
             let mut totals = tile.first_sums::<S, T>(s);
             let stored = Weights::<S, ID, EXPANDED>::stored(dtype);
-            let (parts, head_lines) = (stored.block / layout.block, stored.planes_at(0, 0) / LINE);
+            let (parts, head_lines) = (stored.block / layout.block, stored.codes_at(0, 0) / LINE);
             let bytes =
                 if EXPANDED { parts * Weights::<S, ID, EXPANDED>::BYTES } else { stored.block_bytes() };
             for outer in 0..tile.columns >> stored.block.trailing_zeros() {
@@ -247,7 +247,7 @@ impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, 
     /// Prefetches as much memory as one unit of weights takes.
     #[inline(always)]
     fn look_ahead(&self, tile: &mut Tile) {
-        let lines = VECTORS * (Self::LAYOUT.planes[0] + Self::LAYOUT.planes[1]);
+        let lines = VECTORS * Self::LAYOUT.bits;
         tile.look_ahead(lines, if EXPANDED { EXPANDING_TILES } else { 1 });
     }
 

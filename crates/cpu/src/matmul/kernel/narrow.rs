@@ -53,7 +53,10 @@ impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, 
                 for vector in 0..VECTORS {
                     // SAFETY: the line is one of the span's. A clipped type's block is a span, and its group a unit.
                     let (levels, factor) = unsafe {
-                        (self.weights.operand_at(line.into(), vector), self.weights.factor(unit.into(), vector))
+                        (
+                            self.weights.operand_at(line.into(), vector),
+                            self.weights.factor(unit.into(), vector),
+                        )
                     };
                     sums[vector] = s.dot_halves(sums[vector], s.dot(s.splat_int(0), levels, word), factor);
                 }

@@ -5,8 +5,8 @@
 use riffle_formats::{DType, Float};
 
 use super::VECTORS;
+use crate::matmul::bit_field::BitField;
 use crate::matmul::layout::{Codes, Layout, UNIT};
-use crate::matmul::pack::EACH_BYTE;
 use crate::simd::{LANES, LINE, Math, Simd, unroll};
 
 /// Lines of codes in a unit.
@@ -34,6 +34,8 @@ impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
         Some(table) => less(table, if Self::SIGNED { Self::LAYOUT.offset as u8 } else { 0 }),
         None => [0; 16],
     };
+
+    const BIT_FIELDS: usize = if Self::LAYOUT.bits.is_power_of_two() { 1 } else { BitField::MOST };
 
     /// The slots of an expanded block: levels, the groups' factors, their mins, then the block's scales.
     const FACTORS_SLOT: usize = Self::LAYOUT.block / 4 * Self::PASSES;
@@ -68,14 +70,14 @@ impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
                     _ => first.read_shared(Float::F16),
                 }
             };
-            first.bytes = bytes.wrapping_add(stored.planes_at(0, 0) - Self::LAYOUT.planes_at(0, 0));
+            first.bytes = bytes.wrapping_add(stored.codes_at(0, 0) - Self::LAYOUT.codes_at(0, 0));
         }
         first
     }
 
     #[inline(always)]
     pub fn next_part(self) -> Self {
-        let step = if EXPANDED { Self::BYTES } else { Self::BYTES - Self::LAYOUT.planes_at(0, 0) };
+        let step = if EXPANDED { Self::BYTES } else { Self::BYTES - Self::LAYOUT.codes_at(0, 0) };
         Self { bytes: self.bytes.wrapping_add(step), ..self }
     }
 
@@ -241,19 +243,13 @@ impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
     /// A line of packed codes as levels, a byte each.
     #[inline(always)]
     unsafe fn levels(&self, unit: usize, vector: usize, line: usize) -> S::Ints {
-        let (s, layout) = (self.s, Self::LAYOUT);
-        let ([low, high], planes) = (layout.planes, layout.planes_at(unit, vector));
-        let (at, bit) = layout.locate(0, line);
-        // SAFETY: the layout puts this line's low plane there.
-        let mut codes =
-            self.bits(s.shift_right(s.load_bytes(unsafe { self.field(planes + at) }), bit), low, 0);
-        if const { Self::LAYOUT.planes[1] > 0 } {
-            let (at, bit) = layout.locate(1, line);
-            // SAFETY: and its high plane there.
-            let plane = s.load_bytes(unsafe { self.field(planes + at) });
-            let moved =
-                if bit < low { s.shift_left(plane, low - bit) } else { s.shift_right(plane, bit - low) };
-            codes = s.or(codes, self.bits(moved, high, low));
+        let (s, start) = (self.s, Self::LAYOUT.codes_at(unit, vector));
+        let mut codes = s.splat_int(0);
+        for index in 0..Self::BIT_FIELDS {
+            if let Some(field) = BitField::of(Self::LAYOUT.bits, line, index) {
+                // SAFETY: the layout puts this field there.
+                codes = s.or(codes, field.extract(s, s.load_bytes(unsafe { self.field(start + field.at) })));
+            }
         }
         if const { Self::LAYOUT.table.is_some() } {
             s.look_up(&Self::TABLE, codes)
@@ -262,12 +258,6 @@ impl<S: Simd, const ID: u32, const EXPANDED: bool> Weights<S, ID, EXPANDED> {
         } else {
             codes
         }
-    }
-
-    /// Keeps `width` bits of every byte, from bit `from` up.
-    #[inline(always)]
-    fn bits(&self, bytes: S::Ints, width: usize, from: usize) -> S::Ints {
-        self.s.and(bytes, self.s.splat_int(((EACH_BYTE * ((1 << width) - 1)) << from) as i32))
     }
 }
 

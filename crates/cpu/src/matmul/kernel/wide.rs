@@ -9,21 +9,23 @@ use crate::simd::{Math, Simd, unroll};
 impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, ID, T, EXPANDED> {
     #[inline(always)]
     pub(super) unsafe fn add_wide(&self, tile: &mut Tile, totals: &mut Sums<S, T>) {
-        let mut sums = [[self.s.zero(); T]; VECTORS];
-        for unit in 0..Self::LAYOUT.block / UNIT {
-            self.look_ahead(tile);
-            unroll!(turn < VECTORS / S::TILE_VECTORS, at most 2, {
+        unroll!(turn < VECTORS / S::TILE_VECTORS, at most 2, {
+            let (first, mut sums) = (turn * S::TILE_VECTORS, [[self.s.zero(); T]; VECTORS]);
+            for unit in 0..Self::LAYOUT.block / UNIT {
+                if turn == 0 {
+                    self.look_ahead(tile);
+                }
                 unroll!(part < UNIT / Self::LAYOUT.group, {
                     // SAFETY: the group is one of this block's.
-                    unsafe { self.add_wide_group(unit, part, turn * S::TILE_VECTORS, &mut sums) };
+                    unsafe { self.add_wide_group(unit, part, first, &mut sums) };
                 });
-            });
-        }
-        for vector in 0..VECTORS {
-            for row in 0..T {
-                self.add_to_total(row, sums[vector][row], &mut totals[vector][row]);
             }
-        }
+            for vector in first..first + S::TILE_VECTORS {
+                for row in 0..T {
+                    self.add_to_total(row, sums[vector][row], &mut totals[vector][row]);
+                }
+            }
+        });
     }
 
     /// Adds one group's products for `S::TILE_VECTORS` vectors of rows, starting at vector `first`.
