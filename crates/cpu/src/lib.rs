@@ -7,6 +7,7 @@
 
 mod attention;
 mod backend;
+mod balance;
 mod buffer;
 mod ceilings;
 mod cores;
@@ -23,6 +24,7 @@ mod simd;
 
 use riffle_ops::{Error, Result};
 
+pub use balance::{Balance, BalanceLog};
 use isa::Instructions;
 pub use isa::Isa;
 use memory::{Arena, Memory};
@@ -61,6 +63,15 @@ pub struct Cpu {
 
 impl Cpu {
     pub fn new(settings: Settings) -> Result<Self> {
+        Self::with_log(settings, None)
+    }
+
+    /// A back end that cuts its work up for `settings.threads`, but runs on the caller's thread and logs the balance.
+    pub fn simulated(settings: Settings, log: BalanceLog) -> Result<Self> {
+        Self::with_log(settings, Some(log))
+    }
+
+    fn with_log(settings: Settings, log: Option<BalanceLog>) -> Result<Self> {
         let Settings { threads, max_rows, isa } = settings;
         if !(1..=MAX_THREADS).contains(&threads) {
             return Err(Error::Unavailable(format!(
@@ -71,7 +82,7 @@ impl Cpu {
         let instructions =
             isa.detect().ok_or_else(|| Error::Unavailable(format!("this CPU does not have {isa}")))?;
         let mut arena = Arena::default();
-        let (pool, activations) = (ThreadPool::new(threads, &mut arena)?, arena.allocate(0)?);
+        let (pool, activations) = (ThreadPool::new(threads, log, &mut arena)?, arena.allocate(0)?);
         Ok(Self { isa, instructions, max_rows, pool, arena, activations, weight_bytes: 0, is_dry_run: false })
     }
 

@@ -14,6 +14,7 @@ use std::time::{Duration, Instant};
 
 use riffle_ops::{Error, Result};
 
+use crate::balance::BalanceLog;
 use crate::memory::{Arena, Memory, SharedSlice};
 use crate::qos;
 
@@ -51,11 +52,13 @@ unsafe impl Sync for Shared {}
 pub struct ThreadPool {
     shared: Arc<Shared>,
     workers: Vec<JoinHandle<()>>,
+    /// If the threads are only simulated.
+    log: Option<BalanceLog>,
 }
 
 impl ThreadPool {
     /// The caller counts as one of the threads.
-    pub fn new(threads: usize, arena: &mut Arena) -> Result<Self> {
+    pub fn new(threads: usize, log: Option<BalanceLog>, arena: &mut Arena) -> Result<Self> {
         let queue =
             |_| Ok(WorkerQueue { next: 0.into(), end: 0.into(), scratch: Mutex::new(arena.allocate(0)?) });
         let shared = Shared {
@@ -65,9 +68,9 @@ impl ThreadPool {
             panicked: false.into(),
             closing: false.into(),
         };
-        let mut pool = Self { shared: Arc::new(shared), workers: Vec::new() };
+        let mut pool = Self { shared: Arc::new(shared), workers: Vec::new(), log };
         let (started, starts) = mpsc::channel::<()>();
-        for index in 1..threads {
+        for index in 1..if pool.log.is_some() { 1 } else { threads } {
             let (shared, started) = (pool.shared.clone(), started.clone());
             let worker = thread::Builder::new().name(format!("riffle-cpu-{index}")).spawn(move || {
                 qos::raise();
@@ -111,13 +114,22 @@ impl ThreadPool {
         // The caller works too, and need not be the thread that made the pool.
         qos::raise();
         let shared = &*self.shared;
+        let threads = shared.queues.len();
+        let shares = (0..threads).map(|index| tasks * index / threads..tasks * (index + 1) / threads);
         if tasks <= 1 || self.workers.is_empty() {
             let mut scratch = shared.queues[0].scratch.lock().unwrap_or_else(PoisonError::into_inner);
-            return (0..tasks).for_each(|task| work(task, &mut scratch));
+            return match &self.log {
+                Some(log) if tasks > 1 => log.simulate(shares.collect(), |task| {
+                    let began = Instant::now();
+                    work(task, &mut scratch);
+                    began.elapsed()
+                }),
+                _ => (0..tasks).for_each(|task| work(task, &mut scratch)),
+            };
         }
-        for (index, queue) in shared.queues.iter().enumerate() {
-            queue.next.store(tasks * index / shared.queues.len(), Relaxed);
-            queue.end.store(tasks * (index + 1) / shared.queues.len(), Relaxed);
+        for (queue, share) in shared.queues.iter().zip(shares) {
+            queue.next.store(share.start, Relaxed);
+            queue.end.store(share.end, Relaxed);
         }
         // SAFETY: the job is closed and has no active thread, and is so again before `work` goes out of
         // scope.
@@ -202,7 +214,7 @@ mod tests {
 
     #[test]
     fn every_task_runs_once_even_after_a_panic() {
-        let mut pool = ThreadPool::new(5, &mut Arena::default()).unwrap();
+        let mut pool = ThreadPool::new(5, None, &mut Arena::default()).unwrap();
         for tasks in (0..40).cycle().take(2000) {
             let mut runs = vec![0; tasks];
             pool.each(&mut runs, |_, count| *count += 1);
@@ -217,7 +229,7 @@ mod tests {
     #[cfg(target_os = "macos")]
     #[test]
     fn every_thread_that_takes_a_task_has_the_qos_class() {
-        let mut pool = ThreadPool::new(3, &mut Arena::default()).unwrap();
+        let mut pool = ThreadPool::new(3, None, &mut Arena::default()).unwrap();
         pool.run(300, |_, _| {
             let (mut class, mut priority) = (libc::qos_class_t::QOS_CLASS_UNSPECIFIED, 0);
             // SAFETY: both pointers are to live values of the types that it writes.

@@ -50,6 +50,12 @@ impl Test {
         }
     }
 
+    pub(super) fn run(self, driver: &mut Driver, depth: usize) -> Result<Duration> {
+        let draft = driver.model.draft().filter(|_| matches!(self, Self::Round));
+        let proposal = draft.map(|draft| driver.time_draft(draft, depth)).transpose()?;
+        Ok(proposal.unwrap_or_default() + driver.time(self.work(), depth)?)
+    }
+
     fn rows(self) -> usize {
         self.work().steps().iter().map(|(rows, _)| rows).sum()
     }
@@ -162,9 +168,7 @@ impl<'a> Timer<'a> {
     }
 
     pub(super) fn run(&mut self, test: Test, depth: usize) -> Result<Duration> {
-        let draft = self.driver.model.draft().filter(|_| matches!(test, Test::Round));
-        let proposal = draft.map(|draft| self.driver.time_draft(draft, depth)).transpose()?;
-        Ok(proposal.unwrap_or_default() + self.driver.time(test.work(), depth)?)
+        test.run(&mut self.driver, depth)
     }
 
     fn cost(&self, test: Test, depth: usize) -> Cost {

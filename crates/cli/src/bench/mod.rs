@@ -1,5 +1,6 @@
 //! `riffle bench`: the speed of the model's steps alone, with no scheduler, sampler or tokenizer.
 
+mod balance;
 mod driver;
 mod image;
 pub mod lines;
@@ -37,6 +38,9 @@ pub struct Args {
     /// Only this many of a synthetic model's layers
     #[arg(long, value_name = "N", conflicts_with = "model", value_parser = values::count(4..=64))]
     layers: Option<usize>,
+    /// Instead of timing a synthetic model, simulate how its steps would divide over these counts of CPU threads
+    #[arg(long, value_name = "LIST", conflicts_with = "model", value_delimiter = ',', value_parser = values::count(1..=1024))]
+    simulate_threads: Vec<usize>,
     /// Tokens to prefill; 0 leaves prefill out
     #[arg(long, value_name = "TOKENS", default_value = "512", value_parser = values::tokens(0..=MAX_CONTEXT))]
     prompt_tokens: usize,

@@ -10,6 +10,7 @@ use riffle_doctor::{Geometry, Synthetic};
 use riffle_model::ModelSpec;
 
 use super::Args;
+use super::balance::Simulation;
 use super::lines::{self, DEPTHS, Line, Test, Timer};
 use crate::gpu;
 
@@ -33,6 +34,10 @@ pub fn bench(geometry: Geometry, args: &Args) -> Result<()> {
     ensure!(layers <= geometry.layers, "--layers is {layers}, but {} has {}", geometry.name, geometry.layers);
     let (synthetic, format) = (Synthetic::new(geometry.with_layers(layers)), options.kv_format);
     let spec = synthetic.spec();
+    if !args.simulate_threads.is_empty() {
+        let mut cpu = Hardware::choose(&options.hardware.without_gpu(), &spec, format)?;
+        return report(&synthetic, spec, &mut cpu, format, args);
+    }
     let mut hardware = Hardware::choose(&options.hardware, &spec, format)?;
     report(&synthetic, spec, &mut hardware, format, args)?;
     if let Some(portable) =
@@ -94,17 +99,24 @@ fn report(
     );
     hardware.log();
 
+    let table: Vec<_> =
+        depths.iter().flat_map(|&depth| tests.iter().map(move |&test| (test, depth))).collect();
     let mut out = io::stdout();
+    if !args.simulate_threads.is_empty() {
+        let simulation =
+            Simulation { hardware, spec: &spec, capacity, format, table: &table, rounds: args.rounds };
+        writeln!(out, "{synthetic}")?;
+        return simulation.report(&args.simulate_threads);
+    }
     let ceilings = hardware.ceilings()?;
     writeln!(out, "{synthetic} on {hardware}\nceilings: {}\n{}", lines::describe(ceilings), Line::HEADING)?;
     let model = hardware.load(&spec, capacity, format)?;
     drop(spec);
     let mut timer = Timer::new(model, synthetic, format, ceilings)?;
-    let table = || depths.iter().flat_map(|&depth| tests.iter().map(move |&test| (test, depth)));
-    for (test, depth) in table() {
+    for &(test, depth) in &table {
         writeln!(out, "{}", timer.time(test, depth, args.rounds)?)?;
     }
-    table().try_for_each(|(test, depth)| {
+    table.into_iter().try_for_each(|(test, depth)| {
         let (name, steps) = (format!("{test} at depth {depth}"), test.work().steps().len());
         gpu::profile(&mut out, hardware, &name, steps, || timer.run(test, depth).map(drop))
     })

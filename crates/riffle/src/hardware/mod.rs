@@ -11,6 +11,7 @@ use std::fmt;
 
 use anyhow::Context;
 use riffle_cpu::Cpu;
+pub use riffle_cpu::{Balance, BalanceLog};
 use riffle_engine::DeviceBudget;
 use riffle_model::{Capacity, MemoryEstimate, Model, ModelSpec, StateSize};
 use riffle_ops::{Backend, Ceilings};
@@ -161,6 +162,20 @@ impl Hardware {
     pub fn load(&self, spec: &ModelSpec, capacity: Capacity, format: KvFormat) -> Result<Box<dyn Model>> {
         let load = || with_backend!(self, capacity.rows, backend, backend => Ok(spec.load(backend, capacity, format)?));
         load().map_err(Error::loading)
+    }
+
+    /// Loads the weights on a CPU whose `threads` are only simulated, with a log of how its work divides over them.
+    pub fn load_simulated(
+        &self,
+        threads: usize,
+        spec: &ModelSpec,
+        capacity: Capacity,
+        format: KvFormat,
+    ) -> Result<(Box<dyn Model>, BalanceLog)> {
+        let (settings, log) =
+            (riffle_cpu::Settings { threads, max_rows: capacity.rows, ..self.cpu }, BalanceLog::default());
+        let load = || Ok(spec.load(Cpu::simulated(settings, log.clone())?, capacity, format)?);
+        Ok((load().map_err(Error::loading)?, log))
     }
 
     pub(crate) fn describe_backend(&self) -> anyhow::Result<String> {
