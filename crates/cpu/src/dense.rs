@@ -50,38 +50,26 @@ pub type Strip<E> = [[E; LANES]; PANEL / LANES];
 /// A panel of outputs for each of `T` rows, as `[vector][row]`.
 pub type Sums<S, const T: usize> = [[<S as Simd>::Floats; T]; PANEL / LANES];
 
-/// `sums[row] += Σᵢ x[row][i] · strips[i]`, in order of `i`.
+/// How many times `T` rows go over a panel. Each turn takes as many vectors of outputs as have room for their sums in the
+/// registers, and callers keep the other sums in memory meanwhile: the compiler would spill them inside the loop.
+pub const fn turns<S: Simd, const T: usize>() -> usize {
+    if T * PANEL / LANES <= S::TILE_ROWS * S::TILE_VECTORS { 1 } else { PANEL / LANES }
+}
+
+#[inline(always)]
+pub fn vectors_of<S: Simd, const T: usize>(turn: usize) -> Range<usize> {
+    let count = PANEL / LANES / turns::<S, T>();
+    turn * count..(turn + 1) * count
+}
+
+/// `sums[row] += Σᵢ x[row][i] · strips[i]`, in order of `i`, for some vectors of outputs.
 #[inline(always)]
 pub fn accumulate<S: Simd, E: Element, const T: usize>(
     s: S,
     strips: &[Strip<E>],
     x: &[&[f32]; T],
-    sums: &mut Sums<S, T>,
-) {
-    accumulate_vectors(s, strips, x, sums, 0..S::TILE_VECTORS);
-    if S::TILE_VECTORS == 1 {
-        accumulate_vectors(s, strips, x, sums, 1..2);
-    }
-}
-
-/// As [`accumulate`], for the first vector of outputs alone.
-#[inline(always)]
-pub fn accumulate_first<S: Simd, E: Element, const T: usize>(
-    s: S,
-    strips: &[Strip<E>],
-    x: &[&[f32]; T],
-    sums: &mut Sums<S, T>,
-) {
-    accumulate_vectors(s, strips, x, sums, 0..1);
-}
-
-#[inline(always)]
-fn accumulate_vectors<S: Simd, E: Element, const T: usize>(
-    s: S,
-    strips: &[Strip<E>],
-    x: &[&[f32]; T],
-    sums: &mut Sums<S, T>,
     vectors: Range<usize>,
+    sums: &mut Sums<S, T>,
 ) {
     let mut x = *x;
     for row in &mut x {

@@ -1,5 +1,6 @@
 //! Attention over a segment of F32 or BF16 keys and values, a few queries at a time.
 
+use std::array::from_fn;
 use std::ops::Range;
 
 use bytemuck::cast_slice;
@@ -7,8 +8,8 @@ use bytemuck::cast_slice;
 use super::format::{TILE, VECTORS, tile_bytes};
 use super::segment::{SEGMENT, Segment, even_parts, pages_of};
 use super::softmax::{PartialSoftmax, softmax};
-use crate::dense::{Element, Strip, accumulate, accumulate_first};
-use crate::simd::{LANES, LINE, Math, Simd, prefetch, with_rows};
+use crate::dense::{Element, Strip, accumulate, turns, vectors_of};
+use crate::simd::{LANES, LINE, Math, Simd, prefetch, unroll, with_rows};
 
 /// Folds the segment into each query's partial softmax.
 pub fn attend<S: Simd, E: Element>(s: S, segment: &Segment, partials: &mut [f32]) {
@@ -45,7 +46,15 @@ impl QueryTile<'_> {
                     let visible = (self.segment.visible)(self.first + row);
                     softmax(s, &mut weights[row][..keys.end.next_multiple_of(TILE)], &visible, partial);
                 }
-                self.add_values::<S, E, T>(s, &weights, &keys, partials);
+                for part in 0..self.segment.parts() {
+                    if self.segment.used - part * TILE <= LANES {
+                        self.add_values::<S, E, T>(s, &weights, &keys, part, 0..1, partials);
+                        continue;
+                    }
+                    unroll!(turn < turns::<S, T>(), at most 2, {
+                        self.add_values::<S, E, T>(s, &weights, &keys, part, vectors_of::<S, T>(turn), partials);
+                    });
+                }
             },
         );
     }
@@ -67,55 +76,52 @@ impl QueryTile<'_> {
     ) {
         let segment = self.segment;
         for page in pages_of(keys) {
-            let mut scores = [[s.zero(); T]; VECTORS];
-            for part in 0..segment.parts() {
-                self.prefetch(segment.pages[page], segment.parts() + part);
-                let mut x = [&[][..]; T];
-                for row in 0..T {
-                    x[row] = &segment.queries[(self.first + row) * segment.dim + part * TILE..][..TILE];
+            unroll!(turn < turns::<S, T>(), at most 2, {
+                let (vectors, mut scores) = (vectors_of::<S, T>(turn), [[s.zero(); T]; VECTORS]);
+                for part in 0..segment.parts() {
+                    if turn == 0 {
+                        self.prefetch(segment.pages[page], segment.parts() + part);
+                    }
+                    let x = from_fn(|row| &segment.queries[(self.first + row) * segment.dim + part * TILE..][..TILE]);
+                    let strips: &[Strip<E>] = cast_slice(segment.tile(page, part));
+                    let strips = &strips[..TILE.min(segment.used - part * TILE)];
+                    accumulate(s, strips, &x, vectors.clone(), &mut scores);
                 }
-                let strips: &[Strip<E>] = cast_slice(segment.tile(page, part));
-                accumulate(s, &strips[..TILE.min(segment.used - part * TILE)], &x, &mut scores);
-            }
-            for vector in 0..VECTORS {
-                for row in 0..T {
-                    s.write(&mut out[row], page * TILE + vector * LANES, scores[vector][row]);
+                for vector in vectors {
+                    for row in 0..T {
+                        s.write(&mut out[row], page * TILE + vector * LANES, scores[vector][row]);
+                    }
                 }
-            }
+            });
         }
     }
 
+    /// Adds some vectors of one part of the values.
     #[inline(always)]
     fn add_values<S: Simd, E: Element, const T: usize>(
         &self,
         s: S,
         weights: &[[f32; SEGMENT]; T],
         keys: &Range<usize>,
+        part: usize,
+        vectors: Range<usize>,
         partials: &mut [f32],
     ) {
         let (segment, stride) = (self.segment, PartialSoftmax::len(self.segment.dim));
-        for part in 0..segment.parts() {
-            let mut sums = [[s.zero(); T]; VECTORS];
-            for page in pages_of(keys) {
+        let mut sums = [[s.zero(); T]; VECTORS];
+        for page in pages_of(keys) {
+            if vectors.start == 0 {
                 self.prefetch(segment.next_pages[page], part);
-                let mut x = [&[][..]; T];
-                for row in 0..T {
-                    x[row] = &weights[row][page * TILE..][..TILE];
-                }
-                let strips: &[Strip<E>] = cast_slice(segment.tile(page, segment.parts() + part));
-                let strips = &strips[..TILE.min(keys.end - page * TILE)];
-                if segment.used - part * TILE <= LANES {
-                    accumulate_first(s, strips, &x, &mut sums);
-                } else {
-                    accumulate(s, strips, &x, &mut sums);
-                }
             }
-            for row in 0..T {
-                let out = &mut partials[row * stride + part * TILE..][..TILE];
-                for vector in 0..VECTORS {
-                    let total = s.add(s.read(out, vector * LANES), sums[vector][row]);
-                    s.write(out, vector * LANES, total);
-                }
+            let x = from_fn(|row| &weights[row][page * TILE..][..TILE]);
+            let strips: &[Strip<E>] = cast_slice(segment.tile(page, segment.parts() + part));
+            accumulate(s, &strips[..TILE.min(keys.end - page * TILE)], &x, vectors.clone(), &mut sums);
+        }
+        for row in 0..T {
+            let out = &mut partials[row * stride + part * TILE..][..TILE];
+            for vector in vectors.clone() {
+                let total = s.add(s.read(out, vector * LANES), sums[vector][row]);
+                s.write(out, vector * LANES, total);
             }
         }
     }

@@ -1,4 +1,4 @@
-//! All of a DeltaNet layer for one key head of one sequence: convolution, recurrence and gated norm.
+//! All of a DeltaNet layer for some value heads of one key head of one sequence: convolution, recurrence and gated norm.
 
 use std::ops::Range;
 
@@ -16,8 +16,8 @@ const RUN_ROWS: usize = 64;
 /// How many rows ahead the inputs are prefetched: rows are too far apart for the hardware prefetcher.
 const PREFETCH_ROWS: usize = 8;
 
-/// A key head's share of a state: the recurrent state matrix of each of its value heads, then the
-/// convolution's last inputs for its query, its key and each of its values, each as `[conv_taps - 1, dim]`.
+/// A key head's share of a state: the convolution's last inputs for its query and for its key, and then for each of its
+/// value heads the recurrent state matrix and the last inputs for its value. Inputs are `[conv_taps - 1, dim]`.
 #[derive(Clone, Copy)]
 pub struct HeadLayout {
     pub shape: DeltaShape,
@@ -31,17 +31,21 @@ impl HeadLayout {
         Self { shape, key_dim, value_dim }
     }
 
-    fn value_heads(&self) -> usize {
+    pub fn value_heads(&self) -> usize {
         self.shape.value_heads / self.shape.key_heads
     }
 
-    fn memories_len(&self) -> usize {
-        self.value_heads() * self.key_dim * self.value_dim
+    /// The part of the state that a key head's value heads share.
+    pub fn shared_len(&self) -> usize {
+        2 * (self.shape.conv_taps - 1) * self.key_dim
+    }
+
+    pub fn value_head_len(&self) -> usize {
+        (self.key_dim + self.shape.conv_taps - 1) * self.value_dim
     }
 
     pub fn state_len(&self) -> usize {
-        self.memories_len()
-            + (self.shape.conv_taps - 1) * (2 * self.key_dim + self.value_heads() * self.value_dim)
+        self.shared_len() + self.value_heads() * self.value_head_len()
     }
 
     fn window_rows(&self) -> usize {
@@ -53,9 +57,9 @@ impl HeadLayout {
     }
 }
 
-pub struct Head<'a> {
+/// One layer's weights and buffers.
+pub struct Layer<'a> {
     pub layout: HeadLayout,
-    pub key_head: usize,
     pub weights: &'a DeltaWeights<Cpu>,
     /// The mixed inputs, alpha and beta.
     pub inputs: [&'a Buffer; 3],
@@ -63,20 +67,32 @@ pub struct Head<'a> {
     pub output: Option<(&'a Buffer, SharedRows<'a>)>,
 }
 
+pub struct Head<'a> {
+    pub key_head: usize,
+    /// The first of the key head's value heads to run.
+    pub first: usize,
+    pub layer: &'a Layer<'a>,
+}
+
 impl Head<'_> {
+    /// `states` is the part of the state that the value heads share, and the states of those to run.
+    ///
     /// # Safety
-    /// Nothing else may use the outputs of this head's value heads in these rows.
+    /// Nothing else may use the outputs of those value heads in these rows.
     #[inline(always)]
-    pub unsafe fn run<S: Simd>(&self, s: S, rows: Range<usize>, state: &mut [f32], scratch: &mut [f32]) {
-        let HeadLayout { shape, key_dim, value_dim } = self.layout;
-        let (memories, histories) = state.split_at_mut(self.layout.memories_len());
-        let (query_history, histories) = histories.split_at_mut((shape.conv_taps - 1) * key_dim);
-        let (key_history, histories) = histories.split_at_mut(query_history.len());
-        let history_len = (shape.conv_taps - 1) * value_dim;
+    pub unsafe fn run<S: Simd>(
+        &self,
+        s: S,
+        rows: Range<usize>,
+        [shared, states]: [&mut [f32]; 2],
+        scratch: &mut [f32],
+    ) {
+        let HeadLayout { shape, key_dim, value_dim } = self.layer.layout;
+        let (query_history, key_history) = shared.split_at_mut(shared.len() / 2);
 
         for first in rows.clone().step_by(RUN_ROWS) {
             let rows = first..rows.end.min(first + RUN_ROWS);
-            let (queries, scratch) = scratch.split_at_mut(self.layout.window_rows() * key_dim);
+            let (queries, scratch) = scratch.split_at_mut(self.layer.layout.window_rows() * key_dim);
             let (keys, values) = scratch.split_at_mut(queries.len());
             let channels =
                 |start: usize, head: usize, dim: usize| start + head * dim..start + (head + 1) * dim;
@@ -94,10 +110,10 @@ impl Head<'_> {
             set_lengths(s, keys, key_dim, 1.0);
 
             let heads = (0..shape.value_heads).filter(|&head| shape.key_head(head) == self.key_head);
-            for (index, (head, memory)) in
-                heads.zip(memories.chunks_exact_mut(key_dim * value_dim)).enumerate()
+            for (head, state) in
+                heads.skip(self.first).zip(states.chunks_exact_mut(self.layer.layout.value_head_len()))
             {
-                let history = &mut histories[index * history_len..][..history_len];
+                let (memory, history) = state.split_at_mut(key_dim * value_dim);
                 let values = self.convolve(
                     s,
                     &rows,
@@ -119,10 +135,10 @@ impl Head<'_> {
     }
 
     fn gates(&self, row: usize, head: usize) -> [f32; 2] {
-        let [_, alpha, beta] = self.inputs;
-        let alpha = alpha.row(row)[head] + self.weights.alpha_bias[head];
+        let [_, alpha, beta] = self.layer.inputs;
+        let alpha = alpha.row(row)[head] + self.layer.weights.alpha_bias[head];
         let softplus = alpha.max(0.0) + (-alpha.abs()).exp().ln_1p();
-        [(self.weights.decay_rate[head] * softplus).exp(), rows::logistic(beta.row(row)[head])]
+        [(self.layer.weights.decay_rate[head] * softplus).exp(), rows::logistic(beta.row(row)[head])]
     }
 
     /// The causal convolution. Returns a padded row for each of `rows`, and advances `history` past them.
@@ -136,7 +152,7 @@ impl Head<'_> {
         history: &mut [f32],
         window: &'w mut [f32],
     ) -> &'w mut [f32] {
-        let (mixed, shape) = (self.inputs[0], self.layout.shape);
+        let (mixed, shape) = (self.layer.inputs[0], self.layer.layout.shape);
         let dim = channels.len().next_multiple_of(PANEL);
         let (window, len) = (&mut window[..history.len() + rows.len() * dim], rows.len() * dim);
         window[..history.len()].copy_from_slice(history);
@@ -150,7 +166,7 @@ impl Head<'_> {
         // In place: a row's oldest input is needed by no later row. The padding meets other channels'
         // weights, and stays 0.
         let (vectors, stride) = (window.as_chunks_mut().0, dim / LANES);
-        let (weights, weights_stride) = (&self.weights.conv[channels.start..], shape.channels());
+        let (weights, weights_stride) = (&self.layer.weights.conv[channels.start..], shape.channels());
         for first in (0..len / LANES).step_by(stride) {
             for vector in 0..channels.len().div_ceil(LANES) {
                 let mut sum = s.zero();
@@ -170,17 +186,17 @@ impl Head<'_> {
 
     #[inline(always)]
     unsafe fn write_outputs<S: Simd>(&self, s: S, rows: &Range<usize>, head: usize, readings: &[f32]) {
-        let Some((gates, out)) = self.output else { return };
-        let dim = self.layout.shape.value_dim;
+        let Some((gates, out)) = self.layer.output else { return };
+        let dim = self.layer.layout.shape.value_dim;
         let columns = head * dim..(head + 1) * dim;
-        for (row, reading) in rows.clone().zip(readings.chunks_exact(self.layout.value_dim)) {
+        for (row, reading) in rows.clone().zip(readings.chunks_exact(self.layer.layout.value_dim)) {
             prefetch_row(gates, row + PREFETCH_ROWS, &columns);
             // SAFETY: `run`'s caller keeps this head of this row exclusive.
             let (gates, out) =
                 (&gates.row(row)[columns.clone()], unsafe { out.part(row, columns.start, dim) });
-            let scale = s.splat(s.inverse_rms(&reading[..dim], self.weights.epsilon));
+            let scale = s.splat(s.inverse_rms(&reading[..dim], self.layer.weights.epsilon));
             for at in (0..dim).step_by(LANES) {
-                let normed = s.mul(s.mul(s.read(reading, at), scale), s.read(&self.weights.norm, at));
+                let normed = s.mul(s.mul(s.read(reading, at), scale), s.read(&self.layer.weights.norm, at));
                 s.write(out, at, s.mul(normed, s.silu(s.read(gates, at))));
             }
         }

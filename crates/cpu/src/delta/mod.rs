@@ -1,15 +1,16 @@
-//! Gated DeltaNet. A task is one key head of one sequence, so a layer needs a single barrier.
+//! Gated DeltaNet. A layer is one job, so it needs a single barrier.
 
 mod head;
+mod job;
 mod recurrence;
 
 use riffle_ops::{Backend, DeltaInputs, DeltaShape, DeltaWeights, Result, Step};
 
 use crate::Cpu;
 use crate::buffer::Buffer;
-use crate::isa::vectorized;
-use crate::memory::{Memory, SharedSlice};
-use head::{Head, HeadLayout};
+use crate::memory::Memory;
+use head::{HeadLayout, Layer};
+use job::Rows;
 
 pub struct DeltaStates {
     layout: HeadLayout,
@@ -33,6 +34,7 @@ impl DeltaStates {
     ) -> Result<Self> {
         let layout = HeadLayout::new(shape);
         cpu.pool.reserve(layout.scratch_len() + layout.state_len(), &mut cpu.arena)?;
+        cpu.arena.grow(&mut cpu.activations, slots.saturating_mul(shape.key_heads * layout.shared_len()))?;
         let states = cpu.arena.allocate(slots.saturating_mul(state_len(shape)))?;
         let mut buffer = |width| cpu.buffer(speculative_rows, width);
         let rollback_buffers = (0..slots)
@@ -58,28 +60,17 @@ impl DeltaStates {
         weights: &DeltaWeights<Cpu>,
         out: &mut Buffer,
     ) {
-        let (layout, instructions) = (self.layout, cpu.instructions);
-        let (key_heads, len) = (layout.shape.key_heads, layout.state_len());
+        let (layout, spans) = (self.layout, step.spans());
         assert!(inputs.mixed.rows() == step.tokens().len() && out.width() == layout.shape.value_width());
         out.set_rows(step.tokens().len());
         let (output, inputs) = (Some((inputs.gate, out.shared())), [inputs.mixed, inputs.alpha, inputs.beta]);
-        let (states, spans) = (SharedSlice::new(&mut self.states), step.spans());
-        cpu.pool.run(spans.len() * key_heads, |task, scratch| {
-            let (span, key_head) = (&spans[task % spans.len()], task / spans.len());
-            // SAFETY: a step has each slot once, and each of its key heads has one task.
-            let mut state = unsafe { states.part((span.slot * key_heads + key_head) * len, len) };
-            let (copy, scratch) = scratch.split_at_mut(len);
-            if span.past == 0 {
-                state.fill(0.0);
-            }
-            if span.speculative {
-                copy.copy_from_slice(state);
-                state = copy;
-            }
-            let head = Head { layout, key_head, weights, inputs, output };
-            // SAFETY: no other task has this key head in these rows.
-            vectorized!(instructions, s => unsafe { head.run(s, span.rows.clone(), state, scratch) });
+        let runs = spans.iter().map(|span| Rows {
+            slot: span.slot,
+            rows: span.rows.clone(),
+            starts: span.past == 0,
+            speculative: span.speculative,
         });
+        Layer { layout, weights, inputs, output }.run(cpu, &mut self.states, runs);
 
         for span in spans.iter().filter(|span| span.speculative) {
             for (buffer, input) in self.rollback_buffers[span.slot].iter_mut().zip(inputs) {
@@ -93,16 +84,14 @@ impl DeltaStates {
     }
 
     pub(crate) fn commit(&mut self, cpu: &mut Cpu, weights: &DeltaWeights<Cpu>, slot: usize, rows: usize) {
-        let (layout, instructions, len) = (self.layout, cpu.instructions, self.layout.state_len());
-        let (states, inputs) = (SharedSlice::new(&mut self.states), self.rollback_buffers[slot].each_ref());
+        let inputs = self.rollback_buffers[slot].each_ref();
         assert!(rows <= inputs[0].rows(), "the rollback buffer has fewer than {rows} rows");
-        cpu.pool.run(layout.shape.key_heads, |key_head, scratch| {
-            let head = Head { layout, key_head, weights, inputs, output: None };
-            // SAFETY: each key head has one task, and there are no outputs.
-            vectorized!(instructions, s => unsafe {
-                head.run(s, 0..rows, states.part((slot * layout.shape.key_heads + key_head) * len, len), scratch);
-            });
-        });
+        let run = Rows { slot, rows: 0..rows, starts: false, speculative: false };
+        Layer { layout: self.layout, weights, inputs, output: None }.run(
+            cpu,
+            &mut self.states,
+            [run].into_iter(),
+        );
         self.rollback_buffers[slot].iter_mut().for_each(|buffer| buffer.set_rows(0));
     }
 }

@@ -65,6 +65,10 @@ impl Matrix {
         matrix.rows().div_ceil(PANEL) * panel_bytes(matrix.dtype(), matrix.columns())
     }
 
+    pub(super) fn is_packed(&self) -> bool {
+        matches!(self.weights, WeightStorage::Packed(_))
+    }
+
     pub(super) fn panels(&self) -> usize {
         self.rows.div_ceil(PANEL)
     }

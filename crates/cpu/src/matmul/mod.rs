@@ -8,6 +8,7 @@ mod kernel;
 mod layout;
 mod matrix;
 mod pack;
+mod split;
 mod task;
 
 use std::sync::Arc;
@@ -22,7 +23,8 @@ use activations::ActivationFormat;
 use batch::{Batch, Input};
 pub use experts::ExpertScratch;
 pub use matrix::Matrix;
-use task::{TASK_PANELS, Task};
+use split::Split;
+use task::Task;
 
 /// The products of a call that can share a job.
 const JOB_PRODUCTS: usize = 4;
@@ -73,11 +75,12 @@ impl Cpu {
         activations::prepare(self, &mlp.gate, input.x, input.sources);
         let (all_panels, instructions, activations) =
             (mlp.gate.panels(), self.instructions, &*self.activations);
-        let per_task = self.panels_per_task(all_panels * input.batches.len());
-        let tasks = all_panels.div_ceil(per_task);
-        self.pool.run(tasks * input.batches.len(), |task, scratch| {
-            let (batch, first) = (&input.batches[task / tasks], task % tasks * per_task);
-            let panels = first..all_panels.min(first + per_task);
+        let split = Split::new(self.pool.threads(), all_panels, input.batches, mlp.gate.is_packed());
+        let columns = split.columns(all_panels);
+        self.pool.run(columns * split.parts(input.batches), |task, scratch| {
+            let (batch, panels) =
+                (&split.part(input.batches, task / columns), split.panels(task % columns, all_panels));
+            let first = panels.start;
             for (matrix, out) in products {
                 Task {
                     instructions,
@@ -98,10 +101,6 @@ impl Cpu {
                 rows::glu(s, mlp.activation, gate, up, 1.0);
             });
         });
-    }
-
-    fn panels_per_task(&self, panels: usize) -> usize {
-        (panels / (16 * self.pool.threads())).clamp(1, TASK_PANELS)
     }
 
     fn multiply_batches(&mut self, input: Input, products: &mut [(&Arc<Matrix>, &mut Buffer)], add: bool) {
@@ -133,17 +132,18 @@ impl Cpu {
     ) {
         let products = products.iter().flatten();
         let panels: usize = products.clone().map(|(matrix, _)| matrix.panels()).sum();
-        let per_task = self.panels_per_task(panels * batches.len());
-        let tasks: usize = products.clone().map(|(matrix, _)| matrix.panels().div_ceil(per_task)).sum();
+        let packed = products.clone().all(|(matrix, _)| matrix.is_packed());
+        let split = Split::new(self.pool.threads(), panels, batches, packed);
+        let columns: usize = products.clone().map(|(matrix, _)| split.columns(matrix.panels())).sum();
         let (instructions, activations) = (self.instructions, &*self.activations);
-        self.pool.run(tasks * batches.len(), |task, scratch| {
-            let (batch, mut index) = (&batches[task / tasks], task % tasks);
+        self.pool.run(columns * split.parts(batches), |task, scratch| {
+            let (batch, mut column) = (&split.part(batches, task / columns), task % columns);
             for &(matrix, out) in products.clone() {
-                if let Some(later) = index.checked_sub(matrix.panels().div_ceil(per_task)) {
-                    index = later;
+                if let Some(later) = column.checked_sub(split.columns(matrix.panels())) {
+                    column = later;
                     continue;
                 }
-                let panels = index * per_task..matrix.panels().min((index + 1) * per_task);
+                let panels = split.panels(column, matrix.panels());
                 return Task { instructions, matrix, panels, batch, activations, rows, out, add }
                     .run(scratch);
             }

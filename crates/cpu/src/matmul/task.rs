@@ -23,7 +23,7 @@ const PIECES_LEN: usize = 2 * MAX_PIECE_BYTES / size_of::<f32>();
 const PREFETCH_BYTES: usize = 8192;
 
 /// Rows whose activations and outputs for a piece of every panel stay in L2.
-const BLOCK_ROWS: usize = 128;
+pub const BLOCK_ROWS: usize = 128;
 
 const TASK_COLUMNS: usize = TASK_PANELS * PANEL;
 
@@ -118,7 +118,7 @@ impl<'a> Task<'a> {
     fn run_block<S: Simd>(&self, s: S, rows: Range<usize>, scratch: &mut [u8]) {
         let Matrix { dtype, columns, .. } = *self.matrix;
         let panel_size = panel_bytes(dtype, columns);
-        let streamed = rows.len() <= S::TILE_ROWS && matches!(self.matrix.weights, WeightStorage::Packed(_));
+        let streamed = rows.len() <= S::TILE_ROWS && self.matrix.is_packed();
         let expanded =
             kernel::expanded_columns::<S>(dtype).filter(|_| rows.len() >= EXPANDING_TILES * S::TILE_ROWS);
         let width = if streamed { columns } else { expanded.unwrap_or(piece_columns(dtype)) };

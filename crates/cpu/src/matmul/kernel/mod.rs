@@ -7,6 +7,7 @@ mod narrow;
 mod weights;
 mod wide;
 
+use std::ops::Range;
 use std::slice::from_raw_parts;
 use std::sync::atomic::{Ordering, compiler_fence};
 
@@ -15,9 +16,9 @@ use riffle_formats::DType;
 
 use super::activations::QuantizedSpan;
 use super::layout::{Layout, PIECE_BYTES, SPAN, UNIT, affine_id, with_dtype};
-use crate::dense::{Element, Strip, Sums, accumulate};
+use crate::dense::{Element, Strip, Sums, accumulate, turns, vectors_of};
 use crate::panel::PANEL;
-use crate::simd::{LANES, LINE, Math, Simd, prefetch, with_rows};
+use crate::simd::{LANES, LINE, Math, Simd, prefetch, unroll, with_rows};
 use weights::Weights;
 
 /// The fewest whole tiles of rows that pay for expanding their weights.
@@ -128,10 +129,10 @@ const fn representative(id: u32) -> u32 {
 
 impl Tile {
     #[inline(always)]
-    unsafe fn first_sums<S: Simd, const T: usize>(&self, s: S) -> Sums<S, T> {
+    unsafe fn first_sums<S: Simd, const T: usize>(&self, s: S, vectors: Range<usize>) -> Sums<S, T> {
         let mut sums = [[s.zero(); T]; VECTORS];
         if self.add {
-            for vector in 0..VECTORS {
+            for vector in vectors {
                 for row in 0..T {
                     // SAFETY: within the tile's outputs.
                     sums[vector][row] = s.load(unsafe { &*self.output(vector, row) });
@@ -142,8 +143,8 @@ impl Tile {
     }
 
     #[inline(always)]
-    unsafe fn store<S: Simd, const T: usize>(&self, s: S, sums: &Sums<S, T>) {
-        for vector in 0..VECTORS {
+    unsafe fn store<S: Simd, const T: usize>(&self, s: S, vectors: Range<usize>, sums: &Sums<S, T>) {
+        for vector in vectors {
             for row in 0..T {
                 // SAFETY: within the tile's outputs.
                 unsafe { *self.output(vector, row) = s.to_array(sums[vector][row]) };
@@ -168,23 +169,31 @@ impl Tile {
 unsafe fn floats<S: Simd, E: Element, const T: usize>(s: S, tile: &Tile) {
     /// Columns between two bursts of prefetches.
     const RUN: usize = 16;
+    /// Columns in a turn. Their weights are still in L1 for the next.
+    const TURN: usize = 128;
     // SAFETY: every access is within the tile, as `multiply`'s caller promises.
     s.vectorize(
         #[inline(always)]
         || unsafe {
             let mut tile = *tile;
-            let mut sums = tile.first_sums::<S, T>(s);
             let strips = from_raw_parts(tile.weights.cast::<Strip<E>>(), tile.columns);
-            for (index, strips) in strips.chunks(RUN).enumerate() {
-                tile.look_ahead(RUN * size_of::<Strip<E>>() / LINE, 1);
-                let first = tile.x.add(index * RUN / SPAN * tile.span_stride + index * RUN % SPAN);
-                let mut x = [&[][..]; T];
-                for row in 0..T {
-                    x[row] = from_raw_parts(first.add(row * SPAN), strips.len());
-                }
-                accumulate(s, strips, &x, &mut sums);
+            for (index, strips) in strips.chunks(TURN).enumerate() {
+                let first = tile.x.add(index * TURN / SPAN * tile.span_stride + index * TURN % SPAN);
+                unroll!(turn < turns::<S, T>(), at most 2, {
+                    let vectors = vectors_of::<S, T>(turn);
+                    let mut sums = tile.first_sums::<S, T>(s, vectors.clone());
+                    for (run, strips) in strips.chunks(RUN).enumerate() {
+                        tile.look_ahead(RUN * size_of::<Strip<E>>() / LINE / turns::<S, T>(), 1);
+                        let mut x = [&[][..]; T];
+                        for row in 0..T {
+                            x[row] = from_raw_parts(first.add(row * SPAN + run * RUN), strips.len());
+                        }
+                        accumulate(s, strips, &x, vectors.clone(), &mut sums);
+                    }
+                    tile.store(s, vectors, &sums);
+                });
+                tile.add = true;
             }
-            tile.store(s, &sums);
         },
     );
 }
@@ -199,7 +208,7 @@ unsafe fn quantized<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool
         #[inline(always)]
         || unsafe {
             let (layout, mut tile) = (const { Layout::of_id(ID) }, *tile);
-            let mut totals = tile.first_sums::<S, T>(s);
+            let mut totals = tile.first_sums::<S, T>(s, 0..VECTORS);
             let stored = Weights::<S, ID, EXPANDED>::stored(dtype);
             let (parts, head_lines) = (stored.block / layout.block, stored.codes_at(0, 0) / LINE);
             let bytes =
@@ -222,7 +231,7 @@ unsafe fn quantized<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool
                     weights = weights.next_part();
                 }
             }
-            tile.store(s, &totals);
+            tile.store(s, 0..VECTORS, &totals);
         },
     );
 }
