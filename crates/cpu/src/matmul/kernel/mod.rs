@@ -253,11 +253,19 @@ impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, 
     /// Lines of codes in a group.
     const LINES: usize = Self::LAYOUT.group / 4;
 
-    /// Prefetches as much memory as one unit of weights takes.
+    /// Prefetches as much memory as one unit of weights takes, and later the next tile's activations for the unit.
     #[inline(always)]
-    fn look_ahead(&self, tile: &mut Tile) {
-        let lines = VECTORS * Self::LAYOUT.bits;
-        tile.look_ahead(lines, if EXPANDED { EXPANDING_TILES } else { 1 });
+    fn look_ahead(&self, tile: &mut Tile, unit: usize, turn: usize) {
+        if turn == 0 {
+            tile.look_ahead(VECTORS * Self::LAYOUT.bits, if EXPANDED { EXPANDING_TILES } else { 1 });
+        }
+        if EXPANDED && turn + 1 == VECTORS / S::TILE_VECTORS {
+            // A line for each unit covers a record, and the first remainders after it.
+            let at = (self.within * Self::LAYOUT.block / UNIT + unit) * LINE;
+            for record in (0..T * Self::RECORDS).step_by(Self::RECORDS / Self::PASSES) {
+                prefetch(self.x.as_ptr_range().end.wrapping_add(record).wrapping_byte_add(at));
+            }
+        }
     }
 
     /// A row's activations from a line's first column on.

@@ -29,9 +29,7 @@ impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, 
                 let mut dots = remainders.map_or([[self.s.splat_int(0); T]; VECTORS], |sums| *sums);
                 for unit in 0..Self::LAYOUT.block / UNIT {
                     let mut factors = [self.s.splat_int(0); VECTORS];
-                    if turn == 0 {
-                        self.look_ahead(tile);
-                    }
+                    self.look_ahead(tile, unit, turn);
                     unroll!(run < Self::RUNS, {
                         self.add_run(unit, run * Self::RUN, first, &mut factors, &mut dots);
                     });

@@ -12,9 +12,7 @@ impl<S: Simd, const ID: u32, const T: usize, const EXPANDED: bool> Block<'_, S, 
         unroll!(turn < VECTORS / S::TILE_VECTORS, at most 2, {
             let (first, mut sums) = (turn * S::TILE_VECTORS, [[self.s.zero(); T]; VECTORS]);
             for unit in 0..Self::LAYOUT.block / UNIT {
-                if turn == 0 {
-                    self.look_ahead(tile);
-                }
+                self.look_ahead(tile, unit, turn);
                 unroll!(part < UNIT / Self::LAYOUT.group, {
                     // SAFETY: the group is one of this block's.
                     unsafe { self.add_wide_group(unit, part, first, &mut sums) };
