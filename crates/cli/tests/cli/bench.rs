@@ -63,6 +63,19 @@ fn a_synthetic_model_is_timed_at_two_depths_and_then_by_thread_count() {
 }
 
 #[test]
+fn simulated_threads_get_more_tasks_but_no_more_barriers() {
+    let args = "bench --synthetic 0.8b --layers 4 --depth 0 --rows 1 --prompt-tokens 0 --rounds 1 --simulate-threads 2,64";
+    let report = succeed(&Vec::from_iter(args.split(' ')), "").stdout;
+    let counts = |threads: &str| -> [usize; 2] {
+        let mut lines = report.lines().map(|line| Vec::from_iter(line.split_whitespace()));
+        let words = lines.find(|words| words.starts_with(&[threads, "1", "row", "0"])).expect(&report);
+        [4, 5].map(|column| words[column].parse().unwrap())
+    };
+    let ([barriers, tasks], [many_barriers, many_tasks]) = (counts("2"), counts("64"));
+    assert!(barriers > 0 && many_barriers == barriers && many_tasks > tasks, "{report}");
+}
+
+#[test]
 fn a_synthetic_model_refuses_what_it_cannot_do() {
     assert_fails(&mut riffle(&["bench", "--synthetic", "4b", "--layers", "40"]), "4b has 32");
     assert_fails(&mut riffle(&["bench", "--synthetic", "4b", "--repack", "off"]), "need a model's file");

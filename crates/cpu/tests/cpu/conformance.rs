@@ -36,7 +36,6 @@ on_every_isa!(
     row_operations,
     selection,
     attention,
-    head_sizes,
     delta_net,
     commit,
     activation_range

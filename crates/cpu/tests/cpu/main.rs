@@ -1,4 +1,5 @@
 //! The CPU back end through `Backend`.
 
+mod attention;
 mod conformance;
 mod mapped;
