@@ -14,7 +14,12 @@ pub const CACHE: Target = Target { seeds, words: Vec::new, mutate, check };
 /// Two namespaces have the same keys, with other contents. A name is its byte 32 times over.
 const OWN: u8 = 0xab;
 const OTHER: u8 = 0xcd;
-const KEYS: [u8; 3] = [0xe0, 0xe1, 0xe2];
+const KEYS: [u8; 4] = [0xe0, 0xe1, 0xe2, 0xe3];
+/// The first keys each start a file. The last follows the one before it in its file.
+const FILES: usize = 3;
+/// The header and the first two slots of the table, and where the payloads start.
+const USED_HEAD: usize = 192;
+const PAYLOADS: usize = 4160;
 const ACCIDENTS: u8 = 11;
 const MAX_ACCIDENTS: usize = 16;
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -41,11 +46,13 @@ fn open(directory: &Path, namespace: u8) -> Disk {
 }
 
 fn store(disk: &Disk, namespace: u8) {
-    assert!(KEYS.iter().all(|&key| disk.put([key; 32], payload(namespace, key))));
+    for (index, key) in KEYS.into_iter().enumerate() {
+        assert!(disk.put([key; 32], payload(namespace, key), (index >= FILES).then_some([key - 1; 32])));
+    }
     disk.flush(PATIENCE);
 }
 
-fn read(disk: &Disk) -> [bool; 3] {
+fn read(disk: &Disk) -> [bool; 4] {
     KEYS.map(|key| {
         let mut bytes = vec![0; 7];
         let is_found = disk.read(&[key; 32], &mut bytes);
@@ -54,12 +61,13 @@ fn read(disk: &Disk) -> [bool; 3] {
     })
 }
 
-/// The cache's own blobs, the other namespace's, and the ledger.
+/// The cache's own files, the other namespace's, and the ledger.
 fn files(directory: &Path) -> Vec<PathBuf> {
     let name = |byte: u8| format!("{byte:02x}").repeat(32);
-    let blobs =
-        [OWN, OTHER].map(|namespace| KEYS.map(|key| format!("{}/{}.riffle", name(namespace), name(key))));
-    blobs.concat().into_iter().chain(["riffle.ledger".into()]).map(|file| directory.join(file)).collect()
+    let segments = [OWN, OTHER].into_iter().flat_map(|namespace| {
+        KEYS[..FILES].iter().map(move |&key| format!("{}/{}.riffle", name(namespace), name(key)))
+    });
+    segments.chain(["riffle.ledger".into()]).map(|file| directory.join(file)).collect()
 }
 
 /// The cache may have deleted any file by now.
@@ -107,18 +115,19 @@ fn check(input: &[u8]) -> bool {
             2 => disk = restart(disk),
             corruption => {
                 is_damaged[file] = true;
-                damage(corruption, &files[file], at.into(), byte, &files);
+                let at = usize::from(at).checked_sub(USED_HEAD).map_or(at.into(), |rest| PAYLOADS + 4 * rest);
+                damage(corruption, &files[file], at, byte, &files);
             }
         }
     }
     disk = restart(disk);
     let found = read(&disk);
     assert!(
-        found.iter().zip(is_damaged).all(|(&is_found, is_damaged)| is_found || is_damaged),
+        (0..KEYS.len()).all(|index| found[index] || is_damaged[index.min(FILES - 1)]),
         "a sound blob is lost"
     );
     disk = restart(disk);
     store(&disk, OWN);
-    assert_eq!(read(&disk), [true; 3], "a lost blob cannot be stored again");
+    assert_eq!(read(&disk), [true; 4], "a lost blob cannot be stored again");
     found.contains(&true)
 }

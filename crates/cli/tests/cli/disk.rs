@@ -49,10 +49,15 @@ impl Site {
         answer
     }
 
-    fn blocks(&self) -> Vec<PathBuf> {
+    fn files(&self) -> Vec<PathBuf> {
         let list =
             |folder: &Path| fs::read_dir(folder).into_iter().flatten().map(|entry| entry.unwrap().path());
         list(&self.cache).flat_map(|folder| list(&folder)).collect()
+    }
+
+    /// A running server may delete or rename a file at any time.
+    fn bytes(&self) -> u64 {
+        self.files().iter().filter_map(|path| path.metadata().ok()).map(|metadata| metadata.len()).sum()
     }
 }
 
@@ -145,17 +150,19 @@ fn damaged_truncated_and_missing_files_cost_only_time() {
         |path, _| fs::remove_file(path).unwrap(),
     ];
     for (damage, every) in damages.into_iter().flat_map(|damage| [(damage, 1), (damage, 3)]) {
-        let mut blocks = site.blocks();
-        // Newest first: the first page, which every restore starts with.
-        blocks.sort_by_key(|path| std::cmp::Reverse(path.metadata().unwrap().modified().unwrap()));
-        let intact = (blocks.len() - blocks.len().div_ceil(every)) as u64;
-        blocks.iter().step_by(every).for_each(|path| damage(path, fs::read(path).unwrap()));
+        let mut files = site.files();
+        // Newest first: the first pages, which every restore starts with.
+        files.sort_by_key(|path| std::cmp::Reverse(path.metadata().unwrap().modified().unwrap()));
+        let damaged = Vec::from_iter(files.iter().step_by(every).map(|path| {
+            damage(path, fs::read(path).unwrap());
+            (path, fs::read(path).ok())
+        }));
         let server = site.serve(PERSISTENT);
         let (answer, cached) = server.complete(0, PROMPT);
         assert!(answer == expected && cached < HIT, "{cached} tokens were cached");
-        let figure = |status: &Value, name| status["disk"][name].as_u64().unwrap();
+        let is_left = |(path, bytes): &(_, Option<_>)| bytes.is_some() && fs::read(path).ok() == *bytes;
         // The first bad file that is read sets off a search for the rest.
-        server.wait_for(|status| figure(status, "entries") <= intact + figure(status, "writes"));
+        server.wait_for(|status| !damaged.iter().any(is_left) && status["disk"]["bytes"] == site.bytes());
         assert!(server.finish().matches("WARN").count() <= 1);
         assert_hit(site.visit(PERSISTENT), &expected);
     }
@@ -166,18 +173,18 @@ fn kill_9_during_writes_leaves_a_cache_that_answers_right() {
     let site = Site::new();
     let plain = site.serve("");
     let expected: Vec<_> = (0..6).map(|seed| plain.complete(seed, PROMPT).0).collect();
-    for blocks in [1, 20, 60] {
+    for bytes in [1, 200 << 10, 600 << 10] {
         drop(fs::remove_dir_all(&site.cache));
         let server = site.serve(PERSISTENT);
         (0..6).for_each(|seed| drop(server.complete(seed, PROMPT)));
         // Whatever is not written by now is written on the way out.
         server.signal("TERM");
-        let written = (0..10_000_000).find(|_| site.blocks().len() >= blocks);
+        let written = (0..10_000_000).find(|_| site.bytes() >= bytes);
         drop(server);
         assert!(written.is_some());
 
         let server = site.serve(PERSISTENT);
-        assert!(site.blocks().iter().all(|path| path.extension().unwrap() == "riffle"));
+        assert!(site.files().iter().all(|path| path.extension().unwrap() == "riffle"));
         for (seed, expected) in expected.iter().enumerate() {
             assert_eq!(server.complete(seed, PROMPT).0, *expected);
         }
@@ -238,6 +245,6 @@ fn two_servers_share_one_folder_and_one_limit() {
     server.finish();
 
     run([&[2, 3, 4, 5, 6, 7, 0], &[8, 9, 10, 11, 12, 13, 1]]);
-    let bytes: u64 = site.blocks().iter().map(|path| path.metadata().unwrap().len()).sum();
+    let bytes = site.bytes();
     assert!((2 << 20..=3 << 20).contains(&bytes), "{bytes}");
 }

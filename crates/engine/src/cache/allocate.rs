@@ -26,9 +26,10 @@ impl KvCache {
         if let HitSource::Memory(index) = hit.source {
             self.resume(index, hit.len, slot, ctx)?;
         }
-        table.pages.extend(self.resident(&table.hashes, hit.len));
+        table.pages.extend(table.hashes.page_keys(hit.len).iter().map_while(|key| self.pages.find(key)));
         table.pages.iter().for_each(|&page| self.pages.hold(page));
         let resident = table.pages.len();
+        table.hashed_pages = resident;
         if table.is_cached && self.can_save() {
             self.update_entries(table, hit.len, ctx);
             self.plan_stops(table, hit);
@@ -88,7 +89,7 @@ impl KvCache {
         }
         // The entries whose pages the request held start to age only now.
         for entry in &mut self.entries {
-            if table.pages.get(entry.pages.len() - 1) == Some(&entry.last_page())
+            if table.pages.get(entry.prefix.pages() - 1) == Some(&entry.last_page())
                 && entry.role != EntryRole::Fallback
             {
                 entry.used = ctx.now;
@@ -104,7 +105,7 @@ impl KvCache {
         // In reverse, so that the pages are allocated again in ascending order.
         table.pages.drain(..).rev().for_each(|page| self.pages.release(page));
         table.stops.clear();
-        (table.computed, table.saved) = (0, 0);
+        (table.computed, table.saved, table.hashed_pages) = (0, 0, 0);
     }
 
     /// Makes `leader` save an entry for `follower`, if waiting for that beats resuming from `hit`.
@@ -134,7 +135,8 @@ impl KvCache {
     fn resume(&mut self, index: usize, len: usize, slot: u32, ctx: &mut StepContext) -> Result<()> {
         let entry = &self.entries[index];
         if !len.is_multiple_of(PAGE_TOKENS) {
-            ctx.model.export_page(entry.pages[len / PAGE_TOKENS], &mut self.page_buffer)?;
+            ctx.model
+                .export_page(self.pages.tree.shorten(entry.prefix, len).last_page, &mut self.page_buffer)?;
         }
         if let Some(snapshot) = &entry.snapshot {
             self.snapshots.install(snapshot, ctx.model, slot);
@@ -145,9 +147,10 @@ impl KvCache {
     /// Renews the entries that a request's conversation still needs, and demotes those that it has moved past
     /// to fallbacks.
     fn update_entries(&mut self, table: &mut BlockTable, resumed: usize, ctx: &StepContext) {
+        let tree = &self.pages.tree;
         let shared_prefixes = self.entries.iter().filter(|entry| entry.role == EntryRole::SharedPrefix);
         let shared_prefixes =
-            shared_prefixes.filter(|entry| entry.is_prefix_of(&table.hashes)).map(|entry| entry.len());
+            shared_prefixes.filter(|entry| entry.is_prefix_of(&table.hashes, tree)).map(|entry| entry.len());
         let first_breakpoint = table.breakpoints[..table.breakpoints.len() - 1].first().copied();
         table.shared_prefix = shared_prefixes.chain(first_breakpoint).min().unwrap_or(0);
         let last_prompt = self.reuse.begin(table, ctx.now).unwrap_or(0);
@@ -156,7 +159,7 @@ impl KvCache {
             self.entries.iter_mut().for_each(|entry| entry.forecast.learn_from(&table.forecast));
         }
         for entry in &mut self.entries {
-            let (len, shared) = (entry.len(), entry.hashes.common_prefix_len(&table.hashes));
+            let (len, shared) = (entry.len(), tree.common_len(entry.prefix, &table.hashes));
             let is_at_breakpoint =
                 table.breakpoints.iter().any(|&breakpoint| is_just_before(len, breakpoint));
             if shared == len && (len == resumed || len == table.shared_prefix || is_at_breakpoint) {

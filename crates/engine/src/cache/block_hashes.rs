@@ -1,7 +1,5 @@
 //! A sequence's tokens, with a chained hash for each KV page. Equal hashes mean equal prefixes.
 
-use std::ops::Range;
-
 use riffle_ops::PAGE_TOKENS;
 
 use crate::disk::Key;
@@ -25,7 +23,7 @@ impl BlockHashes {
     /// Hashes the pages that have filled up since the last call.
     pub fn hash_full_pages(&mut self) {
         for page in self.keys.len() - 1..self.tokens.len() / PAGE_TOKENS {
-            self.keys.push(self.hash_page(page, PAGE_TOKENS));
+            self.keys.push(self.suffix(page).key((page + 1) * PAGE_TOKENS));
         }
     }
 
@@ -33,24 +31,23 @@ impl BlockHashes {
     pub fn key(&self, len: usize) -> Key {
         match len % PAGE_TOKENS {
             0 => self.keys[len / PAGE_TOKENS],
-            rest => self.hash_page(len / PAGE_TOKENS, rest),
+            _ => self.suffix(len / PAGE_TOKENS).key(len),
         }
     }
 
-    /// The key of page `index` in a prefix of `len` tokens.
-    pub fn page_key(&self, index: usize, len: usize) -> Key {
-        self.key(len.min((index + 1) * PAGE_TOKENS))
+    /// The hash of the salt and the first `n` pages, for each `n`.
+    pub fn keys(&self) -> &[Key] {
+        &self.keys
     }
 
-    pub fn prefix(&self, len: usize) -> Self {
-        let images = self.images_in(0..len).to_vec();
-        Self { tokens: self.tokens[..len].to_vec(), images, keys: self.keys[..=len / PAGE_TOKENS].to_vec() }
+    /// The keys of the full pages of the first `len` tokens.
+    pub fn page_keys(&self, len: usize) -> &[Key] {
+        &self.keys[1..1 + len / PAGE_TOKENS]
     }
 
-    pub fn truncate(&mut self, len: usize) {
-        self.tokens.truncate(len);
-        self.images.retain(|&(at, _)| at < len);
-        self.keys.truncate(len / PAGE_TOKENS + 1);
+    pub fn suffix(&self, page: usize) -> Suffix<'_> {
+        let start = page * PAGE_TOKENS;
+        Suffix { before: &self.keys[page], start, tokens: &self.tokens[start..], images: &self.images }
     }
 
     /// How many leading tokens two sequences have in common. With different salts, none.
@@ -60,21 +57,27 @@ impl BlockHashes {
             let middle = low.midpoint(high);
             if self.keys[middle] == other.keys[middle] { low = middle + 1 } else { high = middle }
         }
-        let Some(pages) = low.checked_sub(1) else { return 0 };
-        let start = pages * PAGE_TOKENS;
-        let rest = self.tokens[start..].iter().zip(&other.tokens[start..]);
-        let end = start + rest.take_while(|(ours, theirs)| ours == theirs).count();
-        let [ours, theirs] = [self, other].map(|hashes| hashes.images_in(start..end));
-        let alike = ours.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count();
-        [ours, theirs].iter().filter_map(|images| images.get(alike)).fold(end, |end, &(at, _)| end.min(at))
+        low.checked_sub(1).map_or(0, |page| self.suffix(page).common_end(other.suffix(page)))
     }
+}
 
-    /// Hashes the first `len` tokens of `page` onto the hash of the pages before it.
-    fn hash_page(&self, page: usize, len: usize) -> Key {
-        let range = page * PAGE_TOKENS..page * PAGE_TOKENS + len;
-        let text = blake3::keyed_hash(&self.keys[page], bytemuck::cast_slice(&self.tokens[range.clone()]));
+/// A sequence from the start of one of its pages. Every position is counted from the sequence's own start.
+#[derive(Clone, Copy)]
+pub struct Suffix<'a> {
+    /// The hash of all that comes before `start`.
+    pub before: &'a Key,
+    pub start: usize,
+    pub tokens: &'a [u32],
+    /// Images that start outside `tokens` are ignored.
+    pub images: &'a [(usize, Key)],
+}
+
+impl<'a> Suffix<'a> {
+    /// The hash of the sequence up to `end`, which is at most a page beyond `start`.
+    pub fn key(self, end: usize) -> Key {
+        let text = blake3::keyed_hash(self.before, bytemuck::cast_slice(&self.tokens[..end - self.start]));
         // 33 bytes cannot be mistaken for tokens.
-        self.images_in(range).iter().fold(text.into(), |before, (at, image)| {
+        self.images_before(end).iter().fold(text.into(), |before, (at, image)| {
             blake3::Hasher::new_keyed(&before)
                 .update(&[(at % PAGE_TOKENS) as u8])
                 .update(image)
@@ -83,10 +86,19 @@ impl BlockHashes {
         })
     }
 
-    /// The images that start among these tokens.
-    fn images_in(&self, tokens: Range<usize>) -> &[(usize, Key)] {
+    /// Where two suffixes of the same `start` first differ, or one of them ends.
+    pub fn common_end(self, other: Self) -> usize {
+        let pairs = self.tokens.iter().zip(other.tokens);
+        let end = self.start + pairs.take_while(|(ours, theirs)| ours == theirs).count();
+        let [ours, theirs] = [self, other].map(|suffix| suffix.images_before(end));
+        let alike = ours.iter().zip(theirs).take_while(|(ours, theirs)| ours == theirs).count();
+        [ours, theirs].iter().filter_map(|images| images.get(alike)).fold(end, |end, &(at, _)| end.min(at))
+    }
+
+    /// The images that start between `start` and `end`.
+    pub fn images_before(self, end: usize) -> &'a [(usize, Key)] {
         let before = |index| self.images.partition_point(|&(at, _)| at < index);
-        &self.images[before(tokens.start)..before(tokens.end)]
+        &self.images[before(self.start)..before(end)]
     }
 }
 

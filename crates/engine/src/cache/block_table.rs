@@ -1,5 +1,7 @@
 //! A request's tokens, the KV pages that hold them, and the breakpoints at which it saves cache entries.
 
+use std::ops::Range;
+
 use riffle_ops::PAGE_TOKENS;
 
 use super::block_hashes::BlockHashes;
@@ -18,6 +20,8 @@ pub struct BlockTable {
     /// The prompt, then the reply so far.
     pub(super) hashes: BlockHashes,
     pub(super) pages: Vec<u32>,
+    /// How many of the first pages are registered under their hashes.
+    pub(super) hashed_pages: usize,
     /// How many tokens the model has computed into the pages and the state slot.
     pub(super) computed: usize,
     pub(super) is_cached: bool,
@@ -36,6 +40,16 @@ pub struct BlockTable {
     pub(super) restore: Option<PendingRestore>,
     /// The deepest entry worth asking the disk for. Each failed restore lowers it.
     pub(super) disk_ceiling: usize,
+    pub(super) disk_misses: DiskMisses,
+}
+
+/// The lengths at which a lookup found no entry on disk. A waiting request is looked up after many steps, and
+/// trying a length costs two hashes.
+#[derive(Default)]
+pub struct DiskMisses {
+    pub lengths: Range<usize>,
+    /// The misses hold until another entry is written.
+    pub entries_written: u64,
 }
 
 /// A cache entry that is being read from disk.
@@ -63,6 +77,7 @@ impl BlockTable {
         Self {
             hashes: BlockHashes::new(salt.unwrap_or_default(), prompt, images),
             pages: Vec::new(),
+            hashed_pages: 0,
             computed: 0,
             is_cached: salt.is_some(),
             breakpoints,
@@ -73,6 +88,7 @@ impl BlockTable {
             forecast: ReuseForecast::default(),
             restore: None,
             disk_ceiling: usize::MAX,
+            disk_misses: DiskMisses::default(),
         }
     }
 

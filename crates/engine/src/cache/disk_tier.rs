@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use riffle_ops::PAGE_TOKENS;
 
-use super::block_hashes::{BlockHashes, state_key};
+use super::block_hashes::state_key;
 use crate::disk::Key;
 use crate::{Disk, ModelFiles, Settings};
 
@@ -50,6 +50,8 @@ pub enum BlobContent {
 
 pub struct DiskTier {
     pub store: Disk,
+    /// How many times an entry has been written to its end.
+    pub entries_written: u64,
     files: Option<Arc<dyn ModelFiles>>,
     page_bytes: usize,
     state_bytes: usize,
@@ -67,7 +69,15 @@ impl DiskTier {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         let readers = cores.min(MAX_READERS).min(blobs / 2);
         let (window, buffers) = ((blobs - readers) * blob, vec![Vec::new(); readers]);
-        Self { store, files: settings.files.clone(), page_bytes, state_bytes, window, buffers }
+        Self {
+            store,
+            entries_written: 0,
+            files: settings.files.clone(),
+            page_bytes,
+            state_bytes,
+            window,
+            buffers,
+        }
     }
 
     pub fn staging_bytes(&self) -> usize {
@@ -83,8 +93,8 @@ impl DiskTier {
     }
 
     /// Refuses once a model's file has changed: committing a step reads weights after that step's own check.
-    pub fn put(&self, key: Key, bytes: Vec<u8>) -> bool {
-        self.files.as_ref().is_none_or(|files| files.check().is_ok()) && self.store.put(key, bytes)
+    pub fn put(&self, key: Key, bytes: Vec<u8>, after: Option<Key>) -> bool {
+        self.files.as_ref().is_none_or(|files| files.check().is_ok()) && self.store.put(key, bytes, after)
     }
 
     /// Always true of a model without state.
@@ -97,12 +107,13 @@ impl DiskTier {
         len.div_ceil(PAGE_TOKENS) + self.state_bytes.div_ceil(PART_BYTES)
     }
 
-    pub fn blob(&self, hashes: &BlockHashes, len: usize, index: usize) -> (Key, BlobContent) {
+    /// `key` gives the hash of so many of the entry's first tokens.
+    pub fn blob(&self, key: impl Fn(usize) -> Key, len: usize, index: usize) -> (Key, BlobContent) {
         let Some(part) = index.checked_sub(len.div_ceil(PAGE_TOKENS)) else {
-            return (hashes.page_key(index, len), BlobContent::Page(index));
+            return (key(len.min((index + 1) * PAGE_TOKENS)), BlobContent::Page(index));
         };
         let bytes = part * PART_BYTES..self.state_bytes.min((part + 1) * PART_BYTES);
-        (state_key(&hashes.key(len), part), BlobContent::State(bytes))
+        (state_key(&key(len), part), BlobContent::State(bytes))
     }
 
     pub fn size(&self, blob: &BlobContent) -> usize {

@@ -4,15 +4,14 @@ use std::time::Duration;
 
 use super::block_hashes::BlockHashes;
 use super::forecast::ReuseForecast;
+use super::page_tree::{PageTree, Prefix};
 use super::snapshots::Snapshot;
 
 /// An entry unused for this long is worth a quarter of its value; after nine times as long, a hundredth.
 pub const AGE_SCALE: Duration = Duration::from_secs(60);
 
 pub struct CacheEntry {
-    pub hashes: BlockHashes,
-    /// The last page may be partly filled.
-    pub pages: Vec<u32>,
+    pub prefix: Prefix,
     /// `None` if the model has only a KV cache. A request can then resume at any prefix of the entry.
     pub snapshot: Option<Snapshot>,
     pub role: EntryRole,
@@ -40,15 +39,15 @@ pub enum EntryRole {
 
 impl CacheEntry {
     pub fn len(&self) -> usize {
-        self.hashes.tokens.len()
+        self.prefix.len
     }
 
     pub fn last_page(&self) -> u32 {
-        self.pages[self.pages.len() - 1]
+        self.prefix.last_page
     }
 
-    pub fn is_prefix_of(&self, hashes: &BlockHashes) -> bool {
-        self.hashes.common_prefix_len(hashes) == self.len()
+    pub fn is_prefix_of(&self, hashes: &BlockHashes, tree: &PageTree) -> bool {
+        tree.common_len(self.prefix, hashes) == self.len()
     }
 
     pub fn renew(&mut self, role: EntryRole, value: usize, forecast: ReuseForecast, now: Duration) {

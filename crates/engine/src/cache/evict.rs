@@ -2,8 +2,6 @@
 
 use std::time::Duration;
 
-use riffle_ops::PAGE_TOKENS;
-
 use super::KvCache;
 use super::entry::{CacheEntry, EntryRole};
 use crate::step_context::StepContext;
@@ -60,10 +58,8 @@ impl KvCache {
     }
 
     pub(super) fn remove(&mut self, index: usize) {
-        let mut entry = self.entries.remove(index);
-        while !entry.pages.is_empty() {
-            self.pages.pop_entry_page(&mut entry.pages);
-        }
+        let entry = self.entries.remove(index);
+        self.pages.remove_entry(entry.prefix);
         self.snapshots.put_back(entry.snapshot);
     }
 
@@ -95,22 +91,16 @@ impl KvCache {
 
     /// An entry without a snapshot can give up its last pages and keep the rest.
     fn trim(&mut self, index: usize, until_free: usize) {
-        loop {
-            let entry = &mut self.entries[index];
-            self.pages.pop_entry_page(&mut entry.pages);
-            entry.hashes.truncate(entry.pages.len() * PAGE_TOKENS);
-            entry.prompt_end = entry.prompt_end.min(entry.len());
-            let last_page =
-                entry.pages.last().copied().filter(|&last_page| !self.pages.is_continued(last_page));
-            match last_page {
-                None => return self.remove(index),
-                Some(last_page)
-                    if self.pages.free_count() >= until_free || self.pages.is_running(last_page) =>
-                {
-                    return;
-                }
-                Some(_) => {}
+        let entry = &mut self.entries[index];
+        while let Some(rest) = self.pages.pop_entry_page(entry.prefix) {
+            (entry.prefix, entry.prompt_end) = (rest, entry.prompt_end.min(rest.len));
+            if self.pages.is_continued(rest.last_page) {
+                break;
+            }
+            if self.pages.free_count() >= until_free || self.pages.is_running(rest.last_page) {
+                return;
             }
         }
+        self.remove(index);
     }
 }

@@ -3,5 +3,5 @@
 /// A step of this many rows costs about as much as a step of one, so cache entries this close together are
 /// interchangeable.
 pub const NEAR_TOKENS: usize = 8;
-/// Each entry keeps a copy of its tokens, and every lookup visits it.
+/// Every lookup visits each entry.
 pub const MAX_ENTRIES: usize = 256;

@@ -3,9 +3,7 @@
 use riffle_ops::PAGE_TOKENS;
 
 use super::KvCache;
-use super::block_hashes::BlockHashes;
-use super::block_table::BlockTable;
-use super::disk_tier::DiskTier;
+use super::block_table::{BlockTable, DiskMisses};
 
 /// Reading has a fixed cost, which a smaller gain over RAM does not repay.
 const MIN_DISK_GAIN: usize = 32;
@@ -34,14 +32,14 @@ impl CacheHit {
 }
 
 impl KvCache {
-    pub fn find(&self, table: &BlockTable) -> CacheHit {
+    pub fn find(&self, table: &mut BlockTable) -> CacheHit {
         let mut hit = CacheHit::default();
         if !table.is_cached || !self.can_save() {
             return hit;
         }
         let last = table.tokens().len() - 1;
         for (index, entry) in self.entries.iter().enumerate() {
-            let shared = entry.hashes.common_prefix_len(&table.hashes).min(last);
+            let shared = self.pages.tree.common_len(entry.prefix, &table.hashes).min(last);
             hit.matched = hit.matched.max(shared);
             if shared > hit.len && (shared == entry.len() || entry.snapshot.is_none()) {
                 (hit.len, hit.source) = (shared, HitSource::Memory(index));
@@ -49,17 +47,24 @@ impl KvCache {
         }
         let Some(tier) = &self.tier else { return hit };
         let hashes = &table.hashes;
-        let has_page = |index| self.has_page(tier, hashes, index);
-        let available = (0..last / PAGE_TOKENS).take_while(|&index| has_page(index)).count() * PAGE_TOKENS;
+        let resident = self.pages.count_leading(hashes, last, |_| true);
+        let stored = hashes.page_keys(last)[resident..].iter().take_while(|key| tier.has(key)).count();
+        let available = (resident + stored) * PAGE_TOKENS;
         hit.matched = hit.matched.max(available);
         // The disk has no index of entries. Any length could be one, so each is tried, deepest first.
         let deepest = (available + PAGE_TOKENS - 1).min(last).min(table.disk_ceiling);
-        let mut lengths = (hit.len + MIN_DISK_GAIN..=deepest).rev();
+        let (start, end) = (hit.len + MIN_DISK_GAIN, deepest + 1);
+        let DiskMisses { lengths, entries_written } = std::mem::take(&mut table.disk_misses);
+        let misses = if entries_written == tier.entries_written { lengths } else { 0..0 };
+        let mut lengths = (start..end.min(misses.start)).chain(start.max(misses.end)..end).rev();
         let is_entry = |len: &usize| {
             let key = hashes.key(*len);
             tier.has_state(&key) && (len.is_multiple_of(PAGE_TOKENS) || tier.has(&key))
         };
-        if let Some(len) = lengths.find(is_entry) {
+        let found = lengths.find(is_entry);
+        let lengths = found.map_or(start.min(end), |len| len + 1)..end;
+        table.disk_misses = DiskMisses { lengths, entries_written: tier.entries_written };
+        if let Some(len) = found {
             (hit.len, hit.source) = (len, HitSource::Disk);
         }
         hit
@@ -67,17 +72,7 @@ impl KvCache {
 
     /// How many pages running requests must give up before this one can start from `hit`.
     pub fn shortfall(&self, table: &BlockTable, hit: CacheHit) -> usize {
-        let shared = self.resident(&table.hashes, hit.len).filter(|&page| self.pages.is_running(page));
-        (table.tokens().len().div_ceil(PAGE_TOKENS) - shared.count()).saturating_sub(self.spare_pages())
-    }
-
-    /// The leading full pages of the first `len` tokens, as far as they are in RAM.
-    pub(super) fn resident(&self, hashes: &BlockHashes, len: usize) -> impl Iterator<Item = u32> {
-        (0..len / PAGE_TOKENS).map_while(move |index| self.pages.find(&hashes.page_key(index, len)))
-    }
-
-    fn has_page(&self, tier: &DiskTier, hashes: &BlockHashes, index: usize) -> bool {
-        let key = hashes.key((index + 1) * PAGE_TOKENS);
-        self.pages.find(&key).is_some() || tier.has(&key)
+        let shared = self.pages.count_leading(&table.hashes, hit.len, |page| self.pages.is_running(page));
+        (table.tokens().len().div_ceil(PAGE_TOKENS) - shared).saturating_sub(self.spare_pages())
     }
 }

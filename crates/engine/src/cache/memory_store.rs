@@ -18,6 +18,8 @@ pub struct Contents {
     pub queued_bytes: usize,
     pub most_queued_bytes: usize,
     pub damaged_reads: usize,
+    /// How often `contains` was called.
+    pub lookups: usize,
     pub is_full: bool,
     pub is_temporary: bool,
     /// Beyond this many blobs, those written first go.
@@ -32,10 +34,12 @@ impl MemoryStore {
 
 impl Store for MemoryStore {
     fn contains(&self, key: &Key) -> bool {
-        self.contents().blobs.contains_key(key)
+        let mut contents = self.contents();
+        contents.lookups += 1;
+        contents.blobs.contains_key(key)
     }
 
-    fn put(&self, key: Key, bytes: Vec<u8>) -> bool {
+    fn put(&self, key: Key, bytes: Vec<u8>, _: Option<Key>) -> bool {
         let mut contents = self.contents();
         if !contents.is_full {
             contents.queued_bytes += bytes.len();

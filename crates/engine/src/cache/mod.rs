@@ -3,7 +3,7 @@
 //! A page (a block, in vLLM) holds the keys and values of 32 tokens. A cache `entry` is a prefix that a
 //! request can resume from: its pages and, if the model has recurrent state or sliding windows, a snapshot of
 //! that state (a checkpoint, in llama.cpp). Entries and running requests that share a prefix share its pages,
-//! found by their `block_hashes`, so the pages form a tree.
+//! found by their `block_hashes`, so the pages form a `page_tree`, which also holds their tokens.
 //!
 //! A request starts with a `lookup`. The cache will then `allocate` its `block_table`, may `restore` it from
 //! the `disk_tier`, and will `save` an entry at each cache breakpoint. To make room the cache will `evict`,
@@ -26,12 +26,15 @@ mod lookup;
 #[cfg(test)]
 pub mod memory_store;
 mod page_pool;
+mod page_tree;
 mod restore;
 mod reuse;
 mod save;
 mod snapshots;
 mod spill;
 mod swap;
+#[cfg(test)]
+mod tests;
 
 use riffle_model::Model;
 
@@ -106,7 +109,7 @@ impl KvCache {
     #[cfg(test)]
     pub fn audit(&self, tables: &[&BlockTable]) {
         let running: Vec<_> = tables.iter().map(|table| &table.pages[..]).collect();
-        let cached: Vec<_> = self.entries.iter().map(|entry| &entry.pages[..]).collect();
+        let cached: Vec<_> = self.entries.iter().map(|entry| entry.prefix).collect();
         self.pages.audit(&running, &cached);
         let held = self.entries.iter().filter(|entry| entry.snapshot.is_some()).count();
         let restoring = tables.iter().filter_map(|table| table.restore.as_ref()?.snapshot.as_ref()).count();

@@ -47,7 +47,7 @@ impl KvCache {
         let (len, end) = (restore.len, tier.blobs(restore.len));
         let (mut slice, mut size) = (Vec::new(), 0);
         while restore.next < end && size < bytes {
-            let (key, blob) = tier.blob(&table.hashes, len, restore.next);
+            let (key, blob) = tier.blob(|len| table.hashes.key(len), len, restore.next);
             size += tier.size(&blob);
             slice.push((key, blob));
             restore.next += 1;

@@ -1,11 +1,10 @@
 //! Saves a running request's progress as cache entries.
 
-use riffle_ops::PAGE_TOKENS;
-
 use super::KvCache;
 use super::block_table::{BlockTable, MIN_STATE_TOKENS, is_just_before};
 use super::entry::{CacheEntry, EntryRole};
 use super::limits::{MAX_ENTRIES, NEAR_TOKENS};
+use super::page_tree::PageTree;
 use super::snapshots::Snapshot;
 use crate::step_context::StepContext;
 
@@ -35,9 +34,11 @@ impl KvCache {
         if !table.is_cached || len < shortest {
             return;
         }
+        table.hashes.hash_full_pages();
+        let tree = &self.pages.tree;
         let serves = |entry: &&mut CacheEntry| match entry.snapshot {
-            Some(_) => is_just_before(entry.len(), len) && entry.is_prefix_of(&table.hashes),
-            None => entry.hashes.common_prefix_len(&table.hashes) >= len,
+            Some(_) => is_just_before(entry.len(), len) && entry.is_prefix_of(&table.hashes, tree),
+            None => tree.common_len(entry.prefix, &table.hashes) >= len,
         };
         let (role, value) = table.role_and_value(len);
         if let Some(entry) = self.entries.iter_mut().find(serves) {
@@ -62,7 +63,7 @@ impl KvCache {
         }
     }
 
-    /// Adds an entry at what the request has computed.
+    /// Adds an entry at what the request has computed. Its full pages must have been hashed.
     pub(super) fn insert_entry(
         &mut self,
         table: &mut BlockTable,
@@ -71,13 +72,8 @@ impl KvCache {
         ctx: &mut StepContext,
     ) {
         let len = table.computed;
-        table.hashes.hash_full_pages();
-        for (index, page) in table.pages[..len / PAGE_TOKENS].iter_mut().enumerate() {
-            self.pages.share(page, table.hashes.page_key(index, len));
-        }
         let entry = CacheEntry {
-            hashes: table.hashes.prefix(len),
-            pages: table.pages[..len.div_ceil(PAGE_TOKENS)].to_vec(),
+            prefix: self.pages.add_entry(table),
             snapshot,
             role,
             value: table.role_and_value(len).1,
@@ -88,9 +84,10 @@ impl KvCache {
             spilled: 0,
         };
         table.saved = len;
-        self.pages.add_entry(&entry.pages);
-        let is_absorbed = |old: &CacheEntry| old.snapshot.is_none() && old.is_prefix_of(&entry.hashes);
-        while let Some(index) = self.entries.iter().position(is_absorbed) {
+        let is_absorbed = |old: &CacheEntry, tree: &PageTree| {
+            old.snapshot.is_none() && old.len() <= len && old.is_prefix_of(&table.hashes, tree)
+        };
+        while let Some(index) = self.entries.iter().position(|old| is_absorbed(old, &self.pages.tree)) {
             self.remove(index);
         }
         self.entries.push(entry);

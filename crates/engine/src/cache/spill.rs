@@ -8,6 +8,7 @@ use riffle_ops::PAGE_TOKENS;
 use super::KvCache;
 use super::disk_tier::{BlobContent, DiskTier, WriteBudget};
 use super::entry::{CacheEntry, EntryRole};
+use super::page_pool::PagePool;
 use crate::disk::Key;
 use crate::step_context::StepContext;
 
@@ -51,11 +52,14 @@ impl KvCache {
         let (mut chosen, mut room) = (HashSet::new(), FLUSH_SHARE);
         for index in 0..self.entries.len() {
             let (Some(tier), entry) = (&self.tier, &mut self.entries[index]) else { return };
-            let all = (0..blobs(tier, entry)).map(|index| blob(tier, entry, index));
+            if entry.role == EntryRole::Fallback {
+                continue;
+            }
+            let all = (0..blobs(tier, entry)).map(|index| blob(tier, &self.pages, entry, index));
             let new = Vec::from_iter(all.filter(|(key, _)| !chosen.contains(key)));
             let share: f64 = new.iter().map(|(_, blob)| tier.store.share(tier.size(blob))).sum();
             // The best entry may have the whole store.
-            if entry.role == EntryRole::Fallback || share > if chosen.is_empty() { 1.0 } else { room } {
+            if share > if chosen.is_empty() { 1.0 } else { room } {
                 continue;
             }
             room -= share;
@@ -115,34 +119,38 @@ impl KvCache {
 
     /// Writes an entry's blobs until `budget` is spent, resuming where the last call stopped.
     fn spill(&mut self, index: usize, budget: &mut WriteBudget, ctx: &mut StepContext) {
-        let Some(tier) = &self.tier else { return };
-        let entry = &mut self.entries[index];
+        let Some(tier) = &mut self.tier else { return };
+        let (pages, entry) = (&self.pages, &mut self.entries[index]);
         let blobs = blobs(tier, entry);
         while entry.spilled < blobs {
-            let (key, blob) = blob(tier, entry, entry.spilled);
+            let (key, content) = blob(tier, pages, entry, entry.spilled);
             if !tier.has(&key) {
-                let size = tier.size(&blob);
+                let size = tier.size(&content);
                 if !tier.charge_write(size, budget) {
                     return;
                 }
-                let bytes = match blob {
+                let bytes = match content {
                     BlobContent::State(part) => {
                         entry.snapshot.as_ref().map(|state| state.bytes()[part].to_vec())
                     }
-                    BlobContent::Page(page) => {
+                    BlobContent::Page(index) => {
+                        let page = pages.tree.shorten(entry.prefix, index * PAGE_TOKENS + 1).last_page;
                         let mut bytes = vec![0; size];
-                        ctx.model.export_page(entry.pages[page], &mut bytes).ok().map(|()| bytes)
+                        ctx.model.export_page(page, &mut bytes).ok().map(|()| bytes)
                     }
                 };
-                if !bytes.is_some_and(|bytes| tier.put(key, bytes)) {
+                let after = (!starts_run(entry, entry.spilled))
+                    .then(|| blob(tier, pages, entry, entry.spilled - 1).0);
+                if !bytes.is_some_and(|bytes| tier.put(key, bytes, after)) {
                     entry.spilled = GIVEN_UP;
                     return;
                 }
             }
             entry.spilled += 1;
         }
+        tier.entries_written += 1;
         // The first pages serve the most entries, so the store should drop them last.
-        (0..blobs).rev().for_each(|index| tier.store.touch(&blob(tier, entry, index).0));
+        (0..blobs).rev().for_each(|index| tier.store.touch(&blob(tier, pages, entry, index).0));
     }
 }
 
@@ -154,10 +162,20 @@ fn blobs(tier: &DiskTier, entry: &CacheEntry) -> usize {
     tier.blobs(entry.len()) + usize::from(entry.snapshot.is_none() && ends_inside)
 }
 
-fn blob(tier: &DiskTier, entry: &CacheEntry, index: usize) -> (Key, BlobContent) {
+/// Whether a blob may fall out of use while those before it stay, so that the store should keep them apart.
+/// Only full pages serve later turns, and not those of a reply that the client is likely to rewrite.
+fn starts_run(entry: &CacheEntry, index: usize) -> bool {
+    let is_rewritten = entry.forecast.will_diverge_before(entry.len(), entry.prompt_end);
+    index == 0
+        || index == entry.len() / PAGE_TOKENS
+        || is_rewritten && index == entry.prompt_end / PAGE_TOKENS
+}
+
+fn blob(tier: &DiskTier, pages: &PagePool, entry: &CacheEntry, index: usize) -> (Key, BlobContent) {
+    let key = |len| pages.key(entry.prefix, len);
     if index < tier.blobs(entry.len()) {
-        tier.blob(&entry.hashes, entry.len(), index)
+        tier.blob(key, entry.len(), index)
     } else {
-        tier.blob(&entry.hashes, entry.prompt_end, entry.prompt_end / PAGE_TOKENS)
+        tier.blob(key, entry.prompt_end, entry.prompt_end / PAGE_TOKENS)
     }
 }

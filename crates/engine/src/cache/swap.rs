@@ -17,13 +17,14 @@ impl KvCache {
         let mut room = self.snapshots.budget();
         let mut index = 0;
         while let Some(entry) = self.entries.get(index) {
-            let new_pages = entry.pages.iter().filter(|page| !copies.contains_key(page)).count();
-            let bytes = self.snapshots.bytes_each() + new_pages * self.page_buffer.len();
+            let pages = self.pages.tree.pages_back(entry.prefix);
+            let new_pages = Vec::from_iter(pages.take_while(|page| !copies.contains_key(page)));
+            let bytes = self.snapshots.bytes_each() + new_pages.len() * self.page_buffer.len();
             if entry.role == EntryRole::Fallback || bytes > room || self.is_on_disk(entry) {
                 self.remove(index);
                 continue;
             }
-            copies.extend(entry.pages.iter().map(|&page| (page, Vec::new())));
+            copies.extend(new_pages.into_iter().map(|page| (page, Vec::new())));
             room -= bytes;
             index += 1;
         }
@@ -57,8 +58,8 @@ impl KvCache {
 
     fn is_on_disk(&self, entry: &CacheEntry) -> bool {
         self.tier.as_ref().is_some_and(|tier| {
-            (0..tier.blobs(entry.len()))
-                .all(|index| tier.has(&tier.blob(&entry.hashes, entry.len(), index).0))
+            let key = |len| self.pages.key(entry.prefix, len);
+            (0..tier.blobs(entry.len())).all(|index| tier.has(&tier.blob(key, entry.len(), index).0))
         })
     }
 }

@@ -15,8 +15,9 @@ pub trait Store: Send + Sync {
     fn contains(&self, key: &Key) -> bool;
 
     /// Queues a write and returns at once; false if the write is refused. A key is a hash of its content, so
-    /// a blob that is already stored is only touched.
-    fn put(&self, key: Key, bytes: Vec<u8>) -> bool;
+    /// a blob that is already stored is only touched. `after` names a blob that is used whenever this one is,
+    /// so the store may keep and evict the two together.
+    fn put(&self, key: Key, bytes: Vec<u8>, after: Option<Key>) -> bool;
 
     /// The memory held by writes that have not finished.
     fn queued_bytes(&self) -> usize;

@@ -7,9 +7,6 @@ mod search;
 mod tests;
 
 use riffle_model::{Capacity, Repackable};
-use riffle_ops::PAGE_TOKENS;
-
-use crate::cache::MAX_ENTRIES;
 
 /// In a full batch, each sequence has logits for this many rows, the usual length of a draft.
 const BLOCK_ROWS: usize = 8;
@@ -71,7 +68,7 @@ impl BatchShape {
 pub struct MemoryCosts {
     /// The process without a model or a request.
     pub process: usize,
-    /// What requests and the cache hold outside the model, for each token of the context.
+    /// What requests hold outside the model, for each token of the context.
     pub context_token: usize,
     pub page: usize,
     /// 0 for a model without recurrent state.
@@ -79,8 +76,9 @@ pub struct MemoryCosts {
 }
 
 impl MemoryCosts {
-    /// The cache's part of `context_token`: each entry has its tokens, and a key and an id for each page.
-    pub const CACHED_TOKEN: usize = MAX_ENTRIES * (PAGE_TOKENS * 4 + 32 + 4) / PAGE_TOKENS;
+    /// The cache's part of `page`: the page's tokens, hashes, links and counts. Entries share these, so the
+    /// cache needs nothing more for a longer context.
+    pub const PAGE_RECORD: usize = 512;
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -1,7 +1,7 @@
 use std::convert::Infallible;
 
 use riffle_model::MemoryEstimate;
-use riffle_ops::OnDevice;
+use riffle_ops::{OnDevice, PAGE_TOKENS};
 
 use super::*;
 

@@ -29,7 +29,7 @@ impl Scheduler {
         self.waiting.sort_unstable_by_key(|sequence| sequence.queue.start_order());
         let mut index = 0;
         while let Some(sequence) = self.waiting.get_mut(index) {
-            let hit = self.cache.find(&sequence.block_table);
+            let hit = self.cache.find(&mut sequence.block_table);
             sequence.queue.left = sequence.block_table.tokens().len() - hit.len;
             if self.is_better_off_waiting(index, hit) {
                 index += 1;

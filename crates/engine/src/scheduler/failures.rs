@@ -41,7 +41,7 @@ impl Scheduler {
         while !self.running.is_empty() {
             self.preempt(0, ctx);
         }
-        let hit = self.cache.find(&self.waiting[index].block_table);
+        let hit = self.cache.find(&mut self.waiting[index].block_table);
         let slot = self.slots.take().expect("no request is running");
         self.start(index, slot, hit, ctx);
         true

@@ -221,7 +221,7 @@ impl Scheduler {
 
     fn wait(&mut self, mut sequence: Sequence) {
         sequence.queue.left =
-            sequence.block_table.tokens().len() - self.cache.find(&sequence.block_table).len;
+            sequence.block_table.tokens().len() - self.cache.find(&mut sequence.block_table).len;
         self.waiting.push(sequence);
         self.should_admit = true;
     }

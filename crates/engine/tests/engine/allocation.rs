@@ -1,15 +1,16 @@
-//! Counts the allocations of the engine's thread between one token and the next. Each thread has its own
-//! count, so the other tests in this binary do not disturb it.
+//! Counts the allocations of the engine's thread, and the bytes that stay allocated. Each thread has its own
+//! counts, so the other tests in this binary do not disturb it.
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
 use std::sync::mpsc;
 
 use riffle_engine::testing::{FakeModel, chaotic_logits};
-use riffle_engine::{Engine, Event, Request, Sampling, Settings, Speculation};
+use riffle_engine::{Engine, Event, MemoryCosts, Request, Sampling, Settings, Speculation};
 use riffle_model::{Capacity, DraftShape};
 
 thread_local!(static ALLOCATIONS: Cell<usize> = const { Cell::new(0) });
+thread_local!(static LIVE_BYTES: Cell<isize> = const { Cell::new(0) });
 
 struct Counting;
 
@@ -17,11 +18,13 @@ struct Counting;
 unsafe impl GlobalAlloc for Counting {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
         ALLOCATIONS.set(ALLOCATIONS.get() + 1);
+        LIVE_BYTES.set(LIVE_BYTES.get() + layout.size() as isize);
         // SAFETY: the caller's promises are the same.
         unsafe { System.alloc(layout) }
     }
 
     unsafe fn dealloc(&self, pointer: *mut u8, layout: Layout) {
+        LIVE_BYTES.set(LIVE_BYTES.get() - layout.size() as isize);
         // SAFETY: the caller's promises are the same.
         unsafe { System.dealloc(pointer, layout) }
     }
@@ -73,4 +76,28 @@ fn nor_when_speculating() {
         assert!(!verify_all || engine.stats().accepted_tokens > 0);
         assert_eq!(counts[0], counts[1999]);
     }
+}
+
+#[test]
+fn at_a_context_of_262k_the_cache_keeps_to_its_page_records_however_many_entries_it_has() {
+    let capacity = Capacity { rows: 2048, outputs: 1, pages: 8192, slots: 1, speculative_rows: 0 };
+    let model = Box::new(FakeModel::new(2, capacity, chaotic_logits));
+    let before = LIVE_BYTES.get();
+    let engine = Engine::start(model, Settings::default());
+    // The second request only shows what the first has left.
+    let [_, on_engine_thread] = [262_000, 1].map(|len| {
+        let (sender, counts) = mpsc::sync_channel(1);
+        let sink = move |event| {
+            if let Event::Finished(_) = event {
+                sender.send(LIVE_BYTES.get()).unwrap();
+            }
+        };
+        let _handle = engine.submit(Request::new(vec![1; len], 1), sink).unwrap();
+        counts.recv().unwrap()
+    });
+    let (live, stats) = (on_engine_thread + LIVE_BYTES.get() - before, engine.stats());
+    println!("{live} bytes for {} entries", stats.snapshots);
+    assert!(stats.snapshots > 100 && stats.pages_cached == 8188, "{stats:?}");
+    assert_eq!(capacity.pages * MemoryCosts::PAGE_RECORD, 4 << 20);
+    assert!((1 << 20..4 << 20).contains(&live), "{live}");
 }

@@ -28,9 +28,7 @@ const LEAST_QUEUE: usize = 16 << 20;
 const SAMPLING: usize = 20;
 /// For each token of the vocabulary and each row of logits.
 const CANDIDATE: usize = size_of::<Candidate>();
-/// A page's entries in the prefix tree and the pool.
-const PAGE_RECORD: usize = 512;
-/// A file's entries in the disk cache's index and in a listing of its folder.
+/// A block's entries in the disk cache's index and in a listing of its folder.
 const DISK_RECORD: usize = 256;
 /// The process's own size differs a little from one start to the next, and advice should hold for the next.
 const JITTER: usize = 4 << 20;
@@ -215,10 +213,8 @@ fn costs(planner: &Planner) -> Result<MemoryCosts> {
     let resident = planner.allowance.map_or_else(machine::resident, |allowance| allowance.resident);
     Ok(MemoryCosts {
         process: resident + PROCESS_GROWTH + driver + threads + disk + media,
-        context_token: MemoryCosts::CACHED_TOKEN
-            + TOKENIZING
-            + queue_places(&planner.options.scheduler) * QUEUED_TOKEN,
-        page: page + PAGE_RECORD,
+        context_token: TOKENIZING + queue_places(&planner.options.scheduler) * QUEUED_TOKEN,
+        page: page + MemoryCosts::PAGE_RECORD,
         snapshot: state.bytes(planner.options.state_format),
     })
 }

@@ -20,7 +20,7 @@ pub struct DirectoryLock {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Usage {
-    /// Never less than the blobs' total size, since a write is recorded before it is made.
+    /// Never less than the segments' total size, since a write is recorded before it is made.
     pub bytes: u64,
     /// Advances with every change, so a process can tell that another has been at work.
     pub revision: u64,
@@ -52,7 +52,7 @@ impl DirectoryLock {
         Ok(Self { file, usage })
     }
 
-    /// Records a change after which the blobs total `bytes`.
+    /// Records a change after which the segments total `bytes`.
     pub fn record_usage(&mut self, bytes: u64) -> io::Result<Usage> {
         let revision = self.usage.map_or(0, |usage| usage.revision.wrapping_add(1));
         self.file.rewind()?;

@@ -1,71 +1,76 @@
-//! Lists a cache directory, deletes leftovers and expired namespaces, and evicts. Only under the directory's
-//! lock.
+//! Lists a cache directory, deletes leftovers, files of other formats and expired namespaces, and evicts. Only
+//! under the directory's lock.
 
 use std::cmp::Reverse;
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::Key;
-use super::folder::{self, BLOB, PART};
+use super::folder::{self, PART, SEGMENT};
+use super::{Key, segment};
 
 pub const NAMESPACE_LIFETIME: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 
 pub struct DirectoryScan {
     /// One for each namespace, the caller's own first.
     folders: Vec<PathBuf>,
-    blobs: Vec<BlobFile>,
+    segments: Vec<SegmentFile>,
     pub bytes: u64,
+    /// An error for each of the caller's own segments that was deleted as damaged.
+    pub damage: Vec<io::Error>,
 }
 
-struct BlobFile {
+struct SegmentFile {
     folder: usize,
-    key: Key,
+    name: Arc<Key>,
+    /// Empty in another's namespace.
+    keys: Vec<Key>,
     bytes: u64,
     used: SystemTime,
 }
 
 impl DirectoryScan {
-    pub fn take(directory: &Path, own: &Path) -> io::Result<Self> {
-        let mut scan = Self { folders: vec![own.to_owned()], blobs: list(own, 0), bytes: 0 };
-        let is_recent = |blob: &BlobFile| !blob.used.elapsed().is_ok_and(|idle| idle > NAMESPACE_LIFETIME);
+    pub fn take(directory: &Path, own: &[u8; 32]) -> io::Result<Self> {
+        let (path, mut damage) = (directory.join(hex::encode(own)), Vec::new());
+        let segments = list(&path, own, 0, &mut damage);
+        let mut scan = Self { folders: vec![path], segments, bytes: 0, damage };
+        let is_recent = |file: &SegmentFile| !file.used.elapsed().is_ok_and(|idle| idle > NAMESPACE_LIFETIME);
         for entry in fs::read_dir(directory)?.flatten() {
             let (name, path) = (entry.file_name(), entry.path());
-            let Some((_, "")) = folder::parse(&name) else { continue };
-            if path == own || !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+            let Some((namespace, "")) = folder::parse(&name) else { continue };
+            if namespace == *own || !entry.file_type().is_ok_and(|kind| kind.is_dir()) {
                 continue;
             }
-            let blobs = list(&path, scan.folders.len());
-            if !blobs.is_empty() && !blobs.iter().any(is_recent) {
-                folder::remove(&path);
-            } else if !blobs.is_empty() {
+            let segments = list(&path, &namespace, scan.folders.len(), &mut Vec::new());
+            if segments.iter().any(is_recent) {
                 scan.folders.push(path);
-                scan.blobs.extend(blobs);
-            } else if !is_young(&path) {
+                scan.segments.extend(segments);
+            } else if !segments.is_empty() || !is_young(&path) {
                 folder::remove(&path);
             }
         }
-        scan.bytes = scan.blobs.iter().map(|blob| blob.bytes).sum();
+        scan.bytes = scan.segments.iter().map(|file| file.bytes).sum();
         Ok(scan)
     }
 
-    /// Deletes the least recently used blobs, of any namespace, until at most `bytes` are left.
+    /// Deletes the least recently used segments, of any namespace, until at most `bytes` are left.
     pub fn shrink_to(&mut self, bytes: u64) {
-        self.blobs.sort_unstable_by_key(|blob| Reverse(blob.used));
+        self.segments.sort_unstable_by_key(|file| Reverse(file.used));
         while self.bytes > bytes
-            && let Some(blob) = self.blobs.pop()
+            && let Some(file) = self.segments.pop()
         {
-            match fs::remove_file(folder::blob_path(&self.folders[blob.folder], &blob.key)) {
+            match fs::remove_file(folder::segment_path(&self.folders[file.folder], &file.name)) {
                 Err(error) if error.kind() != ErrorKind::NotFound => {}
-                _ => self.bytes -= blob.bytes,
+                _ => self.bytes -= file.bytes,
             }
         }
     }
 
-    /// After [`shrink_to`](Self::shrink_to), the most recently used come first.
-    pub fn own_keys(&self) -> impl DoubleEndedIterator<Item = Key> {
-        self.blobs.iter().filter(|blob| blob.folder == 0).map(|blob| blob.key)
+    /// Each blob's key and segment. After [`shrink_to`](Self::shrink_to), the most recently used come first.
+    pub fn own_blobs(&self) -> impl DoubleEndedIterator<Item = (Key, &Arc<Key>)> {
+        self.segments.iter().flat_map(|file| file.keys.iter().map(|&key| (key, &file.name)))
     }
 }
 
@@ -76,21 +81,41 @@ fn is_young(path: &Path) -> bool {
     !changed.is_ok_and(|time| time.elapsed().is_ok_and(|idle| idle > NAMESPACE_LIFETIME))
 }
 
-fn list(path: &Path, folder: usize) -> Vec<BlobFile> {
-    let blob = |entry: fs::DirEntry| {
-        let name = entry.file_name();
-        let (key, extension) = folder::parse(&name)?;
-        let metadata = entry.metadata().ok().filter(fs::Metadata::is_file)?;
+/// Writers hold the lock, so whatever is half written was left by a process that was killed.
+fn list(path: &Path, namespace: &[u8; 32], folder: usize, damage: &mut Vec<io::Error>) -> Vec<SegmentFile> {
+    let segment = |entry: fs::DirEntry| {
+        let (file_name, path) = (entry.file_name(), entry.path());
+        let (name, extension @ (SEGMENT | PART)) = folder::parse(&file_name)? else { return None };
+        // On Windows, an entry's own metadata can lag behind an append.
+        let metadata = fs::symlink_metadata(&path).ok().filter(fs::Metadata::is_file)?;
         if extension == PART {
-            // Writers hold the lock, so the process that wrote this partial file was killed.
-            drop(fs::remove_file(entry.path()));
+            drop(fs::remove_file(path));
+            return None;
         }
-        (extension == BLOB).then_some(BlobFile {
-            folder,
-            key,
-            bytes: metadata.len(),
-            used: metadata.modified().ok()?,
-        })
+        let (mut keys, mut bytes, used) = (Vec::new(), metadata.len(), metadata.modified().ok()?);
+        match segment::list(&path, namespace, &name) {
+            Ok(contents) => {
+                if bytes > contents.end && truncate(&path, contents.end, used).is_ok() {
+                    bytes = contents.end;
+                }
+                if folder == 0 {
+                    keys = contents.keys;
+                }
+            }
+            Err(error) if error.kind() == ErrorKind::InvalidData && fs::remove_file(&path).is_ok() => {
+                damage.push(error);
+                return None;
+            }
+            // A file that cannot be read or deleted still takes room.
+            Err(_) => {}
+        }
+        Some(SegmentFile { folder, name: Arc::new(name), keys, bytes, used })
     };
-    fs::read_dir(path).into_iter().flatten().flatten().filter_map(blob).collect()
+    fs::read_dir(path).into_iter().flatten().flatten().filter_map(segment).collect()
+}
+
+fn truncate(path: &Path, len: u64, used: SystemTime) -> io::Result<()> {
+    let file = folder::private().open(path)?;
+    file.set_len(len)?;
+    file.set_modified(used)
 }

@@ -2,8 +2,8 @@
 //!
 //! ```text
 //! riffle.ledger
-//! NAMESPACE/KEY.riffle
-//! NAMESPACE/KEY.riffle-part        being written
+//! NAMESPACE/KEY.riffle             a segment, named after its first blob
+//! NAMESPACE/KEY.riffle-part        being created
 //! ```
 
 use std::ffi::OsStr;
@@ -14,11 +14,11 @@ use std::path::{Path, PathBuf};
 use super::Key;
 
 pub const LOCK_FILE: &str = "riffle.ledger";
-pub const BLOB: &str = "riffle";
+pub const SEGMENT: &str = "riffle";
 pub const PART: &str = "riffle-part";
 
-pub fn blob_path(folder: &Path, key: &Key) -> PathBuf {
-    folder.join(hex::encode(key)).with_extension(BLOB)
+pub fn segment_path(folder: &Path, key: &Key) -> PathBuf {
+    folder.join(hex::encode(key)).with_extension(SEGMENT)
 }
 
 /// Splits a file name into its key, of 64 hex digits, and its extension. Capitals are refused, since no
@@ -59,7 +59,7 @@ pub fn private() -> OpenOptions {
 pub fn remove(folder: &Path) {
     for entry in fs::read_dir(folder).into_iter().flatten().flatten() {
         let name = entry.file_name();
-        let is_ours = matches!(parse(&name), Some((_, BLOB | PART)));
+        let is_ours = matches!(parse(&name), Some((_, SEGMENT | PART)));
         if is_ours && entry.file_type().is_ok_and(|kind| kind.is_file()) {
             drop(fs::remove_file(entry.path()));
         }

@@ -1,13 +1,13 @@
-//! Blobs in a folder, a file for each, which outlive the process.
+//! Blobs in a folder, which outlive the process. A run of blobs that are used together shares a file.
 //!
-//! [`PersistentStore`] answers from an index in memory (`shared`) and reads files (`blob`) on the caller's
+//! [`PersistentStore`] answers from an index in memory (`shared`) and reads files (`segment`) on the caller's
 //! thread. All other use of the `volume` is on the `writer`'s thread, which changes the folder only while it
 //! holds the `directory_lock`, and learns what other processes did there from a `directory_scan`.
 
-mod blob;
 mod directory_lock;
 mod directory_scan;
 mod folder;
+mod segment;
 mod settings;
 mod shared;
 #[cfg(test)]
@@ -58,15 +58,15 @@ impl Store for PersistentStore {
         self.shared.lock().contains(key)
     }
 
-    fn put(&self, key: Key, bytes: Vec<u8>) -> bool {
+    fn put(&self, key: Key, bytes: Vec<u8>, after: Option<Key>) -> bool {
         self.shared.change(|state| {
             if !state.contains(&key) {
-                let fits = blob::file_bytes(bytes.len()) <= state.stats.limit
+                let fits = segment::file_bytes(bytes.len()) <= state.stats.limit
                     && state.queued_bytes + bytes.len() <= MAX_QUEUED_BYTES;
                 if state.closed || !fits {
                     return false;
                 }
-                state.enqueue(key, bytes);
+                state.enqueue(key, bytes, after);
             }
             state.touch(key);
             true
@@ -104,7 +104,7 @@ impl Store for PersistentStore {
     }
 
     fn share(&self, bytes: usize) -> f64 {
-        blob::file_bytes(bytes) as f64 / self.shared.lock().stats.limit as f64
+        segment::file_bytes(bytes) as f64 / self.shared.lock().stats.limit as f64
     }
 
     fn is_persistent(&self) -> bool {

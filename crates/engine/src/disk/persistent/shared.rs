@@ -7,10 +7,12 @@ use std::path::PathBuf;
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, SystemTime};
 
-use super::{DiskStats, Key, blob, folder};
+use super::{DiskStats, Key, folder, segment};
+
+pub const UNREADABLE: &str = "a cached block cannot be read, and will be computed again";
 
 pub struct SharedIndex {
-    /// Holds this namespace's blobs.
+    /// Holds this namespace's segments.
     pub folder: PathBuf,
     pub namespace: [u8; 32],
     state: Mutex<IndexState>,
@@ -19,11 +21,13 @@ pub struct SharedIndex {
 
 #[derive(Default)]
 pub struct IndexState {
-    pub stored: HashSet<Key>,
+    /// The name of the segment that holds each blob.
+    pub stored: HashMap<Key, Arc<Key>>,
     /// A blob stays here until its write has ended, so that it is readable throughout.
     pub queued: HashMap<Key, Arc<Vec<u8>>>,
     pub queued_bytes: usize,
-    pub write_order: VecDeque<Key>,
+    /// Each queued blob, and the one that it should follow in a segment.
+    pub write_order: VecDeque<(Key, Option<Key>)>,
     /// Uses that the files' times do not show yet.
     pub touches: HashMap<Key, SystemTime>,
     last_touch: Option<SystemTime>,
@@ -45,8 +49,8 @@ impl SharedIndex {
         Self { folder, namespace, state: Mutex::default(), changed: Condvar::new() }
     }
 
-    pub fn path(&self, key: &Key) -> PathBuf {
-        folder::blob_path(&self.folder, key)
+    pub fn path(&self, segment: &Key) -> PathBuf {
+        folder::segment_path(&self.folder, segment)
     }
 
     pub fn lock(&self) -> MutexGuard<'_, IndexState> {
@@ -70,17 +74,22 @@ impl SharedIndex {
         waited.unwrap_or_else(PoisonError::into_inner).0
     }
 
-    /// Reads a stored blob into the empty `payload`. A bad one is forgotten, and deleted if damaged.
+    /// Reads a stored blob into the empty `payload`. If that fails, its whole segment is forgotten, and deleted
+    /// if damaged.
     pub fn read(&self, key: &Key, payload: &mut Vec<u8>) -> Result<(), ErrorKind> {
-        let path = self.path(key);
-        let Err(error) = blob::read(&path, &self.namespace, key, payload) else { return Ok(()) };
+        let name = self.lock().stored.get(key).cloned().ok_or(ErrorKind::NotFound)?;
+        let path = self.path(&name);
+        let Err(error) = segment::read(&path, &self.namespace, key, payload) else { return Ok(()) };
         if error.kind() == ErrorKind::InvalidData {
             drop(fs::remove_file(path));
         }
         if error.kind() != ErrorKind::NotFound {
-            self.report("a cached block cannot be read, and will be computed again", &error);
+            self.report(UNREADABLE, &error);
         }
-        self.change(|state| state.outdated |= state.stored.remove(key));
+        self.change(|state| {
+            state.stored.retain(|_, segment| *segment != name);
+            state.outdated = true;
+        });
         Err(error.kind())
     }
 
@@ -98,7 +107,7 @@ impl SharedIndex {
 
 impl IndexState {
     pub fn contains(&self, key: &Key) -> bool {
-        self.stored.contains(key) || self.queued.contains_key(key)
+        self.stored.contains_key(key) || self.queued.contains_key(key)
     }
 
     pub fn has_work(&self) -> bool {
@@ -110,10 +119,24 @@ impl IndexState {
         self.outdated || self.suspects_damage || !self.to_verify.is_empty()
     }
 
-    pub fn enqueue(&mut self, key: Key, bytes: Vec<u8>) {
+    pub fn enqueue(&mut self, key: Key, bytes: Vec<u8>, after: Option<Key>) {
         self.queued_bytes += bytes.len();
         self.queued.insert(key, Arc::new(bytes));
-        self.write_order.push_back(key);
+        self.write_order.push_back((key, after));
+    }
+
+    /// The latest use of each segment. The touch of a blob that is queued waits for its write.
+    pub fn take_touches(&mut self) -> HashMap<Arc<Key>, SystemTime> {
+        let mut latest = HashMap::new();
+        for (key, time) in std::mem::take(&mut self.touches) {
+            if self.queued.contains_key(&key) {
+                self.touches.insert(key, time);
+            } else if let Some(segment) = self.stored.get(&key) {
+                let used = latest.entry(Arc::clone(segment)).or_insert(time);
+                *used = time.max(*used);
+            }
+        }
+        latest
     }
 
     pub fn touch(&mut self, key: Key) {

@@ -91,7 +91,7 @@ impl Store for Partition {
         self.file.lock().get(self.number, key).is_some()
     }
 
-    fn put(&self, key: Key, bytes: Vec<u8>) -> bool {
+    fn put(&self, key: Key, bytes: Vec<u8>, _: Option<Key>) -> bool {
         let mut index = self.file.lock();
         let Some(own) = index.partitions.get_mut(&self.number) else { return false };
         if !own.blobs.contains_key(&key) {

@@ -26,7 +26,7 @@ fn payload(id: u8) -> Vec<u8> {
 }
 
 fn store(disk: &Disk, ids: impl IntoIterator<Item = u8>) {
-    ids.into_iter().for_each(|id| assert!(disk.put(key(id), payload(id))));
+    ids.into_iter().for_each(|id| assert!(disk.put(key(id), payload(id), None)));
     disk.flush(Duration::MAX);
 }
 
@@ -56,7 +56,7 @@ fn the_least_recently_used_go_first_and_a_blob_may_lie_in_pieces() {
     store(&disk, [200]);
     assert_eq!((held(&disk), length(&file)), (vec![2, 4, 200], 5));
     assert!(reads(&disk, 200) && reads(&disk, 2) && reads(&disk, 4));
-    assert!(!disk.put(key(7), vec![0; 5 * BLOCK_BYTES + 1]));
+    assert!(!disk.put(key(7), vec![0; 5 * BLOCK_BYTES + 1], None));
 }
 
 #[test]
@@ -74,7 +74,7 @@ fn models_share_the_limit_but_no_blob_and_each_frees_its_own() {
     store(&second, 4..=5);
     assert_eq!((held(&first), held(&second), reads(&second, 2)), (vec![2, 3], vec![4, 5], false));
     first.close();
-    assert!(!first.put(key(1), payload(1)) && held(&first).is_empty());
+    assert!(!first.put(key(1), payload(1), None) && held(&first).is_empty());
     assert_eq!((second.stats().bytes, reads(&second, 4)), (2 * BLOCK, true));
     drop(second);
     assert_eq!(length(&file), 0);
@@ -116,7 +116,7 @@ fn readers_and_writers_at_once_read_no_wrong_byte_and_leak_no_block() {
             scope.spawn(move || {
                 let mut rng = TestRng::new(seed);
                 for id in rng.tokens(300, 8).into_iter().map(|id| id as u8 * 35) {
-                    _ = reads(&disk, id) || disk.put(key(id), payload(id));
+                    _ = reads(&disk, id) || disk.put(key(id), payload(id), None);
                 }
                 assert_eq!(disk.stats().errors, 0);
             });

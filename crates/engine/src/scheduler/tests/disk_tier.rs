@@ -88,6 +88,40 @@ fn requests_for_the_same_entry_on_disk_restore_it_once() {
 }
 
 #[test]
+fn a_request_that_waits_does_not_search_the_disk_again_after_every_step() {
+    let (setup, store) = with_store(Setup { slots: 1, ..Setup::default() });
+    let mut harness = setup.start();
+    harness.cached(&text(1, 4000));
+    harness.flush();
+    let mut harness = setup.start();
+    let _running = harness.submit(Request::new(text(2, 3000), 1));
+    harness.step();
+    // Its pages are on disk, but no snapshot among them.
+    let _waiting = harness.submit(Request::new(text(1, 4000)[..3900].to_vec(), 1));
+    assert!(std::mem::take(&mut store.contents().lookups) > 3800);
+    (0..4).for_each(|_| drop(harness.step()));
+    assert!(store.contents().lookups <= 4 * 3900 / 32);
+}
+
+#[test]
+fn a_request_finds_an_entry_that_goes_to_disk_while_it_waits() {
+    let (setup, _) = with_store(Setup { slots: 1, ..Setup::default() });
+    let mut harness = setup.start();
+    harness.cached(&text(1, 1000));
+    harness.flush();
+    let mut harness = setup.start();
+    let _clients = [0; 2].map(|_| harness.submit(Request::new(text(1, 1000)[..500].to_vec(), 1)));
+    while harness.scheduler.stats().completed == 0 {
+        harness.step();
+    }
+    harness.flush();
+    harness.replace_model();
+    harness.finish();
+    let stats = harness.scheduler.stats();
+    assert_eq!((stats.disk_hits, stats.computed_tokens), (1, 501));
+}
+
+#[test]
 fn a_reply_keeps_flowing_through_a_large_restore() {
     let (setup, _) = with_store(Setup { state_len: 9 << 20, snapshots: 1, ..Setup::default() });
     let mut harness = setup.start();

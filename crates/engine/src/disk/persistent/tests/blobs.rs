@@ -2,6 +2,7 @@
 
 use super::*;
 use crate::disk::DiskStats;
+use crate::disk::persistent::segment::{HEAD_BYTES, SLOT_BYTES};
 
 #[test]
 fn blobs_come_back_after_a_restart_in_their_own_namespace_only() {
@@ -11,7 +12,7 @@ fn blobs_come_back_after_a_restart_in_their_own_namespace_only() {
     assert!(reads(&disk, 1) && !reads(&disk, 3));
     let stats = DiskStats { bytes: 2 * FILE, limit: 10 * FILE, entries: 2, reads: 1, writes: 2, errors: 0 };
     assert_eq!(disk.stats(), stats);
-    assert!(disk.put(key(3), payload(3)));
+    assert!(disk.put(key(3), payload(3), None));
     drop(disk);
 
     let (same, other) = (volume.open(1, 10), volume.open(2, 10));
@@ -24,7 +25,7 @@ fn a_stalled_volume_blocks_nobody_and_shows_no_half_written_blob() {
     let volume = TestVolume::new();
     let disk = volume.open(1, 10);
     let gate = volume.gate.lock().unwrap();
-    assert!(disk.put(key(1), payload(1)) && disk.put(key(2), payload(2)));
+    assert!(disk.put(key(1), payload(1), None) && disk.put(key(2), payload(2), None));
     disk.touch(&key(1));
     disk.flush(Duration::from_millis(20));
     assert_eq!((held(&disk), disk.queued_bytes()), (vec![1, 2], 2 * PAYLOAD));
@@ -41,14 +42,14 @@ fn any_damage_is_found_and_the_blob_can_be_stored_again() {
     store(&disk, [1, 2]);
     store(&volume.open(2, 10), [1]);
     let whole = fs::read(volume.path(1, 1)).unwrap();
-    let flipped = (0..=blob::HEADER_BYTES).chain([whole.len() - 1]).map(|at| {
+    let flipped = (0..2 * SLOT_BYTES).chain([HEAD_BYTES, whole.len() - 1]).map(|at| {
         let mut bytes = whole.clone();
         bytes[at] ^= 1;
         bytes
     });
-    let cut = [0, 50, blob::HEADER_BYTES, whole.len() - 1].map(|length| whole[..length].to_vec());
-    let misplaced = [volume.path(1, 2), volume.path(2, 1)].map(|path| fs::read(path).unwrap());
-    let damages: Vec<_> = flipped.chain(cut).chain(misplaced).chain([[&whole[..], &[0]].concat()]).collect();
+    let cut = [0, 50, HEAD_BYTES, whole.len() - 1].map(|length| whole[..length].to_vec());
+    let misplaced = fs::read(volume.path(2, 1)).unwrap();
+    let damages: Vec<_> = flipped.chain(cut).chain([misplaced]).collect();
     for damaged in &damages {
         fs::write(volume.path(1, 1), damaged).unwrap();
         assert!(!reads(&disk, 1) && !volume.path(1, 1).exists());
@@ -65,12 +66,12 @@ fn a_file_that_turns_into_another_at_any_byte_is_never_misread() {
     let volume = TestVolume::new();
     store(&volume.open(1, 10), [1, 2]);
     let [own, other] = [1, 2].map(|id| fs::read(volume.path(1, id)).unwrap());
-    for at in 0..=blob::HEADER_BYTES {
+    for at in (0..=2 * SLOT_BYTES).chain([HEAD_BYTES]) {
         fs::write(volume.path(1, 1), [&own[..at], &other[at..]].concat()).unwrap();
-        assert!(blob::read(&volume.path(1, 1), &key(1), &key(1), &mut Vec::new()).is_err(), "{at}");
+        assert!(segment::read(&volume.path(1, 1), &key(1), &key(1), &mut Vec::new()).is_err(), "{at}");
     }
     fs::write(volume.path(1, 1), own).unwrap();
-    blob::read(&volume.path(1, 1), &key(1), &key(1), &mut Vec::new()).unwrap();
+    segment::read(&volume.path(1, 1), &key(1), &key(1), &mut Vec::new()).unwrap();
 }
 
 #[test]
@@ -90,12 +91,24 @@ fn one_bad_blob_leads_to_all_the_others_being_found() {
 }
 
 #[test]
-fn the_header_is_as_documented() {
-    let header = blob::header(&key(1), &key(2), b"");
-    // XXH3-128 of the fields before it, and of no bytes, from the reference library.
-    let checksum =
-        (0xb86c2087a6f9cdf9c9c5c7fce78121ab ^ 0x99aa06d3014798d86001c324468d497f_u128).to_le_bytes();
-    assert_eq!(header, [&b"riffle-cache\x02\0\0\0"[..], &key(1), &key(2), &[0; 8], &checksum].concat());
+fn the_header_and_the_table_are_as_documented() {
+    let head = segment::head(&key(1), &segment::slot(&key(1), &key(2), b"abc"));
+    let header = [&b"riffle-cache\x03\0\0\0"[..], &key(1), &[0; 16]].concat();
+    // The checksums of the payload and of the slot, from the reference library.
+    let (payload, own) = (0x06b05ab6733a618578af5f94892f3950_u128, 0xc22bb290ffcd92cb_u64);
+    let slot = [&key(2)[..], &3_u64.to_le_bytes(), &payload.to_le_bytes(), &own.to_le_bytes()].concat();
+    assert_eq!(head, [header, slot, vec![0; 63 * 64]].concat());
+}
+
+#[test]
+fn a_segment_under_the_name_of_another_is_never_misread() {
+    let volume = TestVolume::new();
+    let disk = volume.open(1, 10);
+    store(&disk, [1, 2]);
+    fs::copy(volume.path(1, 2), volume.path(1, 1)).unwrap();
+    assert!(!reads(&disk, 1));
+    settle(&disk);
+    assert_eq!((volume.files(), disk.stats().errors), (vec![volume.path(1, 2)], 1));
 }
 
 #[test]

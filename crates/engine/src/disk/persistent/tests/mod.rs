@@ -1,4 +1,5 @@
 mod blobs;
+mod segments;
 mod sharing;
 mod space;
 
@@ -10,11 +11,12 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use super::volume::Volume;
-use super::{DiskSettings, Key, PersistentStore, Store, blob, folder};
+use super::{DiskSettings, Key, PersistentStore, Store, folder, segment};
 use crate::disk::space::KEPT_FREE;
 
 const PAYLOAD: usize = 1000;
-const FILE: u64 = (blob::HEADER_BYTES + PAYLOAD) as u64;
+/// A segment with one blob.
+const FILE: u64 = (segment::HEAD_BYTES + PAYLOAD) as u64;
 const FOREVER: Duration = Duration::from_secs(600);
 
 /// A directory on a volume of a chosen size.
@@ -59,7 +61,7 @@ impl TestVolume {
     }
 
     fn path(&self, namespace: u8, id: u8) -> PathBuf {
-        folder::blob_path(&self.directory().join(hex::encode(key(namespace))), &key(id))
+        folder::segment_path(&self.directory().join(hex::encode(key(namespace))), &key(id))
     }
 
     /// Every file but the lock file.
@@ -105,7 +107,16 @@ fn payload(id: u8) -> Vec<u8> {
 
 fn store(disk: &PersistentStore, ids: impl IntoIterator<Item = u8>) {
     for id in ids {
-        assert!(disk.put(key(id), payload(id)));
+        assert!(disk.put(key(id), payload(id), None));
+    }
+    disk.flush(FOREVER);
+}
+
+/// Stores each blob after the one before it.
+fn store_run(disk: &PersistentStore, ids: impl IntoIterator<Item = u8>) {
+    let mut after = None;
+    for id in ids {
+        assert!(disk.put(key(id), payload(id), after.replace(key(id))));
     }
     disk.flush(FOREVER);
 }

@@ -75,9 +75,9 @@ fn other_files_are_neither_counted_nor_deleted() {
     let mut others = vec![
         directory.join("notes.txt"),
         directory.join(&digits).join("layer.tar"),
-        directory.join(&digits).with_extension(folder::BLOB),
+        directory.join(&digits).with_extension(folder::SEGMENT),
         directory.join(&digits).with_extension("old").join("notes.txt"),
-        directory.join("copy").join(&digits).with_extension(folder::BLOB),
+        directory.join("copy").join(&digits).with_extension(folder::SEGMENT),
         volume.path(1, 1).with_extension("riffle.bak"),
         volume.path(1, 1).with_file_name("short.riffle"),
         volume.path(1, 2).join("inside"),

@@ -25,9 +25,9 @@ fn a_blob_beyond_the_limit_or_after_closing_is_refused() {
     let volume = TestVolume::new();
     let disk = volume.open(1, 1);
     store(&disk, [1]);
-    assert!(!disk.put(key(2), vec![0; PAYLOAD + 1]));
+    assert!(!disk.put(key(2), vec![0; PAYLOAD + 1], None));
     disk.close();
-    assert!(!disk.put(key(3), payload(3)));
+    assert!(!disk.put(key(3), payload(3), None));
     assert_eq!(volume.files(), [volume.path(1, 1)]);
 }
 

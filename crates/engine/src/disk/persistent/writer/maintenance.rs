@@ -1,11 +1,13 @@
 //! Keeps the index in memory consistent with the files in the directory.
 
+use std::sync::Arc;
 use std::time::Instant;
 use std::{io, mem};
 
 use super::Writer;
 use crate::disk::persistent::directory_lock::DirectoryLock;
 use crate::disk::persistent::directory_scan::DirectoryScan;
+use crate::disk::persistent::shared::UNREADABLE;
 
 /// Scans that are not needed to make room take at most one part in this many of the time.
 const SCAN_DUTY: u32 = 50;
@@ -45,13 +47,15 @@ impl Writer {
         keep: impl FnOnce(u64) -> u64,
     ) -> io::Result<u64> {
         let began = Instant::now();
-        let mut scan = DirectoryScan::take(&self.directory, &self.shared.folder)?;
+        let mut scan = DirectoryScan::take(&self.directory, &self.shared.namespace)?;
         scan.shrink_to(keep(scan.bytes));
-        let stored = scan.own_keys().collect();
+        scan.damage.iter().for_each(|error| self.shared.report(UNREADABLE, error));
+        let stored = scan.own_blobs().map(|(key, segment)| (key, Arc::clone(segment))).collect();
         self.shared.change(|state| {
             state.stored = stored;
-            if mem::take(&mut state.suspects_damage) && state.to_verify.is_empty() {
-                state.to_verify.extend(scan.own_keys().rev());
+            let is_suspect = mem::take(&mut state.suspects_damage) || !scan.damage.is_empty();
+            if is_suspect && state.to_verify.is_empty() {
+                state.to_verify.extend(scan.own_blobs().rev().map(|(key, _)| key));
             }
         });
         self.next_scan = began + began.elapsed() * SCAN_DUTY;

@@ -1,18 +1,17 @@
 //! The thread that writes, touches and evicts.
 
+mod append;
 mod maintenance;
 
-use std::fs;
 use std::io;
-use std::mem;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use super::directory_lock::{DirectoryLock, Usage};
 use super::shared::SharedIndex;
 use super::volume::{self, Volume};
-use super::{DiskSettings, Key, blob, folder};
+use super::{DiskSettings, Key, folder};
 use crate::disk::space::{KEPT_FREE, too_full};
 
 /// How often an idle writer looks for what other processes have done.
@@ -66,26 +65,27 @@ impl Writer {
                 return;
             }
             state.busy = true;
-            let next = state.write_order.pop_front().map(|key| (key, Arc::clone(&state.queued[&key])));
-            // The touch of a blob that is queued waits for its file.
-            let mut touches = mem::take(&mut state.touches);
-            state.touches = touches.extract_if(|key, _| state.queued.contains_key(key)).collect();
+            let next = state
+                .write_order
+                .pop_front()
+                .map(|(key, after)| (key, after, Arc::clone(&state.queued[&key])));
+            let touches = state.take_touches();
             drop(state);
 
-            for (key, time) in touches {
-                // If this fails, the blob is only evicted early, or found to be missing.
-                drop(folder::private().open(shared.path(&key)).and_then(|file| file.set_modified(time)));
+            for (segment, time) in touches {
+                // If this fails, the segment is only evicted early, or found to be missing.
+                drop(folder::private().open(shared.path(&segment)).and_then(|file| file.set_modified(time)));
             }
             match next {
-                Some((key, payload)) => self.store(key, payload),
+                Some((key, after, payload)) => self.store(key, after, payload),
                 None => self.maintain(),
             }
             shared.change(|state| state.busy = false);
         }
     }
 
-    fn store(&mut self, key: Key, payload: Arc<Vec<u8>>) {
-        let outcome = self.write(&key, &payload);
+    fn store(&mut self, key: Key, after: Option<Key>, payload: Arc<Vec<u8>>) {
+        let outcome = self.write(&key, after, &payload);
         if let Err(error) = &outcome {
             self.shared.report("cannot write; what does not reach the disk will be computed again", error);
         }
@@ -94,36 +94,10 @@ impl Writer {
         let mut state = self.shared.lock();
         state.queued.remove(&key);
         state.queued_bytes -= length;
-        if outcome.is_ok() {
-            state.stored.insert(key);
+        if let Ok(segment) = outcome {
+            state.stored.insert(key, segment);
             state.stats.writes += 1;
         }
-    }
-
-    fn write(&mut self, key: &Key, payload: &[u8]) -> io::Result<()> {
-        let header = blob::header(&self.shared.namespace, key, payload);
-        let mut lock = DirectoryLock::lock(&self.directory)?;
-        let size = blob::file_bytes(payload.len());
-        let cached = self.make_room(&mut lock, size)?;
-        self.record_usage(&mut lock, cached + size)?;
-
-        let path = self.shared.path(key);
-        let part = path.with_extension(folder::PART);
-        let used = self.shared.lock().touches.remove(key).unwrap_or_else(SystemTime::now);
-        // There is no fsync: whatever a power cut does to the file, its checksum finds.
-        let outcome = folder::create(&self.shared.folder).and_then(|()| {
-            let mut file = folder::private().create(true).truncate(true).open(&part)?;
-            self.volume.write(&mut file, &header)?;
-            self.volume.write(&mut file, payload)?;
-            file.set_modified(used)?;
-            drop(file);
-            fs::rename(&part, &path)
-        });
-        if outcome.is_err() {
-            drop(fs::remove_file(&part));
-            self.record_usage(&mut lock, cached)?;
-        }
-        outcome
     }
 
     /// Evicts until `size` more bytes fit, and returns the total that is left.
