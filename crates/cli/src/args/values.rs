@@ -95,7 +95,12 @@ where
 }
 
 pub fn kv_format() -> impl TypedValueParser<Value = KvFormat> {
-    choice([("int8 q8_0", KvFormat::Int8), ("bf16", KvFormat::Bf16), ("f32 fp32", KvFormat::F32)])
+    choice([
+        ("int8 q8_0", KvFormat::Int8),
+        ("int4 q4_0", KvFormat::Int4),
+        ("bf16", KvFormat::Bf16),
+        ("f32 fp32", KvFormat::F32),
+    ])
 }
 
 pub fn state_format() -> impl TypedValueParser<Value = StateFormat> {

@@ -41,14 +41,15 @@ fn replies_are_the_same_alone_and_together_on_any_number_of_threads() {
 #[test]
 fn each_kv_format_and_quantizing_reach_the_model() {
     let model = tiny();
-    let flags =
-        [["--kv-format", "int8"], ["--kv-format", "bf16"], ["--kv-format", "f32"], ["--quantize", "Q8_0"]];
-    let logprobs = flags.map(|flag| {
+    let formats = ["int8", "int4", "bf16", "f32"].map(|format| ["--kv-format", format]);
+    let logprobs = |flag: [&str; 2]| {
         let server = Server::start(riffle(&["serve", "--model", &model.path]).args(flag));
         let body = json!({"prompt": [11, 12, 13, 14], "n_predict": 1, "temperature": 0, "n_probs": 5});
         server.post("/completion", body)["completion_probabilities"][0]["top_logprobs"].to_string()
-    });
-    assert_eq!(logprobs.iter().collect::<std::collections::HashSet<_>>().len(), 4, "{logprobs:?}");
+    };
+    let all = Vec::from_iter(formats.into_iter().chain([["--quantize", "Q8_0"]]).map(logprobs));
+    assert_eq!(all.iter().collect::<std::collections::HashSet<_>>().len(), 5, "{all:?}");
+    assert_eq!(logprobs(["-ctk", "q4_0"]), all[1]);
 }
 
 #[test]

@@ -31,7 +31,15 @@ var<private> sums: array<vec4<f32>, QUERIES>;
 var<private> peak: f32;
 var<private> total: f32;
 
-fn from_int8(codes: u32, scale: f32) -> vec4<f32> {
+// `at` is the token's first word of scales.
+fn scale_of(at: u32, group: u32) -> f32 {
+    let word = page_words[at + group * BITS / 8u * PAGE_TOKENS];
+    return bitcast<f32>(select(word, (word >> (group % 2u * 16u)) << 16u, BITS == 4u));
+}
+
+// The four dimensions from `4 · quad`, out of the word that has their codes.
+fn from_codes(word: u32, quad: u32, scale: f32) -> vec4<f32> {
+    let codes = select(word, (word << (4u - (quad & 4u))) & 0xf0f0f0f0u, BITS == 4u);
     return fma(unpack4x8unorm(codes), vec4(255.0 * scale), vec4(-128.0 * scale));
 }
 
@@ -41,18 +49,18 @@ fn score_key(part: u32, index: u32) {
     for (var quad = 0u; quad < HEAD_WORDS / 4u; quad++) {
         let words = page_quads[part / 4u + quad * PAGE_TOKENS + token];
         var scale = 1.0;
-        if BYTES == 1u {
-            scale = bitcast<f32>(page_words[part + SCALES + quad / 2u * PAGE_TOKENS + token]);
+        if BITS <= 8u {
+            scale = scale_of(part + SCALES + token, quad * 4u / BITS);
         }
-        for (var i = 0u; i < 4u / BYTES; i++) {
+        for (var i = 0u; i < 32u / BITS; i++) {
             var key = bitcast<vec4<f32>>(words);
-            if BYTES == 1u {
-                key = from_int8(words[i], scale);
-            } else if BYTES == 2u {
+            if BITS <= 8u {
+                key = from_codes(words[i % 4u], i, scale);
+            } else if BITS == 16u {
                 key = from_bf16(select(words.xy, words.zw, i == 1u));
             }
             for (var query = 0u; query < QUERIES; query++) {
-                dots[query] = add_dot(dots[query], key, tile[query * QUADS + quad * 4u / BYTES + i]);
+                dots[query] = add_dot(dots[query], key, tile[query * QUADS + quad * 32u / BITS + i]);
             }
         }
     }
@@ -86,11 +94,12 @@ fn weigh_scores() {
 }
 
 fn value_at(part: u32, token: u32, quad: u32) -> vec4<f32> {
-    let at = part + VALUES + token * HEAD_WORDS + quad * BYTES;
-    if BYTES == 1u {
-        let scale = page_words[part + SCALES + (GROUPS + quad / 8u) * PAGE_TOKENS + token];
-        return from_int8(page_words[at], bitcast<f32>(scale));
-    } else if BYTES == 2u {
+    let word = select(quad * BITS / 8u, quad / 8u * 4u + quad % 4u, BITS == 4u);
+    let at = part + VALUES + token * HEAD_WORDS + word;
+    if BITS <= 8u {
+        let scale = scale_of(part + SCALES + SCALE_WORDS * PAGE_TOKENS + token, quad / 8u);
+        return from_codes(page_words[at], quad, scale);
+    } else if BITS == 16u {
         return from_bf16(vec2(page_words[at], page_words[at + 1u]));
     }
     return bitcast<vec4<f32>>(page_quads[at / 4u]);

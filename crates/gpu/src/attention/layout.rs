@@ -28,18 +28,20 @@ impl PageLayout {
         self.shape.head_dim.next_multiple_of(KV_SCALE_GROUP)
     }
 
-    fn value_bytes(self) -> usize {
+    fn value_bits(self) -> usize {
         match self.format {
-            KvFormat::Int8 => 1,
-            KvFormat::Int4 => unimplemented!("int4 on a GPU"),
-            KvFormat::Bf16 => 2,
-            KvFormat::F32 => 4,
+            KvFormat::Int4 => 4,
+            KvFormat::Int8 => 8,
+            KvFormat::Bf16 => 16,
+            KvFormat::F32 => 32,
         }
     }
 
     fn part_words(self) -> usize {
-        let scales = if self.format == KvFormat::Int8 { self.padded() / KV_SCALE_GROUP } else { 0 };
-        2 * PAGE_TOKENS * (self.padded() * self.value_bytes() / WORD + scales)
+        let bits = self.value_bits();
+        // A group's scale is as wide as four of its codes.
+        let scales = if self.format.is_quantized() { self.padded() / KV_SCALE_GROUP * 4 * bits } else { 0 };
+        2 * PAGE_TOKENS * (self.padded() * bits + scales).div_ceil(8 * WORD)
     }
 
     pub fn page_words(self) -> usize {
@@ -70,7 +72,7 @@ impl PageLayout {
                 shape.kv_heads,
                 shape.head_dim,
                 self.padded(),
-                self.value_bytes(),
+                self.value_bits(),
                 shape.rotary_pairs,
             ])
             .with_shape([
@@ -92,9 +94,11 @@ impl PageLayout {
         let index = CAPACITIES.partition_point(|&capacity| capacity < self.padded());
         let many = if target == Target::Cuda { [48, 48, 24] } else { [32, 24, 16] };
         let (capacity, queries) = (CAPACITIES[index], if has_many { many[index] } else { FEW_QUERIES });
-        let entry = format!("attend_{:?}_{capacity}_x{queries}", self.format).to_lowercase();
+        // Int4 is read as int8.
+        let (operand, bytes) = if self.format.is_quantized() { ("int8", 1) } else { ("bf16", 2) };
+        let entry = format!("attend_{operand}_{capacity}_x{queries}");
         self.native(entry, &[split, include_str!("operands.h"), include_str!("attend.cpp")]).with(&[
-            ("BYTES", self.value_bytes()),
+            ("BYTES", bytes),
             ("CAPACITY", capacity),
             ("QUERIES", queries),
         ])
@@ -108,7 +112,7 @@ impl PageLayout {
             ("KV_HEADS", shape.kv_heads),
             ("DIM", shape.head_dim),
             ("PADDED", self.padded()),
-            ("BYTES", self.value_bytes()),
+            ("BITS", self.value_bits()),
             ("PAIRS", shape.rotary_pairs),
             ("PAIRS_HALVES", (shape.pairing == Pairing::Halves).into()),
             ("QUERY_STRIDE", shape.query_stride()),
@@ -137,4 +141,14 @@ impl PageLayout {
                 .with_twin(self.native("attention_combine".into(), &[include_str!("combine.cpp")])),
         ]
     }
+}
+
+#[test]
+fn a_value_takes_its_code_and_its_share_of_a_scale() {
+    let shape = crate::catalogue::ATTENTION;
+    let bits = |format| {
+        (8 * WORD * PageLayout { shape, format }.page_words()) as f32
+            / (2 * PAGE_TOKENS * shape.kv_width()) as f32
+    };
+    assert_eq!([KvFormat::Int4, KvFormat::Int8, KvFormat::Bf16].map(bits), [4.5, 9.0, 16.0]);
 }

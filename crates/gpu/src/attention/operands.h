@@ -1,4 +1,5 @@
-// Keys and values of BYTES each, from their page straight into the left operand of `multiply_add`.
+// Keys and values of BYTES each, from their page straight into the left operand of `multiply_add`. Int4 takes
+// int8's kernels, with no branch: two lanes load the same bytes, and each keeps its nibbles.
 //
 // Keys come in runs of 64 dimensions, of which a lane has 16 in a row. A lane has OWN_DIMS dimensions in a row
 // of each value. Beyond the head's dimensions, up to CAPACITY, a lane reads others again: the queries are zeros
@@ -18,6 +19,20 @@ FUNCTION uint2 from_int8(uint codes, uint scales) {
     return make_uint2(fma_halves(levels.x, scales, 0), fma_halves(levels.y, scales, 0));
 }
 
+// Of a token's quads, the first that has `dim`.
+FUNCTION uint quad_of(Shape s, uint dim) { return BYTES == 1 ? dim * s.bits / 128 : dim / 16 * BYTES; }
+
+// Where a token's scale for `dim` is, from its first.
+FUNCTION uint scale_at(Shape s, uint dim) { return dim * s.bits / 256 * PAGE_TOKENS; }
+
+// The codes and the scale that int8 would have, out of the stored words that have `dim`.
+FUNCTION uint int8_codes(Shape s, uint word, uint dim) {
+    return (word << (s.bits == 4 && dim % 32 < 16 ? 4 : 0)) & (s.bits == 4 ? 0xf0f0f0f0u : 0xffffffffu);
+}
+FUNCTION float int8_scale(Shape s, uint word, uint dim) {
+    return as_float((word << (s.bits == 4 && dim % 64 < 32 ? 16 : 0)) & (s.bits == 4 ? 0xffff0000u : 0xffffffffu));
+}
+
 FUNCTION uint from_bf16(uint pair) { return pack_halves(low_bf16(pair), high_bf16(pair)); }
 
 // A slab for each four of the 16 dimensions from `dim`.
@@ -25,12 +40,12 @@ FUNCTION void load_key(Shape s, Buffers b, uint part, uint token, uint dim, PRIV
     dim = min(dim, s.padded - 16);
     uint4 quads[BYTES];
     UNROLL for (uint i = 0; i < BYTES; i++) {
-        quads[i] = (b.page_quads + (part / 4 + dim / 16 * BYTES * PAGE_TOKENS) + token)[i * PAGE_TOKENS];
+        quads[i] = (b.page_quads + (part / 4 + quad_of(s, dim) * PAGE_TOKENS) + token)[i * PAGE_TOKENS];
     }
 #if BYTES == 1
-    float scale = 128.0f * as_float((b.page_words + (part + first_scale(s) + dim / 32 * PAGE_TOKENS))[token]);
+    float scale = 128.0f * int8_scale(s, (b.page_words + (part + first_scale(s) + scale_at(s, dim)))[token], dim);
     uint scales = pack_halves(scale, scale);
-    UNROLL for (uint i = 0; i < 4; i++) { slabs[i] = from_int8(word_of(quads[0], i), scales); }
+    UNROLL for (uint i = 0; i < 4; i++) { slabs[i] = from_int8(int8_codes(s, word_of(quads[0], i), dim), scales); }
 #else
     UNROLL for (uint i = 0; i < 4; i++) {
         slabs[i] =
@@ -58,19 +73,22 @@ FUNCTION void load_own_words(DEVICE const uint* from, PRIVATE uint* words) {
 // are zeros, since even a weight of 0 would not hide a NaN that an earlier sequence left.
 FUNCTION void load_values(Shape s, Buffers b, Tile tile, uint part, uint key, uint dim, PRIVATE uint2* dims) {
     dim = min(dim, s.padded - OWN_DIMS);
-    uint token = key % PAGE_TOKENS, words[4][OWN_WORDS];
+    uint token = key % PAGE_TOKENS, word = 4 * quad_of(s, dim) + dim % 16 * BYTES / 4, words[4][OWN_WORDS];
     bool is_seen[4];
     UNROLL for (uint k = 0; k < 4; k++) {
         is_seen[k] = is_within(key + k, tile.keys.first_key, tile.keys.end_key);
-        load_own_words(b.page_words + (part + first_value(s) + (token + k) * head_words(s) + dim * BYTES / 4),
-                       words[k]);
+        load_own_words(b.page_words + (part + first_value(s) + (token + k) * head_words(s) + word), words[k]);
         // In int8 a scale of 0 is enough.
-        UNROLL for (uint i = 0; i < OWN_WORDS; i++) { words[k][i] = BYTES == 1 || is_seen[k] ? words[k][i] : 0u; }
+        UNROLL for (uint i = 0; i < OWN_WORDS; i++) {
+            words[k][i] = BYTES == 1 ? int8_codes(s, words[k][i], dim) : is_seen[k] ? words[k][i] : 0u;
+        }
     }
 #if BYTES == 1
-    uint4 stored = b.page_quads[(part + first_scale(s) + (s.padded + dim) / 32 * PAGE_TOKENS + token) / 4];
+    uint4 stored = b.page_quads[(part + first_scale(s) + scale_words(s) * PAGE_TOKENS + scale_at(s, dim) + token) / 4];
     float each[4];
-    UNROLL for (uint k = 0; k < 4; k++) { each[k] = is_seen[k] ? 128.0f * as_float(word_of(stored, k)) : 0.0f; }
+    UNROLL for (uint k = 0; k < 4; k++) {
+        each[k] = is_seen[k] ? 128.0f * int8_scale(s, word_of(stored, k), dim) : 0.0f;
+    }
     uint first_scales = pack_halves(each[0], each[1]), second_scales = pack_halves(each[2], each[3]);
     UNROLL for (uint i = 0; i < OWN_DIMS; i += 2) {
         uint selector = i % 4 == 0 ? 0x5140u : 0x7362u;

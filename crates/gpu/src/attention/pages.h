@@ -1,7 +1,7 @@
 // The pages that pages.wgsl describes. `Shape` has the constants of `Layout::sources`, in order.
 
 struct Shape {
-    uint heads, kv_heads, dim, padded, bytes, pairs, pairs_halves, query_stride, part_words, most_splits;
+    uint heads, kv_heads, dim, padded, bits, pairs, pairs_halves, query_stride, part_words, most_splits;
 };
 
 // A row's index in its sequence, where the table lists its pages, and the keys that it sees.
@@ -9,7 +9,8 @@ struct Row {
     uint index, pages, first_key, end_key;
 };
 
-FUNCTION uint head_words(Shape s) { return s.padded * s.bytes / 4; }
+FUNCTION uint head_words(Shape s) { return s.padded * s.bits / 32; }
+FUNCTION uint scale_words(Shape s) { return divide_up(s.padded / 32 * s.bits, 8); }
 FUNCTION uint first_value(Shape s) { return PAGE_TOKENS * head_words(s); }
 FUNCTION uint first_scale(Shape s) { return 2 * first_value(s); }
 // What a split of the keys leaves for a query: its sums, then its peak score and the total of its weights.

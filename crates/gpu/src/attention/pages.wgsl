@@ -2,12 +2,18 @@
 //
 //   keys    [quad, token]    so that threads with a key each read consecutive quads
 //   values  [token, word]    so that threads with four dimensions each read consecutive words
-//   scales  [key | value, group, token]    only in int8
+//   scales  [key | value, word, token]    only in int8 and int4
 //
-// A head is padded with zeros to PADDED dimensions, each of BYTES.
+// A head is padded with zeros to PADDED dimensions, each of BITS. In int8 a code is its level plus 128, and a word of
+// scales is one group's step.
+//
+// Int4 is read as int8: it has the high half of each code, and of each scale, and the low halves are zeros. So its
+// scale is a sixteenth of its step. A quad is a group, with the first 16 dimensions in the low nibbles, and a word of
+// scales has two groups, with the first in the low half.
 
-const HEAD_WORDS = PADDED * BYTES / 4u;
+const HEAD_WORDS = PADDED * BITS / 32u;
 const GROUPS = PADDED / 32u;
+const SCALE_WORDS = (GROUPS * BITS + 7u) / 8u;
 const VALUES = PAGE_TOKENS * HEAD_WORDS;
 const SCALES = 2u * VALUES;
 // What a split of the keys leaves for a query: its sums, then its peak score and the total of its weights.

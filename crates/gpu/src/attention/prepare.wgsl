@@ -70,18 +70,10 @@ fn turn_head(row: u32) {
     workgroupBarrier();
     for (var dim = thread; dim < PADDED; dim += THREADS) {
         head[dim] = turned[dim];
-        if BYTES == 1u {
+        if BITS <= 8u {
             head[dim] = hadamard(dim);
         }
     }
-}
-
-fn step_of(group: u32) -> f32 {
-    var peak = 1e-30;
-    for (var i = 0u; i < 32u; i++) {
-        peak = max(peak, abs(head[32u * group + i]));
-    }
-    return peak / 127.0;
 }
 
 fn to_bf16(x: f32) -> u32 {
@@ -89,17 +81,46 @@ fn to_bf16(x: f32) -> u32 {
     return (bits + 0x7fffu + ((bits >> 16u) & 1u)) >> 16u;
 }
 
-// In int8 a code is its level plus 128.
+fn step_of(group: u32) -> f32 {
+    var high = 1e-30;
+    var low = 0.0;
+    for (var i = 0u; i < 32u; i++) {
+        high = max(high, head[32u * group + i]);
+        low = min(low, head[32u * group + i]);
+    }
+    if BITS == 4u {
+        return bitcast<f32>(to_bf16(select(low, high, high >= -low) * -0.125) << 16u);
+    }
+    return max(high, -low) / 127.0;
+}
+
+// A byte for each of the four dimensions from `dim`: its level plus `middle`.
+fn codes_of(dim: u32, step: f32, middle: f32) -> u32 {
+    let levels = round(vec4(head[dim], head[dim + 1u], head[dim + 2u], head[dim + 3u]) / step);
+    let codes = vec4<u32>(clamp(levels + middle, vec4(0.0), vec4(2.0 * middle - 1.0))) << vec4(0u, 8u, 16u, 24u);
+    return codes.x | codes.y | codes.z | codes.w;
+}
+
 fn encoded(word: u32) -> u32 {
-    let dim = word * 4u / BYTES;
-    if BYTES == 4u {
+    let dim = select(word * 32u / BITS, word / 4u * 32u + word % 4u * 4u, BITS == 4u);
+    if BITS == 32u {
         return bitcast<u32>(head[dim]);
-    } else if BYTES == 2u {
+    } else if BITS == 16u {
         return to_bf16(head[dim]) | (to_bf16(head[dim + 1u]) << 16u);
     }
-    let levels = round(vec4(head[dim], head[dim + 1u], head[dim + 2u], head[dim + 3u]) / step_of(dim / 32u));
-    let codes = vec4<u32>(levels + 128.0) << vec4(0u, 8u, 16u, 24u);
-    return codes.x | codes.y | codes.z | codes.w;
+    let step = step_of(dim / 32u);
+    if BITS == 8u {
+        return codes_of(dim, step, 128.0);
+    }
+    return codes_of(dim, step, 8.0) | (codes_of(dim + 16u, step, 8.0) << 4u);
+}
+
+fn encoded_scales(word: u32) -> u32 {
+    if BITS == 8u {
+        return bitcast<u32>(step_of(word));
+    }
+    let second = min(2u * word + 1u, GROUPS - 1u);
+    return to_bf16(step_of(2u * word) * 0.0625) | (to_bf16(step_of(second) * 0.0625) << 16u);
 }
 
 fn store_head(row: Row, kv_head: u32, is_key: bool) {
@@ -109,9 +130,9 @@ fn store_head(row: Row, kv_head: u32, is_key: bool) {
         let as_key = (word / 4u * PAGE_TOKENS + token) * 4u + word % 4u;
         pages[part + select(VALUES + token * HEAD_WORDS + word, as_key, is_key)] = encoded(word);
     }
-    if BYTES == 1u && thread < GROUPS {
-        let group = select(GROUPS, 0u, is_key) + thread;
-        pages[part + SCALES + group * PAGE_TOKENS + token] = bitcast<u32>(step_of(thread));
+    if BITS <= 8u && thread < SCALE_WORDS {
+        let word = select(SCALE_WORDS, 0u, is_key) + thread;
+        pages[part + SCALES + word * PAGE_TOKENS + token] = encoded_scales(thread);
     }
 }
 

@@ -40,7 +40,7 @@ pub(crate) fn sources(extras: Extras) -> Vec<Source> {
         DeltaShape { key_heads: 16, value_heads: 48, key_dim: 128, value_dim: 128, conv_taps: 4, order };
     all.extend(delta::DeltaLayout { shape }.sources());
     for head_dim in attention::CAPACITIES {
-        for format in [KvFormat::Int8, KvFormat::Bf16, KvFormat::F32] {
+        for format in [KvFormat::Int4, KvFormat::Int8, KvFormat::Bf16, KvFormat::F32] {
             all.extend(
                 attention::PageLayout { shape: AttentionShape { head_dim, ..ATTENTION }, format }
                     .sources(extras),

@@ -182,6 +182,7 @@ mod tests {
             Case::Routing { experts: 256, used: 8 },
             Case::HadamardRotation { block: 1024 },
             Case::Attention(attention, KvFormat::Int8),
+            Case::Attention(attention, KvFormat::Int4),
             Case::Delta(delta),
         ];
         for case in products.chain(others) {

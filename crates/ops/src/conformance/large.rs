@@ -67,7 +67,7 @@ pub fn long_attention<B: Backend>(backend: &mut B) {
     assert_attends(&run(backend, STORED)[..expected.len()], &expected, KvFormat::Int8, "a long context");
 }
 
-/// The published head sizes in both narrow formats, and a context that many KV heads leave few splits for.
+/// The published head sizes in the narrow formats, and a context that many KV heads leave few splits for.
 pub fn head_sizes<B: Backend>(backend: &mut B) {
     const ROWS: usize = 9;
 
@@ -112,9 +112,9 @@ pub fn head_sizes<B: Backend>(backend: &mut B) {
         outputs
     }
 
-    let published = [128, 256, 512]
-        .into_iter()
-        .flat_map(|dim| [KvFormat::Int8, KvFormat::Bf16].map(|format| ([6, 1], dim, format, 290)));
+    let pasts = [(KvFormat::Int8, 290), (KvFormat::Bf16, 290), (KvFormat::Int4, 40)];
+    let published =
+        [128, 256, 512].into_iter().flat_map(|dim| pasts.map(|(format, past)| ([6, 1], dim, format, past)));
     for ([heads, kv_heads], head_dim, format, past) in published.chain([([22, 22], 8, KvFormat::Bf16, 2100)])
     {
         let (pairing, mask) = (Pairing::Halves, AttentionMask::CAUSAL);

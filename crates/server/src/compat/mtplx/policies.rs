@@ -22,7 +22,7 @@ pub fn policies(model: Option<&ModelHandle>) -> Map<String, Value> {
         }
         None => json!({
             "supported": true,
-            "modes": ["int8", "bf16", "f32"],
+            "modes": ["int8", "int4", "bf16", "f32"],
             "restart_required": true,
             "disabled_reason": "the memory plan depends on it: start the server with --kv-format",
         }),
