@@ -80,10 +80,12 @@ impl Engine {
     /// Queues a request. `sink` runs on the engine's thread, so every request waits while it does.
     pub fn submit(
         &self,
-        request: Request,
+        mut request: Request,
         mut sink: impl FnMut(Event) + Send + 'static,
     ) -> Result<RequestHandle, Refusal> {
-        let reservation = self.queue_memory.reserve(request.prompt.len());
+        request.prediction.truncate(self.max_context().saturating_sub(request.prompt.len()));
+        request.prediction.shrink_to_fit();
+        let reservation = self.queue_memory.reserve(request.prompt.len() + request.prediction.len());
         let sink = move |event| {
             let _held = &reservation;
             sink(event)

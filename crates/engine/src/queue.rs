@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
 /// A request's own records, and its connection's buffers.
 const REQUEST_BYTES: usize = 48 << 10;
-/// A token's id, and its share of its page's key.
+/// A token's id, and its share of its page's key or, in a prediction, its flag.
 const TOKEN_BYTES: usize = 5;
 
 #[derive(Default)]
@@ -18,8 +18,8 @@ pub struct Reservation {
 }
 
 impl QueueMemory {
-    pub fn reserve(&self, prompt_tokens: usize) -> Reservation {
-        let bytes = REQUEST_BYTES + prompt_tokens * TOKEN_BYTES;
+    pub fn reserve(&self, tokens: usize) -> Reservation {
+        let bytes = REQUEST_BYTES + tokens * TOKEN_BYTES;
         self.0.fetch_add(bytes, Relaxed);
         Reservation { bytes, total: Arc::clone(&self.0) }
     }

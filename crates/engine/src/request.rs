@@ -16,6 +16,9 @@ pub struct Request {
     /// Sampling one of these ends the reply.
     pub stop_tokens: Vec<u32>,
     pub constraint: Option<Box<dyn Constraint>>,
+    /// What the reply is expected to hold, as a source of draft tokens. It never changes the reply. It is cut to the
+    /// room that the prompt leaves in the context.
+    pub prediction: Vec<u32>,
     /// If there are any, the raw logits of these tokens are sent in place of the reply's first
     /// token, and that ends the request.
     pub labels: Vec<u32>,
@@ -53,6 +56,7 @@ impl Request {
             sampling: Sampling::default(),
             stop_tokens: Vec::new(),
             constraint: None,
+            prediction: Vec::new(),
             labels: Vec::new(),
             logprobs: None,
             cache_breakpoints: Vec::new(),
@@ -71,7 +75,9 @@ impl Request {
         if self.prompt.len() >= context {
             return Err(Refusal::PromptTooLong { tokens: self.prompt.len(), context });
         }
-        if let Some(token) = self.prompt.iter().chain(&self.labels).copied().find(is_unknown) {
+        if let Some(token) =
+            self.prompt.iter().chain(&self.labels).chain(&self.prediction).copied().find(is_unknown)
+        {
             return Err(Refusal::UnknownPromptToken { token, vocabulary });
         }
         match self.sampling.logit_bias.iter().map(|&(token, _)| token).find(is_unknown) {
@@ -172,6 +178,8 @@ pub struct Token {
     pub drafted: usize,
     /// How many of the draft tokens were accepted.
     pub accepted: usize,
+    /// How many tokens of the request's prediction have appeared in the reply so far.
+    pub predicted: usize,
 }
 
 /// From the raw logits: before bias, penalties and temperature.

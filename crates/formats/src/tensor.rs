@@ -36,6 +36,10 @@ impl Field {
         Ok(Self { storage: storage.clone(), range: storage.range(start, bytes)? })
     }
 
+    fn owned(bytes: Vec<u8>) -> Self {
+        Self { range: 0..bytes.len(), storage: Arc::new(Storage::Owned(bytes)) }
+    }
+
     fn bytes(&self) -> &[u8] {
         &self.storage.bytes()[self.range.clone()]
     }
@@ -77,8 +81,8 @@ impl Tensor {
     /// # Panics
     /// If `bytes` is not the size that the type and shape give.
     pub fn new(dtype: DType, shape: &[usize], bytes: Vec<u8>) -> Self {
-        let field = Field { range: 0..bytes.len(), storage: Arc::new(Storage::Owned(bytes)) };
-        Self::joined(dtype, shape.into(), vec![field]).expect("the bytes fit the type and shape")
+        Self::joined(dtype, shape.into(), vec![Field::owned(bytes)])
+            .expect("the bytes fit the type and shape")
     }
 
     pub fn from_f32(shape: &[usize], values: &[f32]) -> Self {
@@ -214,6 +218,28 @@ impl Tensor {
             shape: vec![rows.len(), self.columns()],
             fields: self.fields.iter().map(slice).collect(),
             factors: self.factors.clone().map(|old| Factors { first_row: old.first_row + rows.start, ..old }),
+            rotation: self.rotation.clone(),
+        }
+    }
+
+    /// A matrix with a copy of some runs of rows. What it reads is [released](Self::release) as it goes.
+    pub fn select_rows(&self, runs: &[Range<usize>]) -> Self {
+        const PIECE_ROWS: usize = 1024;
+        let rows = runs.iter().map(Range::len).sum();
+        let room = |field: &Field| Vec::with_capacity(rows * (field.range.len() / self.rows()));
+        let mut copies: Vec<Vec<u8>> = self.fields.iter().map(room).collect();
+        for run in runs {
+            for piece in self.slice_rows(run.clone()).pieces(PIECE_ROWS) {
+                copies.iter_mut().zip(&piece.fields).for_each(|(copy, field)| copy.extend(field.bytes()));
+                piece.release();
+            }
+        }
+        let factors = runs.iter().cloned().flatten().map(|row| self.factor(row));
+        Self {
+            dtype: self.dtype,
+            shape: vec![rows, self.columns()],
+            fields: copies.into_iter().map(Field::owned).collect(),
+            factors: self.has_factors().then(|| Factors { values: factors.collect(), run: 1, first_row: 0 }),
             rotation: self.rotation.clone(),
         }
     }

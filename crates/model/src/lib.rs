@@ -22,6 +22,7 @@ mod state;
 mod vision;
 mod weights;
 
+pub use draft::FrequentTokens;
 pub use error::{Error, Result};
 pub use model::{Capacity, Choose, DraftShape, Encoding, Grid, Model, VisionShape};
 pub use spec::{Geometry, MemoryEstimate, ModelSpec, Repackable, Traffic};

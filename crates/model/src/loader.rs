@@ -4,14 +4,14 @@
 
 use std::collections::BTreeSet;
 
-use riffle_formats::Tensor;
+use riffle_formats::{DType, Tensor};
 use riffle_ops::{Backend, KvFormat, Role};
 
 use crate::config::{Config, Name, Source, Yarn};
 use crate::scratch::{Scratch, ScratchPlan};
 use crate::state::States;
 use crate::weights::{Claims, Tensors, Weight, WeightKind};
-use crate::{Capacity, Error, Result};
+use crate::{Capacity, Error, FrequentTokens, Result};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum LoadMode {
@@ -69,8 +69,11 @@ pub struct Loader<'a, B: Backend> {
     pub tensors: Claims<'a>,
     /// The most rows that go through a whole layer. A draft may run fewer than a step has.
     pub layer_rows: usize,
-    /// Whether float matrices are quantized as they load.
-    pub to_q8_0: bool,
+    /// The type that float matrices are converted to as they load, if any.
+    pub quantized: Option<DType>,
+    /// The model's output matrix once that is loaded, and the tokens of it that a draft always scores, unless it scores all.
+    pub output_matrix: Weight,
+    pub frequent: Option<FrequentTokens>,
     /// The matrices that are not to be repacked, as indices into `declared`.
     pub in_place: BTreeSet<usize>,
     pub declared: Vec<Declared>,
@@ -100,7 +103,9 @@ impl<'a, B: Backend> Loader<'a, B> {
             yarn: config.yarn,
             tensors: Claims::new(tensors, config.source),
             layer_rows: capacity.rows,
-            to_q8_0: false,
+            quantized: None,
+            output_matrix: Weight::matrix(None),
+            frequent: None,
             in_place: BTreeSet::new(),
             declared: Vec::new(),
             cost: LoadCost::default(),
@@ -239,17 +244,17 @@ impl<'a, B: Backend> Loader<'a, B> {
     fn upload(&mut self, weight: &Weight, role: Role) -> Result<B::Matrix> {
         let stack = match self.mode {
             LoadMode::Check => return Ok(self.backend.matrix(&[], role)?),
-            LoadMode::DryRun => weight.stand_ins(self.to_q8_0),
-            LoadMode::Load => weight.matrices(self.to_q8_0),
+            LoadMode::DryRun => weight.stand_ins(self.quantized),
+            LoadMode::Load => weight.matrices(self.quantized),
         };
         let on_device = self.backend.footprint().device.weights;
         let matrix = self.backend.matrix(&stack, role)?;
         let is_on_device = self.backend.footprint().device.weights > on_device;
-        if role != Role::Product && !is_on_device && weight.can_stay_mapped(self.to_q8_0) {
-            self.cost.mapped += weight.bytes(self.to_q8_0);
+        if role != Role::Product && !is_on_device && weight.can_stay_mapped(self.quantized) {
+            self.cost.mapped += weight.bytes(self.quantized);
         } else {
             let held = self.backend.footprint().total.saturating_sub(self.cost.mapped);
-            self.cost.peak = self.cost.peak.max(held.saturating_add(weight.source_bytes(self.to_q8_0)));
+            self.cost.peak = self.cost.peak.max(held.saturating_add(weight.source_bytes(self.quantized)));
         }
         Ok(matrix)
     }

@@ -109,6 +109,10 @@ pub trait Model: Send {
         None
     }
 
+    /// Shows the draft all of a slot's tokens, before a proposal. Of a large vocabulary it scores only the frequent
+    /// tokens and the latest of these. It allocates nothing.
+    fn note_context(&mut self, _slot: usize, _tokens: &[u32]) {}
+
     /// Proposes up to `depth` tokens to follow each span's first token, which the model has yet to see.
     ///
     /// The span's other tokens are ignored. They only show how many positions in its pages the draft may

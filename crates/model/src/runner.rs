@@ -46,7 +46,7 @@ impl<B: Backend> Runner<B> {
             Some(tail) => {
                 layers.forward_tail(pass, residual, tail);
                 let hidden = pass.buffer(tail.hidden);
-                finish(&mut pass.over(&tail.step), target, draft, &hidden);
+                finish(&mut pass.over(tail.step(step)), target, draft, &hidden);
             }
             None => {
                 let tap = &mut |backend: &mut B, layer, x: &B::Buffer| {
@@ -128,6 +128,10 @@ impl<B: Backend> Model for Runner<B> {
         self.network.draft.as_ref().map(|draft| draft.shape())
     }
 
+    fn note_context(&mut self, slot: usize, tokens: &[u32]) {
+        self.network.draft.iter_mut().for_each(|draft| draft.scorer().note_context(slot, tokens));
+    }
+
     fn propose(&mut self, step: &Step, depth: usize, choose: &mut Choose) -> Result<()> {
         let (Capacity { rows, outputs, .. }, Network { embedding, head, draft, .. }) =
             (self.capacity, &mut self.network);
@@ -135,8 +139,10 @@ impl<B: Backend> Model for Runner<B> {
         let Some(draft) = draft.as_mut().filter(|_| depth > 0 && !step.spans().is_empty()) else {
             return Ok(());
         };
+        let target = Target { embedding, head };
+        draft.scorer().begin(&mut self.backend, target, step)?;
         let pass = &mut Pass::new(&mut self.backend, &mut self.states, &self.scratch, step);
-        draft.propose(pass, Target { embedding, head }, depth, choose)
+        draft.propose(pass, target, depth, choose)
     }
 
     fn vision(&self) -> Option<VisionShape> {

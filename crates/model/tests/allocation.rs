@@ -9,7 +9,7 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use riffle_cpu::{Cpu, Settings};
 use riffle_formats::{Checkpoint, DType};
-use riffle_model::{Capacity, ModelSpec};
+use riffle_model::{Capacity, FrequentTokens, ModelSpec};
 use riffle_ops::{Candidate, Candidates, KvFormat, LogitsRequest, Place, Step};
 
 const CAPACITY: Capacity = Capacity { rows: 64, outputs: 8, pages: 32, slots: 2, speculative_rows: 4 };
@@ -76,6 +76,10 @@ fn allocations_once_warm(spec: &ModelSpec, kv_format: KvFormat) -> usize {
     let mut run = |(proposal, step): &(Step, Step)| {
         model.forward(step, &queries, &mut answers).unwrap();
         model.commit(1, 2);
+        // The rare token at the start differs from step to step.
+        let mut context = [1; 64];
+        context[0] = 30 + step.tokens().len() as u32 % 20;
+        (0..2).for_each(|slot| model.note_context(slot, &context));
         let mut proposed = 0;
         let mut choose = |_, candidates: &mut [Candidate]| {
             proposed += 1;
@@ -105,7 +109,13 @@ fn specs() -> Vec<(&'static str, ModelSpec)> {
         ("NVFP4", fixture::read(&fixture::folder("nvfp4-moe")).unwrap()),
         ("DSpark", with_draft("qwen35", &fixture::gguf("dspark"))),
     ];
-    fixture::NAMES.iter().map(|&name| (name, read(name))).chain(drafted).collect()
+    let shortlisted = [
+        ("MTP's shortlist", read("mtp").with_mtp().unwrap().unwrap()),
+        ("DSpark's shortlist", with_draft("qwen35", &fixture::gguf("dspark-masks"))),
+    ];
+    let frequent = FrequentTokens::new(&[0..20, 25..30]);
+    let shortlisted = shortlisted.map(|(name, spec)| (name, spec.with_frequent_tokens(frequent.clone())));
+    fixture::NAMES.iter().map(|&name| (name, read(name))).chain(drafted).chain(shortlisted).collect()
 }
 
 #[test]

@@ -16,6 +16,6 @@ pub use layers::{
     ExpertShape, HeadNorms, HeadOrder, KV_SCALE_GROUP, KvFormat, KvInputs, LayerNorm, Map, MlpWeights,
     Pairing, Rotary, choose_experts, int4_step,
 };
-pub use logits::{Adjustment, Candidate, Candidates, LogitsRequest};
+pub use logits::{Adjustment, Candidate, Candidates, LogitsRequest, keep_best};
 pub use scalar::Scalar;
 pub use step::{Embedded, PAGE_TOKENS, Place, Span, Step};

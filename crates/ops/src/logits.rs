@@ -100,7 +100,8 @@ fn scan(logits: &[f32], keep: usize, eligible: impl Fn(u32) -> bool, best: &mut 
     keep_best(best, keep);
 }
 
-fn keep_best(candidates: &mut Vec<Candidate>, keep: usize) {
+/// Drops all but the best `keep`, which are left in no particular order.
+pub fn keep_best(candidates: &mut Vec<Candidate>, keep: usize) {
     if candidates.len() > keep {
         candidates.select_nth_unstable_by(keep, Candidate::best_first);
         candidates.truncate(keep);

@@ -29,6 +29,8 @@ pub struct Generation {
     pub sampling: Sampling,
     /// The reply ends just before the first of these to appear in its content.
     pub stop_strings: Vec<String>,
+    /// Tokens that the reply is expected to hold. They make it quicker, and never change it.
+    pub prediction: Vec<u32>,
     /// Bans the stop tokens, unless a grammar needs them to end the reply.
     pub ignore_eos: bool,
     /// Report each token's log-probability, with this many of the likeliest alternatives.
@@ -60,6 +62,7 @@ impl Chat {
             max_tokens: usize::MAX,
             sampling: Sampling { seed: RandomState::new().hash_one(()), ..self.sampling.clone() },
             stop_strings: Vec::new(),
+            prediction: Vec::new(),
             ignore_eos: false,
             logprobs: None,
             cache: true,
@@ -85,11 +88,16 @@ impl Chat {
         // A control token has no text in the reply for a stop string to match.
         stop_tokens.extend(stop_strings.iter().filter_map(|text| self.tokenizer.control_token(text)));
 
-        let timings = Timings { prompt_tokens: prompt.tokens.len(), ..Timings::default() };
+        let timings = Timings {
+            prompt_tokens: prompt.tokens.len(),
+            prediction_tokens: generation.prediction.len(),
+            ..Timings::default()
+        };
         let request = Request {
             sampling,
             stop_tokens: stop_tokens.clone(),
             constraint: prompt.rules.as_ref().map(Rules::constraint),
+            prediction: generation.prediction,
             logprobs: generation.logprobs,
             images: prompt.images,
             cache_breakpoints: prompt.cache_breakpoints,
@@ -152,9 +160,10 @@ impl Reply {
         }
     }
 
-    fn token(&mut self, Token { id, logprobs, elapsed, drafted, accepted }: Token) -> Vec<Update> {
+    fn token(&mut self, Token { id, logprobs, elapsed, drafted, accepted, predicted }: Token) -> Vec<Update> {
         self.count_token(elapsed);
         (self.timings.drafted_tokens, self.timings.accepted_tokens) = (drafted, accepted);
+        self.timings.accepted_prediction_tokens = predicted;
         let is_stop_token = self.stop_tokens.contains(&id);
         let bytes = self.tokenizer.bytes(id);
         let is_silent = is_stop_token

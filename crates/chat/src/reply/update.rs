@@ -60,6 +60,9 @@ pub struct Timings {
     /// Draft tokens that were verified, and how many of them the reply kept.
     pub drafted_tokens: usize,
     pub accepted_tokens: usize,
+    /// The tokens of the request's prediction, and how many of them appeared in the reply.
+    pub prediction_tokens: usize,
+    pub accepted_prediction_tokens: usize,
     /// From the start of work to the first token.
     pub prefill: Duration,
     /// From the first token to the last.

@@ -2,6 +2,7 @@
 
 use std::ops::Add;
 
+use riffle_model::FrequentTokens;
 use riffle_ops::{KV_SCALE_GROUP, KvFormat};
 
 use super::Synthetic;
@@ -83,9 +84,12 @@ impl Synthetic {
             return Cost::default();
         };
         let keys = past.min(geometry.window) + Self::BLOCK;
+        let (head, vocabulary) = (self.head(Self::BLOCK - 1), self.geometry.vocabulary);
+        let scored = FrequentTokens::of("qwen35", vocabulary).map_or(vocabulary, |tokens| tokens.count());
+        let share = scored as f64 / vocabulary as f64;
         products(draft, Self::BLOCK, |name| name.starts_with("blk.") || name.starts_with("selector_hidden"))
             + attention(geometry.layers, geometry.heads, geometry.head_dim, Self::BLOCK, keys, format)
-            + self.head(Self::BLOCK - 1)
+            + Cost { bytes: head.bytes * share, macs: head.macs * share }
     }
 
     fn head(&self, rows: usize) -> Cost {

@@ -79,7 +79,7 @@ const SPARSE_UD_Q4_K_M: Mix = &[
     ("ssm_beta", &[(F32, 1)]),
 ];
 
-/// The 27B's. It is published in BF16, which riffle loads as Q8_0.
+/// The 27B's. It is published in BF16, which riffle loads as Q4_0.
 const DRAFT: DraftGeometry = DraftGeometry {
     layers: 5,
     ffn: 17_408,
@@ -88,7 +88,7 @@ const DRAFT: DraftGeometry = DraftGeometry {
     head_dim: 128,
     window: 2048,
     selector_rank: 256,
-    dtype: Q8_0,
+    dtype: Q4_0,
 };
 
 const DENSE: Geometry = Geometry {

@@ -152,6 +152,7 @@ impl Scheduler {
             let rows = self.cache.allocate_lookahead(&mut sequence.block_table, wanted, ctx);
             if rows > 1 || rows == draft.rows {
                 sequence.push(step, &[sequence.pending()[0]; MAX_DRAFT_TOKENS + 1][..rows], *slot, true, 0);
+                ctx.model.note_context(*slot as usize, sequence.block_table.tokens());
                 sequence.proposer.begin_proposal(decision.is_probe, controller);
                 drafted.push(index);
             }

@@ -1,7 +1,8 @@
 //! N-gram drafting (prompt lookup): finds an earlier place where a text ended as it does now.
 
 /// The lengths of the endings that are indexed.
-const ORDERS: [usize; 3] = [2, 4, 12];
+const ORDERS: [usize; 3] = [SHORTEST_MATCH, 4, 12];
+pub const SHORTEST_MATCH: usize = 2;
 /// A match this long is as good as any, and is followed for as long as it holds.
 pub const LONG_MATCH: usize = 32;
 /// The table is sized for a reply this long. In a longer one, old entries are lost sooner.
@@ -21,6 +22,18 @@ pub struct Match {
     pub len: usize,
 }
 
+impl Match {
+    /// The match one token on, if `text` has just gone on as `source` did.
+    pub fn followed(self, source: &[u32], text: &[u32]) -> Option<Self> {
+        (text.last() == Some(&source[self.next])).then_some(Self { next: self.next + 1, len: self.len + 1 })
+    }
+}
+
+/// How many of their last tokens two texts share, up to [`LONG_MATCH`].
+pub fn match_len(a: &[u32], b: &[u32]) -> usize {
+    a.iter().rev().zip(b.iter().rev()).take(LONG_MATCH).take_while(|(a, b)| a == b).count()
+}
+
 impl Ngrams {
     /// `limit` is the most tokens that the text will have.
     pub fn new(prompt: &[u32], limit: usize) -> Self {
@@ -38,13 +51,11 @@ impl Ngrams {
 
     /// Takes note of the last token of `text`. A copy under way gives way only to a longer match.
     pub fn note_latest(&mut self, text: &[u32]) {
-        let followed = self.best.filter(|best| text.last() == Some(&text[best.next]));
-        self.best = followed.map(|Match { next, len }| Match { next: next + 1, len: len + 1 });
+        self.best = self.best.and_then(|best| best.followed(text, text));
         // The shortest ending comes first, since its place is the latest.
         for next in self.index(text) {
-            let pairs = text[..next].iter().rev().zip(text.iter().rev()).take(LONG_MATCH);
-            let len = pairs.take_while(|(then, now)| then == now).count();
-            if next < text.len() && len > self.best.map_or(ORDERS[0] - 1, |best| best.len) {
+            let len = match_len(&text[..next], text);
+            if next < text.len() && len > self.best.map_or(SHORTEST_MATCH - 1, |best| best.len) {
                 self.best = Some(Match { next, len });
             }
         }

@@ -1,7 +1,8 @@
 //! One request's sources of draft tokens, and their acceptance history.
 
 use super::acceptance::{Acceptance, AcceptanceHistory, TokenClass};
-use super::ngrams::{Match, Ngrams};
+use super::ngrams::{LONG_MATCH, Ngrams, SHORTEST_MATCH};
+use super::prediction::Prediction;
 use super::{DraftController, DraftTokens, MAX_DRAFT_TOKENS};
 
 /// How much of the draft model's history is kept at each probe, and in each round at the depths that it did
@@ -12,6 +13,7 @@ const FADING_UNDRAFTED: f64 = 0.95;
 #[derive(Default)]
 pub struct Proposer {
     ngrams: Option<Ngrams>,
+    prediction: Prediction,
     history: AcceptanceHistory,
     proposal: Proposal,
 }
@@ -26,6 +28,15 @@ struct Proposal {
 }
 
 impl Proposer {
+    pub fn new(prediction: Vec<u32>) -> Self {
+        Self { prediction: Prediction::new(prediction), ..Self::default() }
+    }
+
+    /// How many tokens of the prediction have appeared in the reply.
+    pub fn predicted(&self) -> usize {
+        self.prediction.accepted()
+    }
+
     /// Builds the n-gram index, unless it exists from before a preemption.
     pub fn index(&mut self, prompt: &[u32], limit: usize) {
         self.ngrams.get_or_insert_with(|| Ngrams::new(prompt, limit));
@@ -34,12 +45,13 @@ impl Proposer {
     /// What followed the best match, if there is one.
     pub fn look_up(&mut self, text: &[u32], count: usize, controller: &mut DraftController) -> DraftTokens {
         let mut draft_tokens = DraftTokens::default();
-        let Some(Match { next, len }) = self.ngrams.as_ref().and_then(Ngrams::best) else {
+        let Self { ngrams, prediction, history, .. } = self;
+        let Some((len, following)) = best_match(ngrams.as_ref(), prediction, text) else {
             return draft_tokens;
         };
-        // A copy that catches up with itself is a repetition.
-        for (depth, &token) in text[next..].iter().cycle().take(count).enumerate() {
-            draft_tokens.push(token, self.acceptance(controller).chance(TokenClass::Ngram(len + depth)));
+        let mut acceptance = Acceptance { own: history, shared: &mut controller.history };
+        for (depth, token) in following.take(count).enumerate() {
+            draft_tokens.push(token, acceptance.chance(TokenClass::Ngram(len + depth)));
         }
         draft_tokens
     }
@@ -74,16 +86,16 @@ impl Proposer {
         self.proposal.draft_tokens
     }
 
-    /// Scores both sources against the last token of `text`, which has just joined the reply.
+    /// Scores the sources against the last token of `text`, which has just joined the reply.
     pub fn note_latest(&mut self, text: &[u32], controller: &mut DraftController) {
         let latest = text[text.len() - 1];
-        if let Some(ngrams) = &mut self.ngrams {
-            let proposed = ngrams.best();
-            ngrams.note_latest(text);
-            if let Some(Match { next, len }) = proposed {
-                self.acceptance(controller).score(TokenClass::Ngram(len), text[next] == latest);
-            }
+        let proposed = best_match(self.ngrams.as_ref(), &self.prediction, text)
+            .map(|(len, mut following)| (len, following.next()));
+        if let Some((len, token)) = proposed {
+            self.acceptance(controller).score(TokenClass::Ngram(len), token == Some(latest));
         }
+        self.ngrams.iter_mut().for_each(|ngrams| ngrams.note_latest(text));
+        self.prediction.note_latest(text);
 
         let Proposal { draft_tokens, confidences, scored: depth, is_probe } = self.proposal;
         let Some(is_right) = draft_tokens.tokens().get(depth).map(|&token| token == latest) else { return };
@@ -100,4 +112,21 @@ impl Proposer {
     fn acceptance<'a>(&'a mut self, controller: &'a mut DraftController) -> Acceptance<'a> {
         Acceptance { own: &mut self.history, shared: &mut controller.history }
     }
+}
+
+/// The length of the best match, and the tokens that follow it. The prediction wins a tie with the text itself.
+fn best_match<'a>(
+    ngrams: Option<&Ngrams>,
+    prediction: &'a Prediction,
+    text: &'a [u32],
+) -> Option<(usize, impl Iterator<Item = u32> + use<'a>)> {
+    // A copy that catches up with itself is a repetition.
+    let copied = ngrams?.best().map(|best| (best.len, &text[best.next..], usize::MAX));
+    let predicted = prediction.best().map(|best| {
+        let rest = &prediction.tokens()[best.next..];
+        (best.len.max(SHORTEST_MATCH), rest, rest.len())
+    });
+    let (len, following, most) =
+        copied.into_iter().chain(predicted).max_by_key(|&(len, ..)| len.min(LONG_MATCH))?;
+    Some((len, following.iter().copied().cycle().take(most)))
 }

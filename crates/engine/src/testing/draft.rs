@@ -12,6 +12,8 @@ pub(super) struct FakeDraft {
     write_logits: Box<WriteLogits>,
     logits_request: LogitsRequest,
     answer: Candidates,
+    /// For each slot, the length of the context that was noted since its last proposal.
+    pub noted: Vec<Option<usize>>,
 }
 
 impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
@@ -24,7 +26,8 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
         let (write_logits, logits_request) =
             (Box::new(write_logits), LogitsRequest { keep: 16, ..LogitsRequest::default() });
         let answer = Candidates { best: Vec::with_capacity(self.logits.len()), ..Candidates::default() };
-        Self { draft: Some(FakeDraft { shape, write_logits, logits_request, answer }), ..self }
+        let noted = vec![None; self.capacity.slots];
+        Self { draft: Some(FakeDraft { shape, write_logits, logits_request, answer, noted }), ..self }
     }
 
     /// Writes over all the scratch that it is shown, so that misplaced scratch is found out.
@@ -36,6 +39,7 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()>> FakeModel<F> {
             self.sequence.truncate(span.past);
             self.sequence.push(step.tokens()[span.rows.start]);
             let draft = self.draft.as_mut().expect("there is no draft to ask");
+            assert_eq!(draft.noted[span.slot].take(), Some(span.past + 1));
             assert!(depth <= draft.shape.depth && span.rows.len() <= draft.shape.rows);
             for pass in 1..=depth.min(span.rows.len() - 1) {
                 passes = passes.max(if draft.shape.is_sequential { pass } else { 1 });

@@ -178,6 +178,10 @@ impl<F: FnMut(&[u32], &mut [f32]) -> Result<()> + Send> Model for FakeModel<F> {
         self.draft.as_ref().map(|draft| draft.shape)
     }
 
+    fn note_context(&mut self, slot: usize, tokens: &[u32]) {
+        self.draft.iter_mut().for_each(|draft| draft.noted[slot] = Some(tokens.len()));
+    }
+
     fn propose(&mut self, step: &Step, depth: usize, choose: &mut Choose) -> Result<()> {
         self.run_draft(step, depth, choose)
     }

@@ -47,7 +47,12 @@ fn allocations(engine: &Engine, sampling: Sampling) -> Vec<usize> {
             sender.send(ALLOCATIONS.get()).unwrap();
         }
     };
-    let _handle = engine.submit(Request { sampling, ..Request::new(vec![1, 2, 3], 2000) }, sink).unwrap();
+    let _handle = engine
+        .submit(
+            Request { sampling, prediction: (0..100).collect(), ..Request::new(vec![1, 2, 3], 2000) },
+            sink,
+        )
+        .unwrap();
     let counts: Vec<_> = counts.iter().collect();
     assert!(counts[0] > 0, "nothing is being counted");
     counts

@@ -64,6 +64,8 @@ fn requests_that_cannot_run_are_refused() {
     );
     let mut biased = Request::new(vec![0], 1);
     biased.sampling.logit_bias = vec![(99, 1.0), (100, 1.0)];
+    let predicted = Request { prediction: vec![100], ..Request::new(vec![1], 1) };
+    assert_eq!(refusal(predicted), Refusal::UnknownPromptToken { token: 100, vocabulary: 100 });
     assert_eq!(refusal(biased), Refusal::UnknownBiasToken { token: 100, vocabulary: 100 });
 }
 

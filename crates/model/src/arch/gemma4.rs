@@ -364,7 +364,7 @@ impl<B: Backend> Layers<B> for Stack<B> {
         if tail.rows.is_empty() {
             return;
         }
-        let (hidden, pass) = (&mut *pass.buffer(tail.hidden), &mut pass.over(&tail.step));
+        let (hidden, pass) = (&mut *pass.buffer(tail.hidden), &mut pass.over(tail.step(pass.step)));
         pass.backend.gather(x, &tail.rows, hidden);
         self.inputs.iter_mut().for_each(|inputs| inputs.narrow_to(pass, &tail.rows));
         late.iter().for_each(|block| block.forward_stored(pass, hidden, self.inputs.as_mut()));

@@ -4,7 +4,7 @@ use riffle_formats::Checkpoint;
 use riffle_ops::{AttentionShape, Backend};
 
 use super::rounds::Rounds;
-use super::{Draft, Target};
+use super::{Draft, Scorer, Target};
 use crate::arch::Architecture;
 use crate::arch::gemma4::{self, Block, Gemma4};
 use crate::config::{Config, Header, Keys, MtpLayers, metadata};
@@ -15,7 +15,7 @@ use crate::{Choose, DraftShape, Error, Result};
 
 /// Any depth would run.
 const DEPTH: usize = 7;
-/// With these tensors an assistant may score only the likeliest clusters of tokens. Its whole head scores them all.
+/// With these tensors an assistant may score only the likeliest clusters of tokens. riffle has a shortlist of its own.
 const CLUSTERS: &str = "masked_emb";
 
 #[derive(Debug)]
@@ -29,7 +29,6 @@ pub struct Assistant<B: Backend> {
     pre_projection: B::Matrix,
     blocks: Vec<Block<B>>,
     norm: RmsNorm<B>,
-    head: B::Matrix,
     post_projection: B::Matrix,
     residual: B::Buffer,
     normed: B::Buffer,
@@ -40,7 +39,7 @@ pub struct Assistant<B: Backend> {
     /// The hidden state that each row's token is paired with, and the one that the row leaves for the next.
     before: B::Buffer,
     after: B::Buffer,
-    rounds: Rounds,
+    rounds: Rounds<B>,
 }
 
 impl AssistantSpec {
@@ -78,14 +77,14 @@ impl AssistantSpec {
         let (target_hidden, &Config { hidden, vocabulary, .. }) = (loader.config.hidden, &self.config);
         loader.open(Component::Draft, &self.tensors, &self.config)?;
         loader.add_carry(target_hidden)?;
-        let spans = Rounds::most_spans(loader.capacity);
+        let spans = Rounds::most_spans(loader);
         loader.layer_rows = spans;
         // It rotates as its target does.
         loader.tensors.discard(rope::DIVISORS);
         let head = LmHead::claim_matrix(loader, vocabulary, false)
             .unwrap_or_else(|| loader.tensors.claim(Embedding::<B>::NAME, &[vocabulary, hidden]));
         loader.tensors.discard(Embedding::<B>::NAME);
-        let head = loader.place(head)?;
+        let rounds = Rounds::load(loader, Some(head), None)?.anchored();
         let blocks =
             (0..self.config.layers).map(|index| loader.layer(index, |loader| self.block(loader, index)));
         let blocks = blocks.collect::<Result<_>>()?;
@@ -101,14 +100,13 @@ impl AssistantSpec {
             )?,
             blocks,
             norm: RmsNorm::load(loader, LmHead::<B>::NORM)?,
-            head,
             residual: loader.backend.buffer(spans, hidden)?,
             normed: loader.backend.buffer(spans, hidden)?,
             target_hidden,
             joined: loader.backend.buffer(spans, 2 * target_hidden)?,
             before: loader.backend.buffer(spans, target_hidden)?,
             after: loader.rows(target_hidden)?,
-            rounds: Rounds::new(loader.capacity, None).anchored(),
+            rounds,
         };
         loader.tensors.refuse_unclaimed(|name| {
             (!name.starts_with(CLUSTERS)).then(|| unused_by_model(name, gemma4::ASSISTANT))
@@ -138,6 +136,10 @@ impl<B: Backend> Draft<B> for Assistant<B> {
         AssistantSpec::SHAPE
     }
 
+    fn scorer(&mut self) -> &mut Scorer<B> {
+        &mut self.rounds.scorer
+    }
+
     fn rows_read(&self) -> RowsRead {
         RowsRead::Latest
     }
@@ -155,7 +157,6 @@ impl<B: Backend> Draft<B> for Assistant<B> {
         choose: &mut Choose,
     ) -> riffle_ops::Result<()> {
         let Self { residual, normed, joined, before, after, rounds, .. } = self;
-        let logits = &mut *pass.buffer(target.head.logits);
         rounds.start(pass.step, depth.min(DEPTH));
         pass.states.carry().recall_held(pass.backend, rounds.step(), before);
         while !rounds.step().spans().is_empty() {
@@ -166,8 +167,8 @@ impl<B: Backend> Draft<B> for Assistant<B> {
             round.backend.matmul(joined, &mut [(&self.pre_projection, residual)]);
             self.blocks.iter().for_each(|block| block.forward(round, residual, None));
             self.norm.forward(round, residual, normed);
-            round.backend.matmul(normed, &mut [(&self.head, logits), (&self.post_projection, after)]);
-            let continuing = rounds.advance(pass.backend, logits, pass.step, choose)?;
+            round.backend.matmul(normed, &mut [(&self.post_projection, after)]);
+            let continuing = rounds.advance(pass, target, normed, choose)?;
             pass.backend.copy_rows(after, continuing, continuing.len(), before);
         }
         Ok(())

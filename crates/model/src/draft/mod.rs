@@ -1,17 +1,21 @@
 //! Drafts: small models that propose the target's next tokens from its hidden states.
 //!
-//! A draft's KV cache is further layers of the target's pages, and the rest of its context is part of the
-//! target's slots. So the prefix cache and preemption carry a draft's context without knowing of it.
+//! A draft's KV cache is further layers of the target's pages or rings, and the rest of its context is part of
+//! the target's slots. So the prefix cache and preemption carry a draft's context without knowing of it.
 
 mod assistant;
 mod dflash;
 mod mtp;
 mod rounds;
+mod scorer;
+mod shortlist;
 mod spec;
 mod trimmed;
 
 use riffle_ops::{Backend, Result};
 
+use scorer::Scorer;
+pub use shortlist::FrequentTokens;
 pub use spec::DraftSpec;
 
 use crate::nn::{Embedding, LmHead, Pass, RowsRead};
@@ -25,6 +29,8 @@ pub struct Target<'a, B: Backend> {
 
 pub trait Draft<B: Backend>: Send {
     fn shape(&self) -> DraftShape;
+
+    fn scorer(&mut self) -> &mut Scorer<B>;
 
     /// The rows that [`update`](Self::update) needs.
     fn rows_read(&self) -> RowsRead {

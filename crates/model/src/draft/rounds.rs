@@ -1,17 +1,19 @@
 //! The host's side of a proposal: which spans are still proposing, and the one row that each runs next.
 
-use riffle_ops::{Backend, Candidates, LogitsRequest, Place, Result, Step};
+use riffle_ops::{Backend, Place, Result, Step};
 
-use crate::draft::trimmed::Trimmed;
-use crate::{Capacity, Choose};
+use super::trimmed::Trimmed;
+use super::{Scorer, Target};
+use crate::Choose;
+use crate::loader::Loader;
+use crate::nn::Pass;
+use crate::weights::Weight;
 
 /// More than the top-k that requests usually sample from.
 const CANDIDATES: usize = 64;
-/// Top-k lets its list grow past twice the size before it prunes.
-const CANDIDATE_ROOM: usize = 4 * CANDIDATES;
 
-pub struct Rounds {
-    trimmed: Option<Trimmed>,
+pub struct Rounds<B: Backend> {
+    pub scorer: Scorer<B>,
     /// Every round stands at the first token's position, and sees only what came before that.
     is_anchored: bool,
     step: Step,
@@ -20,31 +22,30 @@ pub struct Rounds {
     /// The tokens that each active span has proposed so far, and the most that any may.
     proposed: usize,
     depth: usize,
-    requests: Vec<LogitsRequest>,
-    answers: Vec<Candidates>,
     moves: Vec<(usize, usize)>,
 }
 
-impl Rounds {
-    pub fn most_spans(capacity: Capacity) -> usize {
-        capacity.slots.min(capacity.outputs)
+impl<B: Backend> Rounds<B> {
+    pub fn most_spans(loader: &Loader<B>) -> usize {
+        loader.capacity.slots.min(loader.capacity.outputs)
     }
 
-    pub fn new(capacity: Capacity, trimmed: Option<Trimmed>) -> Self {
-        let spans = Self::most_spans(capacity);
-        let step = Step::with_room(spans, spans, capacity.pages);
-        let answer = |_| Candidates { best: Vec::with_capacity(CANDIDATE_ROOM), ..Candidates::default() };
-        Self {
-            trimmed,
+    /// `head` is the draft's output matrix, unless it uses the target's.
+    pub fn load(
+        loader: &mut Loader<B>,
+        head: Option<Weight>,
+        trimmed: Option<&Trimmed>,
+    ) -> crate::Result<Self> {
+        let spans = Self::most_spans(loader);
+        Ok(Self {
+            scorer: Scorer::load(loader, head, trimmed, [spans, CANDIDATES])?,
             is_anchored: false,
-            step,
+            step: Step::with_room(spans, spans, loader.capacity.pages),
             active: Vec::with_capacity(spans),
             proposed: 0,
             depth: 0,
-            requests: vec![LogitsRequest { keep: CANDIDATES, ..LogitsRequest::default() }; spans],
-            answers: (0..spans).map(answer).collect(),
             moves: Vec::with_capacity(spans),
-        }
+        })
     }
 
     pub fn anchored(self) -> Self {
@@ -67,23 +68,21 @@ impl Rounds {
         self.fill_step(asked);
     }
 
-    /// Calls `choose` for each row of `logits`. Returns the old and new rows of the spans that go on.
-    pub fn advance<B: Backend>(
+    /// Scores each row of `normed` and calls `choose` for it. Returns the old and new rows of the spans that go on.
+    pub fn advance(
         &mut self,
-        backend: &mut B,
-        logits: &B::Buffer,
-        asked: &Step,
+        pass: &mut Pass<B>,
+        target: Target<B>,
+        normed: &B::Buffer,
         choose: &mut Choose,
     ) -> Result<&[(usize, usize)]> {
-        let rows = self.active.len();
-        backend.submit(logits, &self.requests[..rows], &mut self.answers[..rows])?;
+        let (asked, rows) = (pass.step, self.active.len());
+        self.scorer.submit(pass, target, (normed, rows), None)?;
         self.proposed += 1;
         self.moves.clear();
         for row in 0..rows {
-            let (index, candidates) = (self.active[row].0, &mut self.answers[row].best);
-            if let Some(trimmed) = &self.trimmed {
-                trimmed.translate(candidates);
-            }
+            let index = self.active[row].0;
+            let candidates = self.scorer.take_candidates(asked.spans()[index].slot, row, row);
             // Broken weights can leave nothing but NaN.
             let chosen = if candidates.is_empty() { None } else { choose(index, candidates) };
             if let Some(token) = chosen.filter(|_| self.has_room(asked, index)) {

@@ -47,14 +47,6 @@ impl DraftSpec {
         }
     }
 
-    /// Whether its float matrices are quantized at load even when the target's are not.
-    pub fn is_quantized_by_default(&self) -> bool {
-        match self {
-            Self::Dflash(_) | Self::Assistant(_) => true,
-            Self::Mtp(_) => false,
-        }
-    }
-
     /// Comes once the target has been loaded.
     pub fn load<'a, B: Backend>(&'a self, loader: &mut Loader<'a, B>) -> Result<Box<dyn Draft<B>>> {
         Ok(match self {

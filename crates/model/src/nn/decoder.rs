@@ -70,7 +70,7 @@ impl<B: Backend> Layers<B> for Decoder<B> {
         let hidden = &mut *pass.buffer(tail.hidden);
         last.mix(pass, normed, x);
         pass.backend.gather(x, &tail.rows, hidden);
-        last.feed_forward(&mut pass.over(&tail.step), normed, hidden);
+        last.feed_forward(&mut pass.over(tail.step(pass.step)), normed, hidden);
     }
 }
 

@@ -38,8 +38,8 @@ pub enum RowsRead {
 /// The last rows of each span, which are all that anything reads of a step. Most steps of a prompt have none,
 /// and a decode step has no other rows.
 pub struct Tail {
-    /// Those rows as a step of their own.
-    pub step: Step,
+    /// Those rows as a step of their own, unless they are the whole step.
+    step: Step,
     /// Their indices in the whole step.
     pub rows: Vec<usize>,
     pub hidden: Scratch,
@@ -68,24 +68,33 @@ impl Tail {
         }
         self.step.clear();
         self.rows.clear();
-        for span in step.spans() {
+        let kept = step.spans().iter().map(|span| {
             let outputs = step.outputs().iter().filter(|row| span.rows.contains(row)).count();
             let kept = match read {
                 RowsRead::Latest if span.speculative => span.rows.len(),
                 RowsRead::Latest => outputs.max(1),
                 _ => outputs,
             };
-            if kept > 0 {
-                let rows = span.rows.end - kept..span.rows.end;
-                let (past, pages) = (span.index_of(rows.start), step.pages(span));
-                let place = Place { past, pages, slot: span.slot, speculative: span.speculative };
-                self.step.push(&step.tokens()[rows.clone()], place, outputs);
-                self.rows.extend(rows);
-            }
+            (span, span.rows.end - kept..span.rows.end, outputs)
+        });
+        self.rows.extend(kept.clone().flat_map(|(_, rows, _)| rows));
+        // A decode step is its own tail, which saves a copy of page tables that grow with the context.
+        if self.rows.len() == step.tokens().len() {
+            return Some(self);
+        }
+        for (span, rows, outputs) in kept.filter(|(_, rows, _)| !rows.is_empty()) {
+            let (past, pages) = (span.index_of(rows.start), step.pages(span));
+            let place = Place { past, pages, slot: span.slot, speculative: span.speculative };
+            self.step.push(&step.tokens()[rows], place, outputs);
         }
         for (position, &row) in self.step.positions_mut().iter_mut().zip(&self.rows) {
             *position = step.positions()[row];
         }
         Some(self)
+    }
+
+    /// Its rows of the `whole` step, as a step.
+    pub fn step<'a>(&'a self, whole: &'a Step) -> &'a Step {
+        if self.rows.len() == whole.tokens().len() { whole } else { &self.step }
     }
 }

@@ -22,6 +22,8 @@ pub struct LmHead<B: Backend> {
 
 impl<B: Backend> LmHead<B> {
     pub const NORM: Name<'static> = ["output_norm.weight", "norm.weight"];
+    /// The name of its scratch, which a draft shares.
+    pub const LOGITS: &'static str = "logits";
 
     /// With the embedding, since the two may be one matrix.
     pub fn load(loader: &mut Loader<B>) -> Result<(Self, Embedding<B>)> {
@@ -32,13 +34,14 @@ impl<B: Backend> LmHead<B> {
             Some(matrix) => (matrix, Some(embedding)),
             None => (embedding, None),
         };
+        loader.output_matrix = matrix.clone();
         let head = Self {
             norm,
             matrix: loader.place(matrix)?,
             soft_cap: config.logit_soft_cap,
             gathered: loader.scratch.buffer("outputs", outputs, config.hidden),
             normed: loader.scratch.buffer("normed outputs", outputs, config.hidden),
-            logits: loader.scratch.buffer("logits", outputs, config.vocabulary),
+            logits: loader.scratch.buffer(Self::LOGITS, outputs, config.vocabulary),
         };
         Ok((head, Embedding::place(loader, table)?))
     }

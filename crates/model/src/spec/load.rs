@@ -125,7 +125,7 @@ impl ModelSpec {
 
     fn load_network<'a, B: Backend>(&'a self, loader: &mut Loader<'a, B>) -> Result<Network<B>> {
         let config = &*self.config;
-        loader.to_q8_0 = self.quantizes(Component::Model);
+        loader.quantized = self.quantized_type(Component::Model);
         // A matrix is briefly in memory twice, so the largest go first, while there is most room.
         let (head, embedding) = LmHead::load(loader)?;
         let layers = self.architecture.load(loader, 0..config.layers)?;
@@ -133,7 +133,8 @@ impl ModelSpec {
             (!config.sets_aside(name)).then(|| unused_by_model(name, config.architecture))
         });
         let tower = self.tower.as_deref().map(|tower| Tower::load(loader, tower)).transpose()?;
-        (loader.config, loader.to_q8_0) = (config, self.quantizes(Component::Draft));
+        (loader.config, loader.quantized) = (config, self.quantized_type(Component::Draft));
+        loader.frequent = self.frequent.clone();
         let draft = self.draft.as_deref().map(|draft| draft.load(loader)).transpose()?;
         loader.config = config;
         let rows_read = draft.as_ref().map_or(RowsRead::Outputs, |draft| draft.rows_read());

@@ -16,7 +16,7 @@ use crate::draft::DraftSpec;
 use crate::loader::{Component, Declared, Usage};
 use crate::vision::TowerSpec;
 use crate::weights::{Tensors, Weight, WeightKind, adjusted};
-use crate::{DraftShape, Error, Result, StateSize, VisionShape};
+use crate::{DraftShape, Error, FrequentTokens, Result, StateSize, VisionShape};
 
 /// A checkpoint that is known to be runnable. It is cheap to clone, and can be loaded more than once.
 #[derive(Clone, Debug)]
@@ -28,8 +28,9 @@ pub struct ModelSpec {
     draft: Option<Arc<DraftSpec>>,
     /// What the layers of all three declare.
     inventory: Arc<Inventory>,
-    to_q8_0: bool,
+    quantized: Option<DType>,
     keeps_draft_exact: bool,
+    frequent: Option<FrequentTokens>,
     repacked: usize,
 }
 
@@ -88,13 +89,14 @@ impl ModelSpec {
             checkpoint.tensors().clone()
         });
         let unchecked = Self {
+            frequent: FrequentTokens::of(config.architecture, config.vocabulary),
             config: config.into(),
             architecture: architecture.into(),
             tensors: tensors.into(),
             tower: None,
             draft: None,
             inventory: Arc::default(),
-            to_q8_0: false,
+            quantized: None,
             keeps_draft_exact: false,
             repacked: usize::MAX,
         };
@@ -119,9 +121,14 @@ impl ModelSpec {
         mtp.map(|mtp| self.with_draft_spec(mtp)).transpose()
     }
 
-    /// Keeps a draft's float matrices as they are. Otherwise DFlash's and an assistant's are loaded as Q8_0.
+    /// Keeps a draft's float matrices as they are. Otherwise they are loaded as Q4_0.
     pub fn exact_draft(&self) -> Self {
         Self { keeps_draft_exact: true, ..self.clone() }
+    }
+
+    /// Replaces the tokens that a draft scores beside the context's, which are otherwise [`FrequentTokens::of`] the model.
+    pub fn with_frequent_tokens(&self, frequent: FrequentTokens) -> Self {
+        Self { frequent: Some(frequent), ..self.clone() }
     }
 
     pub fn draft(&self) -> Option<DraftShape> {
@@ -187,7 +194,7 @@ impl ModelSpec {
     /// Has loading convert float matrices. Routers, and matrices whose rows are not whole blocks, stay.
     pub fn quantize(&self, dtype: DType) -> Result<Self> {
         match dtype {
-            DType::Q8_0 => Ok(Self { to_q8_0: true, ..self.clone() }),
+            DType::Q8_0 => Ok(Self { quantized: Some(dtype), ..self.clone() }),
             _ => Err(Error::Quantize(dtype)),
         }
     }
@@ -218,7 +225,7 @@ impl ModelSpec {
                 Some(shape) if weight.is_experts() => total / shape.experts * shape.used,
                 _ => total,
             };
-            weight_bytes += used(weight.bytes(self.to_q8_0));
+            weight_bytes += used(weight.bytes(self.quantized));
             if weight.kind != WeightKind::Vector {
                 macs += used(weight.values());
             }
@@ -241,24 +248,22 @@ impl ModelSpec {
         Self { draft: Some(draft.into()), ..self.clone() }.checked().map_err(first)
     }
 
-    /// Whether a component's float matrices are quantized at load.
-    fn quantizes(&self, component: Component) -> bool {
-        match (component, &self.draft) {
-            (Component::Draft, Some(draft)) => {
-                !self.keeps_draft_exact && (self.to_q8_0 || draft.is_quantized_by_default())
-            }
-            _ => self.to_q8_0,
+    /// The type that a component's float matrices are converted to at load, if any.
+    fn quantized_type(&self, component: Component) -> Option<DType> {
+        match component {
+            Component::Draft => (!self.keeps_draft_exact).then_some(DType::Q4_0),
+            Component::Model | Component::Tower => self.quantized,
         }
     }
 
     fn loaded_bytes(&self, declared: &Declared) -> usize {
-        declared.weight.bytes(self.quantizes(declared.component))
+        declared.weight.bytes(self.quantized_type(declared.component))
     }
 
     /// The matrices that a back end can use straight from the file, each with its index in the inventory.
     fn mappable(&self) -> impl Iterator<Item = (usize, &Weight)> {
         let is_mappable = |Declared { weight, component, usage }: &Declared| {
-            *usage != Usage::HostLookup && weight.can_stay_mapped(self.quantizes(*component))
+            *usage != Usage::HostLookup && weight.can_stay_mapped(self.quantized_type(*component))
         };
         let all = self.inventory.weights.iter().enumerate();
         all.filter(move |(_, declared)| is_mappable(declared))

@@ -18,6 +18,11 @@ pub struct StateLayout {
 }
 
 impl StateLayout {
+    /// Whether a sequence has more to it than its pages.
+    pub fn needs_snapshots(&self) -> bool {
+        !self.rings.is_empty() || !self.recurrent.is_empty() || self.carried > 0
+    }
+
     pub fn page_bytes(&self, backend: &impl Backend, format: KvFormat) -> usize {
         self.paged.iter().map(|&shape| backend.page_bytes(shape, format)).sum()
     }

@@ -60,13 +60,13 @@ impl Weight {
         self.stack.len() * self.tensor().rows() * self.tensor().columns()
     }
 
-    pub fn bytes(&self, to_q8_0: bool) -> usize {
-        self.loaded_dtype(to_q8_0).bytes_for(self.values())
+    pub fn bytes(&self, quantized: Option<DType>) -> usize {
+        self.loaded_dtype(quantized).bytes_for(self.values())
     }
 
     /// Whether it is a matrix that a back end can use straight from the file.
-    pub fn can_stay_mapped(&self, to_q8_0: bool) -> bool {
-        self.kind != WeightKind::Vector && self.loaded_dtype(to_q8_0) == self.tensor().dtype()
+    pub fn can_stay_mapped(&self, quantized: Option<DType>) -> bool {
+        self.kind != WeightKind::Vector && self.loaded_dtype(quantized) == self.tensor().dtype()
     }
 
     pub fn is_experts(&self) -> bool {
@@ -74,32 +74,33 @@ impl Weight {
     }
 
     /// The stack in its loaded type.
-    pub fn matrices(&self, to_q8_0: bool) -> Vec<Tensor> {
-        if self.loaded_dtype(to_q8_0) == self.tensor().dtype() {
+    pub fn matrices(&self, quantized: Option<DType>) -> Vec<Tensor> {
+        let dtype = self.loaded_dtype(quantized);
+        if dtype == self.tensor().dtype() {
             return self.stack.clone();
         }
         let convert = |source: &Tensor| {
-            let (quantized, _) = source.converted(DType::Q8_0);
+            let (converted, _) = source.converted(dtype);
             source.release();
-            quantized
+            converted
         };
         self.stack.iter().map(convert).collect()
     }
 
     /// Like `matrices`, but zeros stand in for a conversion's results.
-    pub fn stand_ins(&self, to_q8_0: bool) -> Vec<Tensor> {
-        let (first, dtype) = (self.tensor(), self.loaded_dtype(to_q8_0));
+    pub fn stand_ins(&self, quantized: Option<DType>) -> Vec<Tensor> {
+        let (first, dtype) = (self.tensor(), self.loaded_dtype(quantized));
         if dtype == first.dtype() {
             return self.stack.clone();
         }
-        let zeros = vec![0; self.bytes(to_q8_0) / self.stack.len()];
+        let zeros = vec![0; self.bytes(quantized) / self.stack.len()];
         vec![first.with_stored(dtype, zeros); self.stack.len()]
     }
 
     /// What may be resident beside the back end's copy while that is made.
-    pub fn source_bytes(&self, to_q8_0: bool) -> usize {
+    pub fn source_bytes(&self, quantized: Option<DType>) -> usize {
         let stored = self.tensor().dtype();
-        let converted = if self.loaded_dtype(to_q8_0) == stored { 0 } else { self.bytes(to_q8_0) };
+        let converted = if self.loaded_dtype(quantized) == stored { 0 } else { self.bytes(quantized) };
         stored.bytes_for(self.values()) + converted
     }
 
@@ -114,13 +115,15 @@ impl Weight {
         self.stack.iter().for_each(Tensor::release);
     }
 
-    fn loaded_dtype(&self, to_q8_0: bool) -> DType {
+    /// `quantized` is the type that float matrices are converted to, if any.
+    fn loaded_dtype(&self, quantized: Option<DType>) -> DType {
         let (stored, columns) = (self.tensor().dtype(), self.tensor().columns());
-        let is_convertible = stored.is_float() && columns.is_multiple_of(DType::Q8_0.block_len());
+        let converted =
+            quantized.filter(|dtype| stored.is_float() && columns.is_multiple_of(dtype.block_len()));
         match self.kind {
-            WeightKind::Matrix | WeightKind::Experts if to_q8_0 && is_convertible => DType::Q8_0,
+            WeightKind::Matrix | WeightKind::Experts => converted.unwrap_or(stored),
+            WeightKind::Exact => stored,
             WeightKind::Vector => DType::F32,
-            _ => stored,
         }
     }
 }

@@ -13,6 +13,7 @@ mod refused_ggufs;
 mod run;
 mod runner;
 mod schedule;
+mod shortlist;
 mod sizes;
 mod sliding;
 mod types;

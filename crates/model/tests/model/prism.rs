@@ -107,7 +107,8 @@ fn rotated_models_give_the_logits_of_transformers() {
 fn drafts_borrow_a_rotated_embedding_and_head() {
     let file = rotated("mtp", |_, _| ());
     let sidecar = Checkpoint::open(&fixture::folder("mtp").join("sidecar.gguf")).unwrap();
-    for drafted in [file.spec().with_mtp().unwrap().unwrap(), file.spec().with_draft(&sidecar).unwrap()] {
+    let target = file.spec().exact_draft();
+    for drafted in [target.with_mtp().unwrap().unwrap(), target.with_draft(&sidecar).unwrap()] {
         let error =
             crate::mtp::reference::worst_error(&Golden::of("mtp", &drafted), &mut *load(&drafted, cpu(2)));
         assert!(error < TOLERANCE, "{error}");

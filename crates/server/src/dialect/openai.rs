@@ -83,11 +83,17 @@ fn numbered(mut choice: Value, finish_reason: Option<&str>) -> Value {
 }
 
 pub fn usage(Summary { timings, reasoning_tokens, .. }: &Summary) -> Value {
+    let mut details = json!({ "reasoning_tokens": reasoning_tokens });
+    if timings.prediction_tokens > 0 {
+        let accepted = timings.accepted_prediction_tokens;
+        details["accepted_prediction_tokens"] = accepted.into();
+        details["rejected_prediction_tokens"] = (timings.prediction_tokens - accepted).into();
+    }
     json!({
         "prompt_tokens": timings.prompt_tokens,
         "completion_tokens": timings.reply_tokens,
         "total_tokens": timings.prompt_tokens + timings.reply_tokens,
         "prompt_tokens_details": { "cached_tokens": timings.cached_tokens },
-        "completion_tokens_details": { "reasoning_tokens": reasoning_tokens },
+        "completion_tokens_details": details,
     })
 }

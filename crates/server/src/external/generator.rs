@@ -93,6 +93,7 @@ impl Generator for ExternalGenerator {
             max_tokens: usize::MAX,
             sampling: Sampling::default(),
             stop_strings: Vec::new(),
+            prediction: Vec::new(),
             ignore_eos: false,
             logprobs: None,
             cache: true,

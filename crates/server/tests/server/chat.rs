@@ -1,6 +1,6 @@
 use serde_json::{Value, json};
 
-use crate::harness::{CHAT, Server, TOKENIZER, ids, json_fixture, round_certainty, text};
+use crate::harness::{CHAT, CONTEXT, Server, TOKENIZER, body, ids, json_fixture, round_certainty, text};
 
 const REPLY: &str = "Hello 𠮷🦦ё";
 
@@ -52,6 +52,47 @@ fn a_stream_has_a_role_then_text_then_a_finish_then_usage() {
     // Unasked, it is only where MTPLX's clients look for it.
     let unasked = server.stream(CHAT, json!({})).all_data();
     assert!(unasked.iter().all(|chunk| chunk.get("usage").is_some() == chunk.get("mtplx_stats").is_some()));
+}
+
+#[test]
+fn a_prediction_is_counted_in_the_usage_and_changes_no_reply() {
+    let (server, length) = (Server::saying(REPLY), ids(REPLY).len());
+    let parts = json!([{ "type": "text", "text": &REPLY[..3] }, { "type": "text", "text": &REPLY[3..] }]);
+    let beyond_the_context = format!("{REPLY}{}", " 1".repeat(CONTEXT));
+    let control = "<|im_end|>";
+    for (content, accepted, rejected) in [
+        (json!(REPLY), length, 0),
+        (parts, length, 0),
+        (json!(beyond_the_context), length, ids(&beyond_the_context).len() - length),
+        (json!(control), 0, TOKENIZER.encode_plain(control).unwrap().len()),
+    ] {
+        let mut fields = json!({ "prediction": { "type": "content", "content": content } });
+        let details = json!({ "reasoning_tokens": 0, "accepted_prediction_tokens": accepted, "rejected_prediction_tokens": rejected });
+        let whole = server.whole(CHAT, fields.clone());
+        assert_eq!((text(&whole), &whole["usage"]["completion_tokens_details"]), (REPLY, &details));
+        fields["stream_options"] = json!({ "include_usage": true });
+        let chunks = server.stream(CHAT, fields).all_data();
+        assert_eq!(chunks[chunks.len() - 2]["usage"]["completion_tokens_details"], details);
+    }
+    for empty in [json!(null), json!({ "type": "content", "content": "" }), json!({ "content": [] })] {
+        assert_eq!(text(&server.whole(CHAT, json!({ "prediction": empty }))), REPLY);
+    }
+}
+
+#[test]
+fn a_malformed_prediction_is_refused_by_field() {
+    let server = Server::saying(REPLY);
+    for (prediction, field, problem) in [
+        (json!("text"), "prediction", "expected an object"),
+        (json!({ "type": "file", "content": "" }), "prediction.type", "must be content"),
+        (json!({ "type": "content" }), "prediction.content", "is required"),
+        (json!({ "content": 7 }), "prediction.content", "must be a string or an array of parts"),
+        (json!({ "content": [{ "type": "image_url" }] }), "prediction.content[0].type", "must be text"),
+        (json!({ "content": [{ "type": "text" }] }), "prediction.content[0].text", "is required"),
+    ] {
+        let error = &server.post(CHAT, &body(CHAT, json!({ "prediction": prediction }))).json(400)["error"];
+        assert!(error["param"] == field && error["message"].as_str().unwrap().contains(problem), "{error}");
+    }
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::time::Duration;
 use riffle_cpu::Cpu;
 use riffle_formats::{Checkpoint, Gguf, Tensor, write_gguf};
 use riffle_gpu::{Adapter, Device, Extras, Gpu, Offload, Split};
-use riffle_model::{Capacity, Encoding, Grid, Model, ModelSpec, StateFormat};
+use riffle_model::{Capacity, Encoding, FrequentTokens, Grid, Model, ModelSpec, StateFormat};
 use riffle_ops::{Backend, Candidate, Candidates, Embedded, KvFormat, LogitsRequest, Place, Scalar, Step};
 
 use crate::models::fixture;
@@ -110,6 +110,7 @@ fn logits_of_a_life(model: &mut dyn Model) -> Vec<f32> {
             logits.extend(&sorted_logits(candidates)[..2]);
             Some(candidates[0].token)
         };
+        model.note_context(2, &Vec::from_iter((20..35).chain([1; 200])));
         model.propose(&block, 3, &mut choose).unwrap();
         assert_eq!(logits.len() - before, 6);
     }
@@ -148,6 +149,23 @@ fn every_architecture_and_draft_follows_the_reference_whole_or_split() {
             });
             let is_close = logits.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= limit);
             assert!(is_close && logits.len() == expected.len(), "{model} {draft} {offload:?}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a GPU"]
+fn a_drafts_shortlist_follows_the_reference_whole_or_split() {
+    let (device, offload) = (open(), Offload { layers: 1, expert_layers: 0 });
+    let gpu = || Gpu::new(&device, CAPACITY.rows).unwrap();
+    for (model, draft) in [("qwen35", "dflash2"), ("qwen35", "dspark-masks"), ("mtp", "mtp")] {
+        let frequent = FrequentTokens::new(&[0..8, 46..50]);
+        let spec = read_by(|name| exact(name, &device), model, draft).with_frequent_tokens(frequent);
+        let expected = logits_of_a_life(&mut *load(&spec, Scalar));
+        for mut model in [load(&spec, gpu()), load(&spec, Split::new(gpu(), Scalar, offload))] {
+            // The host rounds what it multiplies to about 13 bits.
+            let logits = logits_of_a_life(&mut *model);
+            assert!(logits.iter().zip(&expected).all(|(a, b)| (a - b).abs() <= 2e-3), "{draft}");
         }
     }
 }

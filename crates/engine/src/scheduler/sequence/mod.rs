@@ -84,7 +84,7 @@ impl Sequence {
             images,
             queue: QueuePriority { priority: request.priority, ..QueuePriority::default() },
             ending: None,
-            proposer: Proposer::default(),
+            proposer: Proposer::new(request.prediction),
             draft_tokens: DraftTokens::default(),
             speculative_len: 0,
             drafted: 0,

@@ -78,8 +78,8 @@ impl Sequence {
         self.accepted += usize::from(is_accepted);
         ctx.stats.accepted_tokens += u64::from(is_accepted);
         ctx.stats.generated_tokens += 1;
-        let Self { drafted, accepted, .. } = *self;
-        self.send(Event::Token(Token { id, logprobs, elapsed, drafted, accepted }));
+        let (drafted, accepted, predicted) = (self.drafted, self.accepted, self.proposer.predicted());
+        self.send(Event::Token(Token { id, logprobs, elapsed, drafted, accepted, predicted }));
         if self.stop_tokens.contains(&id) {
             self.end(Ending::Finished(Finish::StopToken));
         } else if !self.has_room() {

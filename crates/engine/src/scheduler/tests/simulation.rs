@@ -53,6 +53,7 @@ fn random_request(prompt: Vec<u32>, seed: u64) -> Request {
     Request {
         images: random_images(&prompt, &mut rng),
         constraint: None,
+        prediction: prompt[prompt.len() / 2..].to_vec(),
         labels: Vec::new(),
         max_tokens: rng.pick(&[0, 1, 20, 70, 200]),
         sampling,

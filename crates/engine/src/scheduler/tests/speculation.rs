@@ -120,6 +120,37 @@ fn tokens_carry_the_counts_and_no_row_goes_past_the_limit() {
 }
 
 #[test]
+fn a_prediction_is_drafted_and_counted_and_changes_no_token() {
+    let request =
+        |prediction: &[u32]| Request { prediction: prediction.into(), ..Request::new(text(1, 10), 200) };
+    let plain = Setup::default().start().serve(request(&[])).tokens;
+    let mut edited = plain[10..].to_vec();
+    edited.splice(100..110, [(plain[110] + 1) % VOCABULARY as u32; 3]);
+    let ngrams = Setup {
+        draft: None,
+        speculation: Speculation { ngrams: true, verify_all: true },
+        ..perfect(BLOCK_DRAFT)
+    };
+    for (setup, prediction, predicted, accepted) in [
+        (&ngrams, &plain[10..], 200, 180..200),
+        (&ngrams, &edited, 190, 160..190),
+        (&ngrams, &text(2, 200), 0, 0..20),
+        (&Setup::default(), &edited, 190, 0..1),
+    ] {
+        let mut harness = setup.start();
+        let client = harness.submit(request(prediction));
+        harness.finish();
+        let tokens = Vec::from_iter(client.events.try_iter().filter_map(|event| match event {
+            Event::Token(token) => Some(token),
+            _ => None,
+        }));
+        assert!(tokens.iter().map(|token| &token.id).eq(&plain[10..]));
+        let last = &tokens[199];
+        assert!(last.predicted == predicted && accepted.contains(&last.accepted), "{last:?}");
+    }
+}
+
+#[test]
 fn draft_tokens_stop_at_the_edge_of_a_page_when_none_is_spare() {
     let mut harness = Setup { pages: 3, ..perfect(BLOCK_DRAFT) }.start();
     let _clients = [(1, 29, 20), (2, 40, 12)]

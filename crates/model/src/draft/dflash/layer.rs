@@ -9,6 +9,9 @@ use crate::loader::Loader;
 use crate::nn::{Attention, AttentionSpec, KvSource, Mlp, Pass};
 use crate::scratch::Rope;
 
+/// Every snapshot holds a whole window, so a longer one is cheaper in pages, which cache entries share.
+const MAX_RING_WINDOW: usize = 4096;
+
 pub struct Layer<B: Backend> {
     around_attention: Branch<B>,
     attention: Attention<B>,
@@ -21,8 +24,10 @@ impl<B: Backend> Layer<B> {
         let mut shape = config.attentions[index];
         // DSpark is trained with its window measured from the block's start.
         shape.mask.anchored = config.is_dspark();
-        let attention =
-            AttentionSpec { kv: KvSource::OwnPaged, has_qk_norm: true, ..AttentionSpec::new(shape, rope) };
+        // A model that needs no snapshots can resume from any cached token, and a ring would take that away.
+        let is_ring = shape.mask.window <= MAX_RING_WINDOW && loader.states.layout().needs_snapshots();
+        let kv = if is_ring { KvSource::Own } else { KvSource::OwnPaged };
+        let attention = AttentionSpec { kv, has_qk_norm: true, ..AttentionSpec::new(shape, rope) };
         let around_attention = [
             ["attn_norm.weight", "input_layernorm.weight"],
             ["attn_conv_base", "attention_conv.base_kernel"],

@@ -21,7 +21,7 @@ use head::Head;
 use layer::Layer;
 
 use super::trimmed::Trimmed;
-use super::{Draft, Target};
+use super::{Draft, Scorer, Target};
 use crate::config::{Config, Source};
 use crate::loader::{Component, Loader};
 use crate::nn::{Embedding, Pass, RmsNorm, rope};
@@ -126,6 +126,10 @@ fn at_token_indices<'a, B: Backend>(pass: &'a mut Pass<B>, positions: &'a mut Ve
 impl<B: Backend> Draft<B> for Dflash<B> {
     fn shape(&self) -> DraftShape {
         self.shape
+    }
+
+    fn scorer(&mut self) -> &mut Scorer<B> {
+        &mut self.head.scorer
     }
 
     fn tap(&mut self, backend: &mut B, layer: usize, residual: &B::Buffer) {

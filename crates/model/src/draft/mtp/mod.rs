@@ -11,7 +11,7 @@ pub use spec::MtpSpec;
 
 use super::rounds::Rounds;
 use super::trimmed::Trimmed;
-use super::{Draft, Target};
+use super::{Draft, Scorer, Target};
 use crate::config::{Config, Name};
 use crate::loader::{Component, Loader};
 use crate::nn::{Embedding, Layers, LmHead, NORMED, Pass, RmsNorm, RowsRead, Tail};
@@ -28,10 +28,9 @@ pub struct Mtp<B: Backend> {
     layer: Box<dyn Layers<B>>,
     /// An empty tail, with which the layer only stores keys and values.
     no_rows: Tail,
-    /// The final norm and the head are absent if the layer uses the target's.
+    /// Absent if the layer uses the target's.
     final_norm: Option<RmsNorm<B>>,
-    head: Option<(B::Matrix, Scratch)>,
-    rounds: Rounds,
+    rounds: Rounds<B>,
     /// The hidden state that each row's token is paired with, and the one that the row leaves for the next.
     before: B::Buffer,
     after: B::Buffer,
@@ -56,16 +55,14 @@ impl MtpSpec {
         let Config { architecture, hidden, layers, .. } = self.config;
         loader.open(Component::Draft, &self.tensors, &self.config)?;
         loader.add_carry(hidden)?;
-        let (spans, scored) = (Rounds::most_spans(loader.capacity), self.scored_tokens());
-        let head = self.claim_head(loader).map(|head| loader.place(head)).transpose()?;
+        let head = self.claim_head(loader);
         let mtp = Mtp {
             shape: self.shape(),
-            head: head.map(|matrix| (matrix, loader.scratch.buffer("draft logits", spans, scored))),
+            rounds: Rounds::load(loader, head, self.trimmed.as_ref())?,
             input: loader.under(self.prefix(), Input::load)?,
             layer: self.architecture.load(loader, layers..layers + 1)?,
             no_rows: Tail::new(loader, RowsRead::All),
             final_norm: self.final_norm(loader)?,
-            rounds: Rounds::new(loader.capacity, self.trimmed.clone()),
             before: loader.rows(hidden)?,
             after: loader.rows(hidden)?,
             residual: loader.rows(hidden)?,
@@ -106,7 +103,7 @@ impl<B: Backend> Input<B> {
         let Config { hidden, vocabulary, .. } = *loader.config;
         let table = loader.tensors.claim_if_present(["embed_tokens.weight"; 2], &[vocabulary, hidden]);
         Ok(Self {
-            embedding: Embedding::place(loader, table)?,
+            embedding: Embedding::place(loader, table.map(Weight::exact))?,
             projection: loader.matrix(["eh_proj.weight", "fc.weight"], [hidden, 2 * hidden])?,
             embedding_norm: RmsNorm::load(loader, ["enorm.weight", "pre_fc_norm_embedding.weight"])?,
             hidden_norm: RmsNorm::load(loader, ["hnorm.weight", "pre_fc_norm_hidden.weight"])?,
@@ -133,6 +130,10 @@ impl<B: Backend> Draft<B> for Mtp<B> {
         self.shape
     }
 
+    fn scorer(&mut self) -> &mut Scorer<B> {
+        &mut self.rounds.scorer
+    }
+
     fn update(&mut self, pass: &mut Pass<B>, target: Target<B>, hidden: &B::Buffer) {
         target.head.norm.forward(pass, hidden, &mut self.after);
         pass.states.carry().shift(pass.backend, pass.step, &self.after, &mut self.before);
@@ -148,11 +149,6 @@ impl<B: Backend> Draft<B> for Mtp<B> {
         choose: &mut Choose,
     ) -> riffle_ops::Result<()> {
         let final_norm = self.final_norm.as_ref().unwrap_or(&target.head.norm);
-        let (head, logits) = match &self.head {
-            Some((matrix, logits)) => (matrix, *logits),
-            None => (&target.head.matrix, target.head.logits),
-        };
-        let logits = &mut *pass.buffer(logits);
         self.rounds.start(pass.step, depth.min(DEPTH));
         pass.states.carry().recall(pass.backend, self.rounds.step(), &mut self.before);
         while !self.rounds.step().spans().is_empty() {
@@ -160,8 +156,7 @@ impl<B: Backend> Draft<B> for Mtp<B> {
             self.input.forward(round, target, &self.before, &mut self.residual);
             self.layer.forward(round, &mut self.residual, &mut |_, _, _| ());
             final_norm.forward(round, &self.residual, &mut self.after);
-            round.backend.matmul(&self.after, &mut [(head, logits)]);
-            let continuing = self.rounds.advance(pass.backend, logits, pass.step, choose)?;
+            let continuing = self.rounds.advance(pass, target, &self.after, choose)?;
             pass.backend.copy_rows(&self.after, continuing, continuing.len(), &mut self.before);
         }
         Ok(())

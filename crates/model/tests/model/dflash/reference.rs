@@ -73,13 +73,13 @@ fn cpu_matches_upstream() {
 }
 
 #[test]
-fn quantizing_at_load_is_the_same_as_a_file_with_q8_0_matrices() {
+fn quantizing_at_load_is_the_same_as_a_file_with_q4_0_matrices() {
     for name in ["dflash2", "dflash", "dspark-masks"] {
         let quantized = edited_gguf(name, |_, tensors| {
             for (name, tensor) in tensors {
                 let is_codebook = name.contains("cessor");
                 if tensor.shape().len() == 2 && tensor.columns().is_multiple_of(32) && !is_codebook {
-                    *tensor = tensor.converted(riffle_formats::DType::Q8_0).0;
+                    *tensor = tensor.converted(riffle_formats::DType::Q4_0).0;
                 }
             }
         });

@@ -1,12 +1,12 @@
 //! A draft changes nothing for its target, and proposes the same however the work was scheduled.
 
 use riffle_formats::Checkpoint;
-use riffle_model::{Model, StateFormat};
+use riffle_model::{Capacity, Model, StateFormat};
 use riffle_ops::{KvFormat, Place, Step};
 
 use super::{Block, NAMES, drafted, edited_folder, propose, target};
 use crate::fixture;
-use crate::run::{self, CAPACITY, PAGES, assert_identical, cpu, feed, load, place, tokens};
+use crate::run::{self, CAPACITY, assert_identical, cpu, feed, load, place, tokens};
 
 const ALL: usize = usize::MAX;
 
@@ -78,17 +78,42 @@ fn proposals_do_not_depend_on_chunks_threads_or_batch_mates() {
 }
 
 #[test]
-fn exported_pages_carry_the_drafts_context() {
+fn exports_carry_the_drafts_context() {
     for name in NAMES {
         for format in [KvFormat::Int8, KvFormat::F32] {
             let [mut from, mut to] = [(); 2].map(|()| drafted(name).load(cpu(1), CAPACITY, format).unwrap());
             feed(&mut *from, &tokens(0, 35), place(0, 0));
-            let mut bytes = vec![0; from.page_bytes()];
-            for (&source, &destination) in PAGES[0].iter().zip(&PAGES[1]).take(2) {
-                from.export_page(source, &mut bytes).unwrap();
-                to.import_page(&bytes, destination);
-            }
+            run::copy((&mut *from, 0), (&mut *to, 1), 35, StateFormat::Fp32);
             assert_identical(&alone(&mut *to, 1, 35), &alone(&mut *from, 0, 35), name);
+        }
+    }
+}
+
+/// With short steps a ring is two or three pages, which the sequence goes round several times.
+#[test]
+fn rings_wrap_with_rejected_rows_and_proposals_and_move_between_slots() {
+    let text = tokens(0, 300);
+    for name in ["dflash2", "dflash", "dspark-masks"] {
+        let with_rows =
+            |rows| drafted(name).load(cpu(1), Capacity { rows, ..CAPACITY }, KvFormat::Int8).unwrap();
+        let (mut unwrapped, mut models) = (with_rows(CAPACITY.rows), [with_rows(20), with_rows(40)]);
+        for (turn, chunk) in text.chunks_exact(23).enumerate() {
+            let ([model, next], slot, past) = (&mut models, turn / 4 % 3, 23 * turn);
+            feed(&mut *unwrapped, chunk, place(0, past));
+            feed(&mut **model, &chunk[..20], place(slot, past));
+            feed(
+                &mut **model,
+                &[&chunk[20..], &[0; 5]].concat(),
+                Place { speculative: true, ..place(slot, past + 20) },
+            );
+            model.commit(slot, 3);
+            let expected = alone(&mut *unwrapped, 0, past + 23);
+            assert_identical(&alone(&mut **model, slot, past + 23), &expected, name);
+            if turn % 4 == 3 {
+                run::copy((&mut **model, slot), (&mut **next, (slot + 1) % 3), past + 23, StateFormat::Fp32);
+                assert_identical(&alone(&mut **next, (slot + 1) % 3, past + 23), &expected, name);
+                models.reverse();
+            }
         }
     }
 }

@@ -11,7 +11,7 @@ use super::golden::{Ask, Golden, TOLERANCE, ask};
 use super::{beside, inside, target};
 use crate::edit::{self, Tensors, zeros};
 use crate::fixture;
-use crate::run::{CAPACITY, cpu, load};
+use crate::run::{self, CAPACITY, assert_identical, cpu, feed, load, place};
 
 /// With the files that the spec maps.
 type Drafted = (Result<ModelSpec>, TempDir);
@@ -60,6 +60,17 @@ fn a_sidecars_copies_are_not_loaded_and_a_trimmed_head_is() {
     assert_eq!(held(&whole), held(&inside(&target)));
     assert!(held(&target) < held(&whole) && held(&whole) < held(&fast));
     assert_eq!([whole, fast].map(|spec| spec.draft().unwrap().kind), ["mtp", "fastmtp"]);
+}
+
+#[test]
+fn a_float_layer_is_quantized_at_load_and_its_target_is_not() {
+    let (target, tokens) = (target("mtp"), run::tokens(0, 9));
+    let (exact, quantized) = (inside(&target), target.with_mtp().unwrap().unwrap());
+    let own = |spec: &ModelSpec| spec.weight_bytes() - target.weight_bytes();
+    assert!(3 * own(&quantized) < own(&exact));
+    let [plain, drafted] =
+        [&target, &quantized].map(|spec| feed(&mut *load(spec, cpu(1)), &tokens, place(0, 0)));
+    assert_identical(&drafted, &plain, "the target's logits");
 }
 
 #[test]

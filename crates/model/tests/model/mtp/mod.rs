@@ -20,11 +20,11 @@ fn target(name: &str) -> ModelSpec {
 }
 
 fn inside(target: &ModelSpec) -> ModelSpec {
-    target.with_mtp().unwrap().expect("the model has an MTP layer")
+    target.exact_draft().with_mtp().unwrap().expect("the model has an MTP layer")
 }
 
 fn beside(target: &ModelSpec, sidecar: &Path) -> Result<ModelSpec> {
-    target.with_draft(&Checkpoint::open(sidecar).unwrap())
+    target.exact_draft().with_draft(&Checkpoint::open(sidecar).unwrap())
 }
 
 /// The layer from each place where it can be, with a target from each kind of file.

@@ -38,8 +38,10 @@ impl Dialect for ChatCompletions {
             model.generator.require(Feature::Logprobs, Some("logprobs"))?;
             tokenizer = Some(Arc::clone(&model.require_local(Feature::Logprobs)?.chat.tokenizer));
         }
+        let prediction = request::prediction(model, &mut fields)?;
         let mut prepared = request::read(model, &mut fields)?.prepare(model, &mut fields)?;
         prepared.generation.logprobs = wants_logprobs.then_some(alternatives);
+        prepared.generation.prediction = prediction;
         Ok((Self { envelope, tokenizer, is_in_call: false }, prepared))
     }
 

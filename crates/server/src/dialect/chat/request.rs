@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::body::Fields;
 use crate::dialect::chat_request::{self, ChatRequest};
-use crate::dialect::content::{MediaPolicy, openai_parts};
+use crate::dialect::content::{MediaPolicy, openai_parts, typed_parts};
 use crate::error::{ApiError, Result};
 use crate::model_handle::ModelHandle;
 
@@ -23,6 +23,26 @@ pub fn read(model: &ModelHandle, fields: &mut Fields) -> Result<ChatRequest> {
     read_tools(fields, &mut request)?;
     read_format(fields, &mut request)?;
     Ok(request)
+}
+
+/// OpenAI's predicted output, as tokens. An external engine gets none.
+pub fn prediction(model: &ModelHandle, fields: &mut Fields) -> Result<Vec<u32>> {
+    if fields.peek("prediction").is_none() {
+        return Ok(Vec::new());
+    }
+    let mut prediction = fields.object("prediction")?;
+    if prediction.optional::<String>("type")?.is_some_and(|kind| kind != "content") {
+        return Err(prediction.invalid("type", "must be content"));
+    }
+    let text = |(kind, mut part): (String, Fields)| match kind.as_str() {
+        "text" => part.required::<String>("text"),
+        _ => Err(part.invalid("type", "must be text")),
+    };
+    let text: String =
+        typed_parts(&mut prediction, "content")?.into_iter().map(text).collect::<Result<_>>()?;
+    let Some(local) = model.generator.as_local() else { return Ok(Vec::new()) };
+    let tokens = local.chat.tokenizer.encode_within(&text, false, &fields.permit());
+    tokens.map_err(|error| prediction.invalid("content", error))
 }
 
 /// `reasoning.effort` is OpenRouter's spelling.
