@@ -48,8 +48,8 @@ pub struct BlockTable {
 #[derive(Default)]
 pub struct DiskMisses {
     pub lengths: Range<usize>,
-    /// The misses hold until another entry is written.
-    pub entries_written: u64,
+    /// The misses hold while the store has this revision.
+    pub revision: u64,
 }
 
 /// A cache entry that is being read from disk.

@@ -50,8 +50,6 @@ pub enum BlobContent {
 
 pub struct DiskTier {
     pub store: Disk,
-    /// How many times an entry has been written to its end.
-    pub entries_written: u64,
     files: Option<Arc<dyn ModelFiles>>,
     page_bytes: usize,
     state_bytes: usize,
@@ -69,15 +67,7 @@ impl DiskTier {
         let cores = thread::available_parallelism().map_or(1, NonZero::get);
         let readers = cores.min(MAX_READERS).min(blobs / 2);
         let (window, buffers) = ((blobs - readers) * blob, vec![Vec::new(); readers]);
-        Self {
-            store,
-            entries_written: 0,
-            files: settings.files.clone(),
-            page_bytes,
-            state_bytes,
-            window,
-            buffers,
-        }
+        Self { store, files: settings.files.clone(), page_bytes, state_bytes, window, buffers }
     }
 
     pub fn staging_bytes(&self) -> usize {

@@ -54,8 +54,8 @@ impl KvCache {
         // The disk has no index of entries. Any length could be one, so each is tried, deepest first.
         let deepest = (available + PAGE_TOKENS - 1).min(last).min(table.disk_ceiling);
         let (start, end) = (hit.len + MIN_DISK_GAIN, deepest + 1);
-        let DiskMisses { lengths, entries_written } = std::mem::take(&mut table.disk_misses);
-        let misses = if entries_written == tier.entries_written { lengths } else { 0..0 };
+        let (known, revision) = (std::mem::take(&mut table.disk_misses), tier.store.revision());
+        let misses = if known.revision == revision { known.lengths } else { 0..0 };
         let mut lengths = (start..end.min(misses.start)).chain(start.max(misses.end)..end).rev();
         let is_entry = |len: &usize| {
             let key = hashes.key(*len);
@@ -63,7 +63,7 @@ impl KvCache {
         };
         let found = lengths.find(is_entry);
         let lengths = found.map_or(start.min(end), |len| len + 1)..end;
-        table.disk_misses = DiskMisses { lengths, entries_written: tier.entries_written };
+        table.disk_misses = DiskMisses { lengths, revision };
         if let Some(len) = found {
             (hit.len, hit.source) = (len, HitSource::Disk);
         }

@@ -39,6 +39,10 @@ impl Store for MemoryStore {
         contents.blobs.contains_key(key)
     }
 
+    fn revision(&self) -> u64 {
+        self.contents().written.len() as u64
+    }
+
     fn put(&self, key: Key, bytes: Vec<u8>, _: Option<Key>) -> bool {
         let mut contents = self.contents();
         if !contents.is_full {
@@ -76,7 +80,7 @@ impl Store for MemoryStore {
         self.contents().queued_bytes = 0;
     }
 
-    fn share(&self, _: usize) -> f64 {
+    fn share(&self, _: usize, _: bool) -> f64 {
         self.contents().most_blobs.map_or(0.0, |most| 1.0 / most as f64)
     }
 

@@ -1,6 +1,7 @@
 //! Decides which entries go to disk, and when.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::mem;
 use std::time::{Duration, Instant};
 
 use riffle_ops::PAGE_TOKENS;
@@ -49,23 +50,35 @@ impl KvCache {
         let began = Instant::now();
         let goes_on = || began.elapsed() < limit && !is_cancelled();
         self.sort_best_first(ctx.now);
-        let (mut chosen, mut room) = (HashSet::new(), FLUSH_SHARE);
+        let (mut chosen, mut charged, mut room) = (HashSet::new(), HashSet::new(), FLUSH_SHARE);
         for index in 0..self.entries.len() {
             let (Some(tier), entry) = (&self.tier, &mut self.entries[index]) else { return };
             if entry.role == EntryRole::Fallback {
                 continue;
             }
-            let all = (0..blobs(tier, entry)).map(|index| blob(tier, &self.pages, entry, index));
-            let new = Vec::from_iter(all.filter(|(key, _)| !chosen.contains(key)));
-            let share: f64 = new.iter().map(|(_, blob)| tier.store.share(tier.size(blob))).sum();
+            let all = (0..blobs(tier, entry)).map(|index| (index, blob(tier, &self.pages, entry, index)));
+            let (mut new, mut segments, mut share, mut follows_new) =
+                (Vec::new(), HashMap::new(), 0.0, false);
+            for (index, (key, content)) in all.filter(|(_, (key, _))| !chosen.contains(key)) {
+                new.push(key);
+                // Keeping a stored blob keeps its whole segment, such as a reply that was abandoned.
+                let segment = tier.store.segment_share(&key);
+                let may_branch = !mem::replace(&mut follows_new, segment.is_none());
+                if segment.is_none() {
+                    share += tier.store.share(tier.size(&content), may_branch || starts_run(entry, index));
+                }
+                segments.extend(segment.filter(|(name, _)| !charged.contains(name)));
+            }
+            share += segments.values().sum::<f64>();
             // The best entry may have the whole store.
             if share > if chosen.is_empty() { 1.0 } else { room } {
                 continue;
             }
             room -= share;
             // Blobs that are already stored must not be evicted to make room for the rest.
-            new.iter().for_each(|(key, _)| tier.store.touch(key));
-            chosen.extend(new.into_iter().map(|(key, _)| key));
+            new.iter().for_each(|key| tier.store.touch(key));
+            chosen.extend(new);
+            charged.extend(segments.into_keys());
             // Start again from the first blob, since the store may have evicted some.
             entry.spilled = 0;
             while self.is_unwritten(&self.entries[index]) && goes_on() {
@@ -148,7 +161,6 @@ impl KvCache {
             }
             entry.spilled += 1;
         }
-        tier.entries_written += 1;
         // The first pages serve the most entries, so the store should drop them last.
         (0..blobs).rev().for_each(|index| tier.store.touch(&blob(tier, pages, entry, index).0));
     }

@@ -14,6 +14,9 @@ pub trait Store: Send + Sync {
     /// Whether the blob is queued or believed to be stored. Touches no file.
     fn contains(&self, key: &Key) -> bool;
 
+    /// Advances whenever [`contains`](Self::contains) may have become true of a key, whoever wrote the blob.
+    fn revision(&self) -> u64;
+
     /// Queues a write and returns at once; false if the write is refused. A key is a hash of its content, so
     /// a blob that is already stored is only touched. `after` names a blob that is used whenever this one is,
     /// so the store may keep and evict the two together.
@@ -32,9 +35,15 @@ pub trait Store: Send + Sync {
     /// Waits for queued writes and touches, for at most `timeout`.
     fn flush(&self, timeout: Duration);
 
-    /// The fraction of the store that a blob of this size takes. Once the fractions add up to 1, writes
-    /// evict.
-    fn share(&self, bytes: usize) -> f64;
+    /// The fraction of the store that a new blob of this size takes, as the first of a run or a later one. Once
+    /// the fractions add up to 1, writes evict.
+    fn share(&self, bytes: usize, starts_run: bool) -> f64;
+
+    /// If a stored blob is kept and evicted with others: the name of their segment, and the fraction of the
+    /// store that all of it takes.
+    fn segment_share(&self, _key: &Key) -> Option<(Key, f64)> {
+        None
+    }
 
     /// Whether blobs outlive the process.
     fn is_persistent(&self) -> bool;

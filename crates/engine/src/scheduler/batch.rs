@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use riffle_model::{Capacity, Model};
-use riffle_ops::{Candidates, LogitsRequest, PAGE_TOKENS, Place, Step};
+use riffle_ops::{Candidates, LogitsRequest, Step};
 
 use super::{Ending, Sequence};
 use crate::speculation::MAX_DRAFT_TOKENS;
@@ -28,7 +28,7 @@ pub struct Batch {
 impl Batch {
     pub fn new(capacity: Capacity) -> Self {
         Self {
-            step: grown_step(capacity),
+            step: Step::with_room(capacity.rows, capacity.slots, capacity.pages),
             replies: 0,
             reply_rows: 0,
             drafting_took: Duration::ZERO,
@@ -122,13 +122,4 @@ impl Batch {
         let outputs_before = |row| self.step.outputs().partition_point(|&output| output < row);
         Some((rows.len(), &mut self.answers[outputs_before(rows.start)..outputs_before(rows.end)]))
     }
-}
-
-/// An empty step with its buffers at full size, so that decoding never allocates.
-pub(super) fn grown_step(Capacity { rows, pages, .. }: Capacity) -> Step {
-    let (mut step, pages) = (Step::default(), vec![0; pages.max(rows.div_ceil(PAGE_TOKENS))]);
-    let place = Place { past: pages.len() * PAGE_TOKENS - rows, pages: &pages, slot: 0, speculative: false };
-    step.push(&vec![0; rows], place, rows);
-    step.clear();
-    step
 }

@@ -8,7 +8,6 @@
 use riffle_model::{Capacity, DraftShape, Model};
 use riffle_ops::{Candidate, Step};
 
-use super::batch::grown_step;
 use super::{Batch, RunningSequence, Scheduler};
 use crate::Speculation;
 use crate::panics::catch_panic;
@@ -44,7 +43,7 @@ impl Drafting {
             max_draft_tokens,
             max_rows: rows.min(outputs),
             sequence_drafts: Vec::with_capacity(slots),
-            step: grown_step(capacity),
+            step: Step::with_room(rows, slots, capacity.pages),
             drafted: Vec::with_capacity(slots),
         }
     }

@@ -3,7 +3,7 @@
 
 use std::alloc::{GlobalAlloc, Layout, System};
 use std::cell::Cell;
-use std::sync::mpsc;
+use std::sync::{Arc, Mutex, mpsc};
 
 use riffle_engine::testing::{FakeModel, chaotic_logits};
 use riffle_engine::{Engine, Event, MemoryCosts, Request, Sampling, Settings, Speculation};
@@ -81,6 +81,29 @@ fn nor_when_speculating() {
         assert!(!verify_all || engine.stats().accepted_tokens > 0);
         assert_eq!(counts[0], counts[1999]);
     }
+}
+
+#[test]
+fn nor_when_sequences_that_share_a_prefix_name_more_pages_than_there_are() {
+    let capacity = Capacity { rows: 64, outputs: 2, pages: 40, slots: 2, speculative_rows: 0 };
+    let engine = Engine::start(Box::new(FakeModel::new(100, capacity, chaotic_logits)), Settings::default());
+    // The first reply waits until both requests are in.
+    let (sender, counts) = mpsc::sync_channel(1000);
+    let gate = Arc::new(Mutex::new(()));
+    let closed = gate.lock().unwrap();
+    let _handles = [(); 2].map(|()| {
+        let (sender, gate) = (sender.clone(), Arc::clone(&gate));
+        let sink = move |event| {
+            if let Event::Token(_) = event {
+                drop(gate.lock());
+                sender.send(ALLOCATIONS.get()).unwrap();
+            }
+        };
+        engine.submit(Request::new(vec![1; 513], 250), sink).unwrap()
+    });
+    drop((closed, sender));
+    let counts: Vec<_> = counts.iter().collect();
+    assert_eq!(counts[20], counts[480]);
 }
 
 #[test]

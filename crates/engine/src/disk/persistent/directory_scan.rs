@@ -8,8 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use super::Key;
 use super::folder::{self, PART, SEGMENT};
-use super::{Key, segment};
+use super::segment::{self, Contents};
 
 pub const NAMESPACE_LIFETIME: Duration = Duration::from_secs(14 * 24 * 60 * 60);
 
@@ -18,7 +19,7 @@ pub struct DirectoryScan {
     folders: Vec<PathBuf>,
     segments: Vec<SegmentFile>,
     pub bytes: u64,
-    /// An error for each of the caller's own segments that was deleted as damaged.
+    /// An error for each of the caller's own segments that was deleted or trimmed as damaged.
     pub damage: Vec<io::Error>,
 }
 
@@ -72,6 +73,10 @@ impl DirectoryScan {
     pub fn own_blobs(&self) -> impl DoubleEndedIterator<Item = (Key, &Arc<Key>)> {
         self.segments.iter().flat_map(|file| file.keys.iter().map(|&key| (key, &file.name)))
     }
+
+    pub fn own_segment_bytes(&self) -> impl Iterator<Item = (Key, u64)> {
+        self.segments.iter().filter(|file| file.folder == 0).map(|file| (*file.name, file.bytes))
+    }
 }
 
 /// An empty folder named like a namespace may not be riffle's, so it is kept for as long as a namespace would
@@ -81,7 +86,7 @@ fn is_young(path: &Path) -> bool {
     !changed.is_ok_and(|time| time.elapsed().is_ok_and(|idle| idle > NAMESPACE_LIFETIME))
 }
 
-/// Writers hold the lock, so whatever is half written was left by a process that was killed.
+/// Writers hold the lock, so whatever is half written was left by a kill or a power cut.
 fn list(path: &Path, namespace: &[u8; 32], folder: usize, damage: &mut Vec<io::Error>) -> Vec<SegmentFile> {
     let segment = |entry: fs::DirEntry| {
         let (file_name, path) = (entry.file_name(), entry.path());
@@ -95,8 +100,9 @@ fn list(path: &Path, namespace: &[u8; 32], folder: usize, damage: &mut Vec<io::E
         let (mut keys, mut bytes, used) = (Vec::new(), metadata.len(), metadata.modified().ok()?);
         match segment::list(&path, namespace, &name) {
             Ok(contents) => {
-                if bytes > contents.end && truncate(&path, contents.end, used).is_ok() {
+                if (contents.is_torn || bytes > contents.end) && trim(&path, &contents, used).is_ok() {
                     bytes = contents.end;
+                    damage.extend(contents.is_torn.then(|| segment::damaged(&path)));
                 }
                 if folder == 0 {
                     keys = contents.keys;
@@ -114,8 +120,8 @@ fn list(path: &Path, namespace: &[u8; 32], folder: usize, damage: &mut Vec<io::E
     fs::read_dir(path).into_iter().flatten().flatten().filter_map(segment).collect()
 }
 
-fn truncate(path: &Path, len: u64, used: SystemTime) -> io::Result<()> {
-    let file = folder::private().open(path)?;
-    file.set_len(len)?;
+fn trim(path: &Path, contents: &Contents, used: SystemTime) -> io::Result<()> {
+    let mut file = folder::private().open(path)?;
+    segment::trim(&mut file, contents)?;
     file.set_modified(used)
 }

@@ -58,6 +58,10 @@ impl Store for PersistentStore {
         self.shared.lock().contains(key)
     }
 
+    fn revision(&self) -> u64 {
+        self.shared.lock().revision
+    }
+
     fn put(&self, key: Key, bytes: Vec<u8>, after: Option<Key>) -> bool {
         self.shared.change(|state| {
             if !state.contains(&key) {
@@ -103,8 +107,17 @@ impl Store for PersistentStore {
         drop(self.shared.wait_while(timeout, |state| state.busy || state.has_work()));
     }
 
-    fn share(&self, bytes: usize) -> f64 {
-        segment::file_bytes(bytes) as f64 / self.shared.lock().stats.limit as f64
+    fn share(&self, bytes: usize, starts_run: bool) -> f64 {
+        let limit = self.shared.lock().stats.limit;
+        // A long run needs another head each time that it has filled a segment.
+        let blobs_per_head = if starts_run { 1 } else { writer::blobs_per_segment(limit, bytes) };
+        (bytes + segment::HEAD_BYTES.div_ceil(blobs_per_head)) as f64 / limit as f64
+    }
+
+    fn segment_share(&self, key: &Key) -> Option<(Key, f64)> {
+        let state = self.shared.lock();
+        let name = **state.stored.get(key)?;
+        Some((name, *state.segment_bytes.get(&name)? as f64 / state.stats.limit as f64))
     }
 
     fn is_persistent(&self) -> bool {

@@ -23,6 +23,10 @@ pub struct SharedIndex {
 pub struct IndexState {
     /// The name of the segment that holds each blob.
     pub stored: HashMap<Key, Arc<Key>>,
+    /// The size of each segment, by its name.
+    pub segment_bytes: HashMap<Key, u64>,
+    /// Advances with each blob that is queued, and each scan.
+    pub revision: u64,
     /// A blob stays here until its write has ended, so that it is readable throughout.
     pub queued: HashMap<Key, Arc<Vec<u8>>>,
     pub queued_bytes: usize,
@@ -123,6 +127,7 @@ impl IndexState {
         self.queued_bytes += bytes.len();
         self.queued.insert(key, Arc::new(bytes));
         self.write_order.push_back((key, after));
+        self.revision += 1;
     }
 
     /// The latest use of each segment. The touch of a blob that is queued waits for its write.

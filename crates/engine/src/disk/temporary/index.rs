@@ -24,6 +24,8 @@ pub struct PartitionIndex {
     /// A key stays at the front until its write has ended.
     pub queue: VecDeque<Key>,
     pub queued_bytes: usize,
+    /// How many blobs have ever been queued.
+    pub revision: u64,
     most: usize,
     pub stats: DiskStats,
 }
@@ -128,6 +130,7 @@ impl PartitionIndex {
         self.queued_bytes += bytes.len();
         self.blobs.insert(key, IndexedBlob { location: Location::Queued(Arc::new(bytes)), used: 0 });
         self.queue.push_back(key);
+        self.revision += 1;
     }
 
     pub fn written(&self) -> usize {

@@ -91,11 +91,15 @@ impl Store for Partition {
         self.file.lock().get(self.number, key).is_some()
     }
 
+    fn revision(&self) -> u64 {
+        self.file.lock().partitions.get(&self.number).map_or(0, |own| own.revision)
+    }
+
     fn put(&self, key: Key, bytes: Vec<u8>, _: Option<Key>) -> bool {
         let mut index = self.file.lock();
         let Some(own) = index.partitions.get_mut(&self.number) else { return false };
         if !own.blobs.contains_key(&key) {
-            if self.share(bytes.len()) > 1.0 || own.queued_bytes + bytes.len() > MAX_QUEUED_BYTES {
+            if self.share(bytes.len(), true) > 1.0 || own.queued_bytes + bytes.len() > MAX_QUEUED_BYTES {
                 return false;
             }
             own.enqueue(key, bytes);
@@ -142,7 +146,7 @@ impl Store for Partition {
         drop(self.file.wait_while(timeout, is_busy));
     }
 
-    fn share(&self, bytes: usize) -> f64 {
+    fn share(&self, bytes: usize, _: bool) -> f64 {
         (bytes.next_multiple_of(BLOCK_BYTES) as f64 / self.file.limit as f64)
             .max(1.0 / self.max_entries as f64)
     }

@@ -122,6 +122,23 @@ fn a_request_finds_an_entry_that_goes_to_disk_while_it_waits() {
 }
 
 #[test]
+fn a_request_finds_an_entry_that_another_server_writes_while_it_waits() {
+    let (setup, _) = with_store(Setup { slots: 1, ..Setup::default() });
+    let (mut harness, mut other) = (setup.start(), setup.start());
+    other.cached(&text(1, 1000));
+    other.flush();
+    let _running = harness.submit(Request::new(text(2, 3000), 1));
+    harness.step();
+    let _waiting = harness.submit(Request::new(text(1, 1000)[..500].to_vec(), 1));
+    harness.step();
+    other.cached(&text(1, 1000)[..500]);
+    other.flush();
+    harness.finish();
+    let stats = harness.scheduler.stats();
+    assert_eq!((stats.disk_hits, stats.computed_tokens), (1, 3001));
+}
+
+#[test]
 fn a_reply_keeps_flowing_through_a_large_restore() {
     let (setup, _) = with_store(Setup { state_len: 9 << 20, snapshots: 1, ..Setup::default() });
     let mut harness = setup.start();

@@ -6,7 +6,7 @@ mod space;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicU64, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::SeqCst};
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
@@ -27,6 +27,7 @@ struct TestVolume {
     spare: Arc<AtomicU64>,
     /// Writes fail half way once this many bytes are written, whatever the volume claims.
     quota: Arc<AtomicU64>,
+    fails_once: Arc<AtomicBool>,
     /// Writes wait while a test holds this.
     gate: Arc<Mutex<()>>,
 }
@@ -38,6 +39,7 @@ impl TestVolume {
             root: Arc::new(tempfile::tempdir().unwrap()),
             spare: plenty(),
             quota: plenty(),
+            fails_once: Arc::default(),
             gate: Arc::default(),
         }
     }
@@ -83,6 +85,9 @@ impl Volume for TestVolume {
 
     fn write(&self, file: &mut File, bytes: &[u8]) -> io::Result<()> {
         drop(self.gate.lock());
+        if self.fails_once.swap(false, SeqCst) {
+            return Err(ErrorKind::PermissionDenied.into());
+        }
         let taken = bytes.len().min(self.quota.load(SeqCst) as usize);
         self.quota.fetch_sub(taken as u64, SeqCst);
         file.write_all(&bytes[..taken])?;

@@ -3,7 +3,7 @@
 use twox_hash::XxHash3_128;
 
 use super::*;
-use crate::disk::persistent::segment::{HEAD_BYTES, MAX_BLOBS};
+use crate::disk::persistent::segment::{HEAD_BYTES, MAX_BLOBS, SLOT_BYTES};
 
 /// A limit, in files, under which a segment can fill its table.
 const ROOMY: u64 = 1000;
@@ -76,6 +76,53 @@ fn a_kill_during_an_append_loses_only_that_blob() {
 }
 
 #[test]
+fn a_power_cut_during_appends_keeps_the_blobs_before_them_and_nothing_after() {
+    let cuts: [fn(&mut Vec<u8>); 3] = [
+        |bytes| bytes.truncate(segment_bytes(2) as usize + 1),
+        |bytes| bytes[3 * SLOT_BYTES..4 * SLOT_BYTES].fill(0),
+        |bytes| bytes[3 * SLOT_BYTES + 40..4 * SLOT_BYTES].fill(0),
+    ];
+    for cut in cuts {
+        let volume = TestVolume::new();
+        store_run(&volume.open(1, ROOMY), 1..=5);
+        let mut bytes = fs::read(volume.path(1, 1)).unwrap();
+        cut(&mut bytes);
+        fs::write(volume.path(1, 1), bytes).unwrap();
+        let disk = volume.open(1, ROOMY);
+        assert_eq!((held(&disk), disk.stats().bytes), (vec![1, 2], segment_bytes(2)));
+        store_run(&disk, [1, 2, 9]);
+        drop(disk);
+        let disk = volume.open(1, ROOMY);
+        assert_eq!((held(&disk), disk.stats().errors), (vec![1, 2, 9], 0));
+        assert!([1, 2, 9].iter().all(|&id| reads(&disk, id)) && sizes(&volume, [1]) == [segment_bytes(3)]);
+    }
+}
+
+#[test]
+fn a_run_goes_on_in_a_new_segment_if_an_append_fails() {
+    let volume = TestVolume::new();
+    let disk = volume.open(1, ROOMY);
+    store_run(&disk, 1..=2);
+    volume.fails_once.store(true, SeqCst);
+    store_run(&disk, 1..=5);
+    assert_eq!(sizes(&volume, [1, 3]), [2, 3].map(segment_bytes));
+    assert!((1..=5).all(|id| reads(&disk, id)) && disk.stats().bytes == volume.bytes());
+}
+
+#[test]
+fn the_shares_of_a_run_cover_its_segments_with_at_most_a_head_to_spare() {
+    for files in [23, ROOMY] {
+        let volume = TestVolume::new();
+        let (disk, limit) = (volume.open(1, files), (files * FILE) as f64);
+        let expected = (disk.share(PAYLOAD, true) + 29.0 * disk.share(PAYLOAD, false)) * limit;
+        store_run(&disk, 0..30);
+        assert!((0.0..HEAD_BYTES as f64).contains(&(expected - volume.bytes() as f64)), "{expected}");
+        let first = Some((key(0), volume.path(1, 0).metadata().unwrap().len() as f64 / limit));
+        assert_eq!([&disk, &volume.open(1, files)].map(|disk| disk.segment_share(&key(1))), [first; 2]);
+    }
+}
+
+#[test]
 fn a_volume_that_fills_during_an_append_leaves_the_segment_as_it_was() {
     let volume = TestVolume::new();
     let disk = volume.open(1, ROOMY);
@@ -101,7 +148,7 @@ fn damage_costs_its_segment_and_no_other_whether_a_read_or_a_start_finds_it() {
     assert_eq!((held(&disk), disk.stats().errors), (vec![4, 5], 1));
     drop(disk);
 
-    fs::write(volume.path(1, 1), &bytes[..bytes.len() - 1]).unwrap();
+    fs::write(volume.path(1, 1), &bytes[..HEAD_BYTES + 1]).unwrap();
     let disk = volume.open(1, ROOMY);
     assert_eq!((held(&disk), disk.stats().errors), (vec![4, 5], 1));
     assert_eq!(volume.files(), [volume.path(1, 4)]);

@@ -36,13 +36,14 @@ fn a_cache_comes_to_see_what_another_wrote_and_evicted() {
     let volume = TestVolume::new();
     let (watcher, other) = (volume.open(1, 2), volume.open(1, 2));
     store(&watcher, [1]);
+    let revision = watcher.revision();
     store(&other, 2..=4);
     let expected = held(&other);
     assert!(expected.contains(&4) && !expected.contains(&1));
     while held(&watcher) != expected {
         thread::sleep(Duration::from_millis(10));
     }
-    assert!(reads(&watcher, 4));
+    assert!(reads(&watcher, 4) && watcher.revision() > revision);
 }
 
 #[test]

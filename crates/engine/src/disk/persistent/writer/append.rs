@@ -12,42 +12,64 @@ use super::{SLACK, Writer};
 use crate::disk::Key;
 use crate::disk::persistent::directory_lock::DirectoryLock;
 use crate::disk::persistent::folder;
-use crate::disk::persistent::segment::{self, Contents, MAX_BLOBS};
+use crate::disk::persistent::segment::{self, Contents, HEAD_BYTES, MAX_BLOBS};
+
+/// Eviction takes whole segments, so none may be a large part of the limit.
+fn max_segment_bytes(limit: u64) -> u64 {
+    limit / SLACK
+}
+
+/// How many blobs of one size fill a segment.
+pub fn blobs_per_segment(limit: u64, payload_bytes: usize) -> usize {
+    let room = max_segment_bytes(limit).saturating_sub(HEAD_BYTES as u64);
+    (room / payload_bytes.max(1) as u64).clamp(1, MAX_BLOBS as u64) as usize
+}
 
 impl Writer {
-    /// Returns the name of the segment that now holds the blob.
-    pub(super) fn write(&mut self, key: &Key, after: Option<Key>, payload: &[u8]) -> io::Result<Arc<Key>> {
+    /// Returns the name and the size of the segment that now holds the blob.
+    pub(super) fn write(
+        &mut self,
+        key: &Key,
+        after: Option<Key>,
+        payload: &[u8],
+    ) -> io::Result<(Arc<Key>, u64)> {
+        let (len, file_bytes) = (payload.len() as u64, segment::file_bytes(payload.len()));
         let slot = segment::slot(&self.shared.namespace, key, payload);
         let mut lock = DirectoryLock::lock(&self.directory)?;
-        let cached = self.make_room(&mut lock, segment::file_bytes(payload.len()))?;
+        let cached = self.make_room(&mut lock, file_bytes)?;
         // The files decide, since the index may not show what another process has done to them.
         let list = |name: Arc<Key>| {
             let contents = segment::list(&self.shared.path(&name), &self.shared.namespace, &name).ok()?;
             Some((name, contents))
         };
         let previous = after.and_then(|after| self.shared.lock().stored.get(&after).cloned()).and_then(list);
-        let holder = previous.as_ref().filter(|(_, contents)| contents.keys.contains(key));
-        if let Some(name) = holder.map(|(name, _)| Arc::clone(name)).or_else(|| Some(list(Arc::new(*key))?.0))
+        if let Some((name, contents)) = previous.as_ref().filter(|(_, contents)| contents.keys.contains(key))
         {
-            return Ok(name);
+            return Ok((Arc::clone(name), contents.end));
         }
-        // Eviction takes whole segments, so none may be a large part of the limit.
-        let open = previous.filter(|(_, Contents { keys, end })| {
+        if let Some((name, contents)) = list(Arc::new(*key)) {
+            return Ok((name, contents.end));
+        }
+        let open = previous.filter(|(_, Contents { keys, end, is_torn })| {
             keys.last() == after.as_ref()
                 && keys.len() < MAX_BLOBS
-                && end + payload.len() as u64 <= self.limit / SLACK
+                && end + len <= max_segment_bytes(self.limit)
+                && !is_torn
         });
-        let size = if open.is_some() { payload.len() as u64 } else { segment::file_bytes(payload.len()) };
-        self.record_usage(&mut lock, cached + size)?;
         let used = self.shared.lock().touches.remove(key).unwrap_or_else(SystemTime::now);
-        let outcome = match open {
-            Some((name, contents)) => self.append(&name, &contents, &slot, payload, used).map(|()| name),
-            None => self.create(key, &slot, payload, used).map(|()| Arc::new(*key)),
-        };
+        if let Some((name, contents)) = open {
+            self.record_usage(&mut lock, cached + len)?;
+            // A segment that cannot be written to need not end the run.
+            if self.append(&name, &contents, &slot, payload, used).is_ok() {
+                return Ok((name, contents.end + len));
+            }
+        }
+        self.record_usage(&mut lock, cached + file_bytes)?;
+        let outcome = self.create(key, &slot, payload, used);
         if outcome.is_err() {
             self.record_usage(&mut lock, cached)?;
         }
-        outcome
+        outcome.map(|()| (Arc::new(*key), file_bytes))
     }
 
     fn append(

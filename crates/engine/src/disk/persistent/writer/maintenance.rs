@@ -51,8 +51,10 @@ impl Writer {
         scan.shrink_to(keep(scan.bytes));
         scan.damage.iter().for_each(|error| self.shared.report(UNREADABLE, error));
         let stored = scan.own_blobs().map(|(key, segment)| (key, Arc::clone(segment))).collect();
+        let segment_bytes = scan.own_segment_bytes().collect();
         self.shared.change(|state| {
-            state.stored = stored;
+            (state.stored, state.segment_bytes) = (stored, segment_bytes);
+            state.revision += 1;
             let is_suspect = mem::take(&mut state.suspects_damage) || !scan.damage.is_empty();
             if is_suspect && state.to_verify.is_empty() {
                 state.to_verify.extend(scan.own_blobs().rev().map(|(key, _)| key));

@@ -8,6 +8,8 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+pub use append::blobs_per_segment;
+
 use super::directory_lock::{DirectoryLock, Usage};
 use super::shared::SharedIndex;
 use super::volume::{self, Volume};
@@ -94,7 +96,8 @@ impl Writer {
         let mut state = self.shared.lock();
         state.queued.remove(&key);
         state.queued_bytes -= length;
-        if let Ok(segment) = outcome {
+        if let Ok((segment, bytes)) = outcome {
+            state.segment_bytes.insert(*segment, bytes);
             state.stored.insert(key, segment);
             state.stats.writes += 1;
         }
