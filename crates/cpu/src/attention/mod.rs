@@ -29,6 +29,8 @@ use softmax::PartialSoftmax;
 const PARTITIONS: usize = 16;
 /// How many queries attend to a segment while it is in the CPU's cache.
 const BLOCK_QUERIES: usize = 128;
+/// With fewer, reading the keys again for each block would take longer than multiplying them.
+const LEAST_BLOCK_QUERIES: usize = 32;
 /// The most rows of a step whose partitions run on different threads. The short spans that come first get them.
 const SPLIT_ROWS: usize = 32;
 const TASKS_PER_THREAD: usize = 4;
@@ -107,6 +109,7 @@ impl KvPages {
         // Large blocks expand the keys less often, but every thread needs several.
         let (group, len) = (self.shape.group(), PartialSoftmax::len(self.dim));
         let prompt_rows = (rows * self.shape.kv_heads).div_ceil(TASKS_PER_THREAD * cpu.pool.threads());
+        let prompt_rows = prompt_rows.max(LEAST_BLOCK_QUERIES / group);
         let job = AttentionJob { pages: self, step, queries, gates: x, out: out.shared(), prompt_rows };
         let partials = SharedSlice::new(partials);
         let partials_of = |block: &QueryBlock, split_at: usize, partition: usize| {

@@ -34,20 +34,19 @@ impl Layer<'_> {
         let state_at =
             |sequence: &Rows, key_head: usize| (sequence.slot * key_heads + key_head) * layout.state_len();
 
-        // Several tasks may read the shared part of a state while one writes it, so they read a copy.
-        for (index, sequence) in sequences.clone().enumerate() {
-            for key_head in 0..key_heads {
-                let copy = &mut cpu.activations[(key_head * count + index) * shared_len..][..shared_len];
-                match sequence.starts {
-                    true => copy.fill(0.0),
-                    false => copy.copy_from_slice(&states[state_at(&sequence, key_head)..][..shared_len]),
+        let tasks = |heads: usize| count * layout.shape.value_heads / heads;
+        let time = |heads: usize| tasks(heads).div_ceil(cpu.pool.threads()) * (1 + VALUE_HEAD_COST * heads);
+        let heads = if time(1) < time(layout.value_heads()) { 1 } else { layout.value_heads() };
+        // Where several tasks read the shared part of a state while one writes it, they read a copy.
+        if heads < layout.value_heads() {
+            for (index, sequence) in sequences.clone().enumerate() {
+                for key_head in 0..key_heads {
+                    let copy = &mut cpu.activations[(key_head * count + index) * shared_len..][..shared_len];
+                    copy.copy_from_slice(&states[state_at(&sequence, key_head)..][..shared_len]);
                 }
             }
         }
 
-        let tasks = |heads: usize| count * layout.shape.value_heads / heads;
-        let time = |heads: usize| tasks(heads).div_ceil(cpu.pool.threads()) * (1 + VALUE_HEAD_COST * heads);
-        let heads = if time(1) < time(layout.value_heads()) { 1 } else { layout.value_heads() };
         let (states, copies, len) =
             (SharedSlice::new(states), &*cpu.activations, heads * layout.value_head_len());
         cpu.pool.run(tasks(heads), |task, scratch| {
@@ -58,8 +57,11 @@ impl Layer<'_> {
             let mut own = unsafe { states.part(at + shared_len + first * layout.value_head_len(), len) };
             let (shared, scratch) = scratch.split_at_mut(shared_len);
             let (copy, scratch) = scratch.split_at_mut(len);
-            shared.copy_from_slice(&copies[index * shared_len..][..shared_len]);
+            // SAFETY: only the task of the first value head uses the shared part.
+            let stored = (first == 0).then(|| unsafe { states.part(at, shared_len) });
+            shared.copy_from_slice(stored.as_deref().unwrap_or(&copies[index * shared_len..][..shared_len]));
             if sequence.starts {
+                shared.fill(0.0);
                 own.fill(0.0);
             }
             if sequence.speculative {
@@ -69,10 +71,10 @@ impl Layer<'_> {
             let head = Head { layer: self, key_head, first };
             // SAFETY: no other task has these value heads in these rows.
             vectorized!(instructions, s => unsafe { head.run(s, sequence.rows.clone(), [shared, own], scratch) });
-            if first == 0 {
-                let kept = if sequence.speculative { &copies[index * shared_len..][..shared_len] } else { shared };
-                // SAFETY: only the task of the first value head uses the shared part.
-                unsafe { states.part(at, shared_len) }.copy_from_slice(kept);
+            match stored {
+                Some(stored) if !sequence.speculative => stored.copy_from_slice(shared),
+                Some(stored) if sequence.starts => stored.fill(0.0),
+                _ => {}
             }
         });
     }
