@@ -20,7 +20,6 @@ pub struct Llama {
 impl Architecture for Llama {
     fn read(header: &Header, config: &mut Config) -> Result<Self> {
         header.refuse_attention_bias()?;
-        header.refuse_gguf_window(config)?;
         // Conversion to GGUF interleaves the two halves of each query and key head.
         let pairing = if header.is_gguf() { Pairing::Neighbours } else { Pairing::Halves };
         Ok(Self {

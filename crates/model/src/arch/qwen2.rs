@@ -55,7 +55,6 @@ impl Windows {
     pub fn read(header: &Header, config: &Config) -> Result<Self> {
         const WINDOW: &str = "sliding_window";
         const FULL_LAYERS: &str = "max_window_layers";
-        header.refuse_gguf_window(config)?;
         let keys = &header.keys;
         let is_used = keys.is_set("use_sliding_window")?;
         let slides = match header.layer_types(config, "sliding_attention")? {

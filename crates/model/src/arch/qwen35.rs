@@ -30,7 +30,6 @@ impl Architecture for Qwen35 {
         config.has_zero_centered_norms = !header.is_gguf() && !header.source.is_converted();
         config.expects_tower = true;
         header.refuse_attention_bias()?;
-        header.refuse_gguf_window(config)?;
         header.keys.only("attn_output_gate", Metadata::boolean, true)?;
         if !header.is_gguf() {
             // Its default is not the hidden size over the heads.

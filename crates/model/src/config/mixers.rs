@@ -24,17 +24,6 @@ impl Header<'_> {
         self.keys.only("attention_bias", Metadata::boolean, false)
     }
 
-    /// For a family whose GGUFs do not say which layers a window is for.
-    pub fn refuse_gguf_window(&self, config: &Config) -> Result<()> {
-        const KEY: &str = "attention.sliding_window";
-        match self.keys.get(KEY, Metadata::integer)? {
-            Some(window) if (1..config.context as i64).contains(&window) => {
-                Err(self.keys.refuse(KEY, "asks for a window, which is not supported"))
-            }
-            _ => Ok(()),
-        }
-    }
-
     /// For each layer, whether `layer_types` gives it the type `other` rather than full attention.
     pub fn layer_types(&self, config: &Config, other: &str) -> Result<Option<Vec<bool>>> {
         const KEY: &str = "layer_types";

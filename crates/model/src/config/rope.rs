@@ -93,7 +93,19 @@ impl<'a> Header<'a> {
             yarn.is_some() || matches!(scaling, Scaling::None) && !has_divisors && base > 1.0;
         config.yarn = yarn;
         config.context = config.scaled_context();
+        self.stay_within_gguf_window(config)?;
         Ok(RopeSpec { scaling, ..RopeSpec::unscaled(base) })
+    }
+
+    /// These families' GGUFs do not say which layers a window is for, so a file may state only one that no context passes.
+    fn stay_within_gguf_window(&self, config: &mut Config) -> Result<()> {
+        const KEY: &str = "attention.sliding_window";
+        let Some(window @ 1..) = self.keys.get(KEY, Metadata::integer)? else { return Ok(()) };
+        if window < config.context as i64 {
+            return Err(self.keys.refuse(KEY, "asks for a window, which is not supported"));
+        }
+        config.allows_yarn = false;
+        Ok(())
     }
 
     /// Interleaved M-RoPE. `default` has the sections if a `config.json` has none.

@@ -125,6 +125,17 @@ fn a_window_longer_than_the_trained_context_counts_once_the_context_passes_it() 
 }
 
 #[test]
+fn a_context_is_never_scaled_past_a_window_that_a_gguf_states() {
+    let with_window = |window| {
+        edit::gguf(PLAIN, |keys, _| {
+            keys.insert("qwen3.attention.sliding_window", Value::U32(window));
+        })
+    };
+    with_window(1024).is_refused("key qwen3.attention.sliding_window asks for a window");
+    assert_eq!(with_window(2048).spec().with_context(4096).unwrap().yarn_factor(), Some(4.0));
+}
+
+#[test]
 fn an_mtp_layer_is_scaled_with_its_model_wherever_it_comes_from() {
     let add_yarn = |keys: &mut Metadata, _: &mut _| {
         keys.insert("qwen35.rope.scaling.type", Value::String("yarn".into()));

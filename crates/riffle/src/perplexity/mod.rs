@@ -63,8 +63,10 @@ impl Evaluation {
         subject.check_tokens(bos.iter().chain(&tokens))?;
 
         let mut subjects = vec![subject];
-        if let Some(reference) = reference {
-            let (reference, its_tokenizer) = Subject::open(reference)?;
+        if let Some((name, options)) = reference {
+            // Both read the same windows, so both must scale their positions for them.
+            let options = LoadOptions { max_context: model.1.max_context, ..options.clone() };
+            let (reference, its_tokenizer) = Subject::open((name, &options))?;
             subjects[0].check_vocabulary(&tokenizer, &reference, &its_tokenizer)?;
             subjects.push(reference);
         }

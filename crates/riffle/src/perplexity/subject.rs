@@ -85,6 +85,7 @@ impl Subject {
 
     pub fn describe(&self) -> String {
         let format = format!("{:?}", self.planner.options.kv_format).to_lowercase();
-        format!("{}, {format} KV cache", self.planner.describe())
+        let yarn = self.planner.spec.yarn_factor().map(|factor| format!(", YaRN factor {factor:.2}"));
+        format!("{}, {format} KV cache{}", self.planner.describe(), yarn.unwrap_or_default())
     }
 }
