@@ -83,7 +83,9 @@ impl Engine {
         mut request: Request,
         mut sink: impl FnMut(Event) + Send + 'static,
     ) -> Result<RequestHandle, Refusal> {
-        request.prediction.truncate(self.max_context().saturating_sub(request.prompt.len()));
+        let known =
+            request.prediction.iter().take_while(|&&token| (token as usize) < self.vocabulary).count();
+        request.prediction.truncate(known.min(self.max_context().saturating_sub(request.prompt.len())));
         request.prediction.shrink_to_fit();
         let reservation = self.queue_memory.reserve(request.prompt.len() + request.prediction.len());
         let sink = move |event| {

@@ -10,14 +10,14 @@ pub struct Request {
     pub prompt: Vec<u32>,
     /// In the order of the prompt.
     pub images: Vec<Image>,
-    /// Clamped to the room that the prompt leaves in the context.
+    /// Clamped to the room that the prompt leaves in the context, and at any token that the model does not have.
     pub max_tokens: usize,
     pub sampling: Sampling,
     /// Sampling one of these ends the reply.
     pub stop_tokens: Vec<u32>,
     pub constraint: Option<Box<dyn Constraint>>,
     /// What the reply is expected to hold, as a source of draft tokens. It never changes the reply. It is cut to the
-    /// room that the prompt leaves in the context.
+    /// room that the prompt leaves in the context, and at any token that the model does not have.
     pub prediction: Vec<u32>,
     /// If there are any, the raw logits of these tokens are sent in place of the reply's first
     /// token, and that ends the request.
@@ -75,9 +75,7 @@ impl Request {
         if self.prompt.len() >= context {
             return Err(Refusal::PromptTooLong { tokens: self.prompt.len(), context });
         }
-        if let Some(token) =
-            self.prompt.iter().chain(&self.labels).chain(&self.prediction).copied().find(is_unknown)
-        {
+        if let Some(token) = self.prompt.iter().chain(&self.labels).copied().find(is_unknown) {
             return Err(Refusal::UnknownPromptToken { token, vocabulary });
         }
         match self.sampling.logit_bias.iter().map(|&(token, _)| token).find(is_unknown) {

@@ -64,9 +64,13 @@ fn requests_that_cannot_run_are_refused() {
     );
     let mut biased = Request::new(vec![0], 1);
     biased.sampling.logit_bias = vec![(99, 1.0), (100, 1.0)];
-    let predicted = Request { prediction: vec![100], ..Request::new(vec![1], 1) };
-    assert_eq!(refusal(predicted), Refusal::UnknownPromptToken { token: 100, vocabulary: 100 });
     assert_eq!(refusal(biased), Refusal::UnknownBiasToken { token: 100, vocabulary: 100 });
+}
+
+#[test]
+fn a_prediction_with_an_unknown_token_changes_nothing() {
+    let (engine, plain) = (counting(64), || Request::new(vec![1], 8));
+    assert_eq!(run(&engine, Request { prediction: vec![2, 3, 100, 5], ..plain() }), run(&engine, plain()));
 }
 
 #[test]
