@@ -61,6 +61,11 @@ jobs:
           exit $status
 
   everything:
+    strategy:
+      fail-fast: false
+      matrix:
+        # The last three are too long for the first. With no binary given, e2e/run builds the release and tests that.
+        command: [.ci/run, .ci/gpu --all-types, .ci/kernels --full, e2e/run]
     runs-on: ubuntu-24.04
     container:
       image: rust:1.95-bookworm
@@ -77,7 +82,7 @@ jobs:
         with:
           init-shell: none
           generate-run-shell: false
-      - run: .ci/run
+      - run: ${{ matrix.command }}
 
   archive:
     if: github.ref_type == 'tag'
