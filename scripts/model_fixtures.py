@@ -52,7 +52,11 @@ LLAMA = COMMON | {"num_hidden_layers": 2, "num_attention_heads": 4, "num_key_val
 DENSE = LLAMA | {"hidden_size": 64, "intermediate_size": 32} | rope()
 SMALL = LLAMA | {"hidden_size": 32, "intermediate_size": 32, "head_dim": 16}
 # The sections are unequal, so that the third axis runs out and leaves its turn to time.
-QWEN_ROPE = {"partial_rotary_factor": 0.5, "mrope_section": [4, 3, 1], "mrope_interleaved": True}
+QWEN_ROPE: dict[str, Any] = {
+    "partial_rotary_factor": 0.5,
+    "mrope_section": [4, 3, 1],
+    "mrope_interleaved": True,
+}
 QWEN = LLAMA | {
     "hidden_size": 32,
     "head_dim": 32,
